@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.20)
+project(quant-mlir VERSION 0.1.0 LANGUAGES C CXX)
+
+option(QNT_ENABLE_ASSERTIONS "Keep assertions in optimized builds" ON)
+option(QNT_INCLUDE_TESTS "Add the check-qnt target" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(MLIR CONFIG HINTS ENV MLIR_DIR /usr/lib/llvm-22/lib/cmake/mlir)
+if(NOT MLIR_FOUND OR NOT LLVM_VERSION_MAJOR EQUAL 22)
+  message(FATAL_ERROR "quant-mlir needs MLIR 22. Run tools/dev build, which "
+    "installs it, or set MLIR_DIR to the folder that holds MLIRConfig.cmake.")
+endif()
+list(APPEND CMAKE_MODULE_PATH ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
+include(TableGen)
+include(AddLLVM)
+include(AddMLIR)
+
+include_directories(include ${PROJECT_BINARY_DIR}/include)
+include_directories(SYSTEM ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
+# Fused multiply-adds would change the bits that the interpreter computes.
+add_compile_options(-Wall -Wextra -Wno-unused-parameter -ffp-contract=off
+  -fno-exceptions -fvisibility-inlines-hidden)
+if(NOT LLVM_ENABLE_RTTI)
+  add_compile_options(-fno-rtti)
+endif()
+if(QNT_ENABLE_ASSERTIONS)
+  add_compile_options(-UNDEBUG)
+endif()
+
+add_subdirectory(include/qnt)
+add_subdirectory(lib)
+add_subdirectory(tools)
+if(QNT_INCLUDE_TESTS)
+  add_subdirectory(test)
+endif()

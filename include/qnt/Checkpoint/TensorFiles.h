@@ -1,0 +1,22 @@
+//===- TensorFiles.h - Single tensors in .npy and safetensors files -------===//
+
+#ifndef QNT_CHECKPOINT_TENSORFILES_H
+#define QNT_CHECKPOINT_TENSORFILES_H
+
+#include "qnt/Format/HostTensor.h"
+
+namespace mlir::qnt {
+
+/// Reads `FILE.npy` or `FILE.safetensors:TENSOR` as elements of `element`.
+///
+/// NumPy's default `float64` is rounded to any float, and a checkpoint's 16-bit
+/// floats are widened to `f32`. Any other mismatch is an error.
+Expected<HostTensor> readTensor(StringRef source, ElementKind element);
+
+/// What goes before a tensor's bytes in a `.npy` file. Floats that NumPy lacks
+/// are described as unsigned integers.
+std::string makeNpyHeader(const TensorSpec &spec, bool isUnsigned = false);
+
+} // namespace mlir::qnt
+
+#endif // QNT_CHECKPOINT_TENSORFILES_H

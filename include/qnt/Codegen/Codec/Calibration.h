@@ -1,0 +1,52 @@
+//===- Calibration.h - From a block's elements to its parameters ----------===//
+
+#ifndef QNT_CODEGEN_CODEC_CALIBRATION_H
+#define QNT_CODEGEN_CODEC_CALIBRATION_H
+
+#include "qnt/Codegen/Codec/Views.h"
+
+namespace mlir::qnt {
+
+/// A block's scale before it is rounded, and the low end of its range.
+struct IdealBlock {
+  Expr scale, low;
+};
+
+/// The arithmetic of calibration. A summary is the largest magnitude, the sum
+/// of magnitudes, or both ends of the range; `combine` merges its parts.
+class Calibrator {
+public:
+  Calibrator(Emitter &e, const Scheme &scheme, Recipe recipe)
+      : e(e), scheme(scheme), recipe(recipe) {}
+
+  /// Whether the order of combining changes the result.
+  bool isOrdered() const { return recipe.calibration == Calibration::AbsMean; }
+
+  Exprs getIdentity(int64_t lanes) const;
+  /// Each lane's own summary. Lanes that don't exist must be zero.
+  Exprs summarize(Expr values, const Run &run) const;
+  Expr combine(Expr a, Expr b) const { return isOrdered() ? a + b : max(a, b); }
+  Exprs combine(Exprs a, const Exprs &b) const;
+  /// Combines the lanes.
+  Exprs fold(Exprs summary) const;
+
+  /// `count` is the block's number of elements.
+  IdealBlock finish(const Exprs &summary, Expr count) const;
+  /// The stored form of the scale.
+  Expr storeScale(IdealBlock block, Expr global = {}) const;
+  /// The stored form of the zero, given the scale in effect.
+  Expr storeZero(IdealBlock block, Expr scale) const;
+  /// The stored form of the global scale, given the largest ideal scale.
+  Expr storeGlobal(Expr largest) const;
+
+private:
+  IdealBlock finishRange(const Exprs &summary) const;
+
+  Emitter &e;
+  const Scheme &scheme;
+  Recipe recipe;
+};
+
+} // namespace mlir::qnt
+
+#endif // QNT_CODEGEN_CODEC_CALIBRATION_H

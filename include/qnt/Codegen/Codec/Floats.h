@@ -1,0 +1,41 @@
+//===- Floats.h - Between f32 and the bits of other floats ----------------===//
+//
+// Everything here is built from integer and f32 ops that every target rounds
+// alike. Bits come in any integer type that holds them, and leave as `i32`.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QNT_CODEGEN_CODEC_FLOATS_H
+#define QNT_CODEGEN_CODEC_FLOATS_H
+
+#include "qnt/Format/Scheme.h"
+#include "qnt/Target/Target.h"
+
+namespace mlir::qnt {
+
+/// `f32` and `f64` are themselves. Other floats are integers of their size.
+Type getMemoryType(Emitter &e, ElementKind kind);
+
+/// The exact `f32` value of an element of 32 bits or fewer.
+Expr decodeFloat(Expr bits, ElementKind kind);
+
+/// Rounds `f32` as `reference::castFloat` does, into the memory type.
+Expr castFloat(Expr value, ElementKind kind);
+
+/// Rounds `f32` as `reference::encodeScale` does, into the memory type.
+Expr encodeScale(Expr scale, ScaleKind kind, ScaleRounding rounding);
+
+/// The saturated bits of a signed float narrower than `f32`. No rounding rule
+/// means upward in magnitude.
+Expr encodeSaturating(Expr value, const FloatFormat &format,
+                      std::optional<Rounding> rounding);
+
+/// Rounds `f32` of a magnitude under 2^22 to `i32`.
+Expr roundToInteger(Expr value, Rounding rounding);
+
+/// The bits of `f32` without their sign, which order as the magnitudes do.
+Expr getMagnitudeBits(Expr value);
+
+} // namespace mlir::qnt
+
+#endif // QNT_CODEGEN_CODEC_FLOATS_H

@@ -1,0 +1,52 @@
+//===- Schedule.h - How a machine spreads independent work ----------------===//
+//
+// The codec says what happens to a run or a block. A schedule supplies the loop
+// nest around it, and each call makes one kernel.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QNT_CODEGEN_CODEC_SCHEDULE_H
+#define QNT_CODEGEN_CODEC_SCHEDULE_H
+
+#include "qnt/Codegen/Codec/Views.h"
+
+namespace mlir::qnt {
+
+/// Threads that work on one item together.
+struct Team {
+  int64_t size;
+  /// This thread's number in the team.
+  Expr member;
+  /// Combines one scalar from each member, and gives all of them the result.
+  std::function<Expr(Expr, Combine)> reduce;
+};
+
+class Schedule {
+public:
+  explicit Schedule(Emitter &e) : e(e) {}
+  virtual ~Schedule() = default;
+
+  /// The length of a run that suits the machine.
+  virtual int64_t getRunLanes() const = 0;
+  /// How many threads should share an item of so many elements.
+  virtual int64_t getTeamSize(Expr items, Expr elements) const { return 1; }
+
+  /// Visits the first run of each cell. `cell.back()` is the run's length.
+  virtual void forEachRun(ArrayRef<Expr> extents, ArrayRef<int64_t> cell,
+                          function_ref<void(const Run &)> body) = 0;
+  /// Visits items of about `elements` elements each, some perhaps twice.
+  virtual void forEachItem(Expr items, Expr elements, int64_t teamSize,
+                           function_ref<void(Expr, const Team &)> body) = 0;
+
+  /// Workspace, aligned to a cache line.
+  Pointer allocate(Type element, Operand count);
+
+  Emitter &e;
+};
+
+/// Generates a storage op that isn't a matmul.
+void generateCodecOp(Operation *op, Schedule &schedule);
+
+} // namespace mlir::qnt
+
+#endif // QNT_CODEGEN_CODEC_SCHEDULE_H

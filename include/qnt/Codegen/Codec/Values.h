@@ -1,0 +1,58 @@
+//===- Values.h - Between codes and the floats they stand for -------------===//
+
+#ifndef QNT_CODEGEN_CODEC_VALUES_H
+#define QNT_CODEGEN_CODEC_VALUES_H
+
+#include "qnt/Codegen/Codec/Floats.h"
+
+namespace mlir::qnt {
+
+/// What codes are relative to, in `f32`: a scalar, or one for each lane.
+struct Parameters {
+  /// The scale in effect.
+  Expr scale;
+  /// The zero point or the offset, if the mode has one.
+  Expr zero;
+};
+
+/// Constant floats that a kernel indexes, in registers or in memory.
+class FloatTable {
+public:
+  FloatTable() = default;
+  /// Must be made outside the kernel.
+  FloatTable(Emitter &e, ArrayRef<float> entries);
+
+  /// Indices are `i32`, and within the table.
+  Expr lookup(Expr indices) const;
+
+private:
+  SmallVector<float, 0> entries;
+  Pointer memory;
+};
+
+/// A code is an `i32`: a signed integer, or the bits of a float.
+class ValueCodec {
+public:
+  /// Must be made outside the kernel.
+  ValueCodec(Emitter &e, const Scheme &scheme);
+
+  Expr encode(Expr values, Parameters parameters, Rounding rounding) const;
+  /// What a code stands for before scales and zeros apply.
+  Expr decodeUnscaled(Expr codes) const;
+  Expr decode(Expr codes, Parameters parameters) const;
+
+private:
+  Expr findNearestEntry(Expr values) const;
+
+  const Scheme &scheme;
+  /// The value of each code, where looking it up beats computing it.
+  std::optional<FloatTable> decoded;
+  /// For mode `lookup`, by ascending entry: the least value that is nearest to
+  /// it, and its code unless the table is already in that order.
+  FloatTable thresholds;
+  std::optional<FloatTable> sortedCodes;
+};
+
+} // namespace mlir::qnt
+
+#endif // QNT_CODEGEN_CODEC_VALUES_H

@@ -1,0 +1,68 @@
+//===- Passes.td - From buffers to kernels and host code ---*- tablegen -*-===//
+
+#ifndef QNT_CODEGEN_PASSES_TD
+#define QNT_CODEGEN_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+defvar kernelDialects = ["LLVM::LLVMDialect", "memref::MemRefDialect",
+                         "scf::SCFDialect", "vector::VectorDialect"];
+
+def GenerateCpuKernelsPass : Pass<"qnt-generate-cpu-kernels", "ModuleOp"> {
+  let summary = "Turns storage ops into vectorized `scf.parallel` loops";
+  let options = [
+    Option<"cpu", "cpu", "std::string", "\"native\"", "The CPU">,
+    Option<"triple", "triple", "std::string", "",
+           "The CPU's triple; by default the host's">];
+  let dependentDialects = kernelDialects;
+}
+
+def GenerateGpuKernelsPass : Pass<"qnt-generate-gpu-kernels", "ModuleOp"> {
+  let summary = "Turns storage ops into `gpu.launch` ops";
+  let options = [Option<"chip", "chip", "std::string", "\"sm_90\"", "The GPU">];
+  let dependentDialects =
+      kernelDialects # ["gpu::GPUDialect", "NVVM::NVVMDialect"];
+}
+
+def PlanBuffersPass : Pass<"qnt-plan-buffers", "ModuleOp"> {
+  let summary = "Puts results in the caller's buffers, the rest in a workspace";
+  let description = [{
+    Moves all checks of extents to the start of each function, so that a call
+    that fails touches no memory. Buffers whose lives don't overlap share
+    workspace. Adds `f_workspace`, and `f_extents` if an output is dynamic.
+  }];
+  let options = [Option<"onDevice", "on-device", "bool", "false",
+                        "Buffers are in CUDA device memory">];
+  let dependentDialects = ["LLVM::LLVMDialect"];
+}
+
+def OutlineCpuKernelsPass : Pass<"qnt-outline-cpu-kernels", "ModuleOp"> {
+  let summary = "Moves each `scf.parallel` into a task of the thread pool";
+  let description = [{ Identical kernels become one function. }];
+  let dependentDialects = ["LLVM::LLVMDialect"];
+}
+
+def OutlineGpuKernelsPass : Pass<"qnt-outline-gpu-kernels", "ModuleOp"> {
+  let summary = "Moves each `gpu.launch` into one `gpu.module`";
+  let description = [{ Identical kernels become one function. }];
+  let options = [Option<"chip", "chip", "std::string", "\"sm_90\"", "The GPU">];
+  let dependentDialects = ["NVVM::NVVMDialect"];
+}
+
+def LowerLaunchesPass : Pass<"qnt-lower-launches", "ModuleOp"> {
+  let summary = "Embeds PTX and constants, and launches through the runtime";
+  let dependentDialects = ["LLVM::LLVMDialect"];
+}
+
+def LowerHostPass : Pass<"qnt-lower-host", "ModuleOp"> {
+  let summary = "Turns `qnt.host` ops into calls that return a status";
+  let description = [{ Runs after `convert-scf-to-cf`. }];
+  let dependentDialects = ["cf::ControlFlowDialect", "LLVM::LLVMDialect"];
+}
+
+def AttachCpuPass : Pass<"qnt-attach-cpu", "ModuleOp"> {
+  let summary = "Records the CPU in each `llvm.func`, and the triple";
+  let options = GenerateCpuKernelsPass.options;
+}
+
+#endif // QNT_CODEGEN_PASSES_TD

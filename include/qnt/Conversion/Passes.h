@@ -1,0 +1,19 @@
+//===- Passes.h - From quantized tensors to buffers -----------------------===//
+
+#ifndef QNT_CONVERSION_PASSES_H
+#define QNT_CONVERSION_PASSES_H
+
+#include "mlir/Pass/Pass.h"
+
+namespace mlir::qnt {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "qnt/Conversion/Passes.h.inc"
+
+/// Lets upstream bufferize the storage ops.
+void registerBufferizationModels(DialectRegistry &registry);
+
+} // namespace mlir::qnt
+
+#endif // QNT_CONVERSION_PASSES_H

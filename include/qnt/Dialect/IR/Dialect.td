@@ -1,0 +1,52 @@
+//===- Dialect.td - The qnt dialect ------------------------*- tablegen -*-===//
+
+#ifndef QNT_DIALECT_IR_DIALECT_TD
+#define QNT_DIALECT_IR_DIALECT_TD
+
+include "mlir/IR/OpBase.td"
+
+def Qnt_Dialect : Dialect {
+  let name = "qnt";
+  let cppNamespace = "::mlir::qnt";
+  let summary = "Quantized tensors";
+  let description = [{
+    `qnt` models low-bit tensors. A scheme in the type says how values are
+    coded, scaled and stored. The scales themselves are SSA data.
+  }];
+
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+  let hasConstantMaterializer = 1;
+  let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
+  let hasOperationAttrVerify = 1;
+
+  let extraClassDeclaration = [{
+    /// On an argument that is the same in every call. A string names it.
+    static constexpr StringLiteral weightAttrName = "qnt.weight";
+    /// Internal: the fingerprint of a prepacked argument or result. On a
+    /// function, whether it "writes" or "reads" prepacked weights.
+    static constexpr StringLiteral prepackedAttrName = "qnt.prepacked";
+    /// Internal: the kernel chosen for a matmul.
+    static constexpr StringLiteral kernelAttrName = "qnt.kernel";
+    /// Internal: on a function that takes a context and raw buffers. It is
+    /// "workspace" on the one that gives the workspace's size.
+    static constexpr StringLiteral entryAttrName = "qnt.entry";
+    /// Internal: on such a function's arguments that sizes may depend on.
+    static constexpr StringLiteral sizingAttrName = "qnt.sizing";
+
+  private:
+    void registerAttributes();
+    void registerTypes();
+    void registerInternalOps();
+    void registerBytecodeInterface();
+
+  public:
+  }];
+}
+
+class Qnt_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Qnt_Dialect, mnemonic, traits>;
+
+#endif // QNT_DIALECT_IR_DIALECT_TD

@@ -1,0 +1,168 @@
+//===- InternalOps.td - Ops that only passes create --------*- tablegen -*-===//
+//
+// These carry no compatibility promise.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QNT_DIALECT_IR_INTERNALOPS_TD
+#define QNT_DIALECT_IR_INTERNALOPS_TD
+
+include "mlir/Interfaces/DestinationStyleOpInterface.td"
+include "qnt/Dialect/IR/OpBase.td"
+
+def Qnt_RepackOp : Qnt_Op<"repack", [Pure]> {
+  let summary = "Moves ternary weights into a kernel layout";
+  let arguments = (ins Qnt_Tensor:$source);
+  let results = (outs Qnt_Tensor:$result);
+  let assemblyFormat =
+      "$source attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Storage ops
+//===----------------------------------------------------------------------===//
+
+def Qnt_StorageOpInterface
+    : OpInterface<"StorageOpInterface", [DestinationStyleOpInterface]> {
+  let cppNamespace = "::mlir::qnt";
+  let description = [{
+    An op on storage tensors or memrefs that overwrites all of its outputs.
+    `extents` is the logical shape, static extents included.
+  }];
+  let methods = [
+    InterfaceMethod<"", "::mlir::OperandRange", "getInputs">,
+    InterfaceMethod<"", "::mlir::OperandRange", "getOutputs">,
+    InterfaceMethod<"", "::mlir::OperandRange", "getExtents">];
+}
+
+class Qnt_StorageOp<string mnemonic, dag attributes>
+    : Qnt_Op<"storage." # mnemonic, [
+        AttrSizedOperandSegments, Qnt_StorageOpInterface,
+        DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let arguments = !con((ins Variadic<AnyShaped>:$inputs,
+                            Variadic<AnyShaped>:$outputs,
+                            Variadic<Index>:$extents),
+                       attributes, Qnt_Recipe.options);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let assemblyFormat = [{
+    attr-dict (`ins` `(` $inputs^ `:` type($inputs) `)`)?
+    `outs` `(` $outputs `:` type($outputs) `)`
+    `extents` `(` $extents `)` (`->` type($results)^)?
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = Qnt_Recipe.accessors # [{
+    MutableOperandRange getDpsInitsMutable() { return getOutputsMutable(); }
+  }];
+  let extraClassDefinition = [{
+    void $cppClass::getEffects(
+        SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+      getStorageEffects(*this, effects);
+    }
+  }];
+}
+
+defvar WithScheme = (ins Qnt_SchemeAttr:$scheme);
+
+def Qnt_StorageCalibrateGlobalOp
+    : Qnt_StorageOp<"calibrate_global", WithScheme> {
+  let summary = "source -> global";
+}
+def Qnt_StorageCalibrateOp : Qnt_StorageOp<"calibrate", WithScheme> {
+  let summary = "source, any global -> scales, any zeros";
+}
+def Qnt_StorageRoundScalesOp : Qnt_StorageOp<"round_scales", (ins)> {
+  let summary = "f32 scales -> stored scales";
+}
+def Qnt_StorageEncodeOp : Qnt_StorageOp<"encode", WithScheme> {
+  let summary = "source, scales, any zeros, any global -> codes";
+}
+def Qnt_StorageQuantizeOp : Qnt_StorageOp<"quantize", WithScheme> {
+  let summary = "source, any global -> codes, scales, any zeros";
+}
+def Qnt_StorageDecodeOp : Qnt_StorageOp<"decode", WithScheme> {
+  let summary = "storage -> floats";
+}
+def Qnt_StorageChangeStoreOp : Qnt_StorageOp<"change_store",
+    !con(WithScheme, (ins Qnt_SchemeAttr:$result_scheme))> {
+  let summary = "codes -> codes";
+}
+def Qnt_StorageRepackOp : Qnt_StorageOp<"repack",
+    !con(WithScheme, (ins Qnt_LayoutAttr:$layout))> {
+  let summary = "storage -> storage in a kernel layout";
+}
+
+def Qnt_StorageTernaryMatmulOp : Qnt_StorageOp<"ternary_matmul", (ins
+    OptionalAttr<Qnt_SchemeAttr>:$lhs_scheme, UnitAttr:$quantize_lhs,
+    Qnt_SchemeAttr:$rhs_scheme, UnitAttr:$rhs_in_panels,
+    UnitAttr:$transpose_rhs, Qnt_KernelAttr:$kernel)> {
+  let summary = "left side, right side's storage -> result";
+  let description = [{
+    The left side is floats, or storage if there is a `lhs_scheme`. With
+    `quantize_lhs` it is floats that the kernel quantizes, followed by their
+    parameters unless it also calibrates. `extents` holds the shapes of the
+    left side, the right side and the result.
+  }];
+  let extraClassDeclaration = Qnt_Recipe.accessors # [{
+    MutableOperandRange getDpsInitsMutable() { return getOutputsMutable(); }
+    OperandRange getLhs();
+    OperandRange getRhs();
+    OperandRange getLhsExtents();
+    OperandRange getRhsExtents();
+    OperandRange getResultExtents();
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Host ops
+//===----------------------------------------------------------------------===//
+
+def Qnt_HostBufferOp : Qnt_Op<"host.buffer", [Pure]> {
+  let summary = "Sees a pointer as a row-major memref";
+  let arguments = (ins AnyType:$address, Variadic<Index>:$sizes);
+  let results = (outs AnyMemRef:$result);
+  let assemblyFormat = [{
+    $address `[` $sizes `]` attr-dict `:` type($address) `to` type($result)
+  }];
+  let hasVerifier = 1;
+  let hasCanonicalizer = 1;
+}
+
+def Qnt_HostAddressOp : Qnt_Op<"host.address", [Pure]> {
+  let summary = "Gives the pointer to a row-major memref's first element";
+  let arguments = (ins AnyMemRef:$buffer);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "$buffer attr-dict `:` type($buffer) `to` type($result)";
+  let hasFolder = 1;
+}
+
+def Qnt_HostRequireOp : Qnt_Op<"host.require", [
+    MemoryEffects<[MemWrite]>]> {
+  let summary = "Returns an error unless `condition` holds";
+  let description = [{
+    The error's text is "`claim` `expected`, but is `actual`".
+  }];
+  let arguments = (ins I1:$condition, StrAttr:$claim, Index:$actual,
+                       Index:$expected);
+  let assemblyFormat =
+      "$condition `,` $claim `(` $actual `,` $expected `)` attr-dict";
+  let hasCanonicalizeMethod = 1;
+}
+
+class Qnt_RuntimeOp<string mnemonic, list<Trait> traits>
+    : Qnt_Op<mnemonic, traits> {
+  let arguments = (ins StrAttr:$callee, Variadic<AnyType>:$arguments);
+  let results = (outs Optional<AnyType>:$result);
+  let assemblyFormat = [{
+    $callee `(` $arguments `)` attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def Qnt_HostCallOp : Qnt_RuntimeOp<"host.call", []> {
+  let summary = "Calls the runtime, and returns its status if it fails";
+}
+def Qnt_HostQueryOp : Qnt_RuntimeOp<"host.query", [NoMemoryEffect]> {
+  let summary = "A `qnt.host.call` that changes nothing";
+}
+
+#endif // QNT_DIALECT_IR_INTERNALOPS_TD

@@ -1,0 +1,39 @@
+//===- OpBase.td - What public and internal ops share ------*- tablegen -*-===//
+
+#ifndef QNT_DIALECT_IR_OPBASE_TD
+#define QNT_DIALECT_IR_OPBASE_TD
+
+include "mlir/Interfaces/SideEffectInterfaces.td"
+include "qnt/Dialect/IR/Types.td"
+
+// The options of an op that quantizes.
+def Qnt_Recipe {
+  dag scaleOptions = (ins
+    DefaultValuedOptionalAttr<Qnt_CalibrationAttr,
+                              "Calibration::MinMax">:$calibration,
+    DefaultValuedOptionalAttr<Qnt_ScaleRoundingAttr,
+                              "ScaleRounding::Up">:$scale_rounding);
+  dag options = !con(scaleOptions, (ins
+    DefaultValuedOptionalAttr<Qnt_RoundingAttr,
+                              "Rounding::NearestEven">:$rounding));
+  string scaleSyntax = [{
+    `calibration` `=` $calibration | `scale_rounding` `=` $scale_rounding
+  }];
+  string syntax = scaleSyntax # "| `rounding` `=` $rounding";
+  code accessors = [{
+    Recipe getRecipe() {
+      return {getCalibration(), getRounding(), getScaleRounding()};
+    }
+    /// Stores the options that aren't the defaults.
+    void setRecipe(Recipe recipe) {
+      if (recipe.calibration != getCalibration())
+        setCalibration(recipe.calibration);
+      if (recipe.rounding != getRounding())
+        setRounding(recipe.rounding);
+      if (recipe.scaleRounding != getScaleRounding())
+        setScaleRounding(recipe.scaleRounding);
+    }
+  }];
+}
+
+#endif // QNT_DIALECT_IR_OPBASE_TD

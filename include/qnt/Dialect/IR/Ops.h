@@ -1,0 +1,15 @@
+//===- Ops.h - The public operations --------------------------------------===//
+
+#ifndef QNT_DIALECT_IR_OPS_H
+#define QNT_DIALECT_IR_OPS_H
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "qnt/Dialect/IR/Types.h"
+
+#define GET_OP_CLASSES
+#include "qnt/Dialect/IR/Ops.h.inc"
+
+#endif // QNT_DIALECT_IR_OPS_H

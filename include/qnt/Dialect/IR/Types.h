@@ -1,0 +1,46 @@
+//===- Types.h - The qnt dialect, its attributes and its type -------------===//
+
+#ifndef QNT_DIALECT_IR_TYPES_H
+#define QNT_DIALECT_IR_TYPES_H
+
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "qnt/Format/Storage.h"
+
+#include "qnt/Dialect/IR/Dialect.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "qnt/Dialect/IR/Attributes.h.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "qnt/Dialect/IR/Types.h.inc"
+
+namespace mlir::qnt {
+
+using ErrorEmitter = function_ref<InFlightDiagnostic()>;
+
+/// Emits `error`, if it is one.
+LogicalResult report(Error error, ErrorEmitter emitError);
+
+/// V9: the type is `f32`, `f16` or `bf16`.
+LogicalResult verifyFloatType(Type type, ErrorEmitter emitError);
+
+Type getElementType(MLIRContext *context, ElementKind kind);
+RankedTensorType getTensorType(MLIRContext *context, const TensorSpec &spec);
+
+/// The kind of a scalar type, or of a shaped type's elements. Signedness is
+/// dropped, and `index` is `I64`.
+std::optional<ElementKind> getElementKind(Type type);
+
+/// The shape of a plain or a quantized tensor. A scalar has an empty one.
+ArrayRef<int64_t> getLogicalShape(Type type);
+
+/// Whether compiled functions can take and return values of this type.
+bool isPassable(Type type);
+
+/// The plain tensors that hold a value of a passable type. A scalar has rank 0.
+SmallVector<StoragePart, 4> getStorageParts(Type type);
+
+} // namespace mlir::qnt
+
+#endif // QNT_DIALECT_IR_TYPES_H

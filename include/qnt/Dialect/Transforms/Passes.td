@@ -1,0 +1,57 @@
+//===- Passes.td - Rewrites of the graph -------------------*- tablegen -*-===//
+
+#ifndef QNT_DIALECT_TRANSFORMS_PASSES_TD
+#define QNT_DIALECT_TRANSFORMS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def FoldConstantsPass : Pass<"qnt-fold-constants"> {
+  let summary = "Quantizes, packs and repacks constants at compile time";
+  let description = [{
+    Replaces `calibrate`, `quantize`, `pack`, `assemble` and `repack` of
+    constants by constants, computed by the reference implementation. It leaves
+    `dequantize` and `unpack`, whose results are larger than their operands.
+  }];
+  let dependentDialects = ["arith::ArithDialect"];
+}
+
+def SelectKernelsPass : Pass<"qnt-select-kernels"> {
+  let summary = "Chooses each matmul's kernel and weight layout";
+  let description = [{
+    Records the tiling as a `qnt.kernel` attribute, and keeps one that is there
+    already. Weights that depend only on constants and `{qnt.weight}` arguments
+    get a `qnt.repack` into the kernel's layout.
+  }];
+  let options = [
+    Option<"cpu", "cpu", "std::string", "\"native\"", "The CPU to tune for">,
+    Option<"triple", "triple", "std::string", "",
+           "The CPU's triple; by default the host's">,
+    Option<"chip", "chip", "std::string", "",
+           "The GPU to tune for, in place of the CPU">];
+  let dependentDialects = ["QntDialect"];
+}
+
+def ExplainPass : Pass<"qnt-explain"> {
+  let summary = "Says which kernel each matmul gets, and why";
+  let description = [{
+    Emits a remark for each matmul, with a note for each reason that it misses
+    a faster path. It reports the choice of `qnt-select-kernels` if that has
+    run, and otherwise the choice that it would make. It changes nothing.
+  }];
+  let options = SelectKernelsPass.options;
+}
+
+def HoistWeightsPass : Pass<"qnt-hoist-weights", "ModuleOp"> {
+  let summary = "Splits off what depends only on `{qnt.weight}` arguments";
+  let description = [{
+    For each public function `f` with such arguments, adds `f_prepack`, which
+    does all the work that depends on nothing else, and `f_prepacked`, which
+    does the rest. Each value between them gets a fingerprint of the weights'
+    names and of the ops that made it, so that functions can share one copy.
+  }];
+  let options = [
+    Option<"keepOriginal", "keep-original", "bool", "true",
+           "Keep `f` itself, which repacks on every call">];
+}
+
+#endif // QNT_DIALECT_TRANSFORMS_PASSES_TD

@@ -1,0 +1,17 @@
+//===- Interpreter.h - Running a function through the reference -----------===//
+
+#ifndef QNT_DRIVER_INTERPRETER_H
+#define QNT_DRIVER_INTERPRETER_H
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "qnt/Reference/Ops.h"
+
+namespace mlir::qnt {
+
+/// The inputs must suit the function's type. Errors are diagnostics.
+FailureOr<HostValues> interpret(func::FuncOp function,
+                                ArrayRef<HostValue> inputs);
+
+} // namespace mlir::qnt
+
+#endif // QNT_DRIVER_INTERPRETER_H

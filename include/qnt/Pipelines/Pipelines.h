@@ -1,0 +1,41 @@
+//===- Pipelines.h - From qnt to the LLVM dialect -------------------------===//
+
+#ifndef QNT_PIPELINES_PIPELINES_H
+#define QNT_PIPELINES_PIPELINES_H
+
+#include "mlir/IR/DialectRegistry.h"
+#include "mlir/Pass/PassManager.h"
+
+namespace mlir::qnt {
+
+struct PipelineOptions {
+  /// An LLVM CPU name, or `native`. Only the CPU's pipeline reads it.
+  std::string cpu = "native";
+  /// Of the code that runs on the CPU. By default the host's.
+  std::string triple;
+  /// Only the GPU's pipeline reads it.
+  std::string chip = "sm_90";
+  /// Keep `f` beside `f_prepack` and `f_prepacked`.
+  bool keepOriginal = true;
+};
+
+/// `qnt-to-llvm`, on a module.
+void buildToLLVMPipeline(OpPassManager &pm, const PipelineOptions &options);
+
+/// `qnt-to-nvvm`, on a module: the kernels become a `gpu.module` of NVVM.
+void buildToNVVMPipeline(OpPassManager &pm, const PipelineOptions &options);
+
+/// `qnt-nvvm-to-llvm`, after that: the kernels become PTX, inside host code in
+/// the LLVM dialect.
+void buildNVVMToLLVMPipeline(OpPassManager &pm, const PipelineOptions &options);
+
+/// The first step of that, which leaves the PTX in a `gpu.binary`.
+void buildNVVMToPtxPipeline(OpPassManager &pm);
+
+/// Adds our dialect, and what our passes need of upstream's.
+void registerDialects(DialectRegistry &registry);
+void registerPassesAndPipelines();
+
+} // namespace mlir::qnt
+
+#endif // QNT_PIPELINES_PIPELINES_H

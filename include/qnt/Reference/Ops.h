@@ -1,0 +1,73 @@
+//===- Ops.h - The plain scalar meaning of every op -----------------------===//
+//
+// This is the oracle that generated code is tested against, so it favors
+// obviousness and shares nothing with Codegen.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QNT_REFERENCE_OPS_H
+#define QNT_REFERENCE_OPS_H
+
+#include "qnt/Format/HostTensor.h"
+#include "qnt/Format/Storage.h"
+
+namespace mlir::qnt {
+
+/// The value of a scalar, a plain tensor or a quantized tensor.
+struct HostValue {
+  /// The logical shape.
+  Shape shape;
+  /// Present if the value is quantized.
+  std::optional<Scheme> scheme;
+  /// The tensor itself, or the storage of a quantized one.
+  SmallVector<HostTensor, 2> parts;
+
+  static HostValue plain(const HostTensor &tensor) {
+    return {Shape(tensor.getShape()), std::nullopt, {tensor}};
+  }
+};
+
+using HostValues = SmallVector<HostValue, 1>;
+
+namespace reference {
+
+/// The parameters that a program gives rather than has calibrated.
+struct GivenParameters {
+  std::optional<HostTensor> scales, zeros, global;
+};
+
+/// The storage tensors after the codes.
+Expected<SmallVector<HostTensor, 2>> calibrate(const HostTensor &source,
+                                               const Scheme &scheme,
+                                               Recipe recipe,
+                                               const GivenParameters &given);
+
+Expected<HostValue> quantize(const HostTensor &source, const Scheme &scheme,
+                             Recipe recipe, const GivenParameters &given = {});
+Expected<HostTensor> dequantize(const HostValue &source, ElementKind element);
+
+/// Checks that `parts` have the shapes that `shape` needs.
+Expected<HostValue> assemble(const Scheme &scheme, ArrayRef<int64_t> shape,
+                             ArrayRef<HostTensor> parts);
+
+/// `pack` and `unpack`: the same codes in the store of `scheme`.
+Expected<HostValue> changeStore(const HostValue &source, const Scheme &scheme);
+
+/// The storage of ternary weights in the kernel layout.
+Expected<SmallVector<HostTensor, 2>> repack(const HostValue &source,
+                                            PanelLayout layout);
+
+/// Refuses a code that the value type doesn't use. Padding is ignored.
+Error checkCodes(const HostTensor &codes, const Scheme &scheme,
+                 ArrayRef<int64_t> shape);
+
+Expected<HostTensor> cast(const HostTensor &source, ElementKind element);
+
+/// Sums in f64. A zero weight hides a float activation that isn't finite.
+Expected<HostTensor> ternaryMatmul(const HostValue &lhs, const HostValue &rhs,
+                                   bool transposeRhs, ElementKind element);
+
+} // namespace reference
+} // namespace mlir::qnt
+
+#endif // QNT_REFERENCE_OPS_H

@@ -1,0 +1,68 @@
+//===- Internal.h - What compiled code calls ------------------------------===//
+//
+// Each function takes the context first, returns a status, and gives any result
+// through its last argument. `qnt.host.call` relies on that shape.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QNT_RUNTIME_INTERNAL_H
+#define QNT_RUNTIME_INTERNAL_H
+
+#include "qnt/Runtime/Runtime.h"
+
+extern "C" {
+
+using qnt_rt_task = void (*)(void *closure, int64_t task);
+
+qnt_status qnt_rt_threads(qnt_context *context, int64_t *threads);
+qnt_status qnt_rt_parallel(qnt_context *context, qnt_rt_task body,
+                           void *closure, int64_t tasks);
+qnt_status qnt_rt_workspace(qnt_context *context, int64_t memory, int64_t bytes,
+                            void **workspace);
+qnt_status qnt_rt_copy(qnt_context *context, int64_t memory, void *to,
+                       const void *from, int64_t bytes);
+
+/// Fails with "<claim> <expected>, but is <actual>".
+qnt_status qnt_rt_fail_extent(qnt_context *context, const char *claim,
+                              int64_t actual, int64_t expected);
+
+/// A `qnt_prepacked` maps fingerprints to buffers and to dynamic extents.
+qnt_status qnt_rt_prepacked_reserve(qnt_context *context,
+                                    qnt_prepacked *prepacked, uint64_t key,
+                                    int64_t memory, int64_t bytes, void **data);
+qnt_status qnt_rt_prepacked_data(qnt_context *context,
+                                 const qnt_prepacked *prepacked, uint64_t key,
+                                 void **data);
+qnt_status qnt_rt_prepacked_set_extent(qnt_context *context,
+                                       qnt_prepacked *prepacked, uint64_t key,
+                                       int64_t extent);
+qnt_status qnt_rt_prepacked_extent(qnt_context *context,
+                                   const qnt_prepacked *prepacked, uint64_t key,
+                                   int64_t *extent);
+
+/// A kernel's name (`bytes` is negative), or a constant's data.
+struct qnt_rt_cuda_symbol {
+  const void *data;
+  int64_t bytes;
+};
+
+/// The device side of one compiled module.
+struct qnt_rt_cuda_image {
+  const char *ptx;
+  const qnt_rt_cuda_symbol *symbols;
+  int64_t symbolCount;
+  /// The runtime's list of copies, one for each CUDA context. Starts as null.
+  void *loaded;
+};
+
+/// Gives a symbol's function handle or device address, loading the whole image
+/// on its first use in the current CUDA context.
+qnt_status qnt_rt_cuda_find(qnt_context *context, qnt_rt_cuda_image *image,
+                            int64_t symbol, void **handle);
+void qnt_rt_cuda_unload(qnt_rt_cuda_image *image);
+qnt_status qnt_rt_cuda_launch(qnt_context *context, void *kernel,
+                              int64_t blocks, int64_t threads,
+                              void **arguments);
+}
+
+#endif // QNT_RUNTIME_INTERNAL_H

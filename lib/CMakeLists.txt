@@ -1,0 +1,50 @@
+# One library for each layer of docs/architecture.md, in the order given there.
+
+# Free of LLVM, and of the C++ library, so that a C compiler can link it.
+file(GLOB runtime_sources CONFIGURE_DEPENDS Runtime/*.cpp)
+add_library(qnt_runtime STATIC ${runtime_sources})
+target_compile_options(qnt_runtime PRIVATE -fno-rtti -fno-threadsafe-statics)
+target_link_libraries(qnt_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+# Parsing upstream headers is most of a build, so it is done once.
+file(CONFIGURE OUTPUT Precompiled.cpp CONTENT "")
+add_library(QntPrecompiled OBJECT ${CMAKE_CURRENT_BINARY_DIR}/Precompiled.cpp)
+target_precompile_headers(QntPrecompiled PRIVATE Precompiled.h)
+target_compile_options(QntPrecompiled PRIVATE -O1)
+
+# qnt_add_layer(<target> <folder> [USES_IR] [NEEDS <target>...])
+#
+# Layers that build IR spend a few milliseconds in their own code, so they are
+# optimized lightly, which halves the time that they take to build.
+function(qnt_add_layer name folder)
+  cmake_parse_arguments(ARG "USES_IR" "" "NEEDS" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_library(${name} STATIC ${sources})
+  add_dependencies(${name} QntGenerated)
+  target_link_libraries(${name} PUBLIC ${ARG_NEEDS} LLVM)
+  if(ARG_USES_IR)
+    target_link_libraries(${name} PUBLIC MLIR)
+    target_precompile_headers(${name} REUSE_FROM QntPrecompiled)
+    target_compile_options(${name} PRIVATE -O1)
+  endif()
+endfunction()
+
+qnt_add_layer(QntFormat Format)
+qnt_add_layer(QntReference Reference NEEDS QntFormat)
+qnt_add_layer(QntDialect Dialect/IR USES_IR NEEDS QntReference)
+qnt_add_layer(QntTarget Target USES_IR NEEDS QntFormat)
+qnt_add_layer(QntTransforms Dialect/Transforms USES_IR
+  NEEDS QntDialect QntTarget)
+qnt_add_layer(QntConversion Conversion USES_IR NEEDS QntDialect)
+qnt_add_layer(QntCodegen Codegen USES_IR NEEDS QntDialect QntTarget)
+qnt_add_layer(QntPipelines Pipelines USES_IR
+  NEEDS QntTransforms QntConversion QntCodegen)
+qnt_add_layer(QntDriver Driver USES_IR NEEDS QntPipelines qnt_runtime)
+qnt_add_layer(QntCheckpoint Checkpoint NEEDS QntReference)
+
+# Generated headers hold a copy of the runtime's, and so need no include path.
+set(runtime_header ${PROJECT_SOURCE_DIR}/include/qnt/Runtime/Runtime.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${runtime_header})
+file(READ ${runtime_header} runtime_text)
+file(CONFIGURE OUTPUT RuntimeHeader.inc CONTENT "R\"C(@runtime_text@)C\"" @ONLY)
+target_include_directories(QntDriver PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

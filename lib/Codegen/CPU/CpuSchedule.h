@@ -1,0 +1,44 @@
+//===- CpuSchedule.h - Loop nests over a CPU's threads --------------------===//
+
+#ifndef QNT_LIB_CODEGEN_CPU_CPUSCHEDULE_H
+#define QNT_LIB_CODEGEN_CPU_CPUSCHEDULE_H
+
+#include "qnt/Codegen/Codec/Schedule.h"
+#include "qnt/Target/CpuTarget.h"
+
+namespace mlir::qnt {
+
+/// Workspace with one part for each task.
+struct TaskMemory {
+  Pointer get(Expr task) const { return base + task * stride; }
+
+  Pointer base;
+  Expr stride;
+};
+
+class CpuSchedule : public Schedule {
+public:
+  CpuSchedule(Emitter &e, const CpuTarget &cpu) : Schedule(e), cpu(cpu) {}
+
+  int64_t getRunLanes() const override { return 4 * cpu.lanes; }
+  void forEachRun(ArrayRef<Expr> extents, ArrayRef<int64_t> cell,
+                  function_ref<void(const Run &)> body) override;
+  void forEachItem(Expr items, Expr elements, int64_t teamSize,
+                   function_ref<void(Expr, const Team &)> body) override;
+
+  /// At most one task a thread and a unit, each worth waking a thread for.
+  /// `elements` is the whole work, counted in elements that are quantized.
+  Expr countTasks(Expr units, Expr elements);
+  TaskMemory allocateForTasks(Expr tasks, Type element, Operand count);
+  /// Splits `lines` x `length` units evenly, and visits each task's share of
+  /// each line.
+  void forEachShare(
+      Expr tasks, Expr lines, Expr length,
+      function_ref<void(Expr task, Expr line, Expr begin, Expr end)> body);
+
+  const CpuTarget &cpu;
+};
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_CODEGEN_CPU_CPUSCHEDULE_H

@@ -1,0 +1,39 @@
+//===- GenerateCpuKernels.cpp - Storage ops into vectorized loops ---------===//
+
+#include "../Generate.h"
+#include "MatmulKernels.h"
+#include "qnt/Codegen/Passes.h"
+
+namespace mlir::qnt {
+#define GEN_PASS_DEF_GENERATECPUKERNELSPASS
+#include "qnt/Codegen/Passes.h.inc"
+} // namespace mlir::qnt
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+namespace {
+struct GenerateCpuKernelsPass
+    : qnt::impl::GenerateCpuKernelsPassBase<GenerateCpuKernelsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    Expected<CpuTarget> target = CpuTarget::create(cpu, triple);
+    if (!target) {
+      emitError(getOperation().getLoc(), toString(target.takeError()));
+      return signalPassFailure();
+    }
+    auto generate = [&](Operation *op) {
+      Emitter e(op, *target);
+      CpuSchedule schedule(e, *target);
+      auto matmulOp = dyn_cast<StorageTernaryMatmulOp>(op);
+      if (!matmulOp)
+        return generateCodecOp(op, schedule);
+      Matmul matmul(e, matmulOp);
+      emitRowKernel(schedule, matmul, emitTableKernel(schedule, matmul));
+    };
+    if (failed(replaceStorageOps(getOperation(), generate)))
+      signalPassFailure();
+  }
+};
+} // namespace

@@ -1,0 +1,86 @@
+//===- Activations.cpp - The left side of a matmul ------------------------===//
+
+#include "qnt/Codegen/Codec/Calibration.h"
+#include "qnt/Codegen/Codec/Matmul.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+Activations::Activations(Emitter &e, StorageTernaryMatmulOp op)
+    : extents(getExtents(e, op.getLhsExtents())), e(e), recipe(op.getRecipe()) {
+  OperandRange buffers = op.getLhs();
+  if (SchemeAttr attribute = op.getLhsSchemeAttr()) {
+    scheme = &attribute.getValue();
+    values.emplace(e, *scheme);
+  }
+  if (scheme && !op.getQuantizeLhs())
+    codes.emplace(e, buffers.front(), *scheme, extents);
+  else
+    floats.emplace(e, buffers.front(), extents);
+  if (buffers.size() > 1)
+    parameters.emplace(e, buffers.drop_front(), *scheme, extents);
+}
+
+int64_t Activations::getBlockDepth() const {
+  return areIntegers() ? scheme->getBlockExtents(extents.size()).back()
+                       : wholeAxis;
+}
+
+Expr Activations::getScale(ArrayRef<Expr> line, Expr block) const {
+  int64_t blockDepth = getBlockDepth();
+  bool isWhole = blockDepth == wholeAxis;
+  Exprs position(line);
+  position.push_back(block * (isWhole ? 0 : blockDepth));
+  if (parameters)
+    return parameters->loadBlocks(parameters->blocks.find(position)).scale;
+
+  Expr begin = position.back(), length = extents.back() - begin;
+  if (!isWhole)
+    length = extents.back().getConstant().value_or(1) % blockDepth == 0 &&
+                     extents.back().getConstant()
+                 ? e.index(blockDepth)
+                 : min(length, blockDepth);
+  int64_t lanes = std::min<int64_t>(4 * e.target.lanes,
+                                    isWhole ? blockDepth
+                                            : llvm::PowerOf2Ceil(blockDepth));
+  Calibrator calibrator(e, *scheme, recipe);
+  Exprs summary = e.loop(
+      0, length, lanes, calibrator.getIdentity(lanes),
+      [&](Expr offset, const Exprs &sofar) {
+        position.back() = begin + offset;
+        Run run{position, lanes, makeRun({offset}, lanes, length, lanes).count,
+                1};
+        return calibrator.combine(sofar,
+                                  calibrator.summarize(floats->load(run), run));
+      });
+  IdealBlock ideal = calibrator.finish(calibrator.fold(summary), length);
+  return decodeFloat(calibrator.storeScale(ideal),
+                     getElementKind(scheme->scale));
+}
+
+Expr Activations::load(const Run &run, Expr scale) const {
+  if (!scheme)
+    return floats->load(run);
+  if (floats)
+    return values->encode(floats->load(run), {scale, {}}, recipe.rounding)
+        .to(e.i8);
+  if (areIntegers())
+    return codes->load(run, e.i8);
+  Expr loaded = codes->load(run, e.i32);
+  return values->decode(loaded, parameters->load(run));
+}
+
+Expr Activations::areAligned() const {
+  Pointer data = floats ? floats->data : codes->data;
+  bool hasPlainLines = floats || !scheme->isPacked();
+  return data.isMultipleOf(16) &
+         equal(extents.back() % PanelLayout::wordDepth, 0) &
+         e.constant(e.getI1Type(), hasPlainLines);
+}
+
+Activations Activations::assumeAligned() const {
+  Activations result = *this;
+  Pointer &data = floats ? result.floats->data : result.codes->data;
+  data = data.aligned();
+  return result;
+}

@@ -1,0 +1,86 @@
+//===- BlockTraversal.h - Summarizing every block of a tensor -------------===//
+
+#ifndef QNT_LIB_CODEGEN_CODEC_BLOCKTRAVERSAL_H
+#define QNT_LIB_CODEGEN_CODEC_BLOCKTRAVERSAL_H
+
+#include "qnt/Codegen/Codec/Calibration.h"
+#include "qnt/Codegen/Codec/Schedule.h"
+
+namespace mlir::qnt {
+
+/// What to do with the blocks once they are summarized.
+struct BlockVisitor {
+  /// Takes `count` consecutive blocks from number `first`, one in each lane.
+  /// Returns their parameters if runs are visited too.
+  std::function<Parameters(IdealBlock, Expr first, Expr count)> onBlocks;
+  /// If set, takes each run of blocks just visited, while it is in the cache.
+  /// The parameters are null if the run spans several blocks.
+  std::function<void(const Run &, Parameters)> onRun;
+  /// Runs start on multiples of this.
+  int64_t runMultiple = 1;
+};
+
+/// Picks a loop nest that keeps vectors full for the blocks' shape.
+class BlockTraversal {
+public:
+  BlockTraversal(Schedule &schedule, const FloatView &source, Grid blocks,
+                 const Calibrator &calibrator);
+
+  bool canVisitRuns(int64_t runMultiple) const;
+  void visit(const BlockVisitor &visitor);
+
+private:
+  enum class Strategy : uint8_t {
+    /// Blocks are one column wide, so lanes are neighboring blocks.
+    Columns,
+    /// Blocks are a few vectors of one line, and are reduced side by side.
+    Groups,
+    /// One team takes each block.
+    Blocks,
+    /// Blocks are large, so teams take pieces and a second kernel joins them.
+    Pieces
+  };
+
+  /// A block as `rows` stretches of `width` elements that are contiguous.
+  struct Block {
+    Exprs origin, extents;
+    Expr rows, width;
+  };
+
+  Strategy chooseStrategy() const;
+  bool areWithinLines() const;
+  Block getBlock(Exprs origin) const;
+  Block getLargestBlock() const;
+  Pointer locate(const Block &block, Expr row, Expr column) const;
+  Exprs summarize(Pointer data, int64_t lanes, Expr count) const;
+
+  int64_t getLanes() const;
+  Expr countPieces(const Block &block) const;
+  Exprs summarizePieces(const Block &block, Expr first, Expr end,
+                        const Team &team) const;
+  Exprs sumPiece(const Block &block, Expr piece) const;
+  Exprs summarizeGroup(const Run &group) const;
+  Exprs reduce(Exprs summary, const Team &team) const;
+  int64_t getTeamSize(Expr items, Expr elements) const;
+
+  void visitColumns(const BlockVisitor &visitor);
+  void visitGroups(const BlockVisitor &visitor);
+  void visitBlocks(const BlockVisitor &visitor);
+  void visitPieces(const BlockVisitor &visitor);
+
+  Schedule &schedule;
+  Emitter &e;
+  const FloatView &source;
+  Grid blocks;
+  const Calibrator &calibrator;
+  /// The axes from this one on are contiguous within a block.
+  size_t firstInnerAxis;
+};
+
+/// A length of runs that suits the machine, a line and the units along it.
+int64_t chooseRunLanes(const Schedule &schedule, Expr lineLength,
+                       int64_t unitWidth);
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_CODEGEN_CODEC_BLOCKTRAVERSAL_H

@@ -1,0 +1,230 @@
+//===- CodecOps.cpp - Kernels of the storage ops, but for matmul ----------===//
+
+#include "BlockTraversal.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "qnt/Codegen/Codec/Matmul.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+Pointer Schedule::allocate(Type element, Operand count) {
+  Value size = e.index(count).to(e.getIndexType()).get();
+  return getPointer(e, memref::AllocOp::create(
+                           e, MemRefType::get(dynamicExtent, element), size))
+      .aligned();
+}
+
+/// Writes every unit of `codes`. `readWidth` is that of any units being read.
+static void fillCodes(Schedule &schedule, const CodeView &codes,
+                      function_ref<Expr(const Run &)> getCodes,
+                      int64_t readWidth = 1) {
+  Shape cell = codes.unitExtents;
+  cell.back() = chooseRunLanes(schedule, codes.units.extents.back(),
+                               std::lcm(codes.getUnitWidth(), readWidth));
+  schedule.forEachRun(codes.units.extents, cell,
+                      [&](const Run &run) { codes.store(run, getCodes); });
+}
+
+static void forEachPlainRun(Schedule &schedule, ArrayRef<Expr> extents,
+                            int64_t unitWidth,
+                            function_ref<void(const Run &)> body) {
+  Shape cell(extents.size(), 1);
+  cell.back() = chooseRunLanes(schedule, extents.back(), unitWidth);
+  schedule.forEachRun(extents, cell, body);
+}
+
+namespace {
+
+/// The steps that the ops from floats to storage are made of.
+class Quantizer {
+public:
+  template <typename OpTy>
+  Quantizer(OpTy op, Schedule &schedule)
+      : schedule(schedule), e(schedule.e), scheme(op.getScheme().getValue()),
+        recipe(op.getRecipe()),
+        source(e, op.getInputs().front(), getExtents(e, op.getExtents())),
+        calibrator(e, scheme, recipe),
+        traversal(schedule, source,
+                  Grid(source.extents,
+                       scheme.getBlockExtents(source.extents.size())),
+                  calibrator) {}
+
+  void calibrateGlobal(Pointer global) {
+    Pointer largest = schedule.allocate(e.i32, 1);
+    auto once = [&](function_ref<void()> body) {
+      schedule.forEachItem(e.index(1), e.index(1), 1,
+                           [&](Expr, const Team &) { body(); });
+    };
+    once([&] { largest.store(e.constant(e.i32, 0)); });
+    BlockVisitor visitor;
+    visitor.onBlocks = [&](IdealBlock block, Expr, Expr) {
+      // Scales aren't negative, so their bits order as they do. Blocks that
+      // don't exist have a scale of zero.
+      Expr bits = select(isNan(block.scale), 0, block.scale).bitcast(e.i32);
+      largest.atomicMax(
+          foldLanes(bits, [](Expr a, Expr b) { return max(a, b); }));
+      return Parameters();
+    };
+    traversal.visit(visitor);
+    once([&] {
+      global.store(calibrator.storeGlobal(largest.load().bitcast(e.f32)));
+    });
+  }
+
+  void calibrate(const ParameterView &parameters) {
+    traversal.visit(getCalibratingVisitor(parameters));
+  }
+
+  void encode(const QuantizedView &result) {
+    fillCodes(schedule, result.codes, [&](const Run &run) {
+      return getCodes(result, run, Parameters());
+    });
+  }
+
+  /// Reads the source from memory once, if its blocks and units allow.
+  void quantize(const QuantizedView &result) {
+    int64_t width = result.codes.getUnitWidth();
+    if (width != scheme.getValuesPerUnit() || !traversal.canVisitRuns(width)) {
+      calibrate(result.parameters);
+      return encode(result);
+    }
+    BlockVisitor visitor = getCalibratingVisitor(result.parameters);
+    visitor.runMultiple = width;
+    visitor.onRun = [&](const Run &run, Parameters known) {
+      result.codes.store(
+          run, [&](const Run &) { return getCodes(result, run, known); });
+    };
+    traversal.visit(visitor);
+  }
+
+  ArrayRef<Expr> getSourceExtents() const { return source.extents; }
+
+private:
+  BlockVisitor getCalibratingVisitor(const ParameterView &parameters) {
+    BlockVisitor visitor;
+    visitor.onBlocks = [&](IdealBlock block, Expr first, Expr count) {
+      Expr scale = calibrator.storeScale(block, parameters.loadGlobal());
+      (parameters.scales + first).store(scale, count);
+      if (!parameters.zeros)
+        return parameters.decode(scale);
+      Expr zero = calibrator.storeZero(block, parameters.decode(scale).scale);
+      (parameters.zeros + first).store(zero, count);
+      return parameters.decode(scale, zero);
+    };
+    return visitor;
+  }
+
+  Expr getCodes(const QuantizedView &result, const Run &run, Parameters known) {
+    Expr values = source.load(run);
+    return result.values.encode(
+        values, known.scale ? known : result.parameters.load(run),
+        recipe.rounding);
+  }
+
+  Schedule &schedule;
+  Emitter &e;
+  const Scheme &scheme;
+  Recipe recipe;
+  FloatView source;
+  Calibrator calibrator;
+  BlockTraversal traversal;
+};
+
+} // namespace
+
+/// The op's outputs, then its inputs after the source: storage in its order.
+static SmallVector<Value> getResultStorage(StorageOpInterface op) {
+  SmallVector<Value> storage(op.getOutputs());
+  llvm::append_range(storage, op.getInputs().drop_front());
+  return storage;
+}
+
+static void generate(StorageCalibrateGlobalOp op, Schedule &schedule) {
+  Quantizer(op, schedule)
+      .calibrateGlobal(getPointer(schedule.e, op.getOutputs().front()));
+}
+
+static void generate(StorageCalibrateOp op, Schedule &schedule) {
+  Quantizer quantizer(op, schedule);
+  quantizer.calibrate({schedule.e, getResultStorage(op),
+                       op.getScheme().getValue(),
+                       quantizer.getSourceExtents()});
+}
+
+static void generate(StorageEncodeOp op, Schedule &schedule) {
+  Quantizer quantizer(op, schedule);
+  quantizer.encode({schedule.e, getResultStorage(op), op.getScheme().getValue(),
+                    quantizer.getSourceExtents()});
+}
+
+static void generate(StorageQuantizeOp op, Schedule &schedule) {
+  Quantizer quantizer(op, schedule);
+  quantizer.quantize({schedule.e, getResultStorage(op),
+                      op.getScheme().getValue(), quantizer.getSourceExtents()});
+}
+
+static void generate(StorageRoundScalesOp op, Schedule &schedule) {
+  Emitter &e = schedule.e;
+  Exprs extents = {product(e, getExtents(e, op.getExtents()))};
+  FloatView from(e, op.getInputs().front(), extents);
+  FloatView to(e, op.getOutputs().front(), extents);
+  auto kind = ScaleKind::F32;
+  for (unsigned number : llvm::seq_inclusive(0U, getMaxEnumValForScaleKind()))
+    if (getElementKind(ScaleKind(number)) == to.kind)
+      kind = ScaleKind(number);
+  forEachPlainRun(schedule, extents, 1, [&](const Run &run) {
+    Expr stored = encodeScale(from.load(run), kind, op.getScaleRounding());
+    to.locate(run.position).store(stored, run.count);
+  });
+}
+
+static void generate(StorageDecodeOp op, Schedule &schedule) {
+  Emitter &e = schedule.e;
+  Exprs extents = getExtents(e, op.getExtents());
+  QuantizedView from(e, op.getInputs(), op.getScheme().getValue(), extents);
+  FloatView to(e, op.getOutputs().front(), extents);
+  forEachPlainRun(schedule, extents, from.codes.getUnitWidth(),
+                  [&](const Run &run) { to.store(run, from.load(run)); });
+}
+
+static void generate(StorageChangeStoreOp op, Schedule &schedule) {
+  Emitter &e = schedule.e;
+  Exprs extents = getExtents(e, op.getExtents());
+  CodeView from(e, op.getInputs().front(), op.getScheme().getValue(), extents);
+  CodeView to(e, op.getOutputs().front(), op.getResultScheme().getValue(),
+              extents);
+  Type laneType = e.target.hasByteLanes ? e.i8 : e.i32;
+  fillCodes(
+      schedule, to, [&](const Run &run) { return from.load(run, laneType); },
+      from.getUnitWidth());
+}
+
+static void generate(StorageRepackOp op, Schedule &schedule) {
+  Emitter &e = schedule.e;
+  Exprs extents = getExtents(e, op.getExtents());
+  StoredWeights from(e, op.getInputs(), op.getScheme().getValue(), extents,
+                     PanelLayout{op.getLayout().getDepthIsLast()});
+  PanelView to = from.getPanels(getPointer(e, op.getOutputs()[0]),
+                                getPointer(e, op.getOutputs()[1]));
+  Exprs grid(ArrayRef(extents).drop_back(2));
+  grid.push_back(ceilDiv(from.rows, PanelLayout::rows));
+  Expr panels = product(e, grid), elements = from.depth * PanelLayout::rows;
+  schedule.forEachItem(panels, elements, schedule.getTeamSize(panels, elements),
+                       [&](Expr panel, const Team &team) {
+                         Exprs batch = delinearize(panel, grid);
+                         Expr row = batch.pop_back_val() * PanelLayout::rows;
+                         from.copyPanel(batch, row, to, panel, team.member,
+                                        team.size);
+                       });
+}
+
+void qnt::generateCodecOp(Operation *op, Schedule &schedule) {
+  TypeSwitch<Operation *>(op)
+      .Case<StorageCalibrateGlobalOp, StorageCalibrateOp, StorageEncodeOp,
+            StorageQuantizeOp, StorageRoundScalesOp, StorageDecodeOp,
+            StorageChangeStoreOp, StorageRepackOp>(
+          [&](auto typed) { generate(typed, schedule); });
+}

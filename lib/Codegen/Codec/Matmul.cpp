@@ -1,0 +1,123 @@
+//===- Matmul.cpp - The shape of a matmul, its segments and its result ----===//
+
+#include "qnt/Codegen/Codec/Matmul.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+using P = PanelLayout;
+
+Segments::Segments(Expr depth, int64_t lhsBlock, int64_t rhsBlock)
+    : depth(depth) {
+  std::optional<int64_t> known = depth.getConstant();
+  length = getSegmentLength(lhsBlock, rhsBlock, known.value_or(dynamicExtent));
+  haveOwnScales = length != wholeAxis;
+  if (length > longest)
+    length = haveOwnScales ? std::gcd(length, longest) : longest;
+  count = ceilDiv(depth, length);
+  int64_t reach = areWholeWords() ? length : length + P::wordDepth - 1;
+  words = ceilDiv(min(depth, reach), P::wordDepth);
+}
+
+bool Segments::areWholeWords() const { return length % P::wordDepth == 0; }
+
+Expr Segments::getEnd(Expr segment) const {
+  return min(getBegin(segment) + length, depth);
+}
+
+Expr Segments::getFirstWord(Expr segment) const {
+  return areWholeWords() ? segment * (length / P::wordDepth)
+                         : getBegin(segment) / P::wordDepth;
+}
+
+Expr Segments::getEndWord(Expr segment) const {
+  return ceilDiv(getEnd(segment), P::wordDepth);
+}
+
+Expr Segments::getBlock(Expr segment, int64_t block) const {
+  if (block == wholeAxis || !haveOwnScales)
+    return segment * 0;
+  return block % length == 0 ? segment / (block / length)
+                             : getBegin(segment) / block;
+}
+
+Expr Segments::mask(Expr values, const Run &run, Expr segment) const {
+  if (length % run.lanes == 0)
+    return run.fillTail(values, 0);
+  Emitter &e = values.getEmitter();
+  Expr inside = e.firstLanes(run.lanes, getEnd(segment) - run.getColumn()) &
+                ~e.firstLanes(run.lanes, getBegin(segment) - run.getColumn());
+  return select(inside, values, 0);
+}
+
+static int64_t getRhsBlockDepth(StorageTernaryMatmulOp op) {
+  int64_t rank = op.getRhsExtents().size();
+  return op.getRhsScheme().getValue().getBlockExtents(
+      rank)[P{op.getTransposeRhs()}.getDepthAxis(rank)];
+}
+
+Matmul::Matmul(Emitter &e, StorageTernaryMatmulOp op)
+    : e(e), kernel(op.getKernel()), lhs(e, op), depth(lhs.extents.back()),
+      rhsBlockDepth(getRhsBlockDepth(op)),
+      segments(depth, lhs.getBlockDepth(), rhsBlockDepth),
+      result(e, op.getOutputs().front(), getExtents(e, op.getResultExtents())) {
+  Exprs rhsExtents = getExtents(e, op.getRhsExtents());
+  rhsBatchExtents.assign(rhsExtents.begin(), rhsExtents.end() - 2);
+  // Rows of every batch share the weights, unless those have batches too.
+  ArrayRef<Expr> lines = ArrayRef(result.extents).drop_back();
+  size_t batchAxes = rhsBatchExtents.empty() ? 0 : lines.size() - 1;
+  batches = product(e, lines.take_front(batchAxes));
+  rows = product(e, lines.drop_front(batchAxes));
+  columns = result.extents.back();
+
+  const Scheme &scheme = op.getRhsScheme().getValue();
+  if (!op.getRhsInPanels()) {
+    stored.emplace(e, op.getRhs(), scheme, rhsExtents, P{op.getTransposeRhs()});
+    return;
+  }
+  panels = {getPointer(e, op.getRhs()[0]), getPointer(e, op.getRhs()[1]),
+            ceilDiv(depth, P::wordDepth), Expr()};
+  if (scheme.level != LevelKind::Tensor)
+    panels->blockCount = Grid(depth, rhsBlockDepth).size();
+}
+
+Exprs Matmul::broadcast(Expr batch, ArrayRef<Expr> operandBatch) const {
+  Exprs all = delinearize(batch, ArrayRef(result.extents).drop_back(2));
+  Exprs position(ArrayRef(all).take_back(operandBatch.size()));
+  for (auto [at, extent] : llvm::zip_equal(position, operandBatch))
+    at = select(equal(extent, 1), 0, at);
+  return position;
+}
+
+Exprs Matmul::getLhsLine(Expr batch, Expr row) const {
+  ArrayRef<Expr> extents = lhs.extents;
+  if (rhsBatchExtents.empty())
+    return delinearize(row, extents.drop_back());
+  Exprs line = broadcast(batch, extents.drop_back(2));
+  line.push_back(row);
+  return line;
+}
+
+Exprs Matmul::getRhsBatch(Expr batch) const {
+  return rhsBatchExtents.empty() ? Exprs() : broadcast(batch, rhsBatchExtents);
+}
+
+Expr Matmul::getPanel(Expr batch, Expr panelInBatch) const {
+  Expr count = ceilDiv(columns, P::rows);
+  return linearize(e, getRhsBatch(batch), rhsBatchExtents) * count +
+         min(panelInBatch, count - 1);
+}
+
+Expr Matmul::scale(Expr sums, Expr lhsScale, Expr rhsScales) const {
+  if (lhsScale)
+    return sums.to(e.f32) * (lhsScale * rhsScales);
+  // Under a scale of zero every weight is zero, and hides its activation.
+  return select(equal(rhsScales, 0), 0, sums * rhsScales);
+}
+
+void Matmul::store(Expr batch, Expr row, Expr column, Expr values) const {
+  Pointer first = result.data + ((batch * rows + row) * columns + column);
+  first.store(castFloat(values, result.kind), columns - column);
+}

@@ -1,0 +1,136 @@
+//===- Values.cpp - Between codes and the floats they stand for -----------===//
+
+#include "qnt/Codegen/Codec/Values.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/IR/Matchers.h"
+#include "qnt/Codegen/Codec/Views.h"
+#include "llvm/Support/xxhash.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+FloatTable::FloatTable(Emitter &e, ArrayRef<float> entries) : entries(entries) {
+  if (entries.size() <= (e.target.prefersTablesInMemory ? 4U : 16U))
+    return;
+  auto data = DenseElementsAttr::get(
+      RankedTensorType::get(entries.size(), e.f32), entries);
+  auto type = MemRefType::get(entries.size(), e.f32);
+  StringRef bytes(data.getRawData().data(), data.getRawData().size());
+  std::string name = llvm::formatv("qnt.table.{0}.{1:x-}", entries.size(),
+                                   llvm::xxh3_64bits(bytes));
+  auto module = e.getBlock()->getParentOp()->getParentOfType<ModuleOp>();
+  if (!module.lookupSymbol(name)) {
+    OpBuilder top = OpBuilder::atBlockBegin(module.getBody());
+    memref::GlobalOp::create(top, e.getLoc(), name, e.getStringAttr("private"),
+                             type, data, /*constant=*/true, IntegerAttr());
+  }
+  memory = getPointer(e, memref::GetGlobalOp::create(e, type, name));
+}
+
+Expr FloatTable::lookup(Expr indices) const {
+  Emitter &e = indices.getEmitter();
+  return memory ? memory.gather(indices)
+                : e.target.lookup(e.floats(entries), indices);
+}
+
+/// The least `f32` that is nearer to entry `high` than to the lesser `low`.
+static float findThreshold(ArrayRef<float> table, int low, int high) {
+  double midpoint = (double(table[low]) + table[high]) / 2;
+  auto threshold = float(midpoint);
+  bool isOnLowSide =
+      threshold < midpoint || (threshold == midpoint && low < high);
+  return isOnLowSide ? std::nextafter(threshold, INFINITY) : threshold;
+}
+
+ValueCodec::ValueCodec(Emitter &e, const Scheme &scheme) : scheme(scheme) {
+  const ValueInfo &info = scheme.getValueInfo();
+  if (info.floatKind && 1 << info.bits <= 2 * e.target.lanes) {
+    // Decoding constants folds to a constant.
+    SmallVector<float> values;
+    for (int code : llvm::seq(1 << info.bits)) {
+      FloatAttr value;
+      matchPattern(decodeFloat(e.constant(e.i32, code), *info.floatKind).get(),
+                   m_Constant(&value));
+      values.push_back(value.getValue().convertToFloat());
+    }
+    decoded.emplace(e, values);
+  }
+  if (scheme.mode != ModeKind::Lookup)
+    return;
+
+  ArrayRef<float> table = scheme.table;
+  decoded.emplace(e, table);
+  SmallVector<int> order = llvm::to_vector(llvm::seq<int>(table.size()));
+  llvm::stable_sort(order, [&](int a, int b) { return table[a] < table[b]; });
+  order.erase(
+      llvm::unique(order, [&](int a, int b) { return table[a] == table[b]; }),
+      order.end());
+  // Nothing reaches a NaN, so duplicates' places at the end are never chosen.
+  SmallVector<float> limits(table.size(), NAN), codes(table.size(), 0);
+  for (auto [rank, code] : llvm::enumerate(order)) {
+    codes[rank] = float(code);
+    if (rank > 0)
+      limits[rank] = findThreshold(table, order[rank - 1], code);
+  }
+  thresholds = FloatTable(e, limits);
+  if (!llvm::equal(order, llvm::seq<int>(table.size())))
+    sortedCodes.emplace(e, codes);
+}
+
+Expr ValueCodec::findNearestEntry(Expr values) const {
+  Emitter &e = values.getEmitter();
+  Expr rank = e.constant(e.i32, 0, values.lanes());
+  for (size_t step = scheme.table.size() / 2; step > 0; step /= 2) {
+    Expr candidate = rank | step;
+    rank = select(values >= thresholds.lookup(candidate), candidate, rank);
+  }
+  return sortedCodes ? sortedCodes->lookup(rank).to(e.i32) : rank;
+}
+
+Expr ValueCodec::encode(Expr values, Parameters parameters,
+                        Rounding rounding) const {
+  Emitter &e = values.getEmitter();
+  const ValueInfo &info = scheme.getValueInfo();
+  if (scheme.mode == ModeKind::Offset)
+    values = values - parameters.zero;
+  Expr scale = parameters.scale;
+  Expr hasScale = getMagnitudeBits(scale).bitcast(e.f32) > 0;
+  if (info.floatKind && getFloatFormat(*info.floatKind).getNanBits() != 0)
+    return select(hasScale,
+                  encodeSaturating(values / scale,
+                                   getFloatFormat(*info.floatKind), rounding),
+                  0);
+
+  // A NaN gives the code of +0, so it can stand in for a scale of zero.
+  Expr quotient = values / select(hasScale, scale, NAN);
+  if (info.floatKind)
+    return encodeSaturating(quotient, getFloatFormat(*info.floatKind),
+                            rounding);
+  quotient = select(isNan(quotient), 0, quotient);
+  if (scheme.mode == ModeKind::Lookup)
+    return findNearestEntry(quotient);
+  // Clamping to integers first rounds alike, and keeps the magnitude small.
+  if (scheme.mode != ModeKind::ZeroPoint)
+    return roundToInteger(min(max(quotient, info.min), info.max), rounding);
+  Expr zero = parameters.zero;
+  Expr clamped = min(max(quotient, info.min - zero), info.max - zero);
+  return roundToInteger(clamped, rounding) + zero.to(e.i32);
+}
+
+Expr ValueCodec::decodeUnscaled(Expr codes) const {
+  if (decoded)
+    return decoded->lookup(codes);
+  std::optional<ElementKind> kind = scheme.getValueInfo().floatKind;
+  return kind ? decodeFloat(codes, *kind) : codes.to(codes.getEmitter().f32);
+}
+
+Expr ValueCodec::decode(Expr codes, Parameters parameters) const {
+  Expr values = decodeUnscaled(codes);
+  if (scheme.mode == ModeKind::ZeroPoint)
+    values = values - parameters.zero;
+  values = values * parameters.scale;
+  return scheme.mode == ModeKind::Offset ? values + parameters.zero : values;
+}

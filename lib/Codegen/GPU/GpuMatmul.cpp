@@ -1,0 +1,351 @@
+//===- GpuMatmul.cpp - Ternary matmul that streams the weights once -------===//
+//
+// A block owns a tile of outputs, and its threads split K. A thread takes one
+// word of four neighboring columns in a 16-byte load, so a warp reads 512
+// contiguous bytes. Sums meet through shuffles and shared memory in a fixed
+// order, without atomics.
+//
+//===----------------------------------------------------------------------===//
+
+#include "GpuSchedule.h"
+#include "qnt/Codegen/Codec/Matmul.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+using P = PanelLayout;
+
+static constexpr int64_t quad = 4, quadsPerPanel = P::rows / quad;
+static constexpr int64_t warpSize = GpuTarget::warpSize;
+
+namespace {
+
+/// One word's worth of K, as one thread has loaded it.
+struct Step {
+  Expr segment;
+  /// Four words for each panel.
+  Exprs weights;
+  /// Sixteen for each row.
+  Exprs activations;
+};
+
+/// A thread's sums go by row, then by panel, then by column of its quad.
+class GpuMatmul {
+public:
+  GpuMatmul(GpuSchedule &schedule, const Matmul &matmul)
+      : schedule(schedule), gpu(schedule.gpu), e(schedule.e), matmul(matmul),
+        segments(matmul.segments), areIntegers(matmul.lhs.areIntegers()),
+        tileRows(matmul.kernel.getRows()),
+        tilePanels(matmul.kernel.getColumns() / P::rows),
+        threads(matmul.kernel.getWarps() * warpSize),
+        outputs(tileRows * tilePanels * quad),
+        planeGroups(outputs <= 8 ? 4 : 1) {}
+
+  void emit();
+
+private:
+  Exprs getLine(Operand row) const;
+  Expr loadRhsScales(Expr column, int64_t lanes, Expr segment) const;
+  Step load(const Activations &lhs, Expr segment, Expr slot, Expr isValid,
+            bool isAligned) const;
+
+  Exprs getEmptySums() const;
+  void addIntegers(const Step &step, Exprs &sums) const;
+  void addFloats(const Step &step, Exprs &sums) const;
+  Exprs finishSums(const Exprs &sums) const;
+  void addScaled(const Step &step, Exprs &totals) const;
+
+  Exprs sweep(Expr slots, Exprs initial,
+              function_ref<std::pair<Expr, Expr>(Expr)> findSlot,
+              function_ref<void(const Step &, Exprs &)> add) const;
+  Exprs sumOverDepth() const;
+  void emitBlock(Expr block, Expr thread);
+
+  GpuSchedule &schedule;
+  const GpuTarget &gpu;
+  Emitter &e;
+  const Matmul &matmul;
+  const Segments &segments;
+  bool areIntegers;
+  int64_t tileRows, tilePanels, threads, outputs;
+  /// With four, each bit pair of a byte has its own sum, which saves shifts.
+  int64_t planeGroups;
+  Expr batch, firstRow, firstPanel, firstInQuad, depthLane;
+};
+
+} // namespace
+
+/// Rows past the last repeat it, and aren't stored.
+Exprs GpuMatmul::getLine(Operand row) const {
+  return matmul.getLhsLine(batch, min(firstRow + row, matmul.rows - 1));
+}
+
+/// `column` is within the tile.
+Expr GpuMatmul::loadRhsScales(Expr column, int64_t lanes, Expr segment) const {
+  Expr block = segments.getBlock(segment, matmul.rhsBlockDepth);
+  if (matmul.stored)
+    return matmul.stored->loadScales(matmul.getRhsBatch(batch),
+                                     firstPanel * P::rows + column, lanes,
+                                     block);
+  return matmul.panels->loadScales(
+      matmul.getPanel(batch, firstPanel + column / P::rows), column % P::rows,
+      lanes, block);
+}
+
+Step GpuMatmul::load(const Activations &lhs, Expr segment, Expr slot,
+                     Expr isValid, bool isAligned) const {
+  Expr word = segments.getFirstWord(segment) + slot;
+  Expr endWord = segments.getEndWord(segment);
+  isValid = isValid & (word < endWord);
+  word = min(word, endWord - 1);
+
+  Step step{segment, {}, {}};
+  for (int64_t panel : llvm::seq(tilePanels)) {
+    Expr index = firstPanel + panel;
+    step.weights.push_back(
+        matmul.stored
+            ? matmul.stored->loadWords(matmul.getRhsBatch(batch),
+                                       index * P::rows + firstInQuad, quad, word)
+            : matmul.panels
+                  ->locateWords(matmul.getPanel(batch, index), firstInQuad, word)
+                  .load(quad));
+  }
+  for (int64_t row : llvm::seq(tileRows)) {
+    Exprs position = getLine(row);
+    position.push_back(word * P::wordDepth);
+    Run run = makeRun(position, P::wordDepth, matmul.depth, P::wordDepth);
+    if (isAligned)
+      run.count = e.index(P::wordDepth);
+    Expr values = segments.mask(lhs.load(run), run, segment);
+    step.activations.push_back(
+        select(isValid, areIntegers ? values.bitcast(e.i32) : values, 0));
+  }
+  return step;
+}
+
+/// Integer sums end with each row's sum of activations.
+Exprs GpuMatmul::getEmptySums() const {
+  return areIntegers
+             ? Exprs(outputs * planeGroups + tileRows, e.constant(e.i32, 0))
+             : Exprs(outputs, e.constant(e.f32, 0));
+}
+
+void GpuMatmul::addIntegers(const Step &step, Exprs &sums) const {
+  for (auto [row, x] : llvm::enumerate(step.activations)) {
+    // Bit pair p of a word's bytes holds weights p, p + 4, p + 8 and p + 12, so
+    // the activations are transposed as 4 x 4 bytes.
+    Exprs planes;
+    for (int64_t selector : {0x5140, 0x7362}) {
+      Expr low = gpu.pickBytes(x.lane(0), x.lane(1), selector);
+      Expr high = gpu.pickBytes(x.lane(2), x.lane(3), selector);
+      planes.push_back(gpu.pickBytes(low, high, 0x5410));
+      planes.push_back(gpu.pickBytes(low, high, 0x7632));
+    }
+    Expr &rowSum = sums[outputs * planeGroups + row];
+    for (auto [plane, activations] : llvm::enumerate(planes)) {
+      rowSum = gpu.dot(rowSum, e.constant(e.i32, 0x01010101), activations);
+      int64_t group = plane % planeGroups;
+      Expr *sum = &sums[group * outputs + row * tilePanels * quad];
+      for (Expr words : step.weights) {
+        for (int64_t column : llvm::seq(quad)) {
+          Expr codes = (words.lane(column) >> P::codeBits * (plane - group)) &
+                       (int64_t(0x03030303) << P::codeBits * group);
+          *sum = gpu.dot(*sum, codes, activations);
+          ++sum;
+        }
+      }
+    }
+  }
+}
+
+void GpuMatmul::addFloats(const Step &step, Exprs &sums) const {
+  Exprs halves;
+  for (Expr x : step.activations)
+    halves.push_back(x * 0.5);
+  for (int64_t column : llvm::seq(tilePanels * quad)) {
+    // As a sign and a magnitude in the top two bits, a weight is the `f32` that
+    // is twice its value.
+    Expr inverse = ~step.weights[column / quad].lane(column % quad);
+    Expr word = inverse & ((inverse << 1) | 0x55555555);
+    for (int64_t k : llvm::seq(P::wordDepth)) {
+      Expr weight =
+          ((word << (30 - P::codeBits * k)) & 0xC0000000).bitcast(e.f32);
+      for (auto [row, x] : llvm::enumerate(halves)) {
+        Expr &sum = sums[row * tilePanels * quad + column];
+        sum = fma(weight, x.lane(k), sum);
+      }
+    }
+  }
+}
+
+Exprs GpuMatmul::finishSums(const Exprs &sums) const {
+  if (!areIntegers)
+    return sums;
+  Exprs results;
+  for (int64_t output : llvm::seq(outputs)) {
+    Expr rowSum = sums[outputs * planeGroups + output / (tilePanels * quad)];
+    Expr sum = sums[output] - rowSum * P::codeBias;
+    for (int64_t group = 1; group < planeGroups; ++group)
+      sum = sum +
+            sums[group * outputs + output].shiftRightSigned(P::codeBits * group);
+    results.push_back(sum);
+  }
+  return results;
+}
+
+void GpuMatmul::addScaled(const Step &step, Exprs &totals) const {
+  Exprs sums = getEmptySums();
+  areIntegers ? addIntegers(step, sums) : addFloats(step, sums);
+  sums = finishSums(sums);
+  Expr block = segments.getBlock(step.segment, matmul.lhs.getBlockDepth());
+  for (int64_t panel : llvm::seq(tilePanels)) {
+    Expr rhsScales =
+        loadRhsScales(firstInQuad + panel * P::rows, quad, step.segment);
+    for (int64_t row : llvm::seq(tileRows)) {
+      Expr lhsScale =
+          areIntegers ? matmul.lhs.getScale(getLine(row), block) : Expr();
+      for (int64_t column : llvm::seq(quad)) {
+        int64_t output = (row * tilePanels + panel) * quad + column;
+        totals[output] =
+            totals[output] +
+            matmul.scale(sums[output], lhsScale, rhsScales.lane(column));
+      }
+    }
+  }
+}
+
+/// Shares `slots` steps among the threads. `findSlot` gives a step's segment,
+/// and its word within that.
+Exprs GpuMatmul::sweep(Expr slots, Exprs initial,
+                       function_ref<std::pair<Expr, Expr>(Expr)> findSlot,
+                       function_ref<void(const Step &, Exprs &)> add) const {
+  int64_t stride = threads / quadsPerPanel;
+  auto run = [&](const Activations &lhs, int64_t inFlight, bool isAligned) {
+    auto addBatch = [&](Expr first, Exprs sums) {
+      SmallVector<Step, 8> steps;
+      for (int64_t i : llvm::seq(inFlight)) {
+        Expr index = first + i * stride + depthLane;
+        auto [segment, slot] = findSlot(min(index, slots - 1));
+        steps.push_back(load(lhs, segment, slot, index < slots, isAligned));
+      }
+      for (const Step &step : steps)
+        add(step, sums);
+      return sums;
+    };
+    return e.loop(0, slots, inFlight * stride, initial, addBatch);
+  };
+  if (matmul.stored || segments.haveOwnScales)
+    return run(matmul.lhs, 1, /*isAligned=*/false);
+
+  // Memory's latency is hidden by starting several loads before using any.
+  int64_t most = std::max<int64_t>((areIntegers ? 32 : 16) / outputs, 1);
+  int64_t inFlight = std::min<int64_t>(most, 4);
+  if (std::optional<int64_t> each = ceilDiv(slots, stride).getConstant();
+      each && *each > 0)
+    inFlight = llvm::divideCeilSigned(*each, llvm::divideCeilSigned(*each, most));
+  return e.chooseAll(
+      matmul.lhs.areAligned(),
+      [&] { return run(matmul.lhs.assumeAligned(), inFlight, true); },
+      [&] { return run(matmul.lhs, 1, false); });
+}
+
+/// The sums are scaled already if segments have their own scales.
+Exprs GpuMatmul::sumOverDepth() const {
+  if (segments.haveOwnScales)
+    return sweep(
+        segments.count * segments.words, Exprs(outputs, e.constant(e.f32, 0)),
+        [&](Expr index) {
+          Exprs at = delinearize(index, {segments.count, segments.words});
+          return std::pair(at[0], at[1]);
+        },
+        [&](const Step &step, Exprs &totals) { addScaled(step, totals); });
+
+  Type type = !areIntegers                        ? e.f32
+              : segments.count.getConstant() == 1 ? e.i32
+                                                  : e.i64;
+  auto addSegment = [&](Expr segment, Exprs totals) {
+    Exprs sums = finishSums(sweep(
+        segments.words, getEmptySums(),
+        [&](Expr index) { return std::pair(segment, index); },
+        [&](const Step &step, Exprs &sofar) {
+          areIntegers ? addIntegers(step, sofar) : addFloats(step, sofar);
+        }));
+    for (auto [total, sum] : llvm::zip_equal(totals, sums))
+      total = total + sum.to(type);
+    return totals;
+  };
+  return e.loop(0, segments.count, 1, Exprs(outputs, e.constant(type, 0)),
+                addSegment);
+}
+
+void GpuMatmul::emitBlock(Expr block, Expr thread) {
+  int64_t tileColumns = tilePanels * P::rows, tileSize = tileRows * tileColumns;
+  // Tiles that share weights are neighbors, and so find them in the L2 cache.
+  Exprs at = delinearize(block, {matmul.batches,
+                                 ceilDiv(matmul.columns, tileColumns),
+                                 ceilDiv(matmul.rows, tileRows)});
+  batch = at[0];
+  firstPanel = at[1] * tilePanels;
+  firstRow = at[2] * tileRows;
+  firstInQuad = thread % quadsPerPanel * quad;
+  depthLane = thread / quadsPerPanel;
+
+  // Each thread finishes some outputs. Their scales are asked for first, so
+  // that nothing waits for memory after the barrier.
+  bool scalesLast = !segments.haveOwnScales && matmul.depth.getConstant() != 0;
+  Exprs owned, lhsScales, rhsScales;
+  for (int64_t first = 0; first < tileSize; first += threads) {
+    Expr output = min(thread + first, tileSize - 1), zero = e.index(0);
+    owned.push_back(output);
+    auto loadIfAny = [&](function_ref<Expr()> loadScale) {
+      return e.choose(matmul.depth > 0, loadScale,
+                      [&] { return e.constant(e.f32, 0); });
+    };
+    lhsScales.push_back(scalesLast && areIntegers ? loadIfAny([&] {
+      return matmul.lhs.getScale(getLine(output / tileColumns), zero);
+    })
+                                                  : Expr());
+    rhsScales.push_back(scalesLast ? loadIfAny([&] {
+      return loadRhsScales(output % tileColumns, 1, zero);
+    })
+                                   : Expr());
+  }
+
+  Exprs sums = sumOverDepth();
+  for (int64_t mask = quadsPerPanel; mask < warpSize; mask *= 2)
+    for (Expr &sum : sums)
+      sum = sum + gpu.exchange(sum, mask);
+  int64_t warps = threads / warpSize;
+  SharedArray partials =
+      schedule.allocateShared(sums[0].getElementType(), warps * tileSize);
+  e.when(thread % warpSize < quadsPerPanel, [&] {
+    Expr first = thread / warpSize * tileSize + firstInQuad;
+    for (auto [output, sum] : llvm::enumerate(sums))
+      partials.store(first + (output / quad * P::rows + output % quad), sum);
+  });
+  schedule.barrier();
+
+  for (size_t i : llvm::seq(owned.size())) {
+    Expr row = firstRow + owned[i] / tileColumns;
+    e.when((thread + i * threads < tileSize) & (row < matmul.rows), [&] {
+      Expr total = partials.load(owned[i]);
+      for (int64_t warp = 1; warp < warps; ++warp)
+        total = total + partials.load(owned[i] + warp * tileSize);
+      if (scalesLast)
+        total = 0 + matmul.scale(total, lhsScales[i], rhsScales[i]);
+      matmul.store(batch, row, firstPanel * P::rows + owned[i] % tileColumns,
+                   total.to(e.f32));
+    });
+  }
+}
+
+void GpuMatmul::emit() {
+  Expr blocks = matmul.batches * ceilDiv(matmul.rows, tileRows) *
+                ceilDiv(matmul.columns, tilePanels * P::rows);
+  schedule.launch(blocks, threads,
+                  [&](Expr block, Expr thread) { emitBlock(block, thread); });
+}
+
+void qnt::emitGpuMatmul(GpuSchedule &schedule, const Matmul &matmul) {
+  GpuMatmul(schedule, matmul).emit();
+}

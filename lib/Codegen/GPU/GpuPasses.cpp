@@ -1,0 +1,97 @@
+//===- GpuPasses.cpp - Storage ops into launches, and those into kernels --===//
+
+#include "../Generate.h"
+#include "GpuSchedule.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/GPU/Utils/GPUUtils.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "qnt/Codegen/Codec/Matmul.h"
+#include "qnt/Codegen/Passes.h"
+
+namespace mlir::qnt {
+#define GEN_PASS_DEF_GENERATEGPUKERNELSPASS
+#define GEN_PASS_DEF_OUTLINEGPUKERNELSPASS
+#include "qnt/Codegen/Passes.h.inc"
+} // namespace mlir::qnt
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+static FailureOr<GpuTarget> getTarget(ModuleOp module, StringRef chip) {
+  Expected<GpuTarget> target = GpuTarget::create(chip);
+  if (!target)
+    return emitError(module.getLoc(), toString(target.takeError()));
+  return std::move(*target);
+}
+
+static void outline(gpu::LaunchOp launch, gpu::GPUModuleOp device,
+                    KernelSet &kernels) {
+  captureValues(launch.getBody());
+  SmallVector<Value> operands;
+  StringAttr name =
+      kernels.insert(outlineKernelFunc(launch, "qnt_kernel", operands));
+  OpBuilder builder(launch);
+  gpu::LaunchFuncOp::create(
+      builder, launch.getLoc(),
+      SymbolRefAttr::get(device.getNameAttr(), FlatSymbolRefAttr::get(name)),
+      launch.getGridSizeOperandValues(), launch.getBlockSizeOperandValues(),
+      /*dynamicSharedMemorySize=*/Value(), operands);
+  launch.erase();
+}
+
+namespace {
+
+struct GenerateGpuKernelsPass
+    : qnt::impl::GenerateGpuKernelsPassBase<GenerateGpuKernelsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    FailureOr<GpuTarget> target = getTarget(getOperation(), chip);
+    WalkResult fused = getOperation().walk([](StorageTernaryMatmulOp op) {
+      if (!op.getQuantizeLhs())
+        return WalkResult::advance();
+      return WalkResult(op.emitOpError(
+          "can't quantize on the GPU; run --qnt-to-storage with "
+          "fuse-activations=false"));
+    });
+    auto generate = [&](Operation *op) {
+      Emitter e(op, *target);
+      GpuSchedule schedule(e, *target);
+      if (auto matmul = dyn_cast<StorageTernaryMatmulOp>(op))
+        return emitGpuMatmul(schedule, Matmul(e, matmul));
+      generateCodecOp(op, schedule);
+    };
+    if (failed(target) || fused.wasInterrupted() ||
+        failed(replaceStorageOps(getOperation(), generate)))
+      signalPassFailure();
+  }
+};
+
+struct OutlineGpuKernelsPass
+    : qnt::impl::OutlineGpuKernelsPassBase<OutlineGpuKernelsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    FailureOr<GpuTarget> target = getTarget(module, chip);
+    if (failed(target))
+      return signalPassFailure();
+    SmallVector<gpu::LaunchOp> launches;
+    module.walk([&](gpu::LaunchOp launch) { launches.push_back(launch); });
+    if (launches.empty())
+      return;
+
+    OpBuilder builder(&getContext());
+    auto device = gpu::GPUModuleOp::create(
+        builder, module.getLoc(), "qnt_kernels",
+        ArrayRef<Attribute>(target->getAttribute(&getContext())));
+    SymbolTable(module).insert(device);
+    module->setAttr(gpu::GPUDialect::getContainerModuleAttrName(),
+                    builder.getUnitAttr());
+    KernelSet kernels(device);
+    for (gpu::LaunchOp launch : launches)
+      outline(launch, device, kernels);
+  }
+};
+
+} // namespace

@@ -1,0 +1,103 @@
+//===- GpuSchedule.cpp - Launches over a GPU's threads --------------------===//
+
+#include "GpuSchedule.h"
+
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+static constexpr int64_t warpSize = GpuTarget::warpSize, usualThreads = 256;
+
+static Value toIndex(Expr value) {
+  return value.to(value.getEmitter().getIndexType()).get();
+}
+
+Expr SharedArray::load(Expr index) const {
+  Emitter &e = index.getEmitter();
+  return e.wrap(memref::LoadOp::create(e, buffer, toIndex(index)));
+}
+
+void SharedArray::store(Expr index, Expr value) const {
+  memref::StoreOp::create(index.getEmitter(), value.get(), buffer,
+                          toIndex(index));
+}
+
+void GpuSchedule::launch(Expr blocks, int64_t threads,
+                         function_ref<void(Expr, Expr)> body) {
+  Value one = toIndex(e.index(1)), gridSize = toIndex(blocks);
+  auto launchOp = gpu::LaunchOp::create(e, gridSize, one, one,
+                                        toIndex(e.index(threads)), one, one);
+  currentLaunch = launchOp;
+  OpBuilder::InsertionGuard guard(e);
+  e.setInsertionPointToStart(&launchOp.getBody().front());
+  Expr block = e.index(e.wrap(launchOp.getBlockIds().x));
+  body(block, e.index(e.wrap(launchOp.getThreadIds().x)));
+  gpu::TerminatorOp::create(e);
+}
+
+SharedArray GpuSchedule::allocateShared(Type element, int64_t count) {
+  auto space = e.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup);
+  return {cast<gpu::LaunchOp>(currentLaunch)
+              .addWorkgroupAttribution(
+                  MemRefType::get(count, element, AffineMap(), space),
+                  e.getLoc())};
+}
+
+void GpuSchedule::barrier() { gpu::BarrierOp::create(e); }
+
+int64_t GpuSchedule::getTeamSize(Expr items, Expr elements) const {
+  // Few items can't fill the GPU, so all that counts is how soon each is done.
+  bool areFew = items.getConstant().value_or(INT64_MAX) <= gpu.multiprocessors;
+  int64_t perThread = (areFew ? 1 : 2) * getRunLanes();
+  int64_t size = elements.getConstant().value_or(usualThreads * perThread);
+  return std::clamp<int64_t>(llvm::PowerOf2Ceil(size / perThread), 1,
+                             areFew ? 1024 : usualThreads);
+}
+
+void GpuSchedule::forEachRun(ArrayRef<Expr> extents, ArrayRef<int64_t> cell,
+                             function_ref<void(const Run &)> body) {
+  Grid grid(extents, cell);
+  Expr runs = grid.size();
+  launch(ceilDiv(runs, usualThreads), usualThreads,
+         [&](Expr block, Expr thread) {
+           Expr index = block * usualThreads + thread;
+           e.when(index < runs, [&] {
+             body(makeRun(grid.getOrigin(index), cell.back(), extents.back(),
+                          cell.back()));
+           });
+         });
+}
+
+Expr GpuSchedule::reduceInTeam(Expr value, Combine combine, Expr thread,
+                               int64_t teamSize) {
+  auto reduceLanes = [&](int64_t count) {
+    for (int64_t mask = count / 2; mask > 0; mask /= 2)
+      value = combine(value, gpu.exchange(value, mask));
+  };
+  reduceLanes(std::min(teamSize, warpSize));
+  int64_t warps = teamSize / warpSize;
+  if (warps <= 1)
+    return value;
+  SharedArray partials = allocateShared(value.getElementType(), warpSize);
+  e.when(equal(thread % warpSize, 0),
+         [&] { partials.store(thread / warpSize, value); });
+  barrier();
+  value = partials.load(thread / teamSize * warps + thread % warps);
+  reduceLanes(warps);
+  return value;
+}
+
+void GpuSchedule::forEachItem(Expr items, Expr, int64_t teamSize,
+                              function_ref<void(Expr, const Team &)> body) {
+  int64_t threads = std::max(teamSize, usualThreads / 2);
+  int64_t teams = threads / teamSize;
+  launch(ceilDiv(items, teams), threads, [&](Expr block, Expr thread) {
+    Team team{teamSize, thread % teamSize, [&](Expr value, Combine combine) {
+                return reduceInTeam(value, combine, thread, teamSize);
+              }};
+    // Spare teams repeat the last item, so every thread reaches each exchange.
+    body(min(block * teams + thread / teamSize, items - 1), team);
+  });
+}

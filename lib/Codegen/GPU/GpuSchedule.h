@@ -1,0 +1,50 @@
+//===- GpuSchedule.h - Launches over a GPU's threads ----------------------===//
+
+#ifndef QNT_LIB_CODEGEN_GPU_GPUSCHEDULE_H
+#define QNT_LIB_CODEGEN_GPU_GPUSCHEDULE_H
+
+#include "qnt/Codegen/Codec/Schedule.h"
+#include "qnt/Target/GpuTarget.h"
+
+namespace mlir::qnt {
+
+class Matmul;
+
+/// Memory that the threads of one block share.
+struct SharedArray {
+  Expr load(Expr index) const;
+  void store(Expr index, Expr value) const;
+
+  Value buffer;
+};
+
+class GpuSchedule : public Schedule {
+public:
+  GpuSchedule(Emitter &e, const GpuTarget &gpu) : Schedule(e), gpu(gpu) {}
+
+  int64_t getRunLanes() const override { return 16; }
+  int64_t getTeamSize(Expr items, Expr elements) const override;
+  void forEachRun(ArrayRef<Expr> extents, ArrayRef<int64_t> cell,
+                  function_ref<void(const Run &)> body) override;
+  void forEachItem(Expr items, Expr elements, int64_t teamSize,
+                   function_ref<void(Expr, const Team &)> body) override;
+
+  void launch(Expr blocks, int64_t threads,
+              function_ref<void(Expr block, Expr thread)> body);
+  /// These two are for the body of a launch.
+  SharedArray allocateShared(Type element, int64_t count);
+  void barrier();
+
+  const GpuTarget &gpu;
+
+private:
+  Expr reduceInTeam(Expr value, Combine combine, Expr thread, int64_t teamSize);
+
+  Operation *currentLaunch = nullptr;
+};
+
+void emitGpuMatmul(GpuSchedule &schedule, const Matmul &matmul);
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_CODEGEN_GPU_GPUSCHEDULE_H

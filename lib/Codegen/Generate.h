@@ -1,0 +1,39 @@
+//===- Generate.h - What the CPU's and the GPU's passes share -------------===//
+
+#ifndef QNT_LIB_CODEGEN_GENERATE_H
+#define QNT_LIB_CODEGEN_GENERATE_H
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/BuiltinOps.h"
+
+namespace mlir::qnt {
+
+/// Calls `generate` on each storage op that has work to do, and erases them
+/// all. Fails on one that isn't bufferized.
+LogicalResult replaceStorageOps(ModuleOp module,
+                                function_ref<void(Operation *)> generate);
+
+/// Copies the constants that a region uses into it, and returns the other
+/// values that it takes from outside.
+SetVector<Value> captureValues(Region &region);
+
+/// The kernels of a module, each kept once.
+class KernelSet {
+public:
+  explicit KernelSet(Operation *container) : symbols(container) {}
+
+  /// Takes a function that is in no block. Returns its name, or erases it and
+  /// returns the name of an identical one.
+  StringAttr insert(Operation *kernel);
+
+private:
+  SymbolTable symbols;
+  DenseMap<uint64_t, SmallVector<Operation *, 1>> byHash;
+};
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_CODEGEN_GENERATE_H

@@ -1,0 +1,168 @@
+//===- LowerHost.cpp - Host ops into calls that return a status -----------===//
+
+#include "HostCode.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "qnt/Codegen/Passes.h"
+#include "qnt/Dialect/IR/InternalOps.h"
+#include "qnt/Runtime/Runtime.h"
+
+namespace mlir::qnt {
+#define GEN_PASS_DEF_LOWERHOSTPASS
+#include "qnt/Codegen/Passes.h.inc"
+} // namespace mlir::qnt
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+namespace {
+
+/// Lowers one function, which gets a block that returns a status.
+class HostLowering {
+public:
+  HostLowering(func::FuncOp function, ModuleData &data)
+      : function(function), data(data),
+        builder(function.getLoc(), function.getContext()),
+        status(builder.getI32Type()) {}
+
+  LogicalResult run();
+
+private:
+  LogicalResult lower(Operation *op);
+  FailureOr<Value> call(StringRef callee, ValueRange arguments);
+  LogicalResult lowerCall(Operation *op, StringRef callee);
+  LogicalResult lowerRequire(HostRequireOp op);
+  Value getOk() { return arith::ConstantIntOp::create(builder, status, QNT_OK); }
+
+  func::FuncOp function;
+  ModuleData &data;
+  ImplicitLocOpBuilder builder;
+  Type status;
+  Block *exit = nullptr;
+};
+
+} // namespace
+
+FailureOr<Value> HostLowering::call(StringRef callee, ValueRange arguments) {
+  SmallVector<Value> operands = {function.getArgument(0)};
+  for (Value argument : arguments)
+    operands.push_back(
+        castIndex(builder, argument, getLLVMType(argument.getType())));
+  FailureOr<LLVM::LLVMFuncOp> declaration = data.declare(
+      builder.getLoc(), callee, status, ValueRange(operands).getTypes());
+  if (failed(declaration))
+    return failure();
+  return LLVM::CallOp::create(builder, *declaration, operands).getResult();
+}
+
+LogicalResult HostLowering::lowerCall(Operation *op, StringRef callee) {
+  SmallVector<Value> arguments(op->getOperands());
+  Value result = op->getNumResults() ? op->getResult(0) : Value();
+  if (result)
+    arguments.push_back(allocateOnStack(builder, getLLVMType(result.getType())));
+  FailureOr<Value> outcome = call(callee, arguments);
+  if (failed(outcome))
+    return failure();
+  Value isOk = arith::CmpIOp::create(builder, arith::CmpIPredicate::eq,
+                                     *outcome, getOk());
+  Block *before = op->getBlock(), *rest = before->splitBlock(op);
+  builder.setInsertionPointToEnd(before);
+  cf::CondBranchOp::create(builder, isOk, rest, ValueRange(), exit, *outcome);
+  if (result) {
+    builder.setInsertionPoint(op);
+    Value loaded = LLVM::LoadOp::create(builder, getLLVMType(result.getType()),
+                                        arguments.back());
+    result.replaceAllUsesWith(castIndex(builder, loaded, result.getType()));
+  }
+  op->erase();
+  return success();
+}
+
+LogicalResult HostLowering::lowerRequire(HostRequireOp op) {
+  Block *before = op->getBlock(), *rest = before->splitBlock(op);
+  Block *report = builder.createBlock(exit);
+  Value claim = LLVM::AddressOfOp::create(
+      builder, data.getString(op.getLoc(), op.getClaim()));
+  FailureOr<Value> outcome =
+      call("qnt_rt_fail_extent", {claim, op.getActual(), op.getExpected()});
+  if (failed(outcome))
+    return failure();
+  cf::BranchOp::create(builder, exit, *outcome);
+  builder.setInsertionPointToEnd(before);
+  cf::CondBranchOp::create(builder, op.getCondition(), rest, report);
+  op.erase();
+  return success();
+}
+
+LogicalResult HostLowering::lower(Operation *op) {
+  if (op->getParentOp() != function)
+    return op->emitOpError("is inside a region, and so can't return an error; "
+                           "run --convert-scf-to-cf first");
+  builder.setInsertionPoint(op);
+  builder.setLoc(op->getLoc());
+  if (auto require = dyn_cast<HostRequireOp>(op))
+    return lowerRequire(require);
+  if (auto runtimeCall = dyn_cast<HostCallOp>(op))
+    return lowerCall(op, runtimeCall.getCallee());
+  if (auto query = dyn_cast<HostQueryOp>(op))
+    return lowerCall(op, query.getCallee());
+  cf::BranchOp::create(builder, exit, getOk());
+  op->erase();
+  return success();
+}
+
+/// Forwards each buffer's address to its users, which leaves no memref.
+static LogicalResult removeBuffers(func::FuncOp function) {
+  SmallVector<Operation *> views;
+  function.walk([&](Operation *op) {
+    if (auto address = dyn_cast<HostAddressOp>(op))
+      if (auto buffer = address.getBuffer().getDefiningOp<HostBufferOp>())
+        address.replaceAllUsesWith(buffer.getAddress());
+    if (isa<HostAddressOp, HostBufferOp>(op))
+      views.push_back(op);
+  });
+  for (Operation *op : llvm::reverse(views)) {
+    if (!op->use_empty())
+      return op->emitOpError("is still in use; run --qnt-plan-buffers and "
+                             "--canonicalize first");
+    op->erase();
+  }
+  return success();
+}
+
+LogicalResult HostLowering::run() {
+  if (failed(removeBuffers(function)))
+    return failure();
+  SmallVector<Operation *> ops;
+  function.walk([&](Operation *op) {
+    if (isa<HostRequireOp, HostCallOp, HostQueryOp, func::ReturnOp>(op))
+      ops.push_back(op);
+  });
+  Region &body = function.getBody();
+  exit = builder.createBlock(&body, body.end(), status, function.getLoc());
+  func::ReturnOp::create(builder, exit->getArgument(0));
+  function.setFunctionType(
+      builder.getFunctionType(function.getArgumentTypes(), status));
+  function.removeArgAttrsAttr();
+  function->removeAttr(QntDialect::entryAttrName);
+  // From the end, so that each split moves only a few ops.
+  return success(llvm::all_of(llvm::reverse(ops), [&](Operation *op) {
+    return succeeded(lower(op));
+  }));
+}
+
+namespace {
+struct LowerHostPass : qnt::impl::LowerHostPassBase<LowerHostPass> {
+  void runOnOperation() override {
+    ModuleData data(getOperation());
+    if (failed(data.replaceConstants(
+            [](ImplicitLocOpBuilder &builder, LLVM::GlobalOp bytes) -> Value {
+              return LLVM::AddressOfOp::create(builder, bytes);
+            })))
+      return signalPassFailure();
+    for (func::FuncOp function : getEntryFunctions(getOperation()))
+      if (failed(HostLowering(function, data).run()))
+        return signalPassFailure();
+  }
+};
+} // namespace

@@ -1,0 +1,296 @@
+//===- ApplyCallingConvention.cpp - Contexts, raw buffers and extents -----===//
+//
+// docs/calling.md describes the convention. Driver/Signature.h mirrors it for
+// callers.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Extents.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "qnt/Conversion/Passes.h"
+#include "qnt/Dialect/IR/InternalOps.h"
+#include "qnt/Runtime/Runtime.h"
+
+namespace mlir::qnt {
+#define GEN_PASS_DEF_APPLYCALLINGCONVENTIONPASS
+#include "qnt/Conversion/Passes.h.inc"
+} // namespace mlir::qnt
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+static SmallVector<Type> getTensorTypes(Type type) {
+  auto quantized = dyn_cast<QuantizedTensorType>(type);
+  return quantized ? quantized.getStorageTypes() : SmallVector<Type>{type};
+}
+
+namespace {
+
+class Rewriter {
+public:
+  Rewriter(func::FuncOp function, qnt_memory memory)
+      : function(function), body(function.front()), memory(memory),
+        builder(ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &body)),
+        pointer(LLVM::LLVMPointerType::get(function.getContext())) {}
+
+  void run();
+
+private:
+  Value addArgument(Type type, bool isSizing = false);
+  Value constant(int64_t value) {
+    return arith::ConstantIntOp::create(builder, value, 64);
+  }
+  /// Each buffer and each extent of a prepacked value has a key of its own.
+  Value getKey(IntegerAttr fingerprint, uint64_t entry) {
+    return constant(int64_t(uint64_t(fingerprint.getInt()) + entry +
+                            (uint64_t(memory) << 32)));
+  }
+  Value query(StringRef callee, Type type, Value key) {
+    return HostQueryOp::create(builder, type, callee,
+                               ValueRange{prepacked, key})
+        .getResult();
+  }
+  Value toBuffer(Value address, Type tensorType, ValueRange extents);
+  Value wrap(Type type, ValueRange addresses, ValueRange sizes);
+  void write(Value value, function_ref<Value(size_t, ValueRange)> getAddress);
+
+  Value readInput(Type type, unsigned index);
+  Value readPrepacked(Type type, IntegerAttr fingerprint);
+  void writeOutput(Value value, unsigned index);
+  void writePrepacked(Value value, IntegerAttr fingerprint);
+
+  func::FuncOp function;
+  Block &body;
+  qnt_memory memory;
+  ImplicitLocOpBuilder builder;
+  Type pointer;
+  Value prepacked;
+  SmallVector<DictionaryAttr> argumentAttrs;
+  SmallVector<Value> outputExtents;
+};
+
+} // namespace
+
+/// Scalars that C has no type for travel as their bits.
+static Type getPassedType(Type scalar) {
+  if (!isa<FloatType>(scalar) || scalar.isF32() || scalar.isF64())
+    return scalar;
+  return IntegerType::get(scalar.getContext(), scalar.getIntOrFloatBitWidth());
+}
+
+Value Rewriter::addArgument(Type type, bool isSizing) {
+  NamedAttrList attrs;
+  if (isSizing)
+    attrs.set(QntDialect::sizingAttrName, builder.getUnitAttr());
+  argumentAttrs.push_back(attrs.getDictionary(builder.getContext()));
+  return body.addArgument(type, function.getLoc());
+}
+
+Value Rewriter::toBuffer(Value address, Type tensorType, ValueRange extents) {
+  auto type = cast<RankedTensorType>(tensorType);
+  return HostBufferOp::create(
+      builder, MemRefType::get(type.getShape(), type.getElementType()), address,
+      getDynamic(type.getShape(), extents));
+}
+
+Value Rewriter::wrap(Type type, ValueRange addresses, ValueRange sizes) {
+  Extents extents = getExtents(builder, getLogicalShape(type), sizes);
+  SmallVector<Value> tensors;
+  for (auto [part, tensorType, address] :
+       llvm::zip(getStorageParts(type), getTensorTypes(type), addresses)) {
+    Value buffer =
+        toBuffer(address, tensorType, getExtents(builder, part, extents));
+    tensors.push_back(bufferization::ToTensorOp::create(
+        builder, tensorType, buffer, /*restrict=*/true, /*writable=*/false));
+  }
+  if (auto quantized = dyn_cast<QuantizedTensorType>(type))
+    return AssembleOp::create(builder, quantized, tensors, sizes);
+  return tensors[0];
+}
+
+/// `getAddress` takes a storage tensor's number and its extents.
+void Rewriter::write(Value value,
+                     function_ref<Value(size_t, ValueRange)> getAddress) {
+  Extents logical = getExtents(builder, value);
+  SmallVector<Value> tensors = {value};
+  if (isa<QuantizedTensorType>(value.getType()))
+    tensors = DisassembleOp::create(builder, value).getResults();
+  for (auto [index, part, tensor] :
+       llvm::enumerate(getStorageParts(value.getType()), tensors)) {
+    Extents extents = getExtents(builder, part, logical);
+    Value buffer =
+        toBuffer(getAddress(index, extents), tensor.getType(), extents);
+    bufferization::MaterializeInDestinationOp::create(builder, tensor, buffer)
+        .setWritable(true);
+  }
+}
+
+Value Rewriter::readInput(Type type, unsigned index) {
+  if (type.isIntOrIndexOrFloat()) {
+    Value scalar = addArgument(getPassedType(type), type.isIndex());
+    return scalar.getType() == type
+               ? scalar
+               : arith::BitcastOp::create(builder, type, scalar);
+  }
+  SmallVector<Value> addresses, sizes;
+  for (size_t count = getStorageParts(type).size(); count > 0; --count)
+    addresses.push_back(addArgument(pointer));
+  for (auto [axis, extent] : llvm::enumerate(getLogicalShape(type))) {
+    if (extent != dynamicExtent)
+      continue;
+    sizes.push_back(addArgument(builder.getIndexType(), /*isSizing=*/true));
+    requireNotNegative(builder,
+                       "extent " + Twine(axis) + " of input " + Twine(index),
+                       sizes.back());
+  }
+  return wrap(type, addresses, sizes);
+}
+
+void Rewriter::writeOutput(Value value, unsigned index) {
+  Type type = value.getType();
+  if (type.isIntOrIndexOrFloat()) {
+    if (type.isIndex())
+      value = arith::IndexCastOp::create(builder, builder.getI64Type(), value);
+    else
+      value = builder.createOrFold<arith::BitcastOp>(getPassedType(type), value);
+    LLVM::StoreOp::create(builder, value, addArgument(pointer));
+    return;
+  }
+  write(value, [&](size_t, ValueRange) { return addArgument(pointer); });
+  for (auto [axis, known, extent] :
+       llvm::enumerate(getLogicalShape(type), getExtents(builder, value))) {
+    if (known != dynamicExtent)
+      continue;
+    requireEqual(builder, "extent " + Twine(axis) + " of output " + Twine(index),
+                 addArgument(builder.getIndexType()), extent);
+    outputExtents.push_back(extent);
+  }
+}
+
+Value Rewriter::readPrepacked(Type type, IntegerAttr fingerprint) {
+  uint64_t entry = 0;
+  auto readExtent = [&](Type as) {
+    return query("qnt_rt_prepacked_extent", as, getKey(fingerprint, entry++));
+  };
+  if (type.isIndex())
+    return readExtent(type);
+  // Other scalars are kept where extents are, as their bits.
+  if (type.isIntOrFloat()) {
+    Value bits = readExtent(builder.getI64Type());
+    if (unsigned width = type.getIntOrFloatBitWidth(); width < 64)
+      bits =
+          arith::TruncIOp::create(builder, builder.getIntegerType(width), bits);
+    return builder.createOrFold<arith::BitcastOp>(type, bits);
+  }
+  SmallVector<Value> addresses, sizes;
+  for (size_t count = getStorageParts(type).size(); count > 0; --count)
+    addresses.push_back(
+        query("qnt_rt_prepacked_data", pointer, getKey(fingerprint, entry++)));
+  for (int64_t extent : getLogicalShape(type))
+    if (extent == dynamicExtent)
+      sizes.push_back(readExtent(builder.getIndexType()));
+  return wrap(type, addresses, sizes);
+}
+
+void Rewriter::writePrepacked(Value value, IntegerAttr fingerprint) {
+  uint64_t entry = 0;
+  auto writeExtent = [&](Value extent) {
+    HostCallOp::create(
+        builder, Type(), "qnt_rt_prepacked_set_extent",
+        ValueRange{prepacked, getKey(fingerprint, entry++), extent});
+  };
+  Type type = value.getType();
+  if (type.isIntOrFloat()) {
+    unsigned width = type.getIntOrFloatBitWidth();
+    value = builder.createOrFold<arith::BitcastOp>(
+        builder.getIntegerType(width), value);
+    if (width < 64)
+      value = arith::ExtUIOp::create(builder, builder.getI64Type(), value);
+  }
+  if (type.isIntOrIndexOrFloat())
+    return writeExtent(value);
+
+  SmallVector<StoragePart, 4> parts = getStorageParts(type);
+  write(value, [&](size_t index, ValueRange extents) {
+    Value bytes = arith::ConstantIndexOp::create(
+        builder, getInfo(parts[index].element).bytes);
+    for (Value extent : extents)
+      bytes = builder.createOrFold<arith::MulIOp>(bytes, extent);
+    return HostCallOp::create(builder, pointer, "qnt_rt_prepacked_reserve",
+                              ValueRange{prepacked,
+                                         getKey(fingerprint, entry++),
+                                         constant(memory), bytes})
+        .getResult();
+  });
+  for (Value extent :
+       getDynamic(getLogicalShape(type), getExtents(builder, value)))
+    writeExtent(extent);
+}
+
+void Rewriter::run() {
+  StringRef key = QntDialect::prepackedAttrName;
+  auto access = function->getAttrOfType<StringAttr>(key);
+  unsigned oldCount = body.getNumArguments();
+  addArgument(pointer, /*isSizing=*/true);
+  if (access && access != "writes")
+    prepacked = addArgument(pointer, /*isSizing=*/true);
+  unsigned inputCount = 0;
+  for (unsigned index : llvm::seq(oldCount)) {
+    Value argument = body.getArgument(index);
+    auto fingerprint = function.getArgAttrOfType<IntegerAttr>(index, key);
+    argument.replaceAllUsesWith(
+        fingerprint && prepacked
+            ? readPrepacked(argument.getType(), fingerprint)
+            : readInput(argument.getType(), inputCount++));
+  }
+
+  Operation *terminator = body.getTerminator();
+  builder.setInsertionPoint(terminator);
+  builder.setLoc(terminator->getLoc());
+  if (access && access == "writes")
+    prepacked = addArgument(pointer);
+  for (auto [index, result] : llvm::enumerate(terminator->getOperands())) {
+    auto fingerprint = function.getResultAttrOfType<IntegerAttr>(index, key);
+    if (fingerprint && prepacked)
+      writePrepacked(result, fingerprint);
+    else
+      writeOutput(result, index);
+  }
+  terminator->setOperands(outputExtents);
+  body.eraseArguments(0, oldCount);
+  function.setFunctionType(builder.getFunctionType(
+      body.getArgumentTypes(), terminator->getOperandTypes()));
+  function.setAllArgAttrs(argumentAttrs);
+  function.removeResAttrsAttr();
+  function->removeAttr(key);
+  function->setAttr(QntDialect::entryAttrName, builder.getUnitAttr());
+}
+
+namespace {
+struct ApplyCallingConventionPass
+    : qnt::impl::ApplyCallingConventionPassBase<ApplyCallingConventionPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    SymbolTableCollection tables;
+    SymbolUserMap users(tables, getOperation());
+    for (auto function : getOperation().getOps<func::FuncOp>()) {
+      if (function.isExternal() || function->hasAttr(QntDialect::entryAttrName))
+        continue;
+      if (!function.getBody().hasOneBlock() || !users.useEmpty(function) ||
+          !isa<func::ReturnOp>(function.front().getTerminator()) ||
+          !llvm::all_of(function.getArgumentTypes(), isPassable) ||
+          !llvm::all_of(function.getResultTypes(), isPassable)) {
+        function.emitOpError("can't take the calling convention; run --inline "
+                             "and --qnt-check-program first");
+        return signalPassFailure();
+      }
+      Rewriter(function, onDevice ? QNT_CUDA : QNT_HOST).run();
+    }
+  }
+};
+} // namespace

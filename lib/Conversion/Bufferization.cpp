@@ -1,0 +1,54 @@
+//===- Bufferization.cpp - How upstream bufferizes the storage ops --------===//
+
+#include "mlir/Dialect/Bufferization/IR/DstBufferizableOpInterfaceImpl.h"
+#include "mlir/Dialect/Utils/StructuredOpsUtils.h"
+#include "qnt/Conversion/Passes.h"
+#include "qnt/Dialect/IR/InternalOps.h"
+
+using namespace mlir;
+using namespace mlir::bufferization;
+using namespace mlir::qnt;
+
+namespace {
+
+template <typename OpTy>
+struct StorageModel
+    : DstBufferizableOpInterfaceExternalModel<StorageModel<OpTy>, OpTy> {
+  bool bufferizesToMemoryRead(Operation *op, OpOperand &operand,
+                              const AnalysisState &) const {
+    return !cast<DestinationStyleOpInterface>(op).isDpsInit(&operand);
+  }
+
+  LogicalResult bufferize(Operation *op, RewriterBase &rewriter,
+                          const BufferizationOptions &options,
+                          BufferizationState &state) const {
+    SmallVector<Value> operands(op->getOperands());
+    for (Value &operand : operands) {
+      if (!isa<TensorType>(operand.getType()))
+        continue;
+      FailureOr<Value> buffer = getBuffer(rewriter, operand, options, state);
+      if (failed(buffer))
+        return failure();
+      operand = *buffer;
+    }
+    auto onBuffers = mlir::clone(rewriter, cast<OpTy>(op), {}, operands);
+    replaceOpWithBufferizedValues(rewriter, op, onBuffers.getOutputs());
+    return success();
+  }
+};
+
+template <typename... Ops>
+void attachModels(MLIRContext &context) {
+  (Ops::template attachInterface<StorageModel<Ops>>(context), ...);
+}
+
+} // namespace
+
+void qnt::registerBufferizationModels(DialectRegistry &registry) {
+  registry.addExtension(+[](MLIRContext *context, QntDialect *) {
+    attachModels<StorageCalibrateGlobalOp, StorageCalibrateOp,
+                 StorageRoundScalesOp, StorageEncodeOp, StorageQuantizeOp,
+                 StorageDecodeOp, StorageChangeStoreOp, StorageRepackOp,
+                 StorageTernaryMatmulOp>(*context);
+  });
+}

@@ -1,0 +1,36 @@
+//===- Extents.h - Shapes as index values ---------------------------------===//
+
+#ifndef QNT_LIB_CONVERSION_EXTENTS_H
+#define QNT_LIB_CONVERSION_EXTENTS_H
+
+#include "mlir/IR/Builders.h"
+#include "qnt/Dialect/IR/Types.h"
+
+namespace mlir::qnt {
+
+/// One index value for each axis. Static extents are constants.
+using Extents = SmallVector<Value, 4>;
+
+/// Of a plain or a quantized tensor.
+Extents getExtents(ImplicitLocOpBuilder &builder, Value tensor);
+
+/// `shape`, with its dynamic extents taken in turn from `sizes`.
+Extents getExtents(ImplicitLocOpBuilder &builder, ArrayRef<int64_t> shape,
+                   ValueRange sizes);
+
+/// Of one storage tensor, given the logical ones.
+Extents getExtents(ImplicitLocOpBuilder &builder, const StoragePart &part,
+                   ValueRange logical);
+
+/// Those of `extents` that are dynamic in `shape`.
+Extents getDynamic(ArrayRef<int64_t> shape, ValueRange extents);
+
+/// Emit checks whose error reads "<subject> must be <expected>, but is ...".
+void requireEqual(ImplicitLocOpBuilder &builder, const Twine &subject,
+                  Value actual, Value expected);
+void requireNotNegative(ImplicitLocOpBuilder &builder, const Twine &subject,
+                        Value actual);
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_CONVERSION_EXTENTS_H

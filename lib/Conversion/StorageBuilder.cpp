@@ -1,0 +1,88 @@
+//===- StorageBuilder.cpp - Replacing one op by storage ops ---------------===//
+
+#include "StorageBuilder.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+Values StorageBuilder::getParts(Value tensor) {
+  if (!isa<QuantizedTensorType>(tensor.getType()))
+    return {tensor};
+  return DisassembleOp::create(*this, tensor).getResults();
+}
+
+Value StorageBuilder::allocate(ValueRange extents, Type element) {
+  Shape shape = llvm::map_to_vector<4>(extents, [](Value extent) {
+    // A negative constant fails its check before the size is used.
+    int64_t known = getConstantIntValue(extent).value_or(dynamicExtent);
+    return known < 0 ? dynamicExtent : known;
+  });
+  return bufferization::AllocTensorOp::create(
+      *this, RankedTensorType::get(shape, element), getDynamic(shape, extents));
+}
+
+Value StorageBuilder::allocate(const StoragePart &part, ValueRange logical) {
+  return allocate(getExtents(*this, part, logical),
+                  getElementType(getContext(), part.element));
+}
+
+std::string StorageBuilder::describe(const Twine &subject) const {
+  std::string text = op->getName().getStringRef().str();
+  if (auto place = op->getLoc()->findInstanceOf<FileLineColLoc>())
+    text += " on line " + std::to_string(place.getLine());
+  return (text + ": " + subject).str();
+}
+
+Extents StorageBuilder::refine(Extents extents, ArrayRef<int64_t> shape,
+                               const Twine &of) {
+  for (auto [axis, extent, known] : llvm::enumerate(extents, shape)) {
+    if (known == dynamicExtent)
+      continue;
+    Value expected = arith::ConstantIndexOp::create(*this, known);
+    requireEqual(*this, describe("extent " + Twine(axis) + " of " + of), extent,
+                 expected);
+    extent = expected;
+  }
+  return extents;
+}
+
+void StorageBuilder::check(Value tensor, const StoragePart &part,
+                           ValueRange logical) {
+  Extents actual = getExtents(*this, tensor);
+  for (auto [axis, expected] :
+       llvm::enumerate(getExtents(*this, part, logical)))
+    requireEqual(*this,
+                 describe("extent " + Twine(axis) + " of the " + part.name),
+                 actual[axis], expected);
+}
+
+Value StorageBuilder::castTo(Type type, Value tensor) {
+  // Two static shapes differ only after a check that always fails.
+  if (!tensor::CastOp::areCastCompatible(tensor.getType(), type)) {
+    auto ranked = cast<RankedTensorType>(type);
+    tensor = tensor::CastOp::create(
+        *this, ranked.clone(Shape(ranked.getRank(), dynamicExtent)), tensor);
+  }
+  return tensor.getType() == type ? tensor
+                                  : tensor::CastOp::create(*this, type, tensor);
+}
+
+Value StorageBuilder::join(Type type, ValueRange parts, ValueRange logical) {
+  auto quantized = dyn_cast<QuantizedTensorType>(type);
+  if (!quantized)
+    return castTo(type, parts[0]);
+  Values storage;
+  for (auto [partType, part] : llvm::zip(quantized.getStorageTypes(), parts))
+    storage.push_back(castTo(partType, part));
+  return AssembleOp::create(*this, quantized, storage,
+                            getDynamic(quantized.getShape(), logical));
+}
+
+void StorageBuilder::replace(ValueRange results) {
+  op->replaceAllUsesWith(results);
+  op->erase();
+}

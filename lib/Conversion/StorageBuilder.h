@@ -1,0 +1,71 @@
+//===- StorageBuilder.h - Replacing one op by storage ops -----------------===//
+
+#ifndef QNT_LIB_CONVERSION_STORAGEBUILDER_H
+#define QNT_LIB_CONVERSION_STORAGEBUILDER_H
+
+#include "Extents.h"
+#include "qnt/Dialect/IR/InternalOps.h"
+
+namespace mlir::qnt {
+
+using Values = SmallVector<Value, 4>;
+
+/// Builds the replacement of one op. Quantized operands are taken apart with
+/// `disassemble` and results are put together with `assemble`; the pairs cancel
+/// once every op is replaced.
+class StorageBuilder : public ImplicitLocOpBuilder {
+public:
+  explicit StorageBuilder(Operation *op)
+      : ImplicitLocOpBuilder(op->getLoc(), op), op(op) {}
+
+  /// The storage of a quantized tensor, or a plain tensor itself.
+  Values getParts(Value tensor);
+  Value allocate(ValueRange extents, Type element);
+  Value allocate(const StoragePart &part, ValueRange logical);
+
+  /// Creates a storage op, which `configure` gives its attributes.
+  template <typename OpTy>
+  Values emit(ValueRange inputs, ValueRange outputs, ValueRange extents,
+              function_ref<void(OpTy)> configure) {
+    typename OpTy::Properties properties;
+    properties.operandSegmentSizes = {int32_t(inputs.size()),
+                                      int32_t(outputs.size()),
+                                      int32_t(extents.size())};
+    Values operands(inputs);
+    llvm::append_range(operands, outputs);
+    llvm::append_range(operands, extents);
+    auto created = OpTy::create(*this, outputs.getTypes(), operands, properties);
+    configure(created);
+    return created->getResults();
+  }
+
+  /// Names the op that is being replaced, for errors at run time.
+  std::string describe(const Twine &subject) const;
+  /// Checks `extents` against the static ones of `shape`, and prefers those.
+  Extents refine(Extents extents, ArrayRef<int64_t> shape, const Twine &of);
+  /// Checks the extents of a given storage tensor.
+  void check(Value tensor, const StoragePart &part, ValueRange logical);
+
+  Value castTo(Type type, Value tensor);
+  /// A plain or quantized tensor of `type` from its parts.
+  Value join(Type type, ValueRange parts, ValueRange logical);
+  void replace(ValueRange results);
+  void replace(ValueRange parts, ValueRange logical) {
+    replace(join(op->getResult(0).getType(), parts, logical));
+  }
+
+private:
+  Operation *op;
+};
+
+/// The storage after the codes: what `quantize` is given, or else calibrated.
+Values getParameters(StorageBuilder &builder, QuantizeOp op,
+                     ValueRange extents);
+
+void lowerCalibrate(CalibrateOp op);
+void lowerQuantize(QuantizeOp op);
+void lowerTernaryMatmul(TernaryMatmulOp op, bool fuseActivations);
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_CONVERSION_STORAGEBUILDER_H

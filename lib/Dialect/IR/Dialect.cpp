@@ -1,0 +1,83 @@
+//===- Dialect.cpp - The qnt dialect --------------------------------------===//
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Transforms/InliningUtils.h"
+#include "qnt/Dialect/IR/Ops.h"
+
+#include "qnt/Dialect/IR/Dialect.cpp.inc"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+namespace {
+struct QntInlinerInterface : DialectInlinerInterface {
+  using DialectInlinerInterface::DialectInlinerInterface;
+
+  bool isLegalToInline(Operation *, Region *, bool, IRMapping &) const final {
+    return true;
+  }
+};
+} // namespace
+
+void QntDialect::initialize() {
+  registerAttributes();
+  registerTypes();
+  addOperations<
+#define GET_OP_LIST
+#include "qnt/Dialect/IR/Ops.cpp.inc"
+      >();
+  registerInternalOps();
+  registerBytecodeInterface();
+  addInterfaces<QntInlinerInterface>();
+}
+
+Operation *QntDialect::materializeConstant(OpBuilder &builder, Attribute value,
+                                           Type type, Location loc) {
+  return arith::ConstantOp::materialize(builder, value, type, loc);
+}
+
+static bool isFingerprint(NamedAttribute attribute) {
+  auto value = dyn_cast<IntegerAttr>(attribute.getValue());
+  return attribute.getName() == QntDialect::prepackedAttrName && value &&
+         value.getType().isSignlessInteger(64);
+}
+
+LogicalResult QntDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                   unsigned argument,
+                                                   NamedAttribute attribute) {
+  if (attribute.getName() == sizingAttrName || isFingerprint(attribute))
+    return success();
+  if (attribute.getName() == weightAttrName &&
+      isa<UnitAttr, StringAttr>(attribute.getValue()))
+    return success();
+  return op->emitOpError() << "argument " << argument << " has attribute "
+                           << attribute.getName() << " = "
+                           << attribute.getValue()
+                           << "; expected {qnt.weight} or "
+                              "{qnt.weight = \"name\"}";
+}
+
+LogicalResult
+QntDialect::verifyRegionResultAttribute(Operation *op, unsigned,
+                                        unsigned result,
+                                        NamedAttribute attribute) {
+  if (isFingerprint(attribute))
+    return success();
+  return op->emitOpError() << "result " << result << " has attribute "
+                           << attribute.getName()
+                           << ", but results take no qnt attributes";
+}
+
+LogicalResult QntDialect::verifyOperationAttribute(Operation *op,
+                                                   NamedAttribute attribute) {
+  if (attribute.getName() == entryAttrName ||
+      attribute.getName() == prepackedAttrName ||
+      (attribute.getName() == kernelAttrName &&
+       isa<KernelAttr>(attribute.getValue())))
+    return success();
+  return op->emitOpError() << "has unknown attribute " << attribute.getName()
+                           << "; {qnt.weight} belongs on a function's argument";
+}
+
+#define GET_OP_CLASSES
+#include "qnt/Dialect/IR/Ops.cpp.inc"

@@ -1,0 +1,235 @@
+//===- Evaluate.cpp - Running one op through the reference ----------------===//
+
+#include "qnt/Dialect/IR/Evaluate.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "qnt/Dialect/IR/Constants.h"
+#include "qnt/Dialect/IR/InternalOps.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+namespace {
+
+using Results = Expected<HostValues>;
+
+/// One overload for each op, which hands its operands to the reference.
+class Evaluator {
+public:
+  Evaluator(Operation *op, ArrayRef<HostValue> operands) {
+    for (auto [operand, value] : llvm::zip_equal(op->getOperands(), operands))
+      values[operand] = &value;
+  }
+
+  Results run(CalibrateOp op) const {
+    return each(reference::calibrate(
+        tensor(op.getSource()), op.getSchemeAttr().getValue(), op.getRecipe(),
+        {std::nullopt, std::nullopt, optional(op.getGlobal())}));
+  }
+
+  Results run(QuantizeOp op) const {
+    return one(reference::quantize(
+        tensor(op.getSource()), op.getType().getScheme(), op.getRecipe(),
+        {optional(op.getScales()), optional(op.getZeros()),
+         optional(op.getGlobal())}));
+  }
+
+  Results run(DequantizeOp op) const {
+    return one(reference::dequantize(get(op.getSource()), getResultKind(op)));
+  }
+
+  Results run(PackOp op) const { return changeStore(op); }
+  Results run(UnpackOp op) const { return changeStore(op); }
+
+  Results run(RepackOp op) const {
+    HostValue value = get(op.getSource());
+    auto parts = reference::repack(
+        value, PanelLayout{op.getType().getLayoutAttr().getDepthIsLast()});
+    if (!parts)
+      return parts.takeError();
+    value.parts = *parts;
+    return one(value);
+  }
+
+  Results run(AssembleOp op) const {
+    SmallVector<HostTensor> parts;
+    for (Value part : op.getStorage())
+      parts.push_back(tensor(part));
+    return one(reference::assemble(op.getType().getScheme(),
+                                   getResultShape(op, op.getSizes()), parts));
+  }
+
+  Results run(DisassembleOp op) const {
+    return each(get(op.getSource()).parts);
+  }
+
+  Results run(ConstantOp op) const {
+    HostValue value{
+        Shape(op.getType().getShape()), op.getType().getScheme(), {}};
+    for (ElementsAttr attribute : op.getStorage()) {
+      Expected<HostTensor> part = readElements(attribute);
+      if (!part)
+        return part.takeError();
+      value.parts.push_back(*part);
+    }
+    return one(value);
+  }
+
+  Results run(DimOp op) const {
+    return scalar(op, get(op.getSource()).shape[op.getAxis()]);
+  }
+
+  Results run(TernaryMatmulOp op) const {
+    auto quantized = dyn_cast<QuantizedTensorType>(op.getType());
+    Expected<HostTensor> product = reference::ternaryMatmul(
+        get(op.getLhs()), get(op.getRhs()), op.getTransposeRhs(),
+        quantized ? ElementKind::F32 : getResultKind(op));
+    if (!product || !quantized)
+      return one(std::move(product));
+    return one(
+        reference::quantize(*product, quantized.getScheme(), op.getRecipe()));
+  }
+
+  Results run(tensor::CastOp op) const { return one(get(op.getSource())); }
+
+  Results run(tensor::DimOp op) const {
+    const Shape &shape = get(op.getSource()).shape;
+    int64_t axis = tensor(op.getIndex()).getInteger(0);
+    if (axis < 0 || axis >= int64_t(shape.size()))
+      return makeError("axis {0} doesn't exist in shape {1}", axis,
+                       formatShape(shape));
+    return scalar(op, shape[axis]);
+  }
+
+  /// Upstream's folders are the meaning of `arith`.
+  Results runArith(Operation *op) const {
+    SmallVector<Attribute> constants;
+    for (Value operand : op->getOperands())
+      constants.push_back(toAttribute(operand));
+    OwningOpRef<Operation *> copy = op->clone();
+    SmallVector<OpFoldResult> folded;
+    // A fold that only simplifies the op in place gives no result yet.
+    for (int tries = 0; tries < 4 && folded.empty(); ++tries)
+      if (copy.get()->getOperands() != op->getOperands() ||
+          failed(copy.get()->fold(constants, folded)))
+        break;
+    OpFoldResult outcome = folded.empty() ? OpFoldResult() : folded[0];
+    auto same = dyn_cast_if_present<Value>(outcome);
+    if (same && values.contains(same))
+      return one(get(same));
+    auto result = dyn_cast_if_present<Attribute>(outcome);
+    if (!isa_and_present<ElementsAttr, IntegerAttr, FloatAttr>(result))
+      return makeError("has no value for these operands");
+    if (auto elements = dyn_cast<ElementsAttr>(result))
+      return one(readElements(elements));
+    auto real = dyn_cast<FloatAttr>(result);
+    return scalar(op, (real ? real.getValue().bitcastToAPInt()
+                            : cast<IntegerAttr>(result).getValue())
+                          .getZExtValue());
+  }
+
+private:
+  const HostValue &get(Value value) const { return *values.at(value); }
+  const HostTensor &tensor(Value value) const { return get(value).parts[0]; }
+  std::optional<HostTensor> optional(Value value) const {
+    return value ? std::optional(tensor(value)) : std::nullopt;
+  }
+
+  Attribute toAttribute(Value value) const {
+    Type type = value.getType();
+    uint64_t bits = tensor(value).getBits(0);
+    if (auto real = dyn_cast<FloatType>(type))
+      return FloatAttr::get(type, APFloat(real.getFloatSemantics(),
+                                          APInt(real.getWidth(), bits)));
+    return IntegerAttr::get(
+        type, APInt(type.isIndex() ? 64 : type.getIntOrFloatBitWidth(), bits));
+  }
+
+  Shape getResultShape(Operation *op, ValueRange sizes) const {
+    Shape shape(getLogicalShape(op->getResult(0).getType()));
+    auto size = sizes.begin();
+    for (int64_t &extent : shape)
+      if (extent == dynamicExtent)
+        extent = tensor(*size++).getInteger(0);
+    return shape;
+  }
+
+  static ElementKind getResultKind(Operation *op) {
+    return getElementKind(op->getResult(0).getType()).value_or(ElementKind::I64);
+  }
+
+  template <typename OpTy>
+  Results changeStore(OpTy op) const {
+    return one(
+        reference::changeStore(get(op.getSource()), op.getType().getScheme()));
+  }
+
+  static Results one(Expected<HostValue> value) {
+    if (!value)
+      return value.takeError();
+    return HostValues{std::move(*value)};
+  }
+
+  static Results one(Expected<HostTensor> tensor) {
+    if (!tensor)
+      return tensor.takeError();
+    return one(HostValue::plain(*tensor));
+  }
+
+  static Results each(Expected<SmallVector<HostTensor, 2>> tensors) {
+    if (!tensors)
+      return tensors.takeError();
+    return HostValues(llvm::map_range(*tensors, HostValue::plain));
+  }
+
+  static Results scalar(Operation *op, uint64_t bits) {
+    Expected<HostTensor> tensor = HostTensor::create({{}, getResultKind(op)});
+    if (tensor)
+      tensor->setBits(0, bits);
+    return one(std::move(tensor));
+  }
+
+  llvm::SmallDenseMap<Value, const HostValue *> values;
+};
+
+} // namespace
+
+bool qnt::isScalarArith(Operation *op) {
+  auto isScalar = [](Type type) {
+    return type.isIndex() ||
+           (type.isIntOrFloat() && type.getIntOrFloatBitWidth() <= 64);
+  };
+  return isa_and_present<arith::ArithDialect>(op->getDialect()) &&
+         op->getNumResults() == 1 &&
+         llvm::all_of(op->getOperandTypes(), isScalar) &&
+         llvm::all_of(op->getResultTypes(), isScalar);
+}
+
+FailureOr<HostValues> qnt::evaluate(Operation *op,
+                                                ArrayRef<HostValue> operands) {
+  Evaluator evaluator(op, operands);
+  auto runOther = [&](Operation *) -> Results {
+    if (isa<arith::ConstantOp>(op) || isScalarArith(op))
+      return evaluator.runArith(op);
+    return makeError("can't be interpreted; expected qnt ops, calls, "
+                     "tensor.dim, tensor.cast, constants and scalar arith");
+  };
+  Results results =
+      TypeSwitch<Operation *, Results>(op)
+          .Case<CalibrateOp, QuantizeOp, DequantizeOp, PackOp, UnpackOp,
+                RepackOp, AssembleOp, DisassembleOp, ConstantOp, DimOp,
+                TernaryMatmulOp, tensor::CastOp, tensor::DimOp>(
+              [&](auto typed) { return evaluator.run(typed); })
+          .Default(runOther);
+  if (!results)
+    return op->emitOpError(toString(results.takeError()));
+  for (auto [type, value] : llvm::zip(op->getResultTypes(), *results))
+    if (!mayBeEqual(getLogicalShape(type), value.shape))
+      return op->emitOpError()
+             << "expected a result of shape "
+             << formatShape(getLogicalShape(type)) << ", but its operands give "
+             << formatShape(value.shape);
+  return std::move(*results);
+}

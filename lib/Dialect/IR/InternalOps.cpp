@@ -1,0 +1,174 @@
+//===- InternalOps.cpp - Ops that only passes create ----------------------===//
+
+#include "qnt/Dialect/IR/InternalOps.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/PatternMatch.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+template <typename OpTy>
+static void
+getStorageEffects(OpTy op,
+                  SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  for (OpOperand &operand : op->getOpOperands()) {
+    if (!isa<MemRefType>(operand.get().getType()))
+      continue;
+    if (op.isDpsInit(&operand))
+      effects.emplace_back(MemoryEffects::Write::get(), &operand);
+    else
+      effects.emplace_back(MemoryEffects::Read::get(), &operand);
+  }
+}
+
+#include "qnt/Dialect/IR/InternalInterfaces.cpp.inc"
+
+#define GET_OP_CLASSES
+#include "qnt/Dialect/IR/InternalOps.cpp.inc"
+
+void QntDialect::registerInternalOps() {
+  addOperations<
+#define GET_OP_LIST
+#include "qnt/Dialect/IR/InternalOps.cpp.inc"
+      >();
+}
+
+LogicalResult RepackOp::verify() {
+  QuantizedTensorType from = getSource().getType(), to = getType();
+  if (!from.getLayoutAttr() && to.getLayoutAttr() &&
+      from.getShape() == to.getShape() && from.getScheme() == to.getScheme())
+    return success();
+  return emitOpError("expected the source's type with a kernel layout added");
+}
+
+//===----------------------------------------------------------------------===//
+// Storage ops
+//===----------------------------------------------------------------------===//
+
+static LogicalResult verifyCounts(StorageOpInterface op, size_t inputs,
+                                  size_t outputs) {
+  if (op.getInputs().size() == inputs && op.getOutputs().size() == outputs)
+    return success();
+  return op.emitOpError() << "expected " << inputs << " inputs and " << outputs
+                          << " outputs";
+}
+
+static size_t countParts(SchemeAttr attr) {
+  return 2 + attr.getValue().hasZeros() + attr.getValue().hasGlobal();
+}
+
+LogicalResult StorageCalibrateGlobalOp::verify() {
+  return verifyCounts(*this, 1, 1);
+}
+
+LogicalResult StorageCalibrateOp::verify() {
+  const Scheme &scheme = getScheme().getValue();
+  return verifyCounts(*this, 1 + scheme.hasGlobal(), 1 + scheme.hasZeros());
+}
+
+LogicalResult StorageRoundScalesOp::verify() {
+  return verifyCounts(*this, 1, 1);
+}
+
+LogicalResult StorageEncodeOp::verify() {
+  return verifyCounts(*this, countParts(getScheme()), 1);
+}
+
+LogicalResult StorageQuantizeOp::verify() {
+  const Scheme &scheme = getScheme().getValue();
+  return verifyCounts(*this, 1 + scheme.hasGlobal(), 2 + scheme.hasZeros());
+}
+
+LogicalResult StorageDecodeOp::verify() {
+  return verifyCounts(*this, countParts(getScheme()), 1);
+}
+
+LogicalResult StorageChangeStoreOp::verify() {
+  return verifyCounts(*this, 1, 1);
+}
+
+LogicalResult StorageRepackOp::verify() {
+  return verifyCounts(*this, countParts(getScheme()), 2);
+}
+
+static size_t countRhsParts(StorageTernaryMatmulOp op) {
+  return op.getRhsInPanels() ? 2 : countParts(op.getRhsScheme());
+}
+
+LogicalResult StorageTernaryMatmulOp::verify() {
+  size_t rhsParts = countRhsParts(*this);
+  bool calibrates = getQuantizeLhs() && getInputs().size() == 1 + rhsParts;
+  size_t lhsParts =
+      getLhsSchemeAttr() && !calibrates ? countParts(getLhsSchemeAttr()) : 1;
+  return verifyCounts(*this, lhsParts + rhsParts, 1);
+}
+
+static size_t getRank(Value value) {
+  return cast<ShapedType>(value.getType()).getRank();
+}
+
+OperandRange StorageTernaryMatmulOp::getLhs() {
+  return getInputs().drop_back(countRhsParts(*this));
+}
+
+OperandRange StorageTernaryMatmulOp::getRhs() {
+  return getInputs().take_back(countRhsParts(*this));
+}
+
+OperandRange StorageTernaryMatmulOp::getLhsExtents() {
+  return getExtents().take_front(getRank(getInputs().front()));
+}
+
+OperandRange StorageTernaryMatmulOp::getRhsExtents() {
+  return getExtents()
+      .drop_front(getLhsExtents().size())
+      .drop_back(getResultExtents().size());
+}
+
+OperandRange StorageTernaryMatmulOp::getResultExtents() {
+  return getExtents().take_back(getRank(getOutputs().front()));
+}
+
+//===----------------------------------------------------------------------===//
+// Host ops
+//===----------------------------------------------------------------------===//
+
+LogicalResult HostBufferOp::verify() {
+  if (getType().getLayout().isIdentity() &&
+      getSizes().size() == getType().getNumDynamicDims())
+    return success();
+  return emitOpError("expected a row-major memref and its dynamic extents");
+}
+
+static LogicalResult foldDimOfBuffer(memref::DimOp op,
+                                     PatternRewriter &rewriter) {
+  auto buffer = op.getSource().getDefiningOp<HostBufferOp>();
+  std::optional<int64_t> axis = op.getConstantIndex();
+  if (!buffer || !axis || *axis < 0 || *axis >= buffer.getType().getRank() ||
+      !buffer.getType().isDynamicDim(*axis))
+    return failure();
+  rewriter.replaceOp(
+      op, buffer.getSizes()[buffer.getType().getDynamicDimIndex(*axis)]);
+  return success();
+}
+
+void HostBufferOp::getCanonicalizationPatterns(RewritePatternSet &patterns,
+                                               MLIRContext *) {
+  patterns.add(foldDimOfBuffer);
+}
+
+OpFoldResult HostAddressOp::fold(FoldAdaptor) {
+  if (auto buffer = getBuffer().getDefiningOp<HostBufferOp>())
+    return buffer.getAddress();
+  return succeeded(memref::foldMemRefCast(*this)) ? getResult() : Value();
+}
+
+LogicalResult HostRequireOp::canonicalize(HostRequireOp op,
+                                          PatternRewriter &rewriter) {
+  if (!matchPattern(op.getCondition(), m_One()))
+    return failure();
+  rewriter.eraseOp(op);
+  return success();
+}

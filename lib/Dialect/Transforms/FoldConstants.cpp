@@ -1,0 +1,88 @@
+//===- FoldConstants.cpp - Quantizing and repacking at compile time -------===//
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/Matchers.h"
+#include "qnt/Dialect/IR/Constants.h"
+#include "qnt/Dialect/IR/Evaluate.h"
+#include "qnt/Dialect/IR/InternalOps.h"
+#include "qnt/Dialect/Transforms/Passes.h"
+
+namespace mlir::qnt {
+#define GEN_PASS_DEF_FOLDCONSTANTSPASS
+#include "qnt/Dialect/Transforms/Passes.h.inc"
+} // namespace mlir::qnt
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+static bool isConstant(Value value) {
+  return isa_and_present<ConstantOp, arith::ConstantOp>(value.getDefiningOp());
+}
+
+/// A constant has a static shape, so a dynamic result is left to run time.
+static bool isFoldable(Operation *op) {
+  auto isStatic = [](Type type) {
+    return !llvm::is_contained(getLogicalShape(type), dynamicExtent);
+  };
+  return isa<CalibrateOp, QuantizeOp, PackOp, AssembleOp, DisassembleOp,
+             RepackOp>(op) &&
+         llvm::all_of(op->getOperands(), isConstant) &&
+         llvm::all_of(op->getResultTypes(), isStatic);
+}
+
+static Value materialize(OpBuilder &builder, Value result,
+                         const HostValue &value) {
+  Location loc = result.getLoc();
+  auto type = dyn_cast<QuantizedTensorType>(result.getType());
+  if (!type)
+    return arith::ConstantOp::create(
+        builder, loc,
+        makeElements(cast<ShapedType>(result.getType()), value.parts[0]));
+  SmallVector<ElementsAttr> storage;
+  for (auto [partType, part] : llvm::zip(type.getStorageTypes(), value.parts))
+    storage.push_back(makeElements(cast<ShapedType>(partType), part));
+  return ConstantOp::create(builder, loc, type, storage);
+}
+
+static LogicalResult fold(Operation *op) {
+  SetVector<Operation *> producers;
+  HostValues operands;
+  for (Value operand : op->getOperands()) {
+    producers.insert(operand.getDefiningOp());
+    FailureOr<HostValues> value =
+        evaluate(operand.getDefiningOp(), {});
+    if (failed(value))
+      return failure();
+    operands.push_back(value->front());
+  }
+  FailureOr<HostValues> results = evaluate(op, operands);
+  if (failed(results))
+    return failure();
+
+  OpBuilder builder(op);
+  for (auto [result, value] : llvm::zip(op->getResults(), *results)) {
+    Value constant = materialize(builder, result, value);
+    result.replaceAllUsesWith(constant);
+    // Codes that were assembled rather than computed may be bad.
+    if (isa<AssembleOp>(op) &&
+        failed(constant.getDefiningOp<ConstantOp>().verify()))
+      return failure();
+  }
+  op->erase();
+  for (Operation *producer : producers)
+    if (producer->use_empty())
+      producer->erase();
+  return success();
+}
+
+namespace {
+struct FoldConstantsPass : qnt::impl::FoldConstantsPassBase<FoldConstantsPass> {
+  void runOnOperation() override {
+    WalkResult result = getOperation()->walk([](Operation *op) {
+      return isFoldable(op) ? WalkResult(fold(op)) : WalkResult::advance();
+    });
+    if (result.wasInterrupted())
+      signalPassFailure();
+  }
+};
+} // namespace

@@ -1,0 +1,29 @@
+//===- Invariance.cpp - Which values are the same in every call -----------===//
+
+#include "Invariance.h"
+
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "qnt/Dialect/IR/Ops.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+InvarianceAnalysis::InvarianceAnalysis(Operation *root) {
+  root->walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (auto function = dyn_cast<FunctionOpInterface>(op)) {
+      if (function.isExternal())
+        return;
+      for (auto [index, argument] : llvm::enumerate(function.getArguments()))
+        if (function.getArgAttr(index, QntDialect::weightAttrName))
+          stages[argument] = Stage::Load;
+      return;
+    }
+    if (op->getNumRegions() != 0 || !isMemoryEffectFree(op))
+      return;
+    Stage stage = Stage::Compile;
+    for (Value operand : op->getOperands())
+      stage = std::max(stage, getStage(operand));
+    for (Value result : op->getResults())
+      stages[result] = stage;
+  });
+}

@@ -1,0 +1,84 @@
+//===- KernelChoice.cpp - The cost model of matmul kernels ----------------===//
+
+#include "KernelChoice.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+FailureOr<Machine> qnt::getMachine(Operation *op, StringRef cpu,
+                                   StringRef triple, StringRef chip) {
+  auto unwrap = [&](auto target) -> FailureOr<Machine> {
+    if (!target)
+      return emitError(op->getLoc(), toString(target.takeError()));
+    return Machine(std::move(*target));
+  };
+  return chip.empty() ? unwrap(CpuTarget::create(cpu, triple))
+                      : unwrap(GpuTarget::create(chip));
+}
+
+MatmulProblem::MatmulProblem(TernaryMatmulOp op) {
+  ArrayRef<int64_t> lhs = getLogicalShape(op.getLhs().getType());
+  QuantizedTensorType rhs = op.getRhsType();
+  PanelLayout layout{op.getTransposeRhs()};
+  int64_t depthAxis = layout.getDepthAxis(rhs.getRank());
+  rows = rhs.getRank() > 2
+             ? lhs[lhs.size() - 2]
+             : countElements(lhs.drop_back()).value_or(dynamicExtent);
+  columns = rhs.getShape()[layout.getRowAxis(rhs.getRank())];
+  depth = lhs.back() != dynamicExtent ? lhs.back() : rhs.getShape()[depthAxis];
+
+  auto quantized = dyn_cast<QuantizedTensorType>(op.getLhs().getType());
+  hasIntegerLhs = quantized && quantized.getScheme().isSymmetricInteger();
+  segment = getSegmentLength(
+      hasIntegerLhs ? quantized.getScheme().getBlockExtents(lhs.size()).back()
+                    : wholeAxis,
+      rhs.getScheme().getBlockExtents(rhs.getRank())[depthAxis], depth);
+}
+
+static bool isAtMost(int64_t extent, int64_t limit) {
+  return extent != dynamicExtent && extent <= limit;
+}
+
+static KernelAttr chooseFor(const CpuTarget &cpu, MLIRContext *context,
+                            const MatmulProblem &problem, bool inPanels) {
+  // Half of the registers hold sums. More rows share the work of unpacking the
+  // weights, and more columns share each activation.
+  int64_t sums = cpu.vectorRegisters / 2;
+  int64_t fewestColumns = std::max(PanelLayout::rows, 2 * cpu.lanes);
+  int64_t rows = sums * cpu.lanes / fewestColumns;
+  if (!problem.hasIntegerLhs)
+    rows /= 2;
+  if (isAtMost(problem.rows, rows))
+    rows = std::max<int64_t>(problem.rows, 1);
+  int64_t columns = fewestColumns;
+  if (rows == 1 && !problem.hasIntegerLhs)
+    columns = std::max(columns, 4 * cpu.lanes);
+
+  // A table costs as much to build as some 100 columns cost to sum.
+  int64_t tablesFrom = problem.hasIntegerLhs ? 24 : 6;
+  if (!inPanels || problem.segment != wholeAxis ||
+      isAtMost(problem.columns, 255) || isAtMost(problem.rows, tablesFrom - 1) ||
+      (problem.hasIntegerLhs && cpu.dotsIntoWords))
+    tablesFrom = 0;
+  return KernelAttr::get(context, rows, columns, /*warps=*/1, tablesFrom);
+}
+
+static KernelAttr chooseFor(const GpuTarget &gpu, MLIRContext *context,
+                            const MatmulProblem &problem, bool) {
+  int64_t rows = isAtMost(problem.rows, 4) ? std::max<int64_t>(problem.rows, 1)
+                                           : 4;
+  return KernelAttr::get(context, rows, PanelLayout::rows, 4,
+                         /*tablesFrom=*/0);
+}
+
+KernelAttr qnt::chooseKernel(TernaryMatmulOp op, bool weightsInPanels,
+                             const Machine &machine) {
+  if (auto given = op->getAttrOfType<KernelAttr>(QntDialect::kernelAttrName))
+    return given;
+  return std::visit(
+      [&](const auto &target) {
+        return chooseFor(target, op.getContext(), MatmulProblem(op),
+                         weightsInPanels);
+      },
+      machine);
+}

@@ -1,0 +1,55 @@
+//===- SelectKernels.cpp - Choosing kernels with their weight layouts -----===//
+
+#include "Invariance.h"
+#include "KernelChoice.h"
+#include "qnt/Dialect/IR/InternalOps.h"
+#include "qnt/Dialect/Transforms/Passes.h"
+
+namespace mlir::qnt {
+#define GEN_PASS_DEF_SELECTKERNELSPASS
+#include "qnt/Dialect/Transforms/Passes.h.inc"
+} // namespace mlir::qnt
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+namespace {
+struct SelectKernelsPass : qnt::impl::SelectKernelsPassBase<SelectKernelsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    FailureOr<Machine> machine = getMachine(getOperation(), cpu, triple, chip);
+    if (failed(machine))
+      return signalPassFailure();
+    InvarianceAnalysis invariance(getOperation());
+    DenseMap<std::pair<Value, Attribute>, Value> repacked;
+    getOperation()->walk([&](TernaryMatmulOp op) {
+      QuantizedTensorType type = op.getRhsType();
+      if (!type.getLayoutAttr() &&
+          invariance.getStage(op.getRhs()) != Stage::Call) {
+        auto layout =
+            LayoutAttr::get(&getContext(), PanelLayout{op.getTransposeRhs()});
+        Value &weights = repacked[{op.getRhs(), layout}];
+        if (!weights)
+          weights = repack(op.getRhs(), layout);
+        op.getRhsMutable().set(weights);
+      }
+      op->setAttr(
+          QntDialect::kernelAttrName,
+          chooseKernel(op, bool(op.getRhsType().getLayoutAttr()), *machine));
+    });
+  }
+
+  Value repack(Value weights, LayoutAttr layout) {
+    auto type = cast<QuantizedTensorType>(weights.getType());
+    OpBuilder builder(&getContext());
+    builder.setInsertionPointAfterValue(weights);
+    return RepackOp::create(
+        builder, weights.getLoc(),
+        QuantizedTensorType::get(&getContext(), type.getShape(),
+                                 type.getExpressedType(), type.getSchemeAttr(),
+                                 layout),
+        weights);
+  }
+};
+} // namespace

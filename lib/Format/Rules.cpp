@@ -1,0 +1,181 @@
+//===- Rules.cpp - Which schemes and shapes are valid ---------------------===//
+
+#include "qnt/Format/Rules.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+static Error checkStore(const Scheme &scheme) {
+  StringRef value = stringifyEnum(scheme.value);
+  unsigned bits = scheme.getValueInfo().bits;
+  if (scheme.store == StoreKind::Native && bits < 8)
+    return makeError("store native holds 8-bit values, but {0} has {1} bits; "
+                     "use packed_u32, or widened for one value a byte [V1]",
+                     value, bits);
+  if (scheme.store == StoreKind::PackedNative &&
+      scheme.value != ValueKind::E2M1)
+    return makeError("store packed_native holds pairs of e2m1, but the value "
+                     "is {0}; use packed_u32 [V2]",
+                     value);
+  if (scheme.store == StoreKind::Widened && bits == 8)
+    return makeError("store widened extends sub-byte values to a byte, but {0} "
+                     "fills one already; use native [V3]",
+                     value);
+  if (scheme.store == StoreKind::PackedBase3 && scheme.value != ValueKind::Q2S)
+    return makeError("store packed_base3 holds the three values of q2s, but "
+                     "the value is {0}; use packed_u32 [V4]",
+                     value);
+  if (scheme.isPacked() && scheme.packedAxis >= 0)
+    return makeError("packing axis {0} doesn't exist, because axes count from "
+                     "the end; use an axis in the range -rank to -1 [V6]",
+                     scheme.packedAxis);
+  return Error::success();
+}
+
+static Error checkLevel(const Scheme &scheme) {
+  for (int64_t extent : scheme.block)
+    if (extent < 1)
+      return makeError("block extent {0} holds no values; use an extent of 1 "
+                       "or more, or * for the whole axis [V5]",
+                       extent);
+  if (!scheme.hasGlobal())
+    return Error::success();
+  auto getRange = [](ScaleKind kind) {
+    return getFloatFormat(getElementKind(kind)).getMaxExponent();
+  };
+  if (getRange(scheme.globalScale) > getRange(scheme.scale))
+    return Error::success();
+  bool widerExists = getRange(scheme.scale) < getRange(ScaleKind::F32);
+  return makeError(
+      "a global scale of {0} has no more range than block scales of {1}, so it "
+      "adds nothing; use {2}, or level block [V7]",
+      stringifyEnum(scheme.globalScale), stringifyEnum(scheme.scale),
+      widerExists ? "a wider global such as f32"
+                  : "narrower block scales such as ue4m3 under a wider global");
+}
+
+static Error checkTable(const Scheme &scheme) {
+  StringRef value = stringifyEnum(scheme.value);
+  const ValueInfo &info = scheme.getValueInfo();
+  if (!info.isUnsigned())
+    return makeError("mode lookup indexes its table with unsigned codes, but "
+                     "the value is {0}; use u8, u4, u2 or u1, or mode "
+                     "symmetric [V8]",
+                     value);
+  if (scheme.table.size() != size_t(1) << info.bits)
+    return makeError("the lookup table has {0} entries, but {1} has {2} codes; "
+                     "give {2} entries [V8]",
+                     scheme.table.size(), value, 1 << info.bits);
+  for (auto [index, entry] : llvm::enumerate(scheme.table))
+    if (!std::isfinite(entry))
+      return makeError("entry {0} of the lookup table is no finite f32, so no "
+                       "value is nearest to it; use finite entries [V8]",
+                       index);
+  if (scheme.getHalfRange() == 0)
+    return makeError("the lookup table is all zero, so no scale can fit it; "
+                     "use at least one nonzero entry [V8]");
+  return Error::success();
+}
+
+static Error checkMode(const Scheme &scheme) {
+  StringRef value = stringifyEnum(scheme.value);
+  if (scheme.mode == ModeKind::Lookup)
+    return checkTable(scheme);
+  if (scheme.hasZeros() && scheme.getValueInfo().isFloat())
+    return makeError("mode {0} shifts evenly spaced codes, but {1} is a float; "
+                     "use mode symmetric, or an integer value [V8]",
+                     stringifyEnum(scheme.mode), value);
+  if (scheme.mode == ModeKind::Symmetric && scheme.getValueInfo().isUnsigned())
+    return makeError("mode symmetric needs negative codes, but {0} is "
+                     "unsigned; use mode zero_point, offset or lookup, or a "
+                     "signed value [V8]",
+                     value);
+  if (scheme.mode != ModeKind::Offset)
+    return Error::success();
+  if (!isSigned(scheme.scale))
+    return makeError("mode offset stores signed offsets in the scale's type, "
+                     "but {0} is unsigned; use f32, f16 or bf16, or mode "
+                     "zero_point [V8]",
+                     stringifyEnum(scheme.scale));
+  if (scheme.hasGlobal())
+    return makeError("mode offset can't take a global scale, which wouldn't "
+                     "apply to the offsets; use level block, or mode "
+                     "zero_point [V8]");
+  return Error::success();
+}
+
+Error qnt::checkScheme(const Scheme &scheme) {
+  if (Error error = checkStore(scheme))
+    return error;
+  if (Error error = checkLevel(scheme))
+    return error;
+  return checkMode(scheme);
+}
+
+Error qnt::checkRank(const Scheme &scheme, int64_t rank) {
+  if (int64_t(scheme.block.size()) > rank)
+    return makeError("level {0} has {1} axes, but the tensor has rank {2}; use "
+                     "at most {2} extents, or level tensor [V5]",
+                     formatLevel(scheme), scheme.block.size(), rank);
+  if (!scheme.isPacked() || scheme.packedAxis >= -rank)
+    return Error::success();
+  if (rank == 0)
+    return makeError("a tensor of rank 0 has no axis to pack; use native or "
+                     "widened [V6]");
+  return makeError("packing axis {0} doesn't exist in a tensor of rank {1}; "
+                   "use an axis in the range {2} to -1 [V6]",
+                   scheme.packedAxis, rank, -rank);
+}
+
+Error qnt::checkCalibration(const Scheme &scheme, Calibration calibration) {
+  if (calibration != Calibration::MinMax && scheme.hasZeros())
+    return makeError("calibration {0} finds a magnitude, but mode {1} needs "
+                     "both ends of a range; use min_max, or mode symmetric "
+                     "[V8]",
+                     stringifyEnum(calibration), stringifyEnum(scheme.mode));
+  if (calibration == Calibration::MxFloor && scheme.scale != ScaleKind::UE8M0)
+    return makeError("calibration mx_floor gives powers of two, but the scale "
+                     "type is {0}; use ue8m0, or min_max [V8]",
+                     stringifyEnum(scheme.scale));
+  return Error::success();
+}
+
+Expected<Shape> qnt::inferMatmulShape(ArrayRef<int64_t> lhs,
+                                      ArrayRef<int64_t> rhs,
+                                      bool transposeRhs) {
+  StringRef rhsForm = transposeRhs ? "[..., N, K]" : "[..., K, N]";
+  if (lhs.size() < 2 || rhs.size() < 2)
+    return makeError("expected operands of shape [..., M, K] and {0}, but got "
+                     "{1} and {2}; give a vector a leading extent of 1 [V11]",
+                     rhsForm, formatShape(lhs), formatShape(rhs));
+  size_t depthAxis = rhs.size() - 2 + transposeRhs;
+  int64_t columns = rhs[rhs.size() - 1 - transposeRhs];
+  if (!mayBeEqual(lhs.back(), rhs[depthAxis])) {
+    Shape expected(rhs);
+    expected[depthAxis] = lhs.back();
+    return makeError("the left side has K = {0}, so expected a right side {1} "
+                     "of shape {2}, but got {3}{4} [V11]",
+                     lhs.back(), rhsForm, formatShape(expected),
+                     formatShape(rhs),
+                     columns != lhs.back() ? ""
+                     : transposeRhs        ? "; drop transpose_rhs"
+                                           : "; add transpose_rhs");
+  }
+
+  Shape result(std::max(lhs.size(), rhs.size()) - 2, 1);
+  for (ArrayRef<int64_t> batch : {lhs.drop_back(2), rhs.drop_back(2)}) {
+    for (auto [merged, extent] :
+         llvm::zip(llvm::reverse(result), llvm::reverse(batch))) {
+      if (merged == 1 || (merged == dynamicExtent && extent != 1))
+        merged = extent;
+      else if (extent != 1 && !mayBeEqual(merged, extent))
+        return makeError("expected batch extents that are equal or 1, but got "
+                         "shapes {0} and {1} [V11]",
+                         formatShape(lhs), formatShape(rhs));
+    }
+  }
+  result.append({lhs[lhs.size() - 2], columns});
+  return result;
+}

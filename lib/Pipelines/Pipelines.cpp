@@ -1,0 +1,158 @@
+//===- Pipelines.cpp - From qnt to the LLVM dialect -----------------------===//
+
+#include "qnt/Pipelines/Pipelines.h"
+
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVMPass.h"
+#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
+#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVMPass.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/Bufferization/Transforms/Passes.h"
+#include "mlir/Dialect/GPU/Transforms/Passes.h"
+#include "mlir/InitAllDialects.h"
+#include "mlir/InitAllExtensions.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "mlir/Transforms/Passes.h"
+#include "qnt/Codegen/Passes.h"
+#include "qnt/Conversion/Passes.h"
+#include "qnt/Dialect/IR/Types.h"
+#include "qnt/Dialect/Transforms/Passes.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+static void addCleanup(OpPassManager &pm) {
+  pm.addPass(createCanonicalizerPass());
+  pm.addPass(createCSEPass());
+}
+
+/// From quantized tensors to storage ops on memrefs.
+static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options,
+                        bool onDevice) {
+  pm.addPass(createInlinerPass());
+  pm.addPass(createSymbolDCEPass());
+  addCleanup(pm);
+  pm.addPass(createCheckProgramPass());
+  pm.addPass(createSelectKernelsPass(
+      {options.cpu, options.triple, onDevice ? options.chip : ""}));
+  pm.addPass(createFoldConstantsPass());
+  pm.addPass(createHoistWeightsPass({options.keepOriginal}));
+  pm.addPass(createApplyCallingConventionPass({onDevice}));
+  pm.addPass(createToStoragePass({/*fuseActivations=*/!onDevice}));
+  addCleanup(pm);
+  pm.addPass(bufferization::createOneShotBufferizePass());
+  addCleanup(pm);
+  pm.addPass(createCanonicalizerPass());
+}
+
+static void addHostBackEnd(OpPassManager &pm, StringRef cpu, StringRef triple) {
+  pm.addPass(createSCFToControlFlowPass());
+  pm.addPass(createLowerHostPass());
+  pm.addPass(arith::createArithExpandOpsPass());
+  pm.addPass(createConvertVectorToLLVMPass());
+  pm.addPass(createArithToLLVMConversionPass());
+  pm.addPass(createConvertFuncToLLVMPass());
+  pm.addPass(createConvertControlFlowToLLVMPass());
+  pm.addPass(createUBToLLVMConversionPass());
+  pm.addPass(createReconcileUnrealizedCastsPass());
+  pm.addPass(createAttachCpuPass({cpu.str(), triple.str()}));
+}
+
+void qnt::buildToLLVMPipeline(OpPassManager &pm,
+                              const PipelineOptions &options) {
+  addFrontEnd(pm, options, /*onDevice=*/false);
+  pm.addPass(createGenerateCpuKernelsPass({options.cpu, options.triple}));
+  pm.addPass(createPlanBuffersPass({/*onDevice=*/false}));
+  addCleanup(pm);
+  pm.addPass(createOutlineCpuKernelsPass());
+  addHostBackEnd(pm, options.cpu, options.triple);
+}
+
+void qnt::buildToNVVMPipeline(OpPassManager &pm,
+                              const PipelineOptions &options) {
+  addFrontEnd(pm, options, /*onDevice=*/true);
+  pm.addPass(createGenerateGpuKernelsPass({options.chip}));
+  pm.addPass(createPlanBuffersPass({/*onDevice=*/true}));
+  addCleanup(pm);
+  pm.addPass(createOutlineGpuKernelsPass({options.chip}));
+  OpPassManager &device = pm.nest("gpu.module");
+  device.addPass(createSCFToControlFlowPass());
+  device.addPass(createConvertGpuOpsToNVVMOps());
+  device.addPass(createReconcileUnrealizedCastsPass());
+}
+
+void qnt::buildNVVMToPtxPipeline(OpPassManager &pm) {
+  GpuModuleToBinaryPassOptions binary;
+  binary.compilationTarget = "isa";
+  pm.addPass(createGpuModuleToBinaryPass(binary));
+}
+
+void qnt::buildNVVMToLLVMPipeline(OpPassManager &pm,
+                                  const PipelineOptions &options) {
+  buildNVVMToPtxPipeline(pm);
+  pm.addPass(createLowerLaunchesPass());
+  addHostBackEnd(pm, "generic", options.triple);
+}
+
+void qnt::registerDialects(DialectRegistry &registry) {
+  registerAllDialects(registry);
+  registerAllExtensions(registry);
+  registerBuiltinDialectTranslation(registry);
+  registerGPUDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
+  registry.insert<QntDialect>();
+  registerBufferizationModels(registry);
+}
+
+namespace {
+
+struct HostFlags : PassPipelineOptions<HostFlags> {
+  Option<std::string> triple{*this, "triple", llvm::cl::desc("Of the host")};
+};
+
+struct CpuFlags : PassPipelineOptions<CpuFlags> {
+  Option<std::string> triple{*this, "triple", llvm::cl::desc("Of the CPU")};
+  Option<std::string> cpu{*this, "cpu", llvm::cl::desc("The CPU"),
+                          llvm::cl::init(PipelineOptions().cpu)};
+};
+
+struct GpuFlags : PassPipelineOptions<GpuFlags> {
+  Option<std::string> chip{*this, "chip", llvm::cl::desc("The GPU"),
+                           llvm::cl::init(PipelineOptions().chip)};
+};
+
+} // namespace
+
+void qnt::registerPassesAndPipelines() {
+  registerQntTransformsPasses();
+  registerQntConversionPasses();
+  registerQntCodegenPasses();
+  PassPipelineRegistration<CpuFlags>(
+      "qnt-to-llvm", "Compiles for a CPU, to the LLVM dialect",
+      [](OpPassManager &pm, const CpuFlags &flags) {
+        buildToLLVMPipeline(pm, {flags.cpu, flags.triple});
+      });
+  PassPipelineRegistration<GpuFlags>(
+      "qnt-to-nvvm", "Compiles for an NVIDIA GPU, to the NVVM dialect",
+      [](OpPassManager &pm, const GpuFlags &flags) {
+        PipelineOptions options;
+        options.chip = flags.chip;
+        buildToNVVMPipeline(pm, options);
+      });
+  PassPipelineRegistration<HostFlags>(
+      "qnt-nvvm-to-llvm",
+      "Follows qnt-to-nvvm: embeds PTX in host code in the LLVM dialect",
+      [](OpPassManager &pm, const HostFlags &flags) {
+        PipelineOptions options;
+        options.triple = flags.triple;
+        buildNVVMToLLVMPipeline(pm, options);
+      });
+}

@@ -1,0 +1,196 @@
+//===- Calibrate.cpp - Finding scales, zeros and the global scale ---------===//
+
+#include "Indexing.h"
+
+#include <cfloat>
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::qnt;
+using namespace mlir::qnt::reference;
+
+namespace {
+
+/// What calibration needs to know of a block's elements, given in order.
+class BlockSummary {
+public:
+  void add(float value) {
+    isFinite &= std::isfinite(value);
+    // Zeros are ordered by their sign, so that the order of elements is moot.
+    if (count == 0 || value < low || (value == low && std::signbit(value)))
+      low = value;
+    if (count == 0 || value > high || (value == high && !std::signbit(value)))
+      high = value;
+    lanes[count % laneCount] += std::abs(double(value));
+    if (++count % pieceLength == 0)
+      endPiece();
+  }
+
+  /// The order of this sum is part of the numerical contract.
+  float getMeanMagnitude() {
+    endPiece();
+    return count == 0 ? 0 : float(sum / double(count));
+  }
+
+  bool isFinite = true;
+  float low = 0, high = 0;
+
+private:
+  static constexpr int laneCount = 32, pieceLength = 4096;
+
+  void endPiece() {
+    for (int half = laneCount / 2; half > 0; half /= 2)
+      for (int lane = 0; lane < half; ++lane)
+        lanes[lane] += lanes[lane + half];
+    sum += lanes[0];
+    llvm::fill(lanes, 0);
+  }
+
+  double lanes[laneCount] = {};
+  double sum = 0;
+  int64_t count = 0;
+};
+
+/// A block's scale before it is rounded, and the low end of its range.
+struct IdealBlock {
+  float scale, low;
+};
+
+} // namespace
+
+static IdealBlock findIdeal(BlockSummary &block, const Scheme &scheme,
+                            Calibration calibration) {
+  if (!block.isFinite)
+    return {NAN, NAN};
+  if (scheme.hasZeros()) {
+    float low = block.low, high = block.high;
+    if (scheme.mode == ModeKind::ZeroPoint) {
+      low = std::min(low, 0.0F);
+      high = std::max(high, 0.0F);
+    }
+    const ValueInfo &info = scheme.getValueInfo();
+    float scale = std::abs(high - low) / float(info.max - info.min);
+    return {std::min(scale, FLT_MAX), low};
+  }
+  float magnitude = calibration == Calibration::AbsMean
+                        ? block.getMeanMagnitude()
+                        : std::max(std::abs(block.low), std::abs(block.high));
+  if (calibration != Calibration::MxFloor)
+    return {std::min(magnitude / scheme.getHalfRange(), FLT_MAX), 0};
+  if (magnitude == 0)
+    return {0, 0};
+  int exponent = std::ilogb(magnitude) - scheme.getLargestExponent();
+  return {std::ldexp(1.0F, std::clamp(exponent, -127, 127)), 0};
+}
+
+static std::vector<IdealBlock> findIdeals(const HostTensor &source,
+                                          const Scheme &scheme,
+                                          Calibration calibration) {
+  ArrayRef<int64_t> shape = source.getShape();
+  Grid blocks(shape, scheme.getBlockExtents(shape.size()));
+  std::vector<IdealBlock> ideals;
+  forEachPosition(blocks.counts, [&](ArrayRef<int64_t> block, int64_t) {
+    Shape origin, extents;
+    for (auto [at, cell, extent] : llvm::zip(block, blocks.cell, shape)) {
+      origin.push_back(at * cell);
+      extents.push_back(std::min(cell, extent - origin.back()));
+    }
+    BlockSummary summary;
+    forEachPosition(extents, [&](ArrayRef<int64_t> offset, int64_t) {
+      int64_t index = 0;
+      for (auto [start, step, extent] : llvm::zip(origin, offset, shape))
+        index = index * extent + start + step;
+      summary.add(float(getFloat(source, index)));
+    });
+    ideals.push_back(findIdeal(summary, scheme, calibration));
+  });
+  return ideals;
+}
+
+static uint64_t findGlobal(ArrayRef<IdealBlock> ideals, const Scheme &scheme) {
+  float largest = 0;
+  for (const IdealBlock &block : ideals)
+    largest = std::fmax(largest, block.scale);
+  auto limit = float(getFloatFormat(getElementKind(scheme.scale)).getLargest());
+  return encodeScale(std::max(largest / limit, FLT_MIN), scheme.globalScale,
+                     ScaleRounding::Up);
+}
+
+static uint64_t findZero(float low, float scale, const Scheme &scheme) {
+  const ValueInfo &info = scheme.getValueInfo();
+  auto min = float(info.min), max = float(info.max);
+  if (scheme.mode == ModeKind::Offset) {
+    ElementKind kind = scheme.getZerosKind();
+    double limit = getFloatFormat(kind).getLargest();
+    return castFloat(std::clamp<double>(low - min * scale, -limit, limit),
+                     kind);
+  }
+  float steps = scale == 0 ? 0 : low / scale;
+  if (std::isnan(steps))
+    steps = 0;
+  return int(std::clamp(std::nearbyint(min - steps), min, max));
+}
+
+/// Given scales in their stored type. Those that are `f32` are rounded.
+static Expected<HostTensor> store(const HostTensor &given, ScaleKind kind,
+                                  ScaleRounding rounding) {
+  if (given.getElement() == getElementKind(kind))
+    return given;
+  Expected<HostTensor> stored =
+      HostTensor::create({given.getSpec().shape, getElementKind(kind)});
+  for (int64_t i = 0; stored && i < given.size(); ++i)
+    stored->setBits(i, encodeScale(getFloat(given, i), kind, rounding));
+  return stored;
+}
+
+static Expected<HostTensor> prepare(const StoragePart &part,
+                                    ArrayRef<int64_t> shape,
+                                    const Scheme &scheme, Recipe recipe,
+                                    const GivenParameters &given) {
+  const std::optional<HostTensor> &tensor = part.name == "scales" ? given.scales
+                                            : part.name == "zeros"
+                                                ? given.zeros
+                                                : given.global;
+  if (!tensor)
+    return HostTensor::create(part.getSpec(shape));
+  if (Error error = checkShape(*tensor, part, shape))
+    return error;
+  if (part.name == "scales")
+    return store(*tensor, scheme.scale, recipe.scaleRounding);
+  if (part.name == "global")
+    return store(*tensor, scheme.globalScale, ScaleRounding::Up);
+  return *tensor;
+}
+
+Expected<SmallVector<HostTensor, 2>>
+reference::calibrate(const HostTensor &source, const Scheme &scheme,
+                     Recipe recipe, const GivenParameters &given) {
+  ArrayRef<int64_t> shape = source.getShape();
+  SmallVector<StoragePart, 4> parts = getStorageParts(scheme, shape.size());
+  SmallVector<HostTensor, 2> results;
+  for (const StoragePart &part : llvm::drop_begin(parts)) {
+    Expected<HostTensor> tensor = prepare(part, shape, scheme, recipe, given);
+    if (!tensor)
+      return tensor.takeError();
+    results.push_back(*tensor);
+  }
+  if (given.scales)
+    return results;
+
+  std::vector<IdealBlock> ideals =
+      findIdeals(source, scheme, recipe.calibration);
+  if (scheme.hasGlobal() && !given.global)
+    results.back().setBits(0, findGlobal(ideals, scheme));
+  float global = scheme.hasGlobal() ? float(getFloat(results.back(), 0)) : 1;
+  for (auto [index, block] : llvm::enumerate(ideals)) {
+    float relative = block.scale == 0 ? 0 : block.scale / global;
+    if (relative == 0 && block.scale != 0)
+      relative = std::copysign(FLT_TRUE_MIN, relative);
+    results[0].setBits(
+        index, encodeScale(relative, scheme.scale, recipe.scaleRounding));
+    float inEffect = global * float(getFloat(results[0], index));
+    if (scheme.hasZeros())
+      results[1].setBits(index, findZero(block.low, inEffect, scheme));
+  }
+  return results;
+}

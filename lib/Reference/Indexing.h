@@ -1,0 +1,79 @@
+//===- Indexing.h - Finding an element's code and scale -------------------===//
+
+#ifndef QNT_LIB_REFERENCE_INDEXING_H
+#define QNT_LIB_REFERENCE_INDEXING_H
+
+#include "qnt/Reference/Numbers.h"
+#include "qnt/Reference/Ops.h"
+
+namespace mlir::qnt::reference {
+
+/// Calls `visit(position, index)` for each element, in row-major order.
+template <typename Visit>
+void forEachPosition(ArrayRef<int64_t> shape, Visit visit) {
+  Shape position(shape.size(), 0);
+  for (int64_t i = 0, end = countElements(shape).value_or(0); i < end; ++i) {
+    visit(ArrayRef<int64_t>(position), i);
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      if (++position[axis] < shape[axis])
+        break;
+      position[axis] = 0;
+    }
+  }
+}
+
+/// A tensor cut into rectangles: blocks, or the units of a store.
+class Grid {
+public:
+  Grid(ArrayRef<int64_t> shape, Shape cell) : cell(std::move(cell)) {
+    for (auto [extent, divisor] : llvm::zip(shape, this->cell))
+      counts.push_back(countGroups(extent, divisor));
+  }
+
+  /// The row-major index of the rectangle that holds an element.
+  int64_t find(ArrayRef<int64_t> position) const {
+    int64_t index = 0;
+    for (auto [at, count, extent] : llvm::zip(position, counts, cell))
+      index = index * count + (extent == 1 ? at : at < extent ? 0 : at / extent);
+    return index;
+  }
+
+  Shape cell, counts;
+};
+
+/// Reads and writes single codes in any store.
+class CodeAccess {
+public:
+  CodeAccess(HostTensor codes, const Scheme &scheme, ArrayRef<int64_t> shape);
+
+  /// Codes that are all 0, padding included.
+  static Expected<CodeAccess> create(const Scheme &scheme,
+                                     ArrayRef<int64_t> shape);
+
+  int get(ArrayRef<int64_t> position) const;
+  /// The code there must still be 0.
+  void set(ArrayRef<int64_t> position, int code);
+  /// Whether the bits that hold an element spell a value.
+  bool isValid(ArrayRef<int64_t> position) const;
+
+  HostTensor codes;
+
+private:
+  unsigned getSlot(ArrayRef<int64_t> position) const;
+
+  const Scheme &scheme;
+  const ValueInfo &value;
+  Grid units;
+};
+
+/// The parameters of each block, from the storage tensors after the codes.
+std::vector<BlockParameters> decodeParameters(ArrayRef<HostTensor> parameters,
+                                              const Scheme &scheme);
+
+/// Refuses a tensor whose shape isn't that of `part`.
+Error checkShape(const HostTensor &tensor, const StoragePart &part,
+                 ArrayRef<int64_t> logicalShape);
+
+} // namespace mlir::qnt::reference
+
+#endif // QNT_LIB_REFERENCE_INDEXING_H

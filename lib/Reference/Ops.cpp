@@ -1,0 +1,149 @@
+//===- Ops.cpp - Ops that map each element on its own ---------------------===//
+
+#include "Indexing.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+using namespace mlir::qnt::reference;
+
+Expected<HostValue> reference::quantize(const HostTensor &source,
+                                        const Scheme &scheme, Recipe recipe,
+                                        const GivenParameters &given) {
+  ArrayRef<int64_t> shape = source.getShape();
+  auto stored = calibrate(source, scheme, recipe, given);
+  if (!stored)
+    return stored.takeError();
+  Expected<CodeAccess> codes = CodeAccess::create(scheme, shape);
+  if (!codes)
+    return codes.takeError();
+  std::vector<BlockParameters> parameters = decodeParameters(*stored, scheme);
+  Grid blocks(shape, scheme.getBlockExtents(shape.size()));
+  forEachPosition(shape, [&](ArrayRef<int64_t> position, int64_t index) {
+    codes->set(position, encodeValue(float(getFloat(source, index)),
+                                     parameters[blocks.find(position)], scheme,
+                                     recipe.rounding));
+  });
+  stored->insert(stored->begin(), codes->codes);
+  return HostValue{Shape(shape), scheme, std::move(*stored)};
+}
+
+Expected<HostTensor> reference::dequantize(const HostValue &source,
+                                           ElementKind element) {
+  const Scheme &scheme = *source.scheme;
+  Expected<HostTensor> result = HostTensor::create({source.shape, element});
+  if (!result)
+    return result;
+  CodeAccess codes(source.parts.front(), scheme, source.shape);
+  std::vector<BlockParameters> parameters =
+      decodeParameters(ArrayRef(source.parts).drop_front(), scheme);
+  Grid blocks(source.shape, scheme.getBlockExtents(source.shape.size()));
+  forEachPosition(source.shape, [&](ArrayRef<int64_t> position, int64_t index) {
+    float value = decodeValue(codes.get(position),
+                              parameters[blocks.find(position)], scheme);
+    result->setBits(index, castFloat(value, element));
+  });
+  return result;
+}
+
+Expected<HostValue> reference::assemble(const Scheme &scheme,
+                                        ArrayRef<int64_t> shape,
+                                        ArrayRef<HostTensor> parts) {
+  if (!countElements(shape))
+    return makeError("expected sizes of 0 or more that fit in memory, but got "
+                     "{0}",
+                     formatShape(shape));
+  for (auto [tensor, part] :
+       llvm::zip_equal(parts, getStorageParts(scheme, shape.size())))
+    if (Error error = checkShape(tensor, part, shape))
+      return error;
+  return HostValue{Shape(shape), scheme, llvm::to_vector<2>(parts)};
+}
+
+Expected<HostValue> reference::changeStore(const HostValue &source,
+                                           const Scheme &scheme) {
+  CodeAccess from(source.parts.front(), *source.scheme, source.shape);
+  Expected<CodeAccess> to = CodeAccess::create(scheme, source.shape);
+  if (!to)
+    return to.takeError();
+  forEachPosition(source.shape, [&](ArrayRef<int64_t> position, int64_t) {
+    to->set(position, from.get(position));
+  });
+  HostValue result{source.shape, scheme, source.parts};
+  result.parts.front() = to->codes;
+  return result;
+}
+
+Expected<SmallVector<HostTensor, 2>> reference::repack(const HostValue &source,
+                                                       PanelLayout layout) {
+  using P = PanelLayout;
+  const Scheme &scheme = *source.scheme;
+  ArrayRef<int64_t> shape = source.shape;
+  int64_t rank = shape.size();
+  SmallVector<HostTensor, 2> parts;
+  for (const StoragePart &part : getStorageParts(scheme, rank, layout)) {
+    Expected<HostTensor> tensor = HostTensor::create(part.getSpec(shape));
+    if (!tensor)
+      return tensor.takeError();
+    parts.push_back(*tensor);
+  }
+  HostTensor &words = parts[0], &scales = parts[1];
+  llvm::fill(words.getBytes(), 0x55 * P::codeBias);
+
+  CodeAccess codes(source.parts.front(), scheme, shape);
+  std::vector<BlockParameters> parameters =
+      decodeParameters(ArrayRef(source.parts).drop_front(), scheme);
+  Grid blocks(shape, scheme.getBlockExtents(rank));
+  int64_t rowAxis = layout.getRowAxis(rank);
+  int64_t depthAxis = layout.getDepthAxis(rank);
+  int64_t wordCount = countGroups(shape[depthAxis], P::wordDepth);
+  Shape cell(rank, 1);
+  cell[rowAxis] = P::rows;
+  cell[depthAxis] = wholeAxis;
+  Grid panels(shape, cell);
+
+  bool isUniform = scheme.level == LevelKind::Tensor;
+  if (isUniform)
+    scales.setBits(0, castFloat(parameters[0].scale, ElementKind::F32));
+  forEachPosition(shape, [&](ArrayRef<int64_t> position, int64_t) {
+    int64_t panel = panels.find(position), row = position[rowAxis] % P::rows;
+    int64_t k = position[depthAxis], blockDepth = blocks.cell[depthAxis];
+    int64_t word = P::locate(panel, wordCount, k / P::wordDepth, row);
+    int64_t step = int64_t(1) << (k % P::wordDepth * P::codeBits);
+    int weight = codes.get(position);
+    words.setBits(word, words.getBits(word) + (weight < -1 ? 0 : weight * step));
+    if (!isUniform && k % blockDepth == 0)
+      scales.setBits(
+          P::locate(panel, blocks.counts[depthAxis], k / blockDepth, row),
+          castFloat(parameters[blocks.find(position)].scale, ElementKind::F32));
+  });
+  return parts;
+}
+
+Error reference::checkCodes(const HostTensor &tensor, const Scheme &scheme,
+                            ArrayRef<int64_t> shape) {
+  const ValueInfo &info = scheme.getValueInfo();
+  bool usesEveryCode = info.isFloat() || info.max != -info.min;
+  if (usesEveryCode && scheme.store != StoreKind::Widened)
+    return Error::success();
+  CodeAccess codes(tensor, scheme, shape);
+  std::optional<Shape> bad;
+  forEachPosition(shape, [&](ArrayRef<int64_t> position, int64_t) {
+    if (!bad && !codes.isValid(position))
+      bad.emplace(position);
+  });
+  if (!bad)
+    return Error::success();
+  return makeError("the code of element {0} is no value of {1} in store {2}; "
+                   "use codes for {3} to {4}",
+                   formatShape(*bad), stringifyEnum(scheme.value),
+                   stringifyEnum(scheme.store), int(info.min), int(info.max));
+}
+
+Expected<HostTensor> reference::cast(const HostTensor &source,
+                                     ElementKind element) {
+  Expected<HostTensor> result =
+      HostTensor::create({source.getSpec().shape, element});
+  for (int64_t i = 0; result && i < source.size(); ++i)
+    result->setBits(i, castFloat(getFloat(source, i), element));
+  return result;
+}

@@ -1,0 +1,132 @@
+//===- CudaImage.cpp - Loading and launching generated PTX ----------------===//
+
+#include "Cuda.h"
+
+#include <cstdio>
+
+using namespace qnt::runtime;
+
+namespace {
+/// An image as loaded into one CUDA context.
+struct LoadedImage {
+  void *cudaContext = nullptr;
+  void *module = nullptr;
+  void **handles = nullptr;
+  LoadedImage *next = nullptr;
+};
+} // namespace
+
+static void unload(const qnt_rt_cuda_image &image, LoadedImage *loaded) {
+  for (int64_t i = 0; loaded->handles && i < image.symbolCount; ++i)
+    if (image.symbols[i].bytes >= 0)
+      qnt_cuda_free(loaded->handles[i]);
+  if (loaded->module)
+    getCudaDriver().moduleUnload(loaded->module);
+  std::free(static_cast<void *>(loaded->handles));
+  destroy(loaded);
+}
+
+static qnt_status loadModule(qnt_context *context, const char *ptx,
+                             void *&module) {
+  constexpr int errorLog = 5, errorLogSize = 6;
+  char log[512] = "";
+  int options[] = {errorLog, errorLogSize};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's convention.
+  void *values[] = {log, reinterpret_cast<void *>(sizeof(log))};
+  int result = getCudaDriver().moduleLoad(&module, ptx, 2, options, values);
+  char action[768];
+  snprintf(action, sizeof(action),
+           "load the kernels; they must be compiled with --chip for this GPU "
+           "or an older one (%s)",
+           log);
+  return checkCuda(context, result, action);
+}
+
+static qnt_status load(qnt_context *context, const qnt_rt_cuda_image &image,
+                       LoadedImage &loaded) {
+  loaded.handles =
+      static_cast<void **>(std::calloc(image.symbolCount + 1, sizeof(void *)));
+  if (!loaded.handles)
+    return fail(context, QNT_OUT_OF_MEMORY, "cannot load the kernels");
+  qnt_status status =
+      *image.ptx ? loadModule(context, image.ptx, loaded.module) : QNT_OK;
+  for (int64_t i = 0; !status && i < image.symbolCount; ++i) {
+    auto [data, bytes] = image.symbols[i];
+    void *&handle = loaded.handles[i];
+    if (bytes < 0) {
+      int result = getCudaDriver().moduleGetFunction(
+          &handle, loaded.module, static_cast<const char *>(data));
+      status = checkCuda(context, result, "find a kernel");
+      continue;
+    }
+    status = qnt_cuda_allocate(context, bytes, &handle);
+    if (!status)
+      status = qnt_cuda_copy(context, handle, data, bytes);
+  }
+  return status;
+}
+
+static LoadedImage *find(qnt_rt_cuda_image &image, void *cudaContext) {
+  auto *loaded = static_cast<LoadedImage *>(
+      __atomic_load_n(&image.loaded, __ATOMIC_ACQUIRE));
+  while (loaded && loaded->cudaContext != cudaContext)
+    loaded = loaded->next;
+  return loaded;
+}
+
+static qnt_status loadOnce(qnt_context *context, qnt_rt_cuda_image &image,
+                           void *cudaContext) {
+  if (find(image, cudaContext))
+    return QNT_OK;
+  auto *loaded = create<LoadedImage>();
+  if (!loaded)
+    return fail(context, QNT_OUT_OF_MEMORY, "cannot load the kernels");
+  if (qnt_status status = load(context, image, *loaded)) {
+    unload(image, loaded);
+    return status;
+  }
+  loaded->cudaContext = cudaContext;
+  loaded->next = static_cast<LoadedImage *>(image.loaded);
+  __atomic_store_n(&image.loaded, static_cast<void *>(loaded),
+                   __ATOMIC_RELEASE);
+  return QNT_OK;
+}
+
+qnt_status qnt_rt_cuda_find(qnt_context *context, qnt_rt_cuda_image *image,
+                            int64_t symbol, void **handle) {
+  void *cudaContext = nullptr;
+  if (qnt_status status = enterCuda(context, cudaContext))
+    return status;
+  if (!find(*image, cudaContext)) {
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&mutex);
+    qnt_status status = loadOnce(context, *image, cudaContext);
+    pthread_mutex_unlock(&mutex);
+    if (status)
+      return status;
+  }
+  *handle = find(*image, cudaContext)->handles[symbol];
+  return QNT_OK;
+}
+
+void qnt_rt_cuda_unload(qnt_rt_cuda_image *image) {
+  while (auto *loaded = static_cast<LoadedImage *>(image->loaded)) {
+    image->loaded = loaded->next;
+    unload(*image, loaded);
+  }
+}
+
+qnt_status qnt_rt_cuda_launch(qnt_context *context, void *kernel,
+                              int64_t blocks, int64_t threads,
+                              void **arguments) {
+  if (blocks == 0)
+    return QNT_OK;
+  if (blocks > INT32_MAX)
+    return qnt_rt_fail_extent(context,
+                              "the GPU's count of thread blocks must be at most",
+                              blocks, INT32_MAX);
+  int result = getCudaDriver().launchKernel(
+      kernel, blocks, 1, 1, threads, 1, 1, 0, context->stream, arguments,
+      /*extra=*/nullptr);
+  return checkCuda(context, result, "launch a kernel");
+}

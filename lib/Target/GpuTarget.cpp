@@ -1,0 +1,87 @@
+//===- GpuTarget.cpp - An NVIDIA GPU and its primitives -------------------===//
+
+#include "qnt/Target/GpuTarget.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "qnt/Target/CpuTarget.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+namespace {
+struct Chip {
+  StringLiteral name;
+  int capability, ptxVersion, multiprocessors;
+};
+} // namespace
+
+/// Each has the oldest PTX version that serves, so that old drivers load it.
+static constexpr Chip chips[] = {
+    {"sm_75", 75, 70, 72},    {"sm_80", 80, 70, 108},
+    {"sm_86", 86, 71, 84},    {"sm_89", 89, 78, 128},
+    {"sm_90", 90, 78, 132},   {"sm_90a", 90, 80, 132},
+    {"sm_100", 100, 86, 148}, {"sm_100a", 100, 86, 148},
+    {"sm_120", 120, 87, 170}, {"sm_120a", 120, 87, 170}};
+
+Expected<GpuTarget> GpuTarget::create(StringRef name) {
+  const Chip *chip =
+      llvm::find_if(chips, [&](const Chip &c) { return c.name == name; });
+  if (chip == std::end(chips))
+    return makeError("unknown chip '{0}'; expected one of {1}", name,
+                     llvm::join(llvm::map_range(chips,
+                                                [](const Chip &c) {
+                                                  return StringRef(c.name);
+                                                }),
+                                ", "));
+  initializeBackends();
+  GpuTarget target;
+  target.chip = chip->name;
+  target.ptxVersion = chip->ptxVersion;
+  target.multiprocessors = chip->multiprocessors;
+  target.needsAlignedVectors = true;
+  target.convertsF16 = true;
+  target.prefersTablesInMemory = true;
+  return target;
+}
+
+Expected<GpuTarget> GpuTarget::forCapability(int capability) {
+  for (const Chip &chip : llvm::reverse(chips))
+    if (chip.capability <= capability && !chip.name.ends_with("a"))
+      return create(chip.name);
+  return makeError("the GPU is an sm_{0}; expected {1} or newer", capability,
+                   chips[0].name);
+}
+
+Attribute GpuTarget::getAttribute(MLIRContext *context) const {
+  return NVVM::NVVMTargetAttr::get(context, /*optLevel=*/2,
+                                   "nvptx64-nvidia-cuda", chip,
+                                   "+ptx" + std::to_string(ptxVersion));
+}
+
+Expr GpuTarget::dot(Expr sum, Expr unsignedBytes, Expr signedBytes) const {
+  Emitter &e = sum.getEmitter();
+  return e.wrap(NVVM::DotAccumulate4WayOp::create(
+      e, e.i32, unsignedBytes.bitcast(e.i8).get(),
+      NVVM::DotAccumulateType::UNSIGNED, signedBytes.bitcast(e.i8).get(),
+      NVVM::DotAccumulateType::SIGNED, sum.get()));
+}
+
+Expr GpuTarget::exchange(Expr value, int64_t mask) const {
+  Emitter &e = value.getEmitter();
+  Expr words = value.bitcast(e.i32);
+  Expr everyLane = e.constant(e.i32, -1), partner = e.constant(e.i32, mask);
+  Expr lastLane = e.constant(e.i32, warpSize - 1);
+  Exprs results;
+  for (int64_t i : llvm::seq(words.lanes()))
+    results.push_back(e.wrap(NVVM::ShflOp::create(
+        e, e.i32, everyLane.get(), words.lane(i).get(), partner.get(),
+        lastLane.get(), NVVM::ShflKind::bfly, UnitAttr())));
+  return concat(results).bitcast(value.getElementType());
+}
+
+Expr GpuTarget::pickBytes(Expr low, Expr high, int64_t selector) const {
+  Emitter &e = low.getEmitter();
+  return e.intrinsic("llvm.nvvm.prmt", e.i32,
+                     {low, high, e.constant(e.i32, selector)});
+}

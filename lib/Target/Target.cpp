@@ -1,0 +1,18 @@
+//===- Target.cpp - Generic forms of the shared primitives ----------------===//
+
+#include "qnt/Target/Target.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+Expr Target::lookup(Expr table, Expr indices) const {
+  Exprs candidates;
+  for (int64_t entry : llvm::seq(table.lanes()))
+    candidates.push_back(table.lane(entry));
+  for (int64_t bit = table.lanes() / 2; bit > 0; bit /= 2) {
+    Expr isClear = equal(indices & bit, 0);
+    for (int64_t i : llvm::seq(bit))
+      candidates[i] = select(isClear, candidates[i], candidates[i + bit]);
+  }
+  return candidates[0].splat(indices.lanes());
+}

@@ -1,0 +1,67 @@
+"""Checks ternary matmul against its bound, on random programs."""
+
+import numpy as np
+from draw import draw_calibration, draw_rounding, draw_scheme, pick, some_axes, sweep
+from programs import FLOATS, Program, Scheme, assert_within_matmul_bound, targets
+
+
+def draw_batches(rng):
+    if rng.random() < 0.75:
+        return (), ()
+    return pick(rng, [((2,), ()), ((2, 3), ()), ((3,), (3,)), ((), (2,)), ((2, 1), (3,))])
+
+
+def draw_lhs_scheme(rng, rank):
+    style = rng.random()
+    if style < 0.3:
+        return None
+    if style < 0.6:
+        return Scheme("q8s", ("*",), "native")
+    return draw_scheme(rng, rank, pick(rng, ["q8s", "q8s", "q8f", "q2s", "q4f", None]))
+
+
+def check(rng):
+    rows = pick(rng, [1, 1, 1, 2, 3, 4, 5, 7, 8, 13, 16, 27, 32, 33, 63, 70])
+    columns = pick(rng, [1, 5, 16, 37, 64, 100, 256, 300, 517])
+    depth = pick(rng, [1, 7, 16, 32, 48, 100, 203, 256, 272, 640, 1000])
+    if rng.random() < 0.04:
+        rows, columns, depth = rng.permutation([0, 3, 20]).tolist()
+    lhs_batch, rhs_batch = draw_batches(rng)
+    transposed = rng.random() < 0.6
+    lhs_shape = (*lhs_batch, rows, depth)
+    rhs_shape = (*rhs_batch, *((columns, depth) if transposed else (depth, columns)))
+
+    program = Program()
+    x = rng.standard_normal(lhs_shape).astype(FLOATS[pick(rng, ["f32", "f32", "f16", "bf16"])])
+    lhs = program.argument(x, some_axes(rng, x.ndim))
+    if lhs_scheme := draw_lhs_scheme(rng, x.ndim):
+        options = f"{draw_calibration(rng, lhs_scheme)} {draw_rounding(rng)}"
+        seen = lhs = program.quantize(lhs, lhs_scheme, options)
+        # Only a quantization that has no other use is fused.
+        if rng.random() < 0.7:
+            seen = program.quantize(program.argument(x), lhs_scheme, options)
+    w = np.float32(rng.standard_normal(rhs_shape))
+    origin = pick(rng, ["call", "load", "load", "compile"])
+    if origin == "compile":
+        rhs = program.constant(w)
+    else:
+        rhs = program.argument(w, some_axes(rng, w.ndim), weight=origin == "load")
+    scheme = Scheme("q2s") if rng.random() < 0.4 else draw_scheme(rng, w.ndim, "q2s", "symmetric")
+    rhs = program.quantize(rhs, scheme, "calibration = abs_mean")
+
+    shape = (*np.broadcast_shapes(lhs_batch, rhs_batch), rows, columns)
+    dynamic = some_axes(rng, len(shape))
+    shape = tuple(None if axis in dynamic else extent for axis, extent in enumerate(shape))
+    element = pick(rng, ["f32", "f32", "f16", "bf16"])
+    program.returns(program.matmul(lhs, rhs, shape, transposed, element), program.dequantize(rhs))
+    if lhs_scheme:
+        program.returns(program.dequantize(seen))
+
+    product, weights, *activations = program.reference()
+    operands = activations[0] if activations else x, weights.mT if transposed else weights
+    assert_within_matmul_bound(product, *operands, f"the interpreter\n{program}")
+    for flags in targets():
+        assert_within_matmul_bound(program.run(*flags)[0], *operands, f"{flags}\n{program}")
+
+
+sweep(check, 40)

@@ -1,0 +1,12 @@
+qnt_add_layer(QntToolSupport common USES_IR NEEDS QntDriver QntCheckpoint)
+
+foreach(tool quant-opt quant-run quant-compile)
+  file(GLOB sources CONFIGURE_DEPENDS ${tool}/*.cpp)
+  add_executable(${tool} ${sources})
+  target_include_directories(${tool} PRIVATE .)
+  target_link_libraries(${tool} PRIVATE QntToolSupport)
+  target_precompile_headers(${tool} REUSE_FROM QntPrecompiled)
+  # A precompiled header serves only code that is compiled just as it was.
+  set_target_properties(${tool} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  target_compile_options(${tool} PRIVATE -O1 -fPIC)
+endforeach()

@@ -1,0 +1,44 @@
+//===- Tool.h - What the command-line tools share -------------------------===//
+
+#ifndef QNT_TOOLS_COMMON_TOOL_H
+#define QNT_TOOLS_COMMON_TOOL_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/Diagnostics.h"
+#include "qnt/Format/Support.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/SourceMgr.h"
+
+namespace mlir::qnt {
+
+/// The base of a tool's struct of `llvm::cl` options.
+struct ToolFlags {
+  ToolFlags();
+  void parse(int argc, char **argv, StringRef overview);
+
+  /// What `--help` shows.
+  llvm::cl::OptionCategory category{"Tool options"};
+};
+
+/// Prints `error`, if it is one.
+LogicalResult printIfError(Error error);
+
+/// A context whose diagnostics go to the standard error, with their source.
+class Session {
+public:
+  Session();
+
+  /// These give null after a diagnostic.
+  OwningOpRef<ModuleOp> parseFile(StringRef path);
+  OwningOpRef<ModuleOp> parseText(StringRef text);
+
+  MLIRContext context;
+
+private:
+  llvm::SourceMgr sources;
+  SourceMgrDiagnosticHandler handler;
+};
+
+} // namespace mlir::qnt
+
+#endif // QNT_TOOLS_COMMON_TOOL_H

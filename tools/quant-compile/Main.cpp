@@ -1,0 +1,170 @@
+//===- Main.cpp - quant-compile: the ahead-of-time compiler ---------------===//
+
+#include "common/Tool.h"
+#include "qnt/Checkpoint/OutputFiles.h"
+#include "qnt/Driver/Compiler.h"
+#include "qnt/Driver/Signature.h"
+#include "qnt/Target/CpuTarget.h"
+#include "qnt/Target/GpuTarget.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/Path.h"
+#include "llvm/TargetParser/Host.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+namespace cl = llvm::cl;
+
+namespace {
+
+enum class Emit : uint8_t { LLVM, Assembly, Ptx, Object, Shared };
+
+struct Flags : ToolFlags {
+  cl::opt<std::string> input{cl::Positional, cl::Required,
+                             cl::desc("<file.mlir>"), cl::cat(category)};
+  cl::opt<std::string> output{"o", cl::desc("The output file"), cl::init("-"),
+                              cl::value_desc("file"), cl::cat(category)};
+  cl::opt<std::string> target{"target", cl::desc("cpu (default) or cuda"),
+                              cl::init("cpu"), cl::cat(category)};
+  cl::opt<Emit> emit{
+      "emit",
+      cl::desc("What to write"),
+      cl::values(clEnumValN(Emit::LLVM, "llvm", "LLVM IR"),
+                 clEnumValN(Emit::Assembly, "asm", "Assembly for the CPU"),
+                 clEnumValN(Emit::Ptx, "ptx", "PTX for the GPU"),
+                 clEnumValN(Emit::Object, "obj", "An object (default)"),
+                 clEnumValN(Emit::Shared, "shared", "A shared library")),
+      cl::init(Emit::Object),
+      cl::cat(category)};
+  cl::opt<std::string> cpu{"cpu", cl::desc("An LLVM CPU name, or native"),
+                           cl::init(PipelineOptions().cpu), cl::cat(category)};
+  cl::opt<std::string> triple{"triple", cl::desc("By default the host's"),
+                              cl::cat(category)};
+  cl::opt<std::string> chip{"chip", cl::desc("The GPU; by default sm_90"),
+                            cl::init(PipelineOptions().chip),
+                            cl::cat(category)};
+  cl::opt<std::string> header{
+      "header", cl::desc("The C header; by default the output with .h"),
+      cl::value_desc("file"), cl::cat(category)};
+  cl::opt<std::string> prefix{"prefix",
+                              cl::desc("Put before each function's name"),
+                              cl::cat(category)};
+
+  bool isBinary() const { return emit == Emit::Object || emit == Emit::Shared; }
+};
+
+} // namespace
+
+static Error checkFlags(const Flags &flags) {
+  if (flags.target != "cpu" && flags.target != "cuda")
+    return makeError("unknown target '{0}'; expected cpu or cuda",
+                     flags.target.getValue());
+  if (flags.emit == Emit::Ptx && flags.target != "cuda")
+    return makeError("only a GPU runs PTX; add --target=cuda");
+  if (flags.isBinary() && !flags.output.getNumOccurrences())
+    return makeError("expected a file for the binary output; add -o FILE");
+  Expected<CpuTarget> cpu = CpuTarget::create(flags.cpu, flags.triple);
+  if (!cpu)
+    return cpu.takeError();
+  if (flags.emit == Emit::Shared &&
+      llvm::Triple(cpu->triple).getArch() !=
+          llvm::Triple(llvm::sys::getProcessTriple()).getArch())
+    return makeError("can't link for {0} here; use --emit=obj, and link that "
+                     "with a runtime built for it",
+                     cpu->triple);
+  return GpuTarget::create(flags.chip).takeError();
+}
+
+/// Gives the public functions their final names, and returns their signatures.
+static FailureOr<SmallVector<Signature>> exportFunctions(ModuleOp module,
+                                                         const Flags &flags) {
+  SmallVector<Signature> signatures;
+  SymbolTable symbols(module);
+  for (auto function : module.getOps<func::FuncOp>()) {
+    if (!function.isPublic())
+      continue;
+    std::string name = flags.prefix + function.getName().str();
+    if (name != function.getName() &&
+        (symbols.lookup(name) || failed(symbols.rename(function, name))))
+      return emitError(function.getLoc(), "the name @")
+             << name << " is taken; use another --prefix";
+    if (name == "main" && flags.isBinary())
+      emitWarning(function.getLoc(), "a C program can't link @main beside its "
+                                     "own; rename it, or add --prefix=NAME_");
+    signatures.emplace_back(function);
+  }
+  if (signatures.empty())
+    return emitError(module.getLoc(), "expected a public function to compile");
+  return signatures;
+}
+
+static std::string findRuntime(const char *argv0) {
+  SmallString<128> path(llvm::sys::path::parent_path(llvm::sys::path::parent_path(
+      llvm::sys::fs::getMainExecutable(argv0,
+                                       reinterpret_cast<void *>(findRuntime)))));
+  llvm::sys::path::append(path, "lib", "libqnt_runtime.a");
+  return std::string(path);
+}
+
+static FailureOr<std::string> compile(ModuleOp module, const Flags &flags,
+                                      const char *argv0) {
+  CompileOptions options{{flags.cpu, flags.triple, flags.chip},
+                         flags.target == "cuda"};
+  if (flags.emit == Emit::Ptx)
+    return compileToPtx(module, options);
+  std::unique_ptr<CompiledModule> compiled =
+      CompiledModule::create(module, options);
+  if (!compiled)
+    return failure();
+  std::string bytes;
+  if (flags.emit == Emit::LLVM)
+    llvm::raw_string_ostream(bytes) << compiled->getModule();
+  else
+    bytes = flags.isBinary() ? compiled->emitObject() : compiled->emitAssembly();
+  if (flags.emit == Emit::Shared &&
+      failed(printIfError(
+          linkSharedLibrary(bytes, findRuntime(argv0)).moveInto(bytes))))
+    return failure();
+  return bytes;
+}
+
+static Error write(const Flags &flags, StringRef bytes,
+                   ArrayRef<Signature> signatures) {
+  SmallString<128> headerPath(flags.header);
+  bool isFile = !OutputFiles::isStream(flags.output);
+  if (headerPath.empty() && flags.isBinary() && isFile) {
+    headerPath = flags.output;
+    llvm::sys::path::replace_extension(headerPath, "h");
+  }
+  OutputFiles files;
+  if (!headerPath.empty()) {
+    Expected<std::string> header =
+        makeHeader(signatures, flags.target == "cuda");
+    if (!header)
+      return header.takeError();
+    if (Error error = files.add(headerPath, StringRef(*header)))
+      return error;
+  }
+  if (Error error = files.add(flags.output, bytes))
+    return error;
+  return files.commit();
+}
+
+int main(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
+  Flags flags;
+  flags.parse(argc, argv,
+               "Compiles the public functions of a qnt module\n");
+  if (failed(printIfError(checkFlags(flags))))
+    return 1;
+  Session session;
+  OwningOpRef<ModuleOp> module = session.parseFile(flags.input);
+  if (!module)
+    return 1;
+  FailureOr<SmallVector<Signature>> signatures = exportFunctions(*module, flags);
+  if (failed(signatures))
+    return 1;
+  FailureOr<std::string> bytes = compile(*module, flags, argv[0]);
+  return failed(bytes) ||
+         failed(printIfError(write(flags, *bytes, *signatures)));
+}

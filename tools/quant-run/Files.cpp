@@ -1,0 +1,152 @@
+//===- Files.cpp - A function's inputs and outputs as files ---------------===//
+
+#include "Files.h"
+
+#include "mlir/IR/AsmState.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "qnt/Checkpoint/OutputFiles.h"
+#include "qnt/Checkpoint/TensorFiles.h"
+#include "qnt/Dialect/IR/Types.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/WithColor.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+static Error checkCount(func::FuncOp function, TypeRange types, size_t given,
+                        StringRef flag) {
+  SmallVector<std::string> wanted;
+  for (Type type : types) {
+    auto quantized = dyn_cast<QuantizedTensorType>(type);
+    if (!isPassable(type) || (quantized && quantized.getLayoutAttr()))
+      return makeError("@{0} has an {1} of {2}, which no file can hold; "
+                       "expected scalars, ranked tensors and !qnt.tensor",
+                       function.getName(), flag, type);
+    for (const StoragePart &part : getStorageParts(type))
+      wanted.push_back(llvm::formatv(
+          "\n  {0}{1}",
+          getTensorType(type.getContext(), part.getSpec(getLogicalShape(type))),
+          quantized ? " (" + part.name.str() + ")" : ""));
+  }
+  if (given == wanted.size())
+    return Error::success();
+  return makeError("expected {0} --{1} for @{2}, but got {3}{4}{5}",
+                   wanted.size(), flag, function.getName(), given,
+                   wanted.empty() ? "" : ". In order:", llvm::join(wanted, ""));
+}
+
+static Expected<DenseMap<int64_t, Shape>>
+parseShapes(func::FuncOp function, ArrayRef<std::string> flags) {
+  DenseMap<int64_t, Shape> shapes;
+  for (StringRef flag : flags) {
+    auto [number, extents] = flag.split('=');
+    unsigned index = 0;
+    bool isValid =
+        llvm::to_integer(number, index, 10) && index < function.getNumArguments();
+    Shape shape;
+    for (StringRef extent : llvm::split(extents, 'x'))
+      isValid &= llvm::to_integer(extent, shape.emplace_back(), 10) &&
+                 shape.back() >= 0;
+    if (!isValid ||
+        !mayBeEqual(shape, getLogicalShape(function.getArgumentTypes()[index])))
+      return makeError("expected --shape=ARGUMENT=8x203, with an argument's "
+                       "number and a shape that suits its type, but got '{0}'",
+                       flag);
+    shapes[index] = shape;
+  }
+  return shapes;
+}
+
+/// The largest logical shape that the first storage tensor allows.
+static Shape inferShape(Type type, const HostTensor &first, size_t argument) {
+  Shape shape(getLogicalShape(type));
+  if (first.getShape().size() != shape.size())
+    return shape;
+  StoragePart part = getStorageParts(type).front();
+  for (auto [axis, extent] : llvm::enumerate(shape)) {
+    if (extent != dynamicExtent)
+      continue;
+    extent = first.getShape()[axis] * part.extents[axis].divisor;
+    if (part.extents[axis].divisor > 1)
+      llvm::WithColor::warning()
+          << "packed codes don't show where axis " << axis << " of argument "
+          << argument << " ends, so its extent is taken as " << extent
+          << "; give it with --shape=" << argument << "=EXTENTxEXTENT\n";
+  }
+  return shape;
+}
+
+Expected<HostValues> qnt::readInputs(func::FuncOp function,
+                                     ArrayRef<std::string> sources,
+                                     ArrayRef<std::string> shapeFlags) {
+  if (Error error = checkCount(function, function.getArgumentTypes(),
+                               sources.size(), "input"))
+    return error;
+  Expected<DenseMap<int64_t, Shape>> shapes = parseShapes(function, shapeFlags);
+  if (!shapes)
+    return shapes.takeError();
+
+  HostValues inputs;
+  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes())) {
+    HostValue &input = inputs.emplace_back();
+    for (const StoragePart &part : getStorageParts(type)) {
+      StringRef source = sources.consume_front();
+      Expected<HostTensor> tensor = readTensor(source, part.element);
+      if (!tensor)
+        return makeError("argument {0}: {1}", index,
+                         toString(tensor.takeError()));
+      if (input.parts.empty())
+        input.shape = shapes->contains(index) ? shapes->at(index)
+                                              : inferShape(type, *tensor, index);
+      if (tensor->getShape() != ArrayRef(part.getSpec(input.shape).shape))
+        return makeError("argument {0}: '{1}': expected {2} of shape {3}, but "
+                         "found {4}",
+                         index, source, part.name,
+                         formatShape(part.getSpec(input.shape).shape),
+                         formatShape(tensor->getShape()));
+      input.parts.push_back(*tensor);
+    }
+    if (auto quantized = dyn_cast<QuantizedTensorType>(type))
+      input.scheme = quantized.getScheme();
+  }
+  return inputs;
+}
+
+Error qnt::checkOutputs(func::FuncOp function, ArrayRef<std::string> paths) {
+  size_t all = 0;
+  for (Type type : function.getResultTypes())
+    all += isPassable(type) ? getStorageParts(type).size() : 0;
+  return checkCount(function, function.getResultTypes(),
+                    paths.empty() ? all : paths.size(), "output");
+}
+
+Error qnt::writeOutputs(func::FuncOp function, ArrayRef<HostValue> outputs,
+                        ArrayRef<std::string> paths) {
+  OutputFiles files;
+  for (auto [type, output] : llvm::zip(function.getResultTypes(), outputs)) {
+    bool isUnsigned = getElementTypeOrSelf(type).isUnsignedInteger();
+    for (const HostTensor &tensor : output.parts) {
+      ArrayRef<char> data = tensor.getBytes();
+      if (Error error = files.add(paths.consume_front(),
+                                  {makeNpyHeader(tensor.getSpec(), isUnsigned),
+                                   StringRef(data.data(), data.size())}))
+        return error;
+    }
+  }
+  return files.commit();
+}
+
+void qnt::printOutputs(func::FuncOp function, ArrayRef<HostValue> outputs) {
+  for (auto [type, output] : llvm::zip(function.getResultTypes(), outputs)) {
+    for (const HostTensor &tensor : output.parts) {
+      ShapedType printed = getTensorType(type.getContext(), tensor.getSpec());
+      if (Type element = getElementTypeOrSelf(type); element.isInteger())
+        printed = printed.clone(element);
+      AsmState state(type.getContext(),
+                     OpPrintingFlags().printLargeElementsAttrWithHex(-1));
+      DenseElementsAttr::getFromRawBuffer(printed, tensor.getBytes())
+          .print(llvm::outs(), state);
+      llvm::outs() << '\n';
+    }
+  }
+}

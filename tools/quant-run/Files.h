@@ -1,0 +1,26 @@
+//===- Files.h - A function's inputs and outputs as files -----------------===//
+
+#ifndef QNT_TOOLS_QUANT_RUN_FILES_H
+#define QNT_TOOLS_QUANT_RUN_FILES_H
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "qnt/Reference/Ops.h"
+
+namespace mlir::qnt {
+
+/// Reads one source for each storage tensor of each argument. Each of `shapes`,
+/// such as `1=8x203`, gives the logical shape of a quantized argument.
+Expected<HostValues> readInputs(func::FuncOp function,
+                                ArrayRef<std::string> sources,
+                                ArrayRef<std::string> shapes);
+
+/// There must be no path, or one for each storage tensor of each result.
+Error checkOutputs(func::FuncOp function, ArrayRef<std::string> paths);
+Error writeOutputs(func::FuncOp function, ArrayRef<HostValue> outputs,
+                   ArrayRef<std::string> paths);
+/// Prints each storage tensor on a line, as an MLIR constant.
+void printOutputs(func::FuncOp function, ArrayRef<HostValue> outputs);
+
+} // namespace mlir::qnt
+
+#endif // QNT_TOOLS_QUANT_RUN_FILES_H

@@ -1,0 +1,217 @@
+//===- Main.cpp - quant-run: runs one function on files -------------------===//
+
+#include "Files.h"
+#include "common/Tool.h"
+#include "qnt/Driver/Executable.h"
+#include "qnt/Driver/Interpreter.h"
+#include "qnt/Target/CpuTarget.h"
+#include "qnt/Target/GpuTarget.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/InitLLVM.h"
+
+#include <chrono>
+
+using namespace mlir;
+using namespace mlir::qnt;
+namespace cl = llvm::cl;
+
+namespace {
+
+struct Flags : ToolFlags {
+  cl::opt<std::string> file{cl::Positional, cl::Required,
+                            cl::desc("<file.mlir>"), cl::cat(category)};
+  cl::opt<std::string> entry{"entry", cl::desc("The function; by default main"),
+                             cl::init("main"), cl::cat(category)};
+  cl::list<std::string> inputs{
+      "input", cl::desc("FILE.npy or FILE.safetensors:TENSOR; repeats"),
+      cl::cat(category)};
+  cl::list<std::string> outputs{
+      "output", cl::desc("FILE.npy; repeats. Without any, results are printed"),
+      cl::cat(category)};
+  cl::list<std::string> shapes{
+      "shape",
+      cl::desc("The logical shape of an argument whose packed axis is "
+               "dynamic, as in --shape=1=8x203"),
+      cl::cat(category)};
+  cl::opt<std::string> target{"target",
+                              cl::desc("cpu (default), reference or cuda"),
+                              cl::init("cpu"), cl::cat(category)};
+  cl::opt<std::string> cpu{"cpu", cl::desc("An LLVM CPU name, or native"),
+                           cl::init(PipelineOptions().cpu), cl::cat(category)};
+  cl::opt<std::string> chip{"chip", cl::desc("The GPU; by default the card's"),
+                            cl::cat(category)};
+  cl::opt<int> threads{"threads", cl::desc("By default one for each core"),
+                       cl::cat(category)};
+  cl::opt<bool> bench{"bench",
+                      cl::desc("Time the call, and end with a line of JSON"),
+                      cl::cat(category)};
+};
+
+struct Outcome {
+  HostValues outputs;
+  /// The line that `--bench` prints.
+  std::string timing;
+};
+
+} // namespace
+
+/// Times batches that are long enough for the clock, for about half a second.
+static FailureOr<std::string>
+measure(function_ref<LogicalResult(int64_t calls)> runBatch) {
+  constexpr double shortestBatch = 500, duration = 5e5;
+  constexpr size_t fewestBatches = 5;
+  SmallVector<double> samples;
+  int64_t calls = 1;
+  for (double total = 0; total < duration || samples.size() < fewestBatches;) {
+    auto start = std::chrono::steady_clock::now();
+    if (failed(runBatch(calls)))
+      return failure();
+    double elapsed = std::chrono::duration<double, std::micro>(
+                         std::chrono::steady_clock::now() - start)
+                         .count();
+    total += elapsed;
+    if (samples.empty() && elapsed < shortestBatch)
+      calls *= 2;
+    else
+      samples.push_back(elapsed / double(calls));
+  }
+  llvm::sort(samples);
+  return llvm::formatv(R"({{"median_us": {0:F3}, "min_us": {1:F3}, )"
+                       R"("calls": {2}})",
+                       samples[samples.size() / 2], samples.front(),
+                       calls * samples.size())
+      .str();
+}
+
+static FailureOr<Outcome> runReference(func::FuncOp function,
+                                       ArrayRef<HostValue> inputs,
+                                       const Flags &flags) {
+  FailureOr<HostValues> outputs = interpret(function, inputs);
+  if (failed(outputs))
+    return failure();
+  if (!flags.bench)
+    return Outcome{*outputs, ""};
+  FailureOr<std::string> timing = measure([&](int64_t calls) {
+    return success(llvm::all_of(llvm::seq(calls), [&](int64_t) {
+      return succeeded(interpret(function, inputs));
+    }));
+  });
+  if (failed(timing))
+    return failure();
+  return Outcome{*outputs, *timing};
+}
+
+static Expected<std::string> findChip(qnt_context *context, StringRef given) {
+  int capability = 0;
+  if (Error error = check(context, qnt_cuda_capability(context, &capability)))
+    return error;
+  Expected<GpuTarget> gpu = given.empty() ? GpuTarget::forCapability(capability)
+                                          : GpuTarget::create(given);
+  if (!gpu)
+    return gpu.takeError();
+  return gpu->chip.str();
+}
+
+static FailureOr<Outcome> runCompiled(func::FuncOp function,
+                                      ArrayRef<HostValue> inputs,
+                                      const Flags &flags) {
+  Expected<RuntimeHandle<qnt_context>> owner = createContext(flags.threads);
+  if (!owner)
+    return printIfError(owner.takeError());
+  qnt_context *context = owner->get();
+  CompileOptions options{{flags.cpu, ""}, flags.target == "cuda"};
+  if (options.onDevice &&
+      failed(printIfError(findChip(context, flags.chip).moveInto(options.chip))))
+    return failure();
+  std::unique_ptr<Executable> executable = Executable::compile(function, options);
+  if (!executable)
+    return failure();
+  Expected<Call> call = Call::prepare(*executable, context, inputs);
+  if (!call)
+    return printIfError(call.takeError());
+
+  auto runBatch = [&](int64_t calls) {
+    qnt_status status = QNT_OK;
+    while (calls-- > 0 && status == QNT_OK)
+      status = call->run();
+    return printIfError(check(context, status ? status : qnt_check(context)));
+  };
+  Outcome outcome;
+  if (failed(runBatch(1)) ||
+      failed(printIfError(call->getOutputs().moveInto(outcome.outputs))))
+    return failure();
+  if (!flags.bench)
+    return outcome;
+  FailureOr<std::string> timing = measure(runBatch);
+  if (failed(timing))
+    return failure();
+  return Outcome{outcome.outputs, *timing};
+}
+
+static Error checkFlags(const Flags &flags) {
+  if (flags.target != "cpu" && flags.target != "reference" &&
+      flags.target != "cuda")
+    return makeError("unknown target '{0}'; expected cpu, reference or cuda",
+                     flags.target.getValue());
+  if (flags.threads.getNumOccurrences() && flags.threads < 1)
+    return makeError("expected --threads of 1 or more, but got {0}",
+                     flags.threads.getValue());
+  if (Error error = CpuTarget::create(flags.cpu).takeError())
+    return error;
+  return flags.chip.empty() ? Error::success()
+                            : GpuTarget::create(flags.chip).takeError();
+}
+
+static Expected<func::FuncOp> findEntry(ModuleOp module, StringRef name) {
+  SmallVector<std::string> names;
+  for (auto function : module.getOps<func::FuncOp>()) {
+    if (function.isExternal())
+      continue;
+    if (function.getName() == name)
+      return function;
+    names.push_back(function.getName().str());
+  }
+  if (names.empty())
+    return makeError("expected a function @{0}, but the file defines none", name);
+  return makeError("the file defines no function @{0}; expected --entry to be "
+                   "one of {1}",
+                   name, llvm::join(names, ", "));
+}
+
+static LogicalResult run(const Flags &flags) {
+  if (failed(printIfError(checkFlags(flags))))
+    return failure();
+  Session session;
+  OwningOpRef<ModuleOp> module = session.parseFile(flags.file);
+  func::FuncOp function;
+  HostValues inputs;
+  if (!module ||
+      failed(printIfError(findEntry(*module, flags.entry).moveInto(function))) ||
+      failed(printIfError(checkOutputs(function, flags.outputs))) ||
+      failed(printIfError(
+          readInputs(function, flags.inputs, flags.shapes).moveInto(inputs))))
+    return failure();
+
+  FailureOr<Outcome> outcome = flags.target == "reference"
+                                   ? runReference(function, inputs, flags)
+                                   : runCompiled(function, inputs, flags);
+  if (failed(outcome))
+    return failure();
+  if (!flags.outputs.empty() &&
+      failed(printIfError(
+          writeOutputs(function, outcome->outputs, flags.outputs))))
+    return failure();
+  if (flags.bench)
+    llvm::outs() << outcome->timing << '\n';
+  else if (flags.outputs.empty())
+    printOutputs(function, outcome->outputs);
+  return success();
+}
+
+int main(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
+  Flags flags;
+  flags.parse(argc, argv,
+               "Runs one function of a qnt module\n");
+  return failed(run(flags));
+}
