@@ -1,6 +1,6 @@
 qnt_add_layer(QntToolSupport common USES_IR NEEDS QntDriver QntCheckpoint)
 
-foreach(tool quant-opt quant-run quant-compile)
+foreach(tool quant-opt quant-run quant-compile quant-bench)
   file(GLOB sources CONFIGURE_DEPENDS ${tool}/*.cpp)
   add_executable(${tool} ${sources})
   target_include_directories(${tool} PRIVATE .)
@@ -10,3 +10,7 @@ foreach(tool quant-opt quant-run quant-compile)
   set_target_properties(${tool} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
   target_compile_options(${tool} PRIVATE -O1 -fPIC)
 endforeach()
+
+# The baseline and the limits must be optimized as well as anything they face.
+set_source_files_properties(quant-bench/Baselines.cpp PROPERTIES
+  SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O3)

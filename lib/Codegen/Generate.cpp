@@ -47,6 +47,12 @@ SetVector<Value> qnt::captureValues(Region &region) {
   return captured;
 }
 
+static DictionaryAttr getAttrsButName(Operation *op) {
+  NamedAttrList attrs(op->getAttrDictionary());
+  attrs.erase(SymbolTable::getSymbolAttrName());
+  return attrs.getDictionary(op->getContext());
+}
+
 StringAttr KernelSet::insert(Operation *kernel) {
   llvm::hash_code hash(0);
   kernel->getRegion(0).walk([&](Operation *op) {
@@ -55,8 +61,7 @@ StringAttr KernelSet::insert(Operation *kernel) {
   // DenseMap reserves the greatest keys.
   SmallVector<Operation *, 1> &similar = byHash[uint64_t(size_t(hash)) >> 1];
   for (Operation *other : similar) {
-    if (kernel->getDiscardableAttrDictionary() ==
-            other->getDiscardableAttrDictionary() &&
+    if (getAttrsButName(kernel) == getAttrsButName(other) &&
         OperationEquivalence::isRegionEquivalentTo(
             &kernel->getRegion(0), &other->getRegion(0),
             OperationEquivalence::IgnoreLocations)) {

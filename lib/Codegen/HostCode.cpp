@@ -91,7 +91,7 @@ FailureOr<LLVM::LLVMFuncOp> ModuleData::declare(Location loc, StringRef name,
 
 LogicalResult ModuleData::replaceConstants(
     function_ref<Value(ImplicitLocOpBuilder &, LLVM::GlobalOp)> locate) {
-  llvm::MapVector<Operation *, LLVM::GlobalOp> replaced;
+  DenseMap<Operation *, LLVM::GlobalOp> replaced;
   WalkResult walked = symbols.getOp()->walk([&](memref::GetGlobalOp use) {
     auto global = symbols.lookup<memref::GlobalOp>(use.getName());
     ElementsAttr elements = global.getConstantInitValue();
@@ -117,7 +117,9 @@ LogicalResult ModuleData::replaceConstants(
   });
   if (walked.wasInterrupted())
     return failure();
-  for (Operation *global : llvm::make_first_range(replaced))
-    symbols.erase(global);
+  for (auto global : llvm::make_early_inc_range(
+           symbols.getOp()->getRegion(0).getOps<memref::GlobalOp>()))
+    if (global.getConstantInitValue())
+      symbols.erase(global);
   return success();
 }

@@ -75,7 +75,7 @@ void qnt::lowerTernaryMatmul(TernaryMatmulOp op, bool fuseActivations) {
       result, plainType ? plainType.getElementType() : builder.getF32Type());
   auto kernel = op->getAttrOfType<KernelAttr>(QntDialect::kernelAttrName);
   if (!kernel)
-    kernel = KernelAttr::get(op.getContext(), 1, PanelLayout::rows, 1, 0);
+    kernel = KernelAttr::get(op.getContext(), 1, PanelLayout::rows, 1, 0, 0);
   Values product = builder.emit<StorageTernaryMatmulOp>(
       inputs, output, extents, [&](StorageTernaryMatmulOp storage) {
         if (lhsType)

@@ -59,6 +59,20 @@ Attribute GpuTarget::getAttribute(MLIRContext *context) const {
                                    "+ptx" + std::to_string(ptxVersion));
 }
 
+/// The generic form is unsafe here: ptxas 13.0 turns a narrow store of a float's
+/// low bits into a conversion.
+Expr GpuTarget::roundEven(Expr values) const {
+  Emitter &e = values.getEmitter();
+  Exprs results;
+  for (int64_t i : llvm::seq(values.lanes()))
+    results.push_back(e.intrinsic("llvm.nvvm.f2i.rn", e.i32, values.lane(i)));
+  return concat(results);
+}
+
+void GpuTarget::finishLoads(Emitter &e) const {
+  NVVM::SyncWarpOp::create(e, e.constant(e.i32, -1).get());
+}
+
 Expr GpuTarget::dot(Expr sum, Expr unsignedBytes, Expr signedBytes) const {
   Emitter &e = sum.getEmitter();
   return e.wrap(NVVM::DotAccumulate4WayOp::create(

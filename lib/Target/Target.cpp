@@ -16,3 +16,10 @@ Expr Target::lookup(Expr table, Expr indices) const {
   }
   return candidates[0].splat(indices.lanes());
 }
+
+Expr Target::roundEven(Expr values) const {
+  // The last bit of this number is worth 1, so adding it rounds.
+  Emitter &e = values.getEmitter();
+  Expr magic = e.constant(e.f32, 0x1.8p23);
+  return (values + magic).bitcast(e.i32) - magic.bitcast(e.i32);
+}

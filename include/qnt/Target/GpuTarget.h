@@ -19,6 +19,10 @@ public:
   /// The `#nvvm.target` of a `gpu.module`.
   Attribute getAttribute(MLIRContext *context) const;
 
+  Expr roundEven(Expr values) const override;
+
+  /// Keeps the loads before it from being put off until their first use.
+  void finishLoads(Emitter &e) const;
   /// Adds the four products of unsigned and signed bytes to an `i32`.
   Expr dot(Expr sum, Expr unsignedBytes, Expr signedBytes) const;
   /// The value of the thread whose lane in the warp is this one's xor `mask`.

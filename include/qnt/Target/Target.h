@@ -16,6 +16,9 @@ public:
   /// power of two, and higher bits of an index are ignored.
   virtual Expr lookup(Expr table, Expr indices) const;
 
+  /// Rounds `f32` of a magnitude under 2^22 to the nearest even `i32`.
+  virtual Expr roundEven(Expr values) const;
+
   /// The 32-bit lanes of one register.
   int64_t lanes = 1;
   /// Whether registers also split into bytes.

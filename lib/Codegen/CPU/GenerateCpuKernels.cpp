@@ -30,7 +30,9 @@ struct GenerateCpuKernelsPass
       if (!matmulOp)
         return generateCodecOp(op, schedule);
       Matmul matmul(e, matmulOp);
-      emitRowKernel(schedule, matmul, emitTableKernel(schedule, matmul));
+      Expr nextRow = emitTableKernel(schedule, matmul);
+      nextRow = emitSpreadKernel(schedule, matmul, nextRow);
+      emitRowKernel(schedule, matmul, nextRow);
     };
     if (failed(replaceStorageOps(getOperation(), generate)))
       signalPassFailure();

@@ -1,4 +1,4 @@
-//===- MatmulKernels.h - The CPU's two loop nests for ternary matmul ------===//
+//===- MatmulKernels.h - The CPU's loop nests for ternary matmul ----------===//
 
 #ifndef QNT_LIB_CODEGEN_CPU_MATMULKERNELS_H
 #define QNT_LIB_CODEGEN_CPU_MATMULKERNELS_H
@@ -15,8 +15,18 @@ void emitRowKernel(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow);
 /// lanes, and returns their number.
 Expr emitTableKernel(CpuSchedule &schedule, const Matmul &matmul);
 
-/// How many multiply-adds take as long as quantizing one element.
-inline constexpr int64_t productsPerElement = 16;
+/// Computes whole tiles of rows from `firstRow` on, and returns the next row.
+Expr emitSpreadKernel(CpuSchedule &schedule, const Matmul &matmul,
+                      Expr firstRow);
+
+/// How many tasks suit `rows` rows of each batch, in so many units a batch.
+inline Expr countTasks(CpuSchedule &schedule, const Matmul &matmul, Expr rows,
+                       Expr units) {
+  constexpr int64_t productsPerElement = 16;
+  return schedule.countTasks(matmul.batches * units,
+                             matmul.batches * rows * matmul.columns *
+                                 matmul.depth / productsPerElement);
+}
 
 } // namespace mlir::qnt
 

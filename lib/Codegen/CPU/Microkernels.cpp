@@ -12,13 +12,12 @@ using P = PanelLayout;
 /// Loads each vector's word, and asks for the weights of some steps later.
 /// Hardware prefetchers stop at each page, and alone reach far less bandwidth.
 static Exprs loadWeights(const Tile &tile, Expr word, int64_t lanes) {
-  constexpr int64_t wordsAhead = 32;
   Exprs words;
   for (auto [index, first] : llvm::enumerate(tile.weights)) {
     Pointer current = first + word * P::rows;
     words.push_back(current.load(lanes));
     if (index * lanes % P::rows == 0)
-      (current + wordsAhead * P::rows).prefetch();
+      (current + word.getEmitter().index(tile.wordsAhead) * P::rows).prefetch();
   }
   return words;
 }
@@ -88,8 +87,10 @@ private:
                         (int64_t(0x03030303) << P::codeBits * group));
       Expr *sum = &sums[group * tile.slots.size() * words.size()];
       for (Pointer slots : tile.slots) {
-        Expr activations =
-            (slots.as(e.i32) + (word * planes + plane)).load().splat(cpu.lanes);
+        int64_t copies = tile.areSpread ? cpu.lanes : 1;
+        Expr activations = (slots.as(e.i32) + (word * planes + plane) * copies)
+                               .load(copies)
+                               .splat(cpu.lanes);
         for (Expr code : codes) {
           *sum = cpu.pin(cpu.dot(*sum, code, activations));
           ++sum;

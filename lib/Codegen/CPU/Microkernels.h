@@ -14,6 +14,10 @@ struct Tile {
   /// The first word of each vector of columns. The next is a panel row on.
   SmallVector<Pointer> weights;
   Expr wordCount;
+  /// How many words on the weights are that will be needed soon.
+  Operand wordsAhead = 32;
+  /// Whether each four activations are already repeated across a vector.
+  bool areSpread = false;
 };
 
 class Microkernel {

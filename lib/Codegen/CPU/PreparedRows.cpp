@@ -70,7 +70,7 @@ void PreparedRows::prepareSegment(
   (sums.get(task) + index).store(foldLanes(sum[0], add));
 }
 
-void PreparedRows::prepare(Expr task, Expr row, ArrayRef<Expr> line,
+void PreparedRows::prepareRow(Expr task, Expr row, ArrayRef<Expr> line,
                            function_ref<void(Pointer, Expr)> write) const {
   Emitter &e = matmul.e;
   const Segments &segments = matmul.segments;
@@ -85,5 +85,12 @@ void PreparedRows::prepare(Expr task, Expr row, ArrayRef<Expr> line,
     e.loop(first, min(first + perBlock, segments.count), 1, [&](Expr segment) {
       prepareSegment(task, row, line, segment, scale, write);
     });
+  });
+}
+
+void PreparedRows::prepare(Expr task, Expr batch, Expr firstRow, Expr count,
+                           function_ref<void(Pointer, Expr)> write) const {
+  matmul.e.loop(0, count, 1, [&](Expr row) {
+    prepareRow(task, row, matmul.getLhsLine(batch, firstRow + row), write);
   });
 }

@@ -18,8 +18,8 @@ public:
   PreparedRows(CpuSchedule &schedule, const Matmul &matmul, Expr tasks,
                Expr rows, int64_t slotLength);
 
-  /// Fills `row` from a line. `write` gets the activations of two slots.
-  void prepare(Expr task, Expr row, ArrayRef<Expr> line,
+  /// Fills the first `count` rows. `write` gets the activations of two slots.
+  void prepare(Expr task, Expr batch, Expr firstRow, Expr count,
                function_ref<void(Pointer, Expr)> write) const;
 
   Pointer locateSlots(Expr task, Expr row, Expr segment) const;
@@ -30,6 +30,8 @@ public:
   Expr getRowStride() const { return rowStride; }
 
 private:
+  void prepareRow(Expr task, Expr row, ArrayRef<Expr> line,
+                  function_ref<void(Pointer, Expr)> write) const;
   void prepareSegment(Expr task, Expr row, ArrayRef<Expr> line, Expr segment,
                       Expr scale,
                       function_ref<void(Pointer, Expr)> write) const;

@@ -64,9 +64,7 @@ RowKernel::RowKernel(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow)
       rows(matmul.rows - firstRow), chunkRows(chooseChunkRows()),
       chunks(ceilDiv(rows, chunkRows)),
       groups(ceilDiv(matmul.columns, tilePanels * P::rows)),
-      tasks(schedule.countTasks(matmul.batches * chunks * groups,
-                                matmul.batches * rows * matmul.columns *
-                                    matmul.depth / productsPerElement)),
+      tasks(countTasks(schedule, matmul, rows, chunks * groups)),
       prepared(schedule, matmul, tasks, chunkRows,
                microkernel->getSlotLength()) {
   if (!matmul.stored)
@@ -172,13 +170,10 @@ void RowKernel::emit() {
         Exprs at = delinearize(line, {matmul.batches, chunks});
         Chunk chunk{task, at[0], firstRow + at[1] * chunkRows};
         Expr rowCount = min(matmul.rows - chunk.firstRow, chunkRows);
-        e.loop(0, rowCount, 1, [&](Expr row) {
-          prepared.prepare(task, row,
-                           matmul.getLhsLine(chunk.batch, chunk.firstRow + row),
-                           [&](Pointer slots, Expr activations) {
-                             microkernel->writeSlots(slots, activations);
-                           });
-        });
+        prepared.prepare(task, chunk.batch, chunk.firstRow, rowCount,
+                         [&](Pointer slots, Expr activations) {
+                           microkernel->writeSlots(slots, activations);
+                         });
         e.loop(begin, end, 1, [&](Expr group) {
           emitTiles(chunk, rowCount, getGroup(chunk, group));
         });

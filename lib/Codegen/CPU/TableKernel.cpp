@@ -8,7 +8,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "MatmulKernels.h"
-#include "PreparedRows.h"
+#include "Shares.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -20,21 +20,19 @@ static constexpr int64_t wordsPerStep = 2, tablesPerWord = 4, tableDepth = 4;
 static constexpr int64_t tablesPerStep = wordsPerStep * tablesPerWord;
 static constexpr int64_t tableEntries = 81;
 /// The sums of this many panels stay in the L2 cache.
-static constexpr int64_t mostPanels = 216;
+static constexpr int64_t mostPanels = 112;
 
 namespace {
 
-/// One tile of rows by one block of panels.
-struct Share {
-  Expr task, batch, firstRow, rowCount;
-  /// Within the batch.
-  Expr firstPanel, panelCount;
-};
-
 class TableKernel {
 public:
-  TableKernel(CpuSchedule &schedule, const Matmul &matmul);
-  Expr emit();
+  explicit TableKernel(const ShareLoop &loop);
+
+  void emit() const {
+    loop.emit(
+        mostPanels, [](Pointer slots, Expr values) { slots.store(values); },
+        [&](const Share &share) { emitShare(share); });
+  }
 
 private:
   void emitShare(const Share &share) const;
@@ -43,35 +41,36 @@ private:
   void addEntries(const Share &share, Expr step, bool widens) const;
   void storeResults(const Share &share) const;
 
-  CpuSchedule &schedule;
+  const ShareLoop &loop;
   Emitter &e;
   const Matmul &matmul;
   bool areIntegers;
   /// Of tables and running sums: `i16` or `f32`.
   Type laneType;
   int64_t tileRows;
-  std::optional<PreparedRows> prepared;
   /// `i16` sums move into `wideSums` before they can overflow.
   TaskMemory tables, offsets, sums, wideSums;
 };
 
 } // namespace
 
-TableKernel::TableKernel(CpuSchedule &schedule, const Matmul &matmul)
-    : schedule(schedule), e(schedule.e), matmul(matmul),
+TableKernel::TableKernel(const ShareLoop &loop)
+    : loop(loop), e(loop.schedule.e), matmul(loop.matmul),
       areIntegers(matmul.lhs.areIntegers()),
-      laneType(areIntegers ? e.i16 : e.f32),
-      tileRows(512 / laneType.getIntOrFloatBitWidth()) {
-  if (matmul.rows.getConstant().value_or(tileRows) <= tileRows / 2 &&
-      tileRows / 2 >= schedule.cpu.lanes)
-    tileRows /= 2;
+      laneType(areIntegers ? e.i16 : e.f32), tileRows(loop.tileRows) {
+  Expr sumCount = min(loop.panels, mostPanels) * (P::rows * tileRows);
+  tables = loop.allocate(laneType, tablesPerStep * tableEntries * tileRows);
+  offsets = loop.allocate(e.i16, tablesPerStep * P::rows);
+  sums = loop.allocate(laneType, sumCount);
+  if (areIntegers)
+    wideSums = loop.allocate(e.i32, sumCount);
 }
 
 void TableKernel::buildTables(const Share &share, Expr step) const {
-  Pointer first = prepared->locateSlots(share.task, e.index(0), e.index(0));
+  Pointer first = loop.prepared.locateSlots(share.task, e.index(0), e.index(0));
   // Lanes past the last row repeat it.
   Expr rowOffsets = min(e.iota(tileRows), (share.rowCount - 1).to(e.i32)) *
-                    prepared->getRowStride().to(e.i32);
+                    loop.prepared.getRowStride().to(e.i32);
   e.loop(0, tablesPerStep, 1, [&](Expr table) {
     Pointer columns = first + (step * tablesPerStep + table) * tableDepth;
     Exprs x;
@@ -112,7 +111,7 @@ void TableKernel::addEntries(const Share &share, Expr step, bool widens) const {
   const PanelView &weights = *matmul.panels;
   Expr firstPanel = matmul.getPanel(share.batch, share.firstPanel);
   Pointer found = offsets.get(share.task);
-  constexpr int64_t perWord = tablesPerWord * P::rows, panelsAhead = 4;
+  constexpr int64_t perWord = tablesPerWord * P::rows, panelsAhead = 8;
   e.loop(0, share.panelCount, 1, [&](Expr panel) {
     for (int64_t i : llvm::seq(wordsPerStep)) {
       // A word past the end meets activations of zero, so any will do.
@@ -121,7 +120,7 @@ void TableKernel::addEntries(const Share &share, Expr step, bool widens) const {
                   found + i * perWord);
       weights.locateWords(firstPanel + panel + panelsAhead, 0, word).prefetch();
     }
-    e.loop(0, P::rows, 1, [&](Expr row) {
+    auto addRow = [&](Expr row) {
       Expr at = (panel * P::rows + row) * tileRows;
       Pointer running = sums.get(share.task) + at;
       Exprs terms;
@@ -142,19 +141,18 @@ void TableKernel::addEntries(const Share &share, Expr step, bool widens) const {
       Pointer wide = wideSums.get(share.task) + at;
       wide.store(wide.load(tileRows) + sum.to(e.i32));
       running.store(e.constant(laneType, 0, tileRows));
+    };
+    e.loop(0, P::rows, 4, [&](Expr first) {
+      for (int64_t i : llvm::seq(4))
+        addRow(first + i);
     });
   });
 }
 
 void TableKernel::storeResults(const Share &share) const {
-  int64_t lanes = schedule.cpu.lanes;
+  int64_t lanes = e.target.lanes;
   Pointer totals = (areIntegers ? wideSums : sums).get(share.task);
-  Expr zero = e.index(0);
   e.loop(0, share.panelCount * P::rows, lanes, [&](Expr column) {
-    Expr inBatch = share.firstPanel * P::rows + column;
-    Expr rhsScales = matmul.panels->loadScales(
-        matmul.getPanel(share.batch, inBatch / P::rows), column % P::rows, lanes,
-        zero);
     e.loop(0, share.rowCount, lanes, [&](Expr firstRow) {
       Exprs columns;
       for (int64_t i : llvm::seq(lanes))
@@ -166,9 +164,7 @@ void TableKernel::storeResults(const Share &share) const {
       e.loop(0, min(share.rowCount - firstRow, lanes), 1, [&](Expr i) {
         Expr values =
             (totals + ((column + i) * tileRows + firstRow)).load(lanes);
-        Expr lhsScale = prepared->loadScale(share.task, firstRow + i, zero);
-        matmul.store(share.batch, share.firstRow + firstRow + i, inBatch,
-                     0 + matmul.scale(values, lhsScale, rhsScales));
+        loop.store(share, firstRow + i, column, values);
       });
     });
   });
@@ -195,55 +191,21 @@ void TableKernel::emitShare(const Share &share) const {
   storeResults(share);
 }
 
-Expr TableKernel::emit() {
-  // A last tile with too few rows is left to the row kernel.
+Expr qnt::emitTableKernel(CpuSchedule &schedule, const Matmul &matmul) {
+  Expr zero = schedule.e.index(0);
+  if (!matmul.kernel.getTablesFrom() || !suitsShares(matmul))
+    return zero;
+  // An entry is a cache line, or half of one if the rows are known to be few.
+  int64_t tileRows = matmul.lhs.areIntegers() ? 32 : 16;
+  if (matmul.rows.getConstant().value_or(tileRows) <= tileRows / 2 &&
+      tileRows / 2 >= schedule.cpu.lanes)
+    tileRows /= 2;
+  // A last tile with too few rows is left to the other kernels.
   Expr spare = matmul.rows % tileRows;
   Expr rows =
-      select(equal(matmul.segments.count, 1),
-             matmul.rows - select(spare < matmul.kernel.getTablesFrom(), spare, 0),
-             0);
-  if (rows.getConstant() == 0)
-    return rows;
-
-  Expr tiles = ceilDiv(rows, tileRows);
-  Expr panels = ceilDiv(matmul.columns, P::rows);
-  Expr tasks = schedule.countTasks(matmul.batches * tiles * panels,
-                                   matmul.batches * rows * matmul.columns *
-                                       matmul.depth / productsPerElement);
-  Expr sumCount = min(panels, mostPanels) * (P::rows * tileRows);
-  prepared.emplace(schedule, matmul, tasks, e.index(tileRows), P::wordDepth);
-  tables = schedule.allocateForTasks(tasks, laneType,
-                                     tablesPerStep * tableEntries * tileRows);
-  offsets = schedule.allocateForTasks(tasks, e.i16, tablesPerStep * P::rows);
-  sums = schedule.allocateForTasks(tasks, laneType, sumCount);
-  if (areIntegers)
-    wideSums = schedule.allocateForTasks(tasks, e.i32, sumCount);
-
-  schedule.forEachShare(
-      tasks, matmul.batches * tiles, panels,
-      [&](Expr task, Expr line, Expr begin, Expr end) {
-        Exprs at = delinearize(line, {matmul.batches, tiles});
-        Share share{task, at[0], at[1] * tileRows, {}, {}, {}};
-        share.rowCount = min(rows - share.firstRow, tileRows);
-        e.loop(0, share.rowCount, 1, [&](Expr row) {
-          prepared->prepare(
-              task, row, matmul.getLhsLine(share.batch, share.firstRow + row),
-              [](Pointer slots, Expr values) { slots.store(values); });
-        });
-        Expr some = max(end - begin, 1);
-        Expr blockPanels = ceilDiv(some, ceilDiv(some, mostPanels));
-        e.loop(begin, end, blockPanels, [&](Expr first) {
-          share.firstPanel = first;
-          share.panelCount = min(end - first, blockPanels);
-          emitShare(share);
-        });
-      });
+      matmul.rows - select(spare < matmul.kernel.getTablesFrom(), spare, 0);
+  rows = select(equal(matmul.segments.count, 1), rows, 0);
+  if (rows.getConstant() != 0)
+    TableKernel(ShareLoop(schedule, matmul, zero, rows, tileRows)).emit();
   return rows;
-}
-
-Expr qnt::emitTableKernel(CpuSchedule &schedule, const Matmul &matmul) {
-  if (!matmul.kernel.getTablesFrom() || !matmul.panels ||
-      matmul.segments.haveOwnScales)
-    return schedule.e.index(0);
-  return TableKernel(schedule, matmul).emit();
 }

@@ -77,12 +77,11 @@ static Expr countSteps(Expr value, Expr magic, function_ref<Expr()> getHalfStep,
 
 Expr qnt::roundToInteger(Expr value, Rounding rounding) {
   Emitter &e = value.getEmitter();
-  Expr magic = e.constant(e.f32, 3 << (f32Mantissa - 1));
-  auto half = [&] { return e.constant(e.f32, 0.5); };
   if (rounding == Rounding::NearestEven)
-    return countSteps(value, magic, half, rounding);
-  Expr steps =
-      countSteps(getMagnitudeBits(value).bitcast(e.f32), magic, half, rounding);
+    return e.target.roundEven(value);
+  Expr steps = countSteps(
+      getMagnitudeBits(value).bitcast(e.f32), e.constant(e.f32, 0x1p23),
+      [&] { return e.constant(e.f32, 0.5); }, rounding);
   return select(value < 0, 0 - steps, steps);
 }
 

@@ -119,5 +119,8 @@ Expr Matmul::scale(Expr sums, Expr lhsScale, Expr rhsScales) const {
 
 void Matmul::store(Expr batch, Expr row, Expr column, Expr values) const {
   Pointer first = result.data + ((batch * rows + row) * columns + column);
-  first.store(castFloat(values, result.kind), columns - column);
+  int64_t lanes = values.lanes();
+  bool isWithin = columns.getConstant().value_or(1) % kernel.getColumns() == 0;
+  Expr count = isWithin ? e.index(lanes) : columns - column;
+  first.store(castFloat(values, result.kind), count);
 }

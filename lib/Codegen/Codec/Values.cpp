@@ -64,7 +64,9 @@ ValueCodec::ValueCodec(Emitter &e, const Scheme &scheme) : scheme(scheme) {
   ArrayRef<float> table = scheme.table;
   decoded.emplace(e, table);
   SmallVector<int> order = llvm::to_vector(llvm::seq<int>(table.size()));
-  llvm::stable_sort(order, [&](int a, int b) { return table[a] < table[b]; });
+  llvm::sort(order, [&](int a, int b) {
+    return std::pair(table[a], a) < std::pair(table[b], b);
+  });
   order.erase(
       llvm::unique(order, [&](int a, int b) { return table[a] == table[b]; }),
       order.end());

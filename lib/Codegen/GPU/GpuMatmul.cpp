@@ -228,6 +228,7 @@ Exprs GpuMatmul::sweep(Expr slots, Exprs initial,
         auto [segment, slot] = findSlot(min(index, slots - 1));
         steps.push_back(load(lhs, segment, slot, index < slots, isAligned));
       }
+      gpu.finishLoads(e);
       for (const Step &step : steps)
         add(step, sums);
       return sums;

@@ -28,9 +28,12 @@ static void outline(gpu::LaunchOp launch, gpu::GPUModuleOp device,
                     KernelSet &kernels) {
   captureValues(launch.getBody());
   SmallVector<Value> operands;
-  StringAttr name =
-      kernels.insert(outlineKernelFunc(launch, "qnt_kernel", operands));
   OpBuilder builder(launch);
+  gpu::GPUFuncOp kernel = outlineKernelFunc(launch, "qnt_kernel", operands);
+  // Otherwise ptxas saves registers by having fewer loads in flight.
+  kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                  builder.getI32IntegerAttr(1));
+  StringAttr name = kernels.insert(kernel);
   gpu::LaunchFuncOp::create(
       builder, launch.getLoc(),
       SymbolRefAttr::get(device.getNameAttr(), FlatSymbolRefAttr::get(name)),

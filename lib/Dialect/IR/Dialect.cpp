@@ -79,5 +79,16 @@ LogicalResult QntDialect::verifyOperationAttribute(Operation *op,
                            << "; {qnt.weight} belongs on a function's argument";
 }
 
+/// ODS would want an optional attribute's `#qnt.` prefix.
+template <typename Attr>
+static ParseResult parseOption(OpAsmParser &parser, Attr &option) {
+  return parser.parseCustomAttributeWithFallback(option);
+}
+
+template <typename Attr>
+static void printOption(OpAsmPrinter &printer, Operation *, Attr option) {
+  printer << stringifyEnum(option.getValue());
+}
+
 #define GET_OP_CLASSES
 #include "qnt/Dialect/IR/Ops.cpp.inc"

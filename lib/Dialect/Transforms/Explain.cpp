@@ -26,8 +26,10 @@ static void explain(TernaryMatmulOp op, Stage weights, const Machine &machine) {
          << " tiles";
   if (onGpu)
     remark << " and " << kernel.getWarps() << " warps along K";
+  if (kernel.getSpreadRows())
+    remark << ", the spread kernel from " << kernel.getSpreadRows() << " rows";
   if (kernel.getTablesFrom())
-    remark << ", and the table kernel from " << kernel.getTablesFrom()
+    remark << ", the table kernel from " << kernel.getTablesFrom()
            << " rows";
   remark << "; weights "
          << (!inPanels                   ? "in their store"

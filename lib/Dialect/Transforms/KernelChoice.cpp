@@ -46,29 +46,38 @@ static KernelAttr chooseFor(const CpuTarget &cpu, MLIRContext *context,
   int64_t sums = cpu.vectorRegisters / 2;
   int64_t fewestColumns = std::max(PanelLayout::rows, 2 * cpu.lanes);
   int64_t rows = sums * cpu.lanes / fewestColumns;
-  if (!problem.hasIntegerLhs)
-    rows /= 2;
   if (isAtMost(problem.rows, rows))
     rows = std::max<int64_t>(problem.rows, 1);
   int64_t columns = fewestColumns;
-  if (rows == 1 && !problem.hasIntegerLhs)
-    columns = std::max(columns, 4 * cpu.lanes);
+  // Lookups are bound by reading their tables, which only columns share.
+  if (!problem.hasIntegerLhs) {
+    rows = 1;
+    columns = 4 * cpu.lanes;
+  }
 
-  // A table costs as much to build as some 100 columns cost to sum.
-  int64_t tablesFrom = problem.hasIntegerLhs ? 24 : 6;
-  if (!inPanels || problem.segment != wholeAxis ||
-      isAtMost(problem.columns, 255) || isAtMost(problem.rows, tablesFrom - 1) ||
-      (problem.hasIntegerLhs && cpu.dotsIntoWords))
-    tablesFrom = 0;
-  return KernelAttr::get(context, rows, columns, /*warps=*/1, tablesFrom);
+  // The other two kernels do work for each row that only many columns repay.
+  // A dot product into words, with its broadcast built in, beats both.
+  int64_t tablesFrom = 0, spreadRows = 0;
+  if (inPanels && problem.segment == wholeAxis &&
+      !isAtMost(problem.columns, 255) &&
+      !(problem.hasIntegerLhs && cpu.dotsIntoWords)) {
+    tablesFrom = problem.hasIntegerLhs ? 26 : 4;
+    if (isAtMost(problem.rows, tablesFrom - 1))
+      tablesFrom = 0;
+    if (problem.hasIntegerLhs && !isAtMost(problem.rows, rows) &&
+        cpu.lanes <= 8)
+      spreadRows = isAtMost(problem.rows, 10) ? problem.rows : 8;
+  }
+  return KernelAttr::get(context, rows, columns, /*warps=*/1, tablesFrom,
+                         spreadRows);
 }
 
 static KernelAttr chooseFor(const GpuTarget &gpu, MLIRContext *context,
                             const MatmulProblem &problem, bool) {
   int64_t rows = isAtMost(problem.rows, 4) ? std::max<int64_t>(problem.rows, 1)
                                            : 4;
-  return KernelAttr::get(context, rows, PanelLayout::rows, 4,
-                         /*tablesFrom=*/0);
+  return KernelAttr::get(context, rows, PanelLayout::rows, 8,
+                         /*tablesFrom=*/0, /*spreadRows=*/0);
 }
 
 KernelAttr qnt::chooseKernel(TernaryMatmulOp op, bool weightsInPanels,

@@ -17,9 +17,10 @@ def Qnt_Recipe {
     DefaultValuedOptionalAttr<Qnt_RoundingAttr,
                               "Rounding::NearestEven">:$rounding));
   string scaleSyntax = [{
-    `calibration` `=` $calibration | `scale_rounding` `=` $scale_rounding
+    `calibration` `=` custom<Option>($calibration)
+    | `scale_rounding` `=` custom<Option>($scale_rounding)
   }];
-  string syntax = scaleSyntax # "| `rounding` `=` $rounding";
+  string syntax = scaleSyntax # "| `rounding` `=` custom<Option>($rounding)";
   code accessors = [{
     Recipe getRecipe() {
       return {getCalibration(), getRounding(), getScaleRounding()};

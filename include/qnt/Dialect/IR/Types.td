@@ -55,7 +55,9 @@ def Qnt_KernelAttr : AttrDef<Qnt_Dialect, "Kernel"> {
   let description = [{
     A tile of `rows` by `columns` outputs is summed in registers. On the GPU,
     `warps` warps share a tile and split K. On the CPU, `tables_from` or more
-    rows are summed through tables of partial sums instead; 0 means never.
+    rows are summed through tables of partial sums instead, and tiles of
+    `spread_rows` rows from activations that are broadcast in memory. For both,
+    0 means never.
 
     ```mlir
     #qnt.kernel<rows = 4, columns = 16, tables_from = 24>
@@ -63,7 +65,8 @@ def Qnt_KernelAttr : AttrDef<Qnt_Dialect, "Kernel"> {
   }];
   let parameters = (ins "unsigned":$rows, "unsigned":$columns,
                         DefaultValuedParameter<"unsigned", "1">:$warps,
-                        DefaultValuedParameter<"unsigned", "0">:$tables_from);
+                        DefaultValuedParameter<"unsigned", "0">:$tables_from,
+                        DefaultValuedParameter<"unsigned", "0">:$spread_rows);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
 }

@@ -1,0 +1,123 @@
+//===- Harness.cpp - Timing contenders side by side -----------------------===//
+
+#include "Harness.h"
+
+#include <chrono>
+#include <random>
+#include <sched.h>
+#include <sys/mman.h>
+#include <thread>
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+const llvm::ExitOnError qnt::orExit("error: ");
+
+static double getSeconds() {
+  return std::chrono::duration<double>(
+             std::chrono::steady_clock::now().time_since_epoch())
+      .count();
+}
+
+static double getMedian(SmallVector<double> values) {
+  llvm::sort(values);
+  return values[values.size() / 2];
+}
+
+static void pinTo(int core) {
+  cpu_set_t cores;
+  CPU_ZERO(&cores);
+  CPU_SET(core, &cores);
+  sched_setaffinity(0, sizeof(cores), &cores);
+}
+
+Harness::Harness(StringRef cpu, StringRef ggmlFolder, int rounds)
+    : cpu(cpu), rounds(rounds) {
+  cpu_set_t allowed;
+  sched_getaffinity(0, sizeof(allowed), &allowed);
+  SmallVector<int> cores;
+  for (int core : llvm::seq(CPU_SETSIZE))
+    if (CPU_ISSET(core, &allowed))
+      cores.push_back(core);
+  // OpenMP must see all cores before this thread is pinned.
+  if (!ggmlFolder.empty())
+    ggml = orExit(Ggml::load(ggmlFolder, mostThreads));
+  // A worker inherits the core of the thread that starts it.
+  pinTo(cores[1 % cores.size()]);
+  for (int threads : llvm::seq_inclusive(1, mostThreads))
+    contexts.push_back(orExit(createContext(threads)));
+  pinTo(cores[0]);
+}
+
+std::unique_ptr<Executable> Harness::compile(StringRef text) {
+  double start = getSeconds();
+  OwningOpRef<ModuleOp> module = session.parseText(text);
+  std::unique_ptr<Executable> executable;
+  if (module)
+    executable = Executable::compile(module->lookupSymbol<func::FuncOp>("main"),
+                                     {{cpu, ""}});
+  if (!executable)
+    std::exit(1);
+  compileSeconds = std::max(compileSeconds, getSeconds() - start);
+  return executable;
+}
+
+SmallVector<double> Harness::race(ArrayRef<Contender> contenders) const {
+  constexpr double warmUp = 0.002, turn = 0.01;
+  SmallVector<SmallVector<double>> samples(contenders.size());
+  SmallVector<int64_t> calls(contenders.size(), 0);
+  for (int round = 0; round < rounds; ++round) {
+    for (auto [contender, times, call] : llvm::zip(contenders, samples, calls)) {
+      // The last contender's threads stop spinning.
+      std::this_thread::sleep_for(std::chrono::milliseconds(8));
+      for (double duration : {warmUp, turn}) {
+        int64_t first = call;
+        double start = getSeconds(), elapsed = 0;
+        for (; elapsed < duration; elapsed = getSeconds() - start)
+          contender(call++);
+        if (duration == turn)
+          times.push_back(elapsed / double(call - first));
+      }
+    }
+  }
+  // A shared machine drifts, but less within a round than between rounds.
+  return llvm::map_to_vector(samples, [&](SmallVector<double> times) {
+    for (auto [time, first] : llvm::zip(times, samples.front()))
+      time /= first;
+    return getMedian(times) * getMedian(samples.front());
+  });
+}
+
+std::shared_ptr<char> qnt::allocateHuge(size_t bytes) {
+  constexpr size_t page = size_t(2) << 20;
+  bytes = llvm::alignTo(bytes + 1, page);
+  auto *memory = static_cast<char *>(std::aligned_alloc(page, bytes));
+  if (!memory)
+    orExit(makeError("can't allocate {0} bytes", bytes));
+  madvise(memory, bytes, MADV_HUGEPAGE);
+  std::fill_n(memory, bytes, 1);
+  return {memory, std::free};
+}
+
+HostTensor qnt::makeTensor(TensorSpec spec,
+                           SmallVectorImpl<std::shared_ptr<char>> &keepAlive) {
+  keepAlive.push_back(allocateHuge(countElements(spec.shape).value_or(0) *
+                                   getInfo(spec.element).bytes));
+  return HostTensor::borrow(std::move(spec), keepAlive.back().get());
+}
+
+MutableArrayRef<float> qnt::getFloats(const HostTensor &f32Tensor) {
+  return {reinterpret_cast<float *>(f32Tensor.getBytes().data()),
+          size_t(f32Tensor.size())};
+}
+
+void qnt::fillRandomly(const HostTensor &f32Tensor) {
+  std::mt19937_64 random(f32Tensor.size());
+  for (float &value : getFloats(f32Tensor)) {
+    uint64_t bits = random();
+    int sum = 0;
+    for (int shift = 0; shift < 64; shift += 16)
+      sum += int16_t(bits >> shift);
+    value = float(sum) / 37837;
+  }
+}

@@ -1,0 +1,55 @@
+//===- Main.cpp - quant-bench: the CPU benchmark --------------------------===//
+
+#include "Harness.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/TargetParser/Host.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+namespace cl = llvm::cl;
+
+namespace {
+struct Flags : ToolFlags {
+  cl::opt<std::string> cpu{"cpu", cl::desc("The CPU to compile for"),
+                           cl::init("native"), cl::cat(category)};
+  cl::opt<std::string> ggml{"ggml", cl::desc("The build folder of a ggml"),
+                            cl::cat(category)};
+  cl::list<std::string> shapes{"shape", cl::desc("NxK; repeats"),
+                               cl::cat(category)};
+  cl::opt<std::string> filter{"case", cl::desc("Only cases whose name has this"),
+                              cl::cat(category)};
+  cl::opt<std::string> kernel{"kernel",
+                              cl::desc("A #qnt.kernel to try for matmuls"),
+                              cl::cat(category)};
+  cl::opt<int> rounds{"rounds", cl::desc("How many turns each contender gets"),
+                      cl::init(21), cl::cat(category)};
+};
+} // namespace
+
+int main(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
+  Flags flags;
+  flags.parse(argc, argv, "Times generated CPU kernels beside their peers\n");
+  if (flags.rounds < 1)
+    orExit(makeError("expected --rounds of 1 or more"));
+  MatmulOptions matmul{{}, flags.filter, flags.kernel};
+  for (StringRef shape : flags.shapes) {
+    auto &[columns, depth] = matmul.shapes.emplace_back();
+    if (!llvm::to_integer(shape.split('x').first, columns, 10) ||
+        !llvm::to_integer(shape.split('x').second, depth, 10) || columns < 1 ||
+        depth < 1)
+      orExit(makeError("expected --shape=NxK, but got '{0}'", shape));
+  }
+  if (matmul.shapes.empty())
+    matmul.shapes = {{2560, 2560}, {6912, 2560}, {2560, 6912}, {4096, 14336}};
+
+  Harness harness(flags.cpu, flags.ggml, flags.rounds);
+  llvm::outs() << "Host " << llvm::sys::getHostCPUName() << ", compiling for "
+               << flags.cpu << ", against "
+               << (harness.ggml ? harness.ggml->describe() : "no ggml") << "\n";
+  runMatmulSuite(harness, matmul);
+  llvm::outs() << llvm::formatv("\nThe slowest compile took {0:F2} s.\n",
+                                harness.compileSeconds);
+  return 0;
+}

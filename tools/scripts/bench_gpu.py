@@ -1,0 +1,256 @@
+"""Times generated GPU kernels beside cuBLAS and Microsoft's BitNet kernel.
+
+docs/benchmarks.md describes the method. Needs PyTorch with CUDA.
+"""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import itertools
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+
+BITNET_SHAPES = [(2560, 2560), (3840, 2560), (13824, 2560), (2560, 6912), (3200, 3200)]
+BITNET_SHAPES += [(4800, 3200), (3200, 10240), (20480, 3200), (5120, 27648), (55296, 5120)]
+BF16_SHAPES = [(2560, 2560), (13824, 2560), (2560, 6912), (4096, 14336), (28672, 8192)]
+ROTATED_BYTES = 256 << 20
+WEIGHT_SCALE = 0.03125
+
+# A launch takes its own number, so that it can rotate through copies of the weights.
+Launch = Callable[[int], object]
+Shape = tuple[int, int]
+
+LAYER = """
+!x = tensor<1x{k}xbf16>
+!a = !qnt.tensor<1x{k}xf32, #qnt.scheme<int8>>
+!w = !qnt.tensor<{n}x{k}xf32, #qnt.scheme<bitnet>>
+!y = tensor<1x{n}xbf16>
+func.func @given(%a: !a, %w: !w {{qnt.weight = "w"}}) -> !y {{
+  %y = qnt.ternary_matmul %a, %w transpose_rhs {kernel} : (!a, !w) -> !y
+  return %y : !y
+}}
+func.func @quantizing(%x: !x, %w: !w {{qnt.weight = "w"}}) -> !y {{
+  %a = qnt.quantize %x : (!x) -> !a
+  %y = qnt.ternary_matmul %a, %w transpose_rhs {kernel} : (!a, !w) -> !y
+  return %y : !y
+}}
+func.func @exact(%x: !x, %w: !w {{qnt.weight = "w"}}) -> !y {{
+  %y = qnt.ternary_matmul %x, %w transpose_rhs {kernel} : (!x, !w) -> !y
+  return %y : !y
+}}
+"""
+
+
+class Library:
+    """A module compiled to a shared library, with a context on PyTorch's stream."""
+
+    def __init__(self, text: str) -> None:
+        major, minor = torch.cuda.get_device_capability()
+        with tempfile.TemporaryDirectory() as folder:
+            path = f"{folder}/module.so"
+            flags = ["--target=cuda", f"--chip=sm_{major}{minor}", "--emit=shared", "-o", path]
+            subprocess.run(["quant-compile", "-", *flags], input=text, text=True, check=True)
+            self.library = ctypes.CDLL(path)
+        self.library.qnt_context_create.restype = ctypes.c_void_p
+        self.library.qnt_prepacked_create.restype = ctypes.c_void_p
+        self.library.qnt_context_error.restype = ctypes.c_char_p
+        self.context = ctypes.c_void_p(self.library.qnt_context_create())
+
+    def call(self, name: str, *arguments: torch.Tensor | ctypes.c_void_p) -> None:
+        self.library.qnt_context_set_stream(self.context, current_stream())
+        if getattr(self.library, name)(self.context, *map(address, arguments)):
+            sys.exit(f"error: {name}: {self.library.qnt_context_error(self.context).decode()}")
+
+
+def address(buffer: torch.Tensor | ctypes.c_void_p) -> ctypes.c_void_p:
+    return ctypes.c_void_p(buffer.data_ptr()) if isinstance(buffer, torch.Tensor) else buffer
+
+
+def current_stream() -> ctypes.c_void_p:
+    return ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+
+
+def count_copies(size: int) -> int:
+    return max(2, -(-ROTATED_BYTES // size))
+
+
+def race(contenders: Sequence[tuple[Launch, int]], rounds: int = 15) -> list[float]:
+    """The median microseconds of a launch, given each contender and its count of copies."""
+    graphs = []
+    for launch, copies in contenders:
+        launch(0)
+        torch.cuda.synchronize()
+        launches = copies * -(-32 // copies)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            for number in range(launches):
+                launch(number % copies)
+        graphs.append((graph, launches))
+    samples: list[list[float]] = [[] for _ in graphs]
+    for _, ((graph, launches), times) in itertools.product(
+        range(rounds), list(zip(graphs, samples, strict=True))
+    ):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        graph.replay()
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end) * 1000 / launches)
+    return [statistics.median(times) for times in samples]
+
+
+class Layer:
+    """Random ternary weights and one row of activations, prepacked many times over."""
+
+    def __init__(self, shape: Shape, library: Library) -> None:
+        n, k = self.shape = shape
+        self.library = library
+        self.weights = torch.randint(-1, 2, (n, k), dtype=torch.int8, device="cuda")
+        fields = (self.weights & 3).view(n, k // 4, 4).to(torch.uint8)
+        packed = fields[..., 0] | fields[..., 1] << 2 | fields[..., 2] << 4 | fields[..., 3] << 6
+        scale = torch.tensor(WEIGHT_SCALE, device="cuda")
+        self.copies = count_copies(packed.numel())
+        self.prepacked = []
+        for _ in range(self.copies):
+            self.prepacked.append(ctypes.c_void_p(library.library.qnt_prepacked_create()))
+            library.call("given_prepack", packed, scale, self.prepacked[-1])
+        self.x = torch.randn(k, device="cuda").bfloat16()
+        self.x_scale = self.x.float().abs().max() / torch.tensor(127.0, device="cuda")
+        self.codes = (self.x.float() / self.x_scale).round().to(torch.int8)
+        self.y = torch.empty(n, dtype=torch.bfloat16, device="cuda")
+        torch.cuda.synchronize()
+
+    def close(self) -> None:
+        for prepacked in self.prepacked:
+            self.library.library.qnt_prepacked_destroy(prepacked)
+
+    def ours(self, function: str, library: Library) -> tuple[Launch, int]:
+        inputs = (self.codes, self.x_scale) if function == "given" else (self.x,)
+
+        def launch(copy: int) -> None:
+            library.call(f"{function}_prepacked", self.prepacked[copy], *inputs, self.y)
+
+        self.y.fill_(float("nan"))
+        launch(0)
+        seen = self.x.double() if function == "exact" else self.codes * self.x_scale.double()
+        wanted = self.weights.double() @ seen * WEIGHT_SCALE
+        bound = wanted.abs() * 2**-8 + 1e-5 * seen.abs().sum() * WEIGHT_SCALE
+        if not ((self.y - wanted).abs() <= bound).all():
+            sys.exit(f"error: @{function} is wrong on {self.shape}")
+        return launch, self.copies
+
+    def bitnet(self, path: Path) -> tuple[Launch, int]:
+        kernel = ctypes.CDLL(str(path.resolve())).bitlinear_int8xint2
+        n, k = self.shape
+        # Its codes are weight + 2. Its own order of them doesn't matter to the time.
+        fields = (self.weights + 2).view(n, k // 4, 4).to(torch.uint8)
+        packed = fields[..., 0] | fields[..., 1] << 2 | fields[..., 2] << 4 | fields[..., 3] << 6
+        copies = [packed.clone() for _ in range(self.copies)]
+        scales = torch.ones(6, dtype=torch.bfloat16, device="cuda")
+
+        def run(weights: torch.Tensor) -> None:
+            buffers = map(address, (self.codes, weights, self.y, scales, scales))
+            kernel(*buffers, 1, n, k, current_stream())
+
+        run(torch.full_like(packed, 255))
+        if not (self.y == self.codes.sum().bfloat16()).all():
+            sys.exit(f"error: BitNet's kernel is wrong on {self.shape}")
+        return lambda copy: run(copies[copy]), self.copies
+
+    def cublas(self) -> tuple[Launch, int]:
+        dense = self.weights.bfloat16() * WEIGHT_SCALE
+        copies = [dense.clone() for _ in range(count_copies(2 * dense.numel()))]
+        x, y = self.x[None], self.y[None]
+        return lambda copy: torch.mm(x, copies[copy].T, out=y), len(copies)
+
+
+def compile_layer(shape: Shape, kernel: str = "") -> Library:
+    attribute = f"{{qnt.kernel = {kernel}}}" if kernel else ""
+    return Library(LAYER.format(n=shape[0], k=shape[1], kernel=attribute))
+
+
+def measure_bandwidth() -> float:
+    """In bytes a microsecond, of a kernel that only reads."""
+    data = torch.rand(1 << 29, device="cuda")
+    (microseconds,) = race([(lambda _: data.sum(), 1)], rounds=3)
+    return float(4 * data.numel() / microseconds)
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(f"{c:.2f}" if isinstance(c, float) else str(c) for c in cells) + " |")
+
+
+def print_heading(title: str, *columns: str) -> None:
+    print(f"\n{title}\n")
+    print_row(*columns)
+    print("|---" * len(columns) + "|")
+
+
+def compare_with_bitnet(path: Path | None, bandwidth: float) -> None:
+    title = "M=1, int8 in, bf16 out, in microseconds"
+    print_heading(title, "N x K", "qnt", "of bandwidth", "BitNet", "ratio")
+    ratios = []
+    for shape in BITNET_SHAPES:
+        layer = Layer(shape, library := compile_layer(shape))
+        ours, *peer = race([layer.ours("given", library), *([layer.bitnet(path)] if path else [])])
+        ratios += [time / ours for time in peer]
+        share = f"{shape[0] * shape[1] / 4 / ours / bandwidth:.0%}"
+        print_row("{}x{}".format(*shape), ours, share, *((peer[0], ratios[-1]) if peer else "--"))
+        layer.close()
+    if ratios:
+        print_row("geomean", "", "", "", statistics.geometric_mean(ratios))
+
+
+def compare_with_cublas() -> None:
+    title = "M=1, bf16 in and out, in microseconds"
+    print_heading(title, "N x K", "cuBLAS", "qnt, quantizing", "ratio", "qnt, exact", "ratio")
+    for shape in BF16_SHAPES:
+        layer = Layer(shape, library := compile_layer(shape))
+        ours = [layer.ours(function, library) for function in ("quantizing", "exact")]
+        peer, quantizing, exact = race([layer.cublas(), *ours])
+        print_row("{}x{}".format(*shape), peer, quantizing, peer / quantizing, exact, peer / exact)
+        layer.close()
+
+
+def tune(function: str) -> None:
+    """Prints the compiler's choice of tiling beside the others."""
+    tilings = list(itertools.product([16, 32, 64], [2, 4, 5, 8, 10, 16]))
+    kernels = [f"#qnt.kernel<rows = 1, columns = {c}, warps = {w}>" for c, w in tilings]
+    print_heading("Columns/warps", "N x K", "chosen", *(f"{c}/{w}" for c, w in tilings))
+    for shape in sorted({*BITNET_SHAPES, *BF16_SHAPES}):
+        with ThreadPoolExecutor() as pool:
+            libraries = list(pool.map(compile_layer, itertools.repeat(shape), ["", *kernels]))
+        layer = Layer(shape, libraries[0])
+        times = race([layer.ours(function, library) for library in libraries], rounds=5)
+        print_row("{}x{}".format(*shape), *times)
+        layer.close()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bitnet", type=Path, help="BitNet's libbitnet.so")
+    parser.add_argument("--tune", choices=["given", "exact"], help="try other tilings")
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        sys.exit("error: no GPU; expected an NVIDIA card, and PyTorch built for CUDA")
+    torch.manual_seed(0)
+    bandwidth = measure_bandwidth()
+    print(f"{torch.cuda.get_device_name()}, reading {bandwidth / 1000:.0f} GB/s")
+    if options.tune:
+        tune(options.tune)
+        return
+    compare_with_bitnet(options.bitnet, bandwidth)
+    compare_with_cublas()
+
+
+if __name__ == "__main__":
+    main()
