@@ -32,10 +32,10 @@ std::string qnt::getNumpyName(ElementKind element) {
 
 std::string qnt::makeNpyHeader(const TensorSpec &spec, bool isUnsigned) {
   unsigned bytes = getInfo(spec.element).bytes;
-  std::string text =
-      llvm::formatv("{{'descr': '{0}{1}{2}', 'fortran_order': False, 'shape': (",
-                    bytes == 1 ? '|' : '<',
-                    isUnsigned ? 'u' : getLetter(spec.element), bytes);
+  std::string text = llvm::formatv(
+      "{{'descr': '{0}{1}{2}', 'fortran_order': False, 'shape': (",
+      bytes == 1 ? '|' : '<', isUnsigned ? 'u' : getLetter(spec.element),
+      bytes);
   for (int64_t extent : spec.shape)
     text += std::to_string(extent) + ", ";
   text += ")}";
@@ -142,7 +142,8 @@ static Expected<FileTensor> readData(const Header &header, StringRef data) {
     return tensor.takeError();
   MutableArrayRef<char> bytes = tensor->getBytes();
   if (header.descriptor.starts_with(">"))
-    for (char *first = bytes.begin(); first != bytes.end(); first += info->bytes)
+    for (char *first = bytes.begin(); first != bytes.end();
+         first += info->bytes)
       std::reverse(first, first + info->bytes);
   return FileTensor{*tensor, getName(letter, info->bytes), holdsBits};
 }
@@ -161,8 +162,9 @@ Expected<FileTensor> qnt::readNpy(StringRef bytes) {
   size_t start = version == 1 ? 4 : 6;
   if (bytes.size() < start)
     return makeError(cutShort);
-  size_t length = version == 1 ? llvm::support::endian::read16le(&bytes.data()[2])
-                               : llvm::support::endian::read32le(&bytes.data()[2]);
+  size_t length = version == 1
+                      ? llvm::support::endian::read16le(&bytes.data()[2])
+                      : llvm::support::endian::read32le(&bytes.data()[2]);
   if (bytes.size() - start < length)
     return makeError(cutShort);
   Expected<Header> header = parseHeader(bytes.substr(start, length));

@@ -43,7 +43,8 @@ Error OutputFiles::add(StringRef path, ArrayRef<StringRef> pieces) {
   if (fs::real_path(path, place))
     place = path;
   if (llvm::is_contained(llvm::make_second_range(pending), place))
-    return failToWrite(path, "it is named twice; give each output its own file");
+    return failToWrite(path,
+                       "it is named twice; give each output its own file");
   SmallString<128> model(place);
   llvm::replace(model, '%', '_');
   Expected<fs::TempFile> file = fs::TempFile::create(model + ".%%%%%%.tmp");

@@ -62,7 +62,8 @@ static Error suggestNames(const json::Object &entries, StringRef name) {
 Expected<FileTensor> qnt::readSafetensor(StringRef bytes, StringRef name) {
   constexpr size_t lengthBytes = 8;
   if (bytes.size() < lengthBytes ||
-      llvm::support::endian::read64le(bytes.data()) > bytes.size() - lengthBytes)
+      llvm::support::endian::read64le(bytes.data()) >
+          bytes.size() - lengthBytes)
     return makeError("expected a safetensors header within the file's {0} "
                      "bytes; the file is truncated, or of another format",
                      bytes.size());
@@ -74,7 +75,8 @@ Expected<FileTensor> qnt::readSafetensor(StringRef bytes, StringRef name) {
     header = llvm::expectedToOptional(json::parse(text));
   const json::Object *entries = header ? header->getAsObject() : nullptr;
   if (!entries)
-    return makeError("expected a JSON object as the header; the file is corrupt");
+    return makeError(
+        "expected a JSON object as the header; the file is corrupt");
   const json::Value *entry = entries->get(name);
   if (!entry || name == "__metadata__")
     return suggestNames(*entries, name);

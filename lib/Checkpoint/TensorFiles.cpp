@@ -62,7 +62,8 @@ static Expected<HostTensor> convert(const FileTensor &file, ElementKind wanted,
 Expected<HostTensor> qnt::readTensor(StringRef source, ElementKind element) {
   constexpr StringLiteral extension = ".safetensors";
   size_t separator = source.find((extension + ":").str());
-  bool isCheckpoint = separator != StringRef::npos || source.ends_with(extension);
+  bool isCheckpoint =
+      separator != StringRef::npos || source.ends_with(extension);
   StringRef path = source, name;
   if (separator != StringRef::npos) {
     path = source.take_front(separator + extension.size());
@@ -71,7 +72,8 @@ Expected<HostTensor> qnt::readTensor(StringRef source, ElementKind element) {
   auto buffer = llvm::MemoryBuffer::getFile(path, /*IsText=*/false,
                                             /*RequiresNullTerminator=*/false);
   if (!buffer)
-    return makeError("can't read '{0}': {1}", path, buffer.getError().message());
+    return makeError("can't read '{0}': {1}", path,
+                     buffer.getError().message());
   StringRef bytes = (*buffer)->getBuffer();
   Expected<FileTensor> file =
       isCheckpoint ? readSafetensor(bytes, name) : readNpy(bytes);

@@ -46,7 +46,8 @@ Value qnt::locateField(ImplicitLocOpBuilder &builder, Type structType,
 
 std::pair<Value, Type> qnt::storeOnStack(ImplicitLocOpBuilder &builder,
                                          ValueRange values) {
-  SmallVector<Type> fields = llvm::map_to_vector(values.getTypes(), getLLVMType);
+  SmallVector<Type> fields =
+      llvm::map_to_vector(values.getTypes(), getLLVMType);
   Type type = LLVM::LLVMStructType::getLiteral(builder.getContext(), fields);
   Value address = allocateOnStack(builder, type);
   for (auto [index, value] : llvm::enumerate(values)) {
@@ -69,8 +70,9 @@ static LLVM::GlobalOp createBytes(Location loc, StringRef name, StringRef bytes,
 LLVM::GlobalOp ModuleData::getString(Location loc, StringRef text) {
   LLVM::GlobalOp &global = strings[text];
   if (!global)
-    global = insert(createBytes(loc, "qnt.text." + std::to_string(strings.size()),
-                                text.str() + '\0', 1));
+    global =
+        insert(createBytes(loc, "qnt.text." + std::to_string(strings.size()),
+                           text.str() + '\0', 1));
   return global;
 }
 

@@ -32,7 +32,9 @@ private:
   FailureOr<Value> call(StringRef callee, ValueRange arguments);
   LogicalResult lowerCall(Operation *op, StringRef callee);
   LogicalResult lowerRequire(HostRequireOp op);
-  Value getOk() { return arith::ConstantIntOp::create(builder, status, QNT_OK); }
+  Value getOk() {
+    return arith::ConstantIntOp::create(builder, status, QNT_OK);
+  }
 
   func::FuncOp function;
   ModuleData &data;
@@ -59,7 +61,8 @@ LogicalResult HostLowering::lowerCall(Operation *op, StringRef callee) {
   SmallVector<Value> arguments(op->getOperands());
   Value result = op->getNumResults() ? op->getResult(0) : Value();
   if (result)
-    arguments.push_back(allocateOnStack(builder, getLLVMType(result.getType())));
+    arguments.push_back(
+        allocateOnStack(builder, getLLVMType(result.getType())));
   FailureOr<Value> outcome = call(callee, arguments);
   if (failed(outcome))
     return failure();
@@ -146,9 +149,8 @@ LogicalResult HostLowering::run() {
   function.removeArgAttrsAttr();
   function->removeAttr(QntDialect::entryAttrName);
   // From the end, so that each split moves only a few ops.
-  return success(llvm::all_of(llvm::reverse(ops), [&](Operation *op) {
-    return succeeded(lower(op));
-  }));
+  return success(llvm::all_of(
+      llvm::reverse(ops), [&](Operation *op) { return succeeded(lower(op)); }));
 }
 
 namespace {

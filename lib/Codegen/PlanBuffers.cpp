@@ -138,8 +138,9 @@ Operation *Planner::findLastUse(Value value) {
 SmallVector<Slot> Planner::assignSlots() {
   SmallVector<Slot> slots;
   for (auto alloc : body.getOps<memref::AllocOp>()) {
-    Slot *slot = llvm::find_if(
-        slots, [&](const Slot &s) { return s.lastUse->isBeforeInBlock(alloc); });
+    Slot *slot = llvm::find_if(slots, [&](const Slot &s) {
+      return s.lastUse->isBeforeInBlock(alloc);
+    });
     if (slot == slots.end())
       slot = &slots.emplace_back();
     slot->buffers.push_back(alloc);
@@ -166,7 +167,8 @@ FailureOr<Value> Planner::placeInWorkspace() {
     }
     size = builder.createOrFold<arith::AddIOp>(size, constant(alignment - 1));
     size = builder.createOrFold<arith::AndIOp>(size, constant(-alignment));
-    offsets.push_back(builder.createOrFold<arith::AddIOp>(offsets.back(), size));
+    offsets.push_back(
+        builder.createOrFold<arith::AddIOp>(offsets.back(), size));
   }
   if (slots.empty())
     return offsets.back();
@@ -228,8 +230,8 @@ LogicalResult Planner::addSizeFunction(StringRef kind, ValueRange sizes,
     Value slot =
         LLVM::GEPOp::create(builder, pointer, i64, query.getArguments().back(),
                             ArrayRef<LLVM::GEPArg>{int32_t(index)});
-    LLVM::StoreOp::create(builder, castIndex(builder, mapping.lookup(size), i64),
-                          slot);
+    LLVM::StoreOp::create(builder,
+                          castIndex(builder, mapping.lookup(size), i64), slot);
   }
   func::ReturnOp::create(builder);
   return success();
@@ -255,7 +257,8 @@ LogicalResult Planner::run(SymbolTable &symbols) {
       failed(addSizeFunction("extents", terminator->getOperands(), symbols)))
     return failure();
   terminator->setOperands({});
-  function.setFunctionType(builder.getFunctionType(body.getArgumentTypes(), {}));
+  function.setFunctionType(
+      builder.getFunctionType(body.getArgumentTypes(), {}));
   return success();
 }
 

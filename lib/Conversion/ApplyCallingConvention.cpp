@@ -156,7 +156,8 @@ void Rewriter::writeOutput(Value value, unsigned index) {
     if (type.isIndex())
       value = arith::IndexCastOp::create(builder, builder.getI64Type(), value);
     else
-      value = builder.createOrFold<arith::BitcastOp>(getPassedType(type), value);
+      value =
+          builder.createOrFold<arith::BitcastOp>(getPassedType(type), value);
     LLVM::StoreOp::create(builder, value, addArgument(pointer));
     return;
   }
@@ -165,7 +166,8 @@ void Rewriter::writeOutput(Value value, unsigned index) {
        llvm::enumerate(getLogicalShape(type), getExtents(builder, value))) {
     if (known != dynamicExtent)
       continue;
-    requireEqual(builder, "extent " + Twine(axis) + " of output " + Twine(index),
+    requireEqual(builder,
+                 "extent " + Twine(axis) + " of output " + Twine(index),
                  addArgument(builder.getIndexType()), extent);
     outputExtents.push_back(extent);
   }

@@ -32,7 +32,8 @@ static Extents inferExtents(StorageBuilder &builder, Extents &lhs, Extents &rhs,
 
   Extents result = lhs.size() >= rhs.size() ? lhs : rhs;
   for (size_t back = 3; back <= std::min(lhs.size(), rhs.size()); ++back)
-    result.end()[-back] = broadcast(builder, lhs.end()[-back], rhs.end()[-back]);
+    result.end()[-back] =
+        broadcast(builder, lhs.end()[-back], rhs.end()[-back]);
   result.end()[-2] = lhs.end()[-2];
   result.back() = rhs[layout.getRowAxis(rhs.size())];
   return result;
@@ -71,8 +72,8 @@ void qnt::lowerTernaryMatmul(TernaryMatmulOp op, bool fuseActivations) {
   llvm::append_range(extents, result);
 
   auto plainType = dyn_cast<RankedTensorType>(op.getType());
-  Value output = builder.allocate(
-      result, plainType ? plainType.getElementType() : builder.getF32Type());
+  Value output = builder.allocate(result, plainType ? plainType.getElementType()
+                                                    : builder.getF32Type());
   auto kernel = op->getAttrOfType<KernelAttr>(QntDialect::kernelAttrName);
   if (!kernel)
     kernel = KernelAttr::get(op.getContext(), 1, PanelLayout::rows, 1, 0, 0);

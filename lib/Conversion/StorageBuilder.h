@@ -34,7 +34,8 @@ public:
     Values operands(inputs);
     llvm::append_range(operands, outputs);
     llvm::append_range(operands, extents);
-    auto created = OpTy::create(*this, outputs.getTypes(), operands, properties);
+    auto created =
+        OpTy::create(*this, outputs.getTypes(), operands, properties);
     configure(created);
     return created->getResults();
   }

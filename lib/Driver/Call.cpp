@@ -7,9 +7,9 @@ using namespace mlir;
 using namespace mlir::qnt;
 
 Error qnt::check(qnt_context *context, qnt_status status) {
-  return status == QNT_OK ? Error::success()
-                          : llvm::createStringError(
-                                std::string(qnt_context_error(context)));
+  return status == QNT_OK
+             ? Error::success()
+             : llvm::createStringError(std::string(qnt_context_error(context)));
 }
 
 Expected<RuntimeHandle<qnt_context>> qnt::createContext(int threads) {

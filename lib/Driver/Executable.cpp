@@ -113,7 +113,8 @@ static Error checkRunsHere(const CompileOptions &options) {
 std::unique_ptr<Executable> Executable::compile(func::FuncOp function,
                                                 CompileOptions options) {
   auto refuse = [&](Error error) {
-    emitError(UnknownLoc::get(function.getContext()), toString(std::move(error)));
+    emitError(UnknownLoc::get(function.getContext()),
+              toString(std::move(error)));
     return nullptr;
   };
   if (Error error = checkRunsHere(options))

@@ -55,7 +55,8 @@ static void describe(raw_ostream &os, const Signature &signature) {
 
 static bool isIdentifier(StringRef name) {
   return !name.empty() && !llvm::isDigit(name[0]) &&
-         llvm::all_of(name, [](char c) { return llvm::isAlnum(c) || c == '_'; });
+         llvm::all_of(name,
+                      [](char c) { return llvm::isAlnum(c) || c == '_'; });
 }
 
 Expected<std::string> qnt::makeHeader(ArrayRef<Signature> signatures,

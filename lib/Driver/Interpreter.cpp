@@ -16,7 +16,8 @@ static FailureOr<HostValues> run(func::FuncOp function,
            << "; expected a function that has a body and doesn't recurse";
   callers.push_back(function);
   DenseMap<Value, HostValue> values;
-  for (auto [argument, input] : llvm::zip_equal(function.getArguments(), inputs))
+  for (auto [argument, input] :
+       llvm::zip_equal(function.getArguments(), inputs))
     values[argument] = input;
 
   for (Operation &op : function.front()) {

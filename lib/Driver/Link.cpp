@@ -20,7 +20,8 @@ Expected<std::string> qnt::linkSharedLibrary(StringRef object,
                      "name one in CC, or use --emit=obj",
                      name);
   SmallString<128> objectPath, libraryPath;
-  std::error_code problem = sys::fs::createTemporaryFile("qnt", "o", objectPath);
+  std::error_code problem =
+      sys::fs::createTemporaryFile("qnt", "o", objectPath);
   llvm::FileRemover removeObject(objectPath);
   if (!problem)
     problem = sys::fs::createTemporaryFile("qnt", "so", libraryPath);
@@ -34,11 +35,11 @@ Expected<std::string> qnt::linkSharedLibrary(StringRef object,
     return error;
 
   // The library has its own copy of the runtime, and always calls that one.
-  StringRef arguments[] = {*linker,    "-shared",
-                           "-o",       libraryPath,
-                           objectPath, "-Wl,-Bsymbolic,--whole-archive",
+  StringRef arguments[] = {*linker,        "-shared",
+                           "-o",           libraryPath,
+                           objectPath,     "-Wl,-Bsymbolic,--whole-archive",
                            runtimeArchive, "-Wl,--no-whole-archive",
-                           "-pthread", "-ldl",
+                           "-pthread",     "-ldl",
                            "-lm"};
   if (sys::ExecuteAndWait(*linker, arguments) != 0)
     return makeError("'{0}' failed to link the object with {1}", *linker,

@@ -23,22 +23,21 @@ static ValueInfo floatValue(ElementKind kind) {
 }
 
 const ValueInfo &qnt::getInfo(ValueKind value) {
-  static const ValueInfo infos[] = {
-      /*q8f*/ integerValue(8, -128, 127),
-      /*e5m2*/ floatValue(ElementKind::F8E5M2),
-      /*e4m3*/ floatValue(ElementKind::F8E4M3FN),
-      /*q4f*/ integerValue(4, -8, 7),
-      /*e2m1*/ floatValue(ElementKind::F4E2M1FN),
-      /*q2f*/ integerValue(2, -2, 1),
-      /*q8s*/ integerValue(8, -127, 127),
-      /*q4s*/ integerValue(4, -7, 7),
-      /*q2s*/ integerValue(2, -1, 1),
-      /*e2m3*/ floatValue(ElementKind::F6E2M3FN),
-      /*e3m2*/ floatValue(ElementKind::F6E3M2FN),
-      /*u8*/ integerValue(8, 0, 255),
-      /*u4*/ integerValue(4, 0, 15),
-      /*u2*/ integerValue(2, 0, 3),
-      /*u1*/ integerValue(1, 0, 1)};
+  static const ValueInfo infos[] = {/*q8f*/ integerValue(8, -128, 127),
+                                    /*e5m2*/ floatValue(ElementKind::F8E5M2),
+                                    /*e4m3*/ floatValue(ElementKind::F8E4M3FN),
+                                    /*q4f*/ integerValue(4, -8, 7),
+                                    /*e2m1*/ floatValue(ElementKind::F4E2M1FN),
+                                    /*q2f*/ integerValue(2, -2, 1),
+                                    /*q8s*/ integerValue(8, -127, 127),
+                                    /*q4s*/ integerValue(4, -7, 7),
+                                    /*q2s*/ integerValue(2, -1, 1),
+                                    /*e2m3*/ floatValue(ElementKind::F6E2M3FN),
+                                    /*e3m2*/ floatValue(ElementKind::F6E3M2FN),
+                                    /*u8*/ integerValue(8, 0, 255),
+                                    /*u4*/ integerValue(4, 0, 15),
+                                    /*u2*/ integerValue(2, 0, 3),
+                                    /*u1*/ integerValue(1, 0, 1)};
   static_assert(std::size(infos) == getMaxEnumValForValueKind() + 1);
   return infos[static_cast<unsigned>(value)];
 }

@@ -34,7 +34,9 @@ public:
   int64_t find(ArrayRef<int64_t> position) const {
     int64_t index = 0;
     for (auto [at, count, extent] : llvm::zip(position, counts, cell))
-      index = index * count + (extent == 1 ? at : at < extent ? 0 : at / extent);
+      index = index * count + (extent == 1   ? at
+                               : at < extent ? 0
+                                             : at / extent);
     return index;
   }
 

@@ -110,7 +110,8 @@ Expected<SmallVector<HostTensor, 2>> reference::repack(const HostValue &source,
     int64_t word = P::locate(panel, wordCount, k / P::wordDepth, row);
     int64_t step = int64_t(1) << (k % P::wordDepth * P::codeBits);
     int weight = codes.get(position);
-    words.setBits(word, words.getBits(word) + (weight < -1 ? 0 : weight * step));
+    words.setBits(word,
+                  words.getBits(word) + (weight < -1 ? 0 : weight * step));
     if (!isUniform && k % blockDepth == 0)
       scales.setBits(
           P::locate(panel, blocks.counts[depthAxis], k / blockDepth, row),

@@ -59,10 +59,9 @@ qnt_status qnt::runtime::checkCuda(qnt_context *context, int result,
   constexpr int outOfMemory = 2;
   if (!result)
     return QNT_OK;
-  return fail(context,
-              result == outOfMemory ? QNT_OUT_OF_MEMORY : QNT_DEVICE_ERROR,
-              "cannot %s: %s (CUDA error %d)", action, describe(result),
-              result);
+  return fail(
+      context, result == outOfMemory ? QNT_OUT_OF_MEMORY : QNT_DEVICE_ERROR,
+      "cannot %s: %s (CUDA error %d)", action, describe(result), result);
 }
 
 qnt_status qnt::runtime::enterCuda(qnt_context *context, void *&cudaContext) {

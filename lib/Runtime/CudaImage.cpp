@@ -122,11 +122,11 @@ qnt_status qnt_rt_cuda_launch(qnt_context *context, void *kernel,
   if (blocks == 0)
     return QNT_OK;
   if (blocks > INT32_MAX)
-    return qnt_rt_fail_extent(context,
-                              "the GPU's count of thread blocks must be at most",
-                              blocks, INT32_MAX);
-  int result = getCudaDriver().launchKernel(
-      kernel, blocks, 1, 1, threads, 1, 1, 0, context->stream, arguments,
-      /*extra=*/nullptr);
+    return qnt_rt_fail_extent(
+        context, "the GPU's count of thread blocks must be at most", blocks,
+        INT32_MAX);
+  int result = getCudaDriver().launchKernel(kernel, blocks, 1, 1, threads, 1, 1,
+                                            0, context->stream, arguments,
+                                            /*extra=*/nullptr);
   return checkCuda(context, result, "launch a kernel");
 }

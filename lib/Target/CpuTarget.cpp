@@ -137,10 +137,9 @@ Expr CpuTarget::lookup(Expr table, Expr indices) const {
     return select((indices << (31 - llvm::Log2_64(half))) < 0, high, low);
   }
   table = table.shuffle(lanes, [&](int64_t i) { return i % entries; });
-  return table.getEmitter().intrinsic(lanes == 16
-                                          ? "llvm.x86.avx512.permvar.sf.512"
-                                          : "llvm.x86.avx2.permps",
-                                      table.get().getType(), {table, indices});
+  return table.getEmitter().intrinsic(
+      lanes == 16 ? "llvm.x86.avx512.permvar.sf.512" : "llvm.x86.avx2.permps",
+      table.get().getType(), {table, indices});
 }
 
 Expr CpuTarget::dot(Expr sums, Expr unsignedBytes, Expr signedBytes) const {

@@ -28,12 +28,11 @@ Expected<GpuTarget> GpuTarget::create(StringRef name) {
   const Chip *chip =
       llvm::find_if(chips, [&](const Chip &c) { return c.name == name; });
   if (chip == std::end(chips))
-    return makeError("unknown chip '{0}'; expected one of {1}", name,
-                     llvm::join(llvm::map_range(chips,
-                                                [](const Chip &c) {
-                                                  return StringRef(c.name);
-                                                }),
-                                ", "));
+    return makeError(
+        "unknown chip '{0}'; expected one of {1}", name,
+        llvm::join(llvm::map_range(
+                       chips, [](const Chip &c) { return StringRef(c.name); }),
+                   ", "));
   initializeBackends();
   GpuTarget target;
   target.chip = chip->name;
@@ -59,8 +58,8 @@ Attribute GpuTarget::getAttribute(MLIRContext *context) const {
                                    "+ptx" + std::to_string(ptxVersion));
 }
 
-/// The generic form is unsafe here: ptxas 13.0 turns a narrow store of a float's
-/// low bits into a conversion.
+/// The generic form is unsafe here: ptxas 13.0 turns a narrow store of a
+/// float's low bits into a conversion.
 Expr GpuTarget::roundEven(Expr values) const {
   Emitter &e = values.getEmitter();
   Exprs results;

@@ -124,3 +124,10 @@ void Pointer::atomicMax(Expr value) const {
                               value.get(), order);
   });
 }
+
+Expr Pointer::atomicIncrement() const {
+  Emitter &e = address.getEmitter();
+  return e.wrap(LLVM::AtomicRMWOp::create(
+      e, LLVM::AtomicBinOp::add, address.get(), e.constant(element, 1).get(),
+      LLVM::AtomicOrdering::monotonic));
+}

@@ -266,3 +266,11 @@ def assert_within_matmul_bound(actual, lhs, rhs, context=""):
             f"{len(wrong)} of {exact.size} differ; at {at}, got {actual[at]} and wanted "
             f"{exact[at]}\n{context}"
         )
+
+
+def run_cases(namespace):
+    """Calls each `case_` function with each set of flags."""
+    for name, case in namespace.items():
+        for flags in targets() if name.startswith("case_") else []:
+            print(name, *flags, flush=True)
+            case(flags)

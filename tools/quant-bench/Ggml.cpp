@@ -47,9 +47,10 @@ Expected<std::unique_ptr<Ggml>> Ggml::load(StringRef folder, int threads) {
   ggml->call<void>("ggml_cpu_init");
   if (llvm::sys::getHostCPUFeatures().lookup("avx2") &&
       !ggml->call<int>("ggml_cpu_has_avx2"))
-    return makeError("'{0}' doesn't use this CPU's AVX2, so it is no fair peer; "
-                     "build ggml with -DGGML_AVX2=ON",
-                     path);
+    return makeError(
+        "'{0}' doesn't use this CPU's AVX2, so it is no fair peer; "
+        "build ggml with -DGGML_AVX2=ON",
+        path);
   SmallVector<float> ones(256, 1);
   ggml->prepareMatmul("tq2_0", ones, ones, ones.size(), 1, threads).run(0);
   return ggml;
@@ -95,8 +96,9 @@ Ggml::Product Ggml::prepareMatmul(StringRef type, ArrayRef<float> activations,
   constexpr size_t overhead = 4096, graphNodes = 4;
   int64_t rows = activations.size() / depth, columns = weights.size() / depth;
   size_t weightBytes = getBytes(type, columns, depth);
-  size_t bytes = activations.size() * sizeof(float) + overhead +
-                 copies * (weightBytes + rows * columns * sizeof(float) + overhead);
+  size_t bytes =
+      activations.size() * sizeof(float) + overhead +
+      copies * (weightBytes + rows * columns * sizeof(float) + overhead);
   std::shared_ptr<char> memory = allocateHuge(bytes);
   void *context = call("ggml_init", InitParameters{bytes, memory.get(), false});
   auto getData = [&](void *tensor) { return call("ggml_get_data", tensor); };
@@ -108,7 +110,8 @@ Ggml::Product Ggml::prepareMatmul(StringRef type, ArrayRef<float> activations,
   SmallVector<void *> graphs;
   const float *result = nullptr;
   for (int64_t copy : llvm::seq(copies)) {
-    void *w = call("ggml_new_tensor_2d", context, findType(type), depth, columns);
+    void *w =
+        call("ggml_new_tensor_2d", context, findType(type), depth, columns);
     llvm::copy(quantized, static_cast<char *>(getData(w)));
     void *y = call("ggml_mul_mat", context, w, x);
     if (copy == 0)

@@ -67,7 +67,8 @@ SmallVector<double> Harness::race(ArrayRef<Contender> contenders) const {
   SmallVector<SmallVector<double>> samples(contenders.size());
   SmallVector<int64_t> calls(contenders.size(), 0);
   for (int round = 0; round < rounds; ++round) {
-    for (auto [contender, times, call] : llvm::zip(contenders, samples, calls)) {
+    for (auto [contender, times, call] :
+         llvm::zip(contenders, samples, calls)) {
       // The last contender's threads stop spinning.
       std::this_thread::sleep_for(std::chrono::milliseconds(8));
       for (double duration : {warmUp, turn}) {

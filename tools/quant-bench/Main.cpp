@@ -17,8 +17,8 @@ struct Flags : ToolFlags {
                             cl::cat(category)};
   cl::list<std::string> shapes{"shape", cl::desc("NxK; repeats"),
                                cl::cat(category)};
-  cl::opt<std::string> filter{"case", cl::desc("Only cases whose name has this"),
-                              cl::cat(category)};
+  cl::opt<std::string> filter{
+      "case", cl::desc("Only cases whose name has this"), cl::cat(category)};
   cl::opt<std::string> kernel{"kernel",
                               cl::desc("A #qnt.kernel to try for matmuls"),
                               cl::cat(category)};

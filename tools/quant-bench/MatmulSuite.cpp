@@ -77,10 +77,9 @@ static std::string makeProgram(const Case &c, const Layer &layer,
       %y = qnt.ternary_matmul %{3}, %w transpose_rhs {4} : (!{3}, !w) -> !y
       return %y : !y
     })";
-  return llvm::formatv(text, c.rows, layer.columns, layer.depth,
-                       c.quantizes ? "a" : "x",
-                       kernel.empty() ? ""
-                                      : "{qnt.kernel = " + kernel.str() + "}");
+  return llvm::formatv(
+      text, c.rows, layer.columns, layer.depth, c.quantizes ? "a" : "x",
+      kernel.empty() ? "" : "{qnt.kernel = " + kernel.str() + "}");
 }
 
 /// Compares a spread of outputs with sums in f64. `tolerance` is a share of the
@@ -88,8 +87,7 @@ static std::string makeProgram(const Case &c, const Layer &layer,
 static void checkProduct(StringRef who, const float *y, const HostTensor &x,
                          const Layer &layer, double tolerance) {
   int64_t outputs = x.getShape()[0] * layer.columns;
-  for (int64_t index = outputs - 1; index >= 0;
-       index -= (outputs / 4096) | 1) {
+  for (int64_t index = outputs - 1; index >= 0; index -= (outputs / 4096) | 1) {
     const float *row = &getFloats(x)[index / layer.columns * layer.depth];
     const float *column =
         &getFloats(layer.floats)[index % layer.columns * layer.depth];
@@ -141,12 +139,13 @@ static Contender makeLimit(Harness &harness, const Case &c, double &products) {
 static Contender makePeer(Harness &harness, const Case &c, const Layer &layer,
                           const HostTensor &x, int64_t copies) {
   if (c.quantizes && harness.ggml && layer.depth % 256 == 0) {
-    Ggml::Product product =
-        harness.ggml->prepareMatmul("tq2_0", getFloats(x), getFloats(layer.floats),
-                                    layer.depth, copies, c.threads);
+    Ggml::Product product = harness.ggml->prepareMatmul(
+        "tq2_0", getFloats(x), getFloats(layer.floats), layer.depth, copies,
+        c.threads);
     product.run(0);
     // It rounds activations its own way.
-    checkProduct("ggml", product.result, x, layer, 0.1 / std::sqrt(layer.depth));
+    checkProduct("ggml", product.result, x, layer,
+                 0.1 / std::sqrt(layer.depth));
     return product.run;
   }
   if (c.quantizes || c.rows != 1)
@@ -167,15 +166,16 @@ static Speeds measure(Harness &harness, const Case &c, const Layer &layer,
   HostTensor x = makeTensor({{c.rows, layer.depth}, ElementKind::F32}, memory);
   fillRandomly(x);
   int64_t copies =
-      c.isCold ? llvm::divideCeil(coldBytes, layer.packed.parts[0].getBytes().size())
-               : 1;
+      c.isCold
+          ? llvm::divideCeil(coldBytes, layer.packed.parts[0].getBytes().size())
+          : 1;
   std::unique_ptr<Executable> executable =
       harness.compile(makeProgram(c, layer, kernel));
   qnt_context *context = harness.getContext(c.threads);
   std::vector<Call> calls;
   while (int64_t(calls.size()) < copies)
-    calls.push_back(orExit(
-        Call::prepare(*executable, context, {HostValue::plain(x), layer.packed})));
+    calls.push_back(orExit(Call::prepare(*executable, context,
+                                         {HostValue::plain(x), layer.packed})));
 
   double limitProducts = 0;
   SmallVector<Contender> contenders = {
@@ -191,7 +191,8 @@ static Speeds measure(Harness &harness, const Case &c, const Layer &layer,
     seen = orExit(reference::dequantize(
         orExit(reference::quantize(x, *lookupPreset("int8"), {})),
         ElementKind::F32));
-  checkProduct("qnt", getFloats(orExit(calls[0].getOutputs())[0].parts[0]).data(),
+  checkProduct("qnt",
+               getFloats(orExit(calls[0].getOutputs())[0].parts[0]).data(),
                seen, layer, 1e-5);
   auto products = double(c.rows * layer.columns * layer.depth);
   return {products / seconds[0], seconds.size() > 2 ? products / seconds[2] : 0,

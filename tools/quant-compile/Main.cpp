@@ -27,15 +27,13 @@ struct Flags : ToolFlags {
   cl::opt<std::string> target{"target", cl::desc("cpu (default) or cuda"),
                               cl::init("cpu"), cl::cat(category)};
   cl::opt<Emit> emit{
-      "emit",
-      cl::desc("What to write"),
+      "emit", cl::desc("What to write"),
       cl::values(clEnumValN(Emit::LLVM, "llvm", "LLVM IR"),
                  clEnumValN(Emit::Assembly, "asm", "Assembly for the CPU"),
                  clEnumValN(Emit::Ptx, "ptx", "PTX for the GPU"),
                  clEnumValN(Emit::Object, "obj", "An object (default)"),
                  clEnumValN(Emit::Shared, "shared", "A shared library")),
-      cl::init(Emit::Object),
-      cl::cat(category)};
+      cl::init(Emit::Object), cl::cat(category)};
   cl::opt<std::string> cpu{"cpu", cl::desc("An LLVM CPU name, or native"),
                            cl::init(PipelineOptions().cpu), cl::cat(category)};
   cl::opt<std::string> triple{"triple", cl::desc("By default the host's"),
@@ -46,9 +44,8 @@ struct Flags : ToolFlags {
   cl::opt<std::string> header{
       "header", cl::desc("The C header; by default the output with .h"),
       cl::value_desc("file"), cl::cat(category)};
-  cl::opt<std::string> prefix{"prefix",
-                              cl::desc("Put before each function's name"),
-                              cl::cat(category)};
+  cl::opt<std::string> prefix{
+      "prefix", cl::desc("Put before each function's name"), cl::cat(category)};
 
   bool isBinary() const { return emit == Emit::Object || emit == Emit::Shared; }
 };
@@ -99,9 +96,9 @@ static FailureOr<SmallVector<Signature>> exportFunctions(ModuleOp module,
 }
 
 static std::string findRuntime(const char *argv0) {
-  SmallString<128> path(llvm::sys::path::parent_path(llvm::sys::path::parent_path(
-      llvm::sys::fs::getMainExecutable(argv0,
-                                       reinterpret_cast<void *>(findRuntime)))));
+  SmallString<128> path(llvm::sys::path::parent_path(
+      llvm::sys::path::parent_path(llvm::sys::fs::getMainExecutable(
+          argv0, reinterpret_cast<void *>(findRuntime)))));
   llvm::sys::path::append(path, "lib", "libqnt_runtime.a");
   return std::string(path);
 }
@@ -120,7 +117,8 @@ static FailureOr<std::string> compile(ModuleOp module, const Flags &flags,
   if (flags.emit == Emit::LLVM)
     llvm::raw_string_ostream(bytes) << compiled->getModule();
   else
-    bytes = flags.isBinary() ? compiled->emitObject() : compiled->emitAssembly();
+    bytes =
+        flags.isBinary() ? compiled->emitObject() : compiled->emitAssembly();
   if (flags.emit == Emit::Shared &&
       failed(printIfError(
           linkSharedLibrary(bytes, findRuntime(argv0)).moveInto(bytes))))
@@ -153,15 +151,15 @@ static Error write(const Flags &flags, StringRef bytes,
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   Flags flags;
-  flags.parse(argc, argv,
-               "Compiles the public functions of a qnt module\n");
+  flags.parse(argc, argv, "Compiles the public functions of a qnt module\n");
   if (failed(printIfError(checkFlags(flags))))
     return 1;
   Session session;
   OwningOpRef<ModuleOp> module = session.parseFile(flags.input);
   if (!module)
     return 1;
-  FailureOr<SmallVector<Signature>> signatures = exportFunctions(*module, flags);
+  FailureOr<SmallVector<Signature>> signatures =
+      exportFunctions(*module, flags);
   if (failed(signatures))
     return 1;
   FailureOr<std::string> bytes = compile(*module, flags, argv[0]);

@@ -41,8 +41,8 @@ parseShapes(func::FuncOp function, ArrayRef<std::string> flags) {
   for (StringRef flag : flags) {
     auto [number, extents] = flag.split('=');
     unsigned index = 0;
-    bool isValid =
-        llvm::to_integer(number, index, 10) && index < function.getNumArguments();
+    bool isValid = llvm::to_integer(number, index, 10) &&
+                   index < function.getNumArguments();
     Shape shape;
     for (StringRef extent : llvm::split(extents, 'x'))
       isValid &= llvm::to_integer(extent, shape.emplace_back(), 10) &&
@@ -96,8 +96,9 @@ Expected<HostValues> qnt::readInputs(func::FuncOp function,
         return makeError("argument {0}: {1}", index,
                          toString(tensor.takeError()));
       if (input.parts.empty())
-        input.shape = shapes->contains(index) ? shapes->at(index)
-                                              : inferShape(type, *tensor, index);
+        input.shape = shapes->contains(index)
+                          ? shapes->at(index)
+                          : inferShape(type, *tensor, index);
       if (tensor->getShape() != ArrayRef(part.getSpec(input.shape).shape))
         return makeError("argument {0}: '{1}': expected {2} of shape {3}, but "
                          "found {4}",

@@ -121,9 +121,11 @@ static FailureOr<Outcome> runCompiled(func::FuncOp function,
   qnt_context *context = owner->get();
   CompileOptions options{{flags.cpu, ""}, flags.target == "cuda"};
   if (options.onDevice &&
-      failed(printIfError(findChip(context, flags.chip).moveInto(options.chip))))
+      failed(
+          printIfError(findChip(context, flags.chip).moveInto(options.chip))))
     return failure();
-  std::unique_ptr<Executable> executable = Executable::compile(function, options);
+  std::unique_ptr<Executable> executable =
+      Executable::compile(function, options);
   if (!executable)
     return failure();
   Expected<Call> call = Call::prepare(*executable, context, inputs);
@@ -172,7 +174,8 @@ static Expected<func::FuncOp> findEntry(ModuleOp module, StringRef name) {
     names.push_back(function.getName().str());
   }
   if (names.empty())
-    return makeError("expected a function @{0}, but the file defines none", name);
+    return makeError("expected a function @{0}, but the file defines none",
+                     name);
   return makeError("the file defines no function @{0}; expected --entry to be "
                    "one of {1}",
                    name, llvm::join(names, ", "));
@@ -186,7 +189,8 @@ static LogicalResult run(const Flags &flags) {
   func::FuncOp function;
   HostValues inputs;
   if (!module ||
-      failed(printIfError(findEntry(*module, flags.entry).moveInto(function))) ||
+      failed(
+          printIfError(findEntry(*module, flags.entry).moveInto(function))) ||
       failed(printIfError(checkOutputs(function, flags.outputs))) ||
       failed(printIfError(
           readInputs(function, flags.inputs, flags.shapes).moveInto(inputs))))
@@ -211,7 +215,6 @@ static LogicalResult run(const Flags &flags) {
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   Flags flags;
-  flags.parse(argc, argv,
-               "Runs one function of a qnt module\n");
+  flags.parse(argc, argv, "Runs one function of a qnt module\n");
   return failed(run(flags));
 }

@@ -59,8 +59,7 @@ public:
 };
 
 /// A C header for the functions, which needs no other file.
-Expected<std::string> makeHeader(ArrayRef<Signature> signatures,
-                                 bool onDevice);
+Expected<std::string> makeHeader(ArrayRef<Signature> signatures, bool onDevice);
 
 } // namespace mlir::qnt
 

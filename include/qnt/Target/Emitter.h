@@ -69,6 +69,8 @@ public:
   Expr gather(Expr offsets, Expr mask = {}) const;
   void prefetch() const;
   void atomicMax(Expr value) const;
+  /// Returns the value before.
+  Expr atomicIncrement() const;
 
 private:
   /// Whether one plain vector access will do, and the alignment it may claim.

@@ -11,8 +11,9 @@ using namespace mlir::qnt;
 Expr CpuSchedule::countTasks(Expr units, Expr elements) {
   // Some microseconds of work, against one to hand it to another thread.
   constexpr int64_t elementsPerTask = 1 << 14;
-  Expr threads = e.wrap(
-      HostQueryOp::create(e, e.i64, "qnt_rt_threads", ValueRange()).getResult());
+  Expr threads =
+      e.wrap(HostQueryOp::create(e, e.i64, "qnt_rt_threads", ValueRange())
+                 .getResult());
   return min(threads, min(units, elements / elementsPerTask + 1));
 }
 
@@ -24,9 +25,19 @@ TaskMemory CpuSchedule::allocateForTasks(Expr tasks, Type element,
   return {allocate(element, tasks * stride), stride};
 }
 
-void CpuSchedule::forEachShare(
-    Expr tasks, Expr lines, Expr length,
-    function_ref<void(Expr, Expr, Expr, Expr)> body) {
+// Cores differ in speed when they are shared, so tasks come in pairs. One works
+// up from the start of the pair's units and the other down from the end. Each
+// has most of its half for certain, which keeps its data in its own cache from
+// call to call. The rest goes in parts to whichever claims them first.
+void CpuSchedule::forEachShare(Expr tasks, Expr lines, Expr length,
+                               function_ref<void(Expr, Expr, Expr, Expr)> body,
+                               function_ref<void(Expr, Expr)> enterLine) {
+  constexpr int64_t certainParts = 9, openParts = 6;
+  constexpr int64_t parts = 2 * certainParts + openParts;
+  Expr pairs = ceilDiv(tasks, 2);
+  TaskMemory claims = allocateForTasks(pairs, e.i64, 1);
+  e.loop(0, pairs, 1, [&](Expr pair) { claims.get(pair).store(e.index(0)); });
+
   auto toIndex = [&](Operand value) {
     return e.index(value).to(e.getIndexType()).get();
   };
@@ -35,16 +46,46 @@ void CpuSchedule::forEachShare(
   OpBuilder::InsertionGuard guard(e);
   e.setInsertionPointToStart(parallel.getBody());
   Expr task = e.index(e.wrap(parallel.getInductionVars()[0]));
-  Expr units = lines * length;
-  Expr begin = units * task / tasks, end = units * (task + 1) / tasks;
-  if (lines.getConstant() == 1)
-    return body(task, e.index(0), begin, end);
-  Expr divisor = max(length, 1);
-  e.loop(begin / divisor, ceilDiv(end, divisor), 1, [&](Expr line) {
-    Expr start = line * length;
-    Expr first = max(begin - start, 0);
-    body(task, line, first, min(end - start, length));
-  });
+  Expr units = lines * length, lower = task & ~int64_t(1);
+  Expr first = units * lower / tasks;
+  Expr size = units * min(lower + 2, tasks) / tasks - first;
+  Expr isAlone = equal(lower + 1, tasks), isLower = equal(task, lower);
+
+  auto visit = [&](Expr begin, Expr end, Expr lastLine) {
+    Expr divisor = max(length, 1);
+    auto visitLine = [&](Expr line, const Exprs &previous) {
+      if (enterLine)
+        e.when(~equal(line, previous[0]), [&] { enterLine(task, line); });
+      Expr start = line * length, from = max(begin - start, 0);
+      body(task, line, from, min(end - start, length));
+      return Exprs{line};
+    };
+    if (lines.getConstant() == 1)
+      return visitLine(e.index(0), {lastLine})[0];
+    return e.loop(begin / divisor, ceilDiv(end, divisor), 1, lastLine,
+                  visitLine)[0];
+  };
+  // The values that are carried: the parts done, the last line, and whether
+  // there may be more to claim.
+  Exprs initial = {e.index(0), e.index(-1), e.constant(e.getI1Type(), 1)};
+  e.loop(
+      0, select(isAlone, 1, e.index(openParts + 1)), 1, initial,
+      [&](Expr turn, const Exprs &state) {
+        Expr isFirst = equal(turn, 0), done = state[0];
+        Expr hasMore = e.choose(
+            state[2] & ~isFirst,
+            [&] { return claims.get(task / 2).atomicIncrement() < openParts; },
+            [&] { return isFirst; });
+        Expr next =
+            select(isFirst, select(isAlone, parts, e.index(certainParts)),
+                   done + hasMore.toUnsigned(e.i64));
+        Expr begin = first + size * select(isLower, done, parts - next) / parts;
+        Expr end = first + size * select(isLower, next, parts - done) / parts;
+        Expr line = e.choose(
+            begin < end, [&] { return visit(begin, end, state[1]); },
+            [&] { return state[1]; });
+        return Exprs{next, line, hasMore};
+      });
 }
 
 void CpuSchedule::forEachRun(ArrayRef<Expr> extents, ArrayRef<int64_t> cell,

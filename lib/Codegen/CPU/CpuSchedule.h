@@ -30,11 +30,12 @@ public:
   /// `elements` is the whole work, counted in elements that are quantized.
   Expr countTasks(Expr units, Expr elements);
   TaskMemory allocateForTasks(Expr tasks, Type element, Operand count);
-  /// Splits `lines` x `length` units evenly, and visits each task's share of
-  /// each line.
+  /// Splits `lines` x `length` units among tasks, and visits stretches of
+  /// lines. A task calls `enterLine` whenever it comes to another line.
   void forEachShare(
       Expr tasks, Expr lines, Expr length,
-      function_ref<void(Expr task, Expr line, Expr begin, Expr end)> body);
+      function_ref<void(Expr task, Expr line, Expr begin, Expr end)> body,
+      function_ref<void(Expr task, Expr line)> enterLine = nullptr);
 
   const CpuTarget &cpu;
 };

@@ -39,8 +39,8 @@ static LLVM::LLVMFuncOp outline(scf::ParallelOp loop, ArrayRef<Value> captured,
     Value field = LLVM::LoadOp::create(
         builder, getLLVMType(value.getType()),
         locateField(builder, closureType, body->getArgument(0), index));
-    replaceAllUsesInRegionWith(value, castIndex(builder, field, value.getType()),
-                               loop.getRegion());
+    replaceAllUsesInRegionWith(
+        value, castIndex(builder, field, value.getType()), loop.getRegion());
   }
   loop.getInductionVars()[0].replaceAllUsesWith(
       castIndex(builder, body->getArgument(1), builder.getIndexType()));

@@ -71,7 +71,7 @@ void PreparedRows::prepareSegment(
 }
 
 void PreparedRows::prepareRow(Expr task, Expr row, ArrayRef<Expr> line,
-                           function_ref<void(Pointer, Expr)> write) const {
+                              function_ref<void(Pointer, Expr)> write) const {
   Emitter &e = matmul.e;
   const Segments &segments = matmul.segments;
   int64_t blockDepth = matmul.lhs.getBlockDepth();

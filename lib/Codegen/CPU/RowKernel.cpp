@@ -25,7 +25,7 @@ struct ColumnGroup {
 
 /// The rows that a task has prepared.
 struct Chunk {
-  Expr task, batch, firstRow;
+  Expr task, batch, firstRow, rowCount;
 };
 
 class RowKernel {
@@ -36,8 +36,7 @@ public:
 private:
   Expr chooseChunkRows() const;
   ColumnGroup getGroup(const Chunk &chunk, Expr group) const;
-  void emitTiles(const Chunk &chunk, Expr rowCount,
-                 const ColumnGroup &group) const;
+  void emitTiles(const Chunk &chunk, const ColumnGroup &group) const;
   void emitTile(const Chunk &chunk, Expr row, int64_t height,
                 const ColumnGroup &group) const;
 
@@ -134,8 +133,9 @@ void RowKernel::emitTile(const Chunk &chunk, Expr row, int64_t height,
         sum = sum - prepared.loadSum(chunk.task, r, segment) * P::codeBias;
       Expr rhsScales =
           group.view.loadScales(getPanel(v), v * lanes % P::rows, lanes, block);
-      total = total + matmul.scale(sum, prepared.loadScale(chunk.task, r, segment),
-                                   rhsScales);
+      total =
+          total + matmul.scale(sum, prepared.loadScale(chunk.task, r, segment),
+                               rhsScales);
     }
     return totals;
   };
@@ -147,9 +147,8 @@ void RowKernel::emitTile(const Chunk &chunk, Expr row, int64_t height,
                  concat(ArrayRef(totals).slice(r * vectors, vectors)));
 }
 
-void RowKernel::emitTiles(const Chunk &chunk, Expr rowCount,
-                          const ColumnGroup &group) const {
-  Expr done = rowCount / tileRows * tileRows;
+void RowKernel::emitTiles(const Chunk &chunk, const ColumnGroup &group) const {
+  Expr done = chunk.rowCount / tileRows * tileRows;
   e.loop(0, done, tileRows,
          [&](Expr row) { emitTile(chunk, row, tileRows, group); });
   // A remainder that is known gets its own tile, and any other powers of two.
@@ -157,26 +156,31 @@ void RowKernel::emitTiles(const Chunk &chunk, Expr rowCount,
   for (int64_t height = tileRows - 1; height > 0; --height) {
     if (remainder ? height != *remainder : !llvm::isPowerOf2_64(height))
       continue;
-    Expr fits = rowCount - done >= height;
+    Expr fits = chunk.rowCount - done >= height;
     e.when(fits, [&] { emitTile(chunk, done, height, group); });
     done = select(fits, done + height, done);
   }
 }
 
 void RowKernel::emit() {
+  auto getChunk = [&](Expr task, Expr line) {
+    Exprs at = delinearize(line, {matmul.batches, chunks});
+    Expr first = firstRow + at[1] * chunkRows;
+    return Chunk{task, at[0], first, min(matmul.rows - first, chunkRows)};
+  };
   schedule.forEachShare(
       tasks, matmul.batches * chunks, groups,
       [&](Expr task, Expr line, Expr begin, Expr end) {
-        Exprs at = delinearize(line, {matmul.batches, chunks});
-        Chunk chunk{task, at[0], firstRow + at[1] * chunkRows};
-        Expr rowCount = min(matmul.rows - chunk.firstRow, chunkRows);
-        prepared.prepare(task, chunk.batch, chunk.firstRow, rowCount,
+        Chunk chunk = getChunk(task, line);
+        e.loop(begin, end, 1,
+               [&](Expr group) { emitTiles(chunk, getGroup(chunk, group)); });
+      },
+      [&](Expr task, Expr line) {
+        Chunk chunk = getChunk(task, line);
+        prepared.prepare(task, chunk.batch, chunk.firstRow, chunk.rowCount,
                          [&](Pointer slots, Expr activations) {
                            microkernel->writeSlots(slots, activations);
                          });
-        e.loop(begin, end, 1, [&](Expr group) {
-          emitTiles(chunk, rowCount, getGroup(chunk, group));
-        });
       });
 }
 

@@ -22,14 +22,15 @@ void ShareLoop::emit(int64_t mostPanels,
                      function_ref<void(Pointer, Expr)> write,
                      function_ref<void(const Share &)> body) const {
   Emitter &e = schedule.e;
+  auto getTile = [&](Expr task, Expr line) {
+    Exprs at = delinearize(line, {matmul.batches, tiles});
+    Expr first = firstRow + at[1] * tileRows;
+    return Share{task, at[0], first, min(endRow - first, tileRows), {}, {}};
+  };
   schedule.forEachShare(
       tasks, matmul.batches * tiles, panels,
       [&](Expr task, Expr line, Expr begin, Expr end) {
-        Exprs at = delinearize(line, {matmul.batches, tiles});
-        Share share{task, at[0], firstRow + at[1] * tileRows, {}, {}, {}};
-        share.rowCount = min(endRow - share.firstRow, tileRows);
-        prepared.prepare(task, share.batch, share.firstRow, share.rowCount,
-                         write);
+        Share share = getTile(task, line);
         Expr some = max(end - begin, 1);
         Expr blockPanels = ceilDiv(some, ceilDiv(some, mostPanels));
         e.loop(begin, end, blockPanels, [&](Expr first) {
@@ -37,6 +38,10 @@ void ShareLoop::emit(int64_t mostPanels,
           share.panelCount = min(end - first, blockPanels);
           body(share);
         });
+      },
+      [&](Expr task, Expr line) {
+        Share tile = getTile(task, line);
+        prepared.prepare(task, tile.batch, tile.firstRow, tile.rowCount, write);
       });
 }
 

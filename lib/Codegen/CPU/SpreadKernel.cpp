@@ -41,7 +41,8 @@ public:
 private:
   void emitShare(const Share &share) const;
   Pointer locateSums(const Share &share, Expr column, Operand row) const {
-    return sums.get(share.task) + (column * tileRows + e.index(row) * cpu.lanes);
+    return sums.get(share.task) +
+           (column * tileRows + e.index(row) * cpu.lanes);
   }
   void addStep(const Share &share, Expr firstWord) const;
 
@@ -61,8 +62,11 @@ private:
 void SpreadKernel::addStep(const Share &share, Expr firstWord) const {
   constexpr int64_t foursPerWord = P::wordDepth / 4, panelsAhead = 2;
   const PanelView &weights = *matmul.panels;
-  Tile tile{{}, {}, min(weights.wordCount - firstWord, wordsPerStep),
-            weights.wordCount * panelsAhead, /*areSpread=*/true};
+  Tile tile{{},
+            {},
+            min(weights.wordCount - firstWord, wordsPerStep),
+            weights.wordCount * panelsAhead,
+            /*areSpread=*/true};
   for (int64_t row : llvm::seq(tileRows))
     tile.slots.push_back(spread.get(share.task) + row * rowLength);
   e.loop(0, tile.wordCount * foursPerWord, 1, [&](Expr four) {

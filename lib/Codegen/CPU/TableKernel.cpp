@@ -82,7 +82,8 @@ void TableKernel::buildTables(const Share &share, Expr step) const {
                       : (columns + k).gather(rowOffsets));
 
     // Digit `k` of an entry's number in base 3 is weight `k` + 1.
-    Pointer entries = tables.get(share.task) + table * (tableEntries * tileRows);
+    Pointer entries =
+        tables.get(share.task) + table * (tableEntries * tileRows);
     auto expand = [&](Expr sum, int64_t k) {
       return Exprs{sum - x[k], sum, sum + x[k]};
     };
@@ -126,12 +127,13 @@ void TableKernel::addEntries(const Share &share, Expr step, bool widens) const {
       Exprs terms;
       for (int64_t table : llvm::seq(tablesPerStep)) {
         int64_t byte = table % tablesPerWord;
-        int64_t place = table / tablesPerWord * perWord +
-                        byte % 2 * 2 * P::rows + byte / 2;
+        int64_t place =
+            table / tablesPerWord * perWord + byte % 2 * 2 * P::rows + byte / 2;
         Expr offset = (found + (row * 2 + place)).load().toUnsigned(e.i64);
         Pointer entries =
             tables.get(share.task) + table * tableEntries * tileRows;
-        terms.push_back((entries.as(e.i8) + offset).as(laneType).load(tileRows));
+        terms.push_back(
+            (entries.as(e.i8) + offset).as(laneType).load(tileRows));
       }
       Expr sum = running.load(tileRows);
       for (Expr term : terms)

@@ -40,19 +40,19 @@ Expr Activations::getScale(ArrayRef<Expr> line, Expr block) const {
                      extents.back().getConstant()
                  ? e.index(blockDepth)
                  : min(length, blockDepth);
-  int64_t lanes = std::min<int64_t>(4 * e.target.lanes,
-                                    isWhole ? blockDepth
-                                            : llvm::PowerOf2Ceil(blockDepth));
+  int64_t lanes =
+      std::min<int64_t>(4 * e.target.lanes,
+                        isWhole ? blockDepth : llvm::PowerOf2Ceil(blockDepth));
   Calibrator calibrator(e, *scheme, recipe);
-  Exprs summary = e.loop(
-      0, length, lanes, calibrator.getIdentity(lanes),
-      [&](Expr offset, const Exprs &sofar) {
-        position.back() = begin + offset;
-        Run run{position, lanes, makeRun({offset}, lanes, length, lanes).count,
-                1};
-        return calibrator.combine(sofar,
-                                  calibrator.summarize(floats->load(run), run));
-      });
+  Exprs summary =
+      e.loop(0, length, lanes, calibrator.getIdentity(lanes),
+             [&](Expr offset, const Exprs &sofar) {
+               position.back() = begin + offset;
+               Run run{position, lanes,
+                       makeRun({offset}, lanes, length, lanes).count, 1};
+               return calibrator.combine(
+                   sofar, calibrator.summarize(floats->load(run), run));
+             });
   IdealBlock ideal = calibrator.finish(calibrator.fold(summary), length);
   return decodeFloat(calibrator.storeScale(ideal),
                      getElementKind(scheme->scale));

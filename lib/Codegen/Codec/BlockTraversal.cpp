@@ -158,8 +158,8 @@ Exprs BlockTraversal::sumPiece(const Block &block, Expr piece) const {
 
 Exprs BlockTraversal::reduce(Exprs summary, const Team &team) const {
   for (Expr &part : summary)
-    part = team.reduce(part,
-                       [&](Expr a, Expr b) { return calibrator.combine(a, b); });
+    part = team.reduce(
+        part, [&](Expr a, Expr b) { return calibrator.combine(a, b); });
   return summary;
 }
 
@@ -181,15 +181,16 @@ Exprs BlockTraversal::summarizePieces(const Block &block, Expr first, Expr end,
     if (block.rows.getConstant() == 1)
       at[1] = run;
     Expr column = at[1] * lanes;
-    Exprs summary = summarize(locate(block, at[0], column), lanes,
-                              makeRun({column}, lanes, block.width, lanes).count);
-    return calibrator.combine(sofar,
-                              carried == 1 ? calibrator.fold(summary) : summary);
+    Exprs summary =
+        summarize(locate(block, at[0], column), lanes,
+                  makeRun({column}, lanes, block.width, lanes).count);
+    return calibrator.combine(sofar, carried == 1 ? calibrator.fold(summary)
+                                                  : summary);
   };
-  return reduce(
-      calibrator.fold(e.loop(first * runsPerPiece + team.member, endRun,
-                             team.size, calibrator.getIdentity(carried), addRun)),
-      team);
+  return reduce(calibrator.fold(
+                    e.loop(first * runsPerPiece + team.member, endRun,
+                           team.size, calibrator.getIdentity(carried), addRun)),
+                team);
 }
 
 int64_t BlockTraversal::getTeamSize(Expr items, Expr elements) const {
@@ -204,13 +205,13 @@ void BlockTraversal::visitColumns(const BlockVisitor &visitor) {
     for (auto [at, extent] : llvm::zip_equal(origin, blocks.cell))
       at = at * (extent == wholeAxis ? 0 : extent);
     Block block = getBlock(origin);
-    Exprs summary = e.loop(
-        0, block.rows, 1, calibrator.getIdentity(run.lanes),
-        [&](Expr row, const Exprs &sofar) {
-          return calibrator.combine(
-              sofar,
-              summarize(locate(block, row, e.index(0)), run.lanes, run.count));
-        });
+    Exprs summary =
+        e.loop(0, block.rows, 1, calibrator.getIdentity(run.lanes),
+               [&](Expr row, const Exprs &sofar) {
+                 return calibrator.combine(
+                     sofar, summarize(locate(block, row, e.index(0)), run.lanes,
+                                      run.count));
+               });
     visitor.onBlocks(calibrator.finish(summary, block.rows),
                      blocks.find(origin), run.count);
   });
@@ -227,8 +228,8 @@ Exprs BlockTraversal::summarizeGroup(const Run &group) const {
     for (int64_t vector : llvm::seq(vectors)) {
       Expr at = offset + vector * stride;
       bool isFull = group.count.getConstant() == group.lanes;
-      Exprs summary = summarize(first + at, lanes,
-                                isFull ? group.count : group.count - at);
+      Exprs summary =
+          summarize(first + at, lanes, isFull ? group.count : group.count - at);
       for (auto [part, value] : llvm::enumerate(summary)) {
         Expr &slot = sofar[part * vectors + vector];
         slot = calibrator.combine(slot, value);
@@ -290,8 +291,8 @@ void BlockTraversal::visitBlocks(const BlockVisitor &visitor) {
             e.index(1));
         if (!visitor.onRun)
           return;
-        int64_t lanes =
-            chooseRunLanes(schedule, largest.width, visitor.runMultiple);
+        int64_t lanes = chooseRunLanes(
+            schedule, ceilDiv(largest.width, team.size), visitor.runMultiple);
         int64_t width = blocks.cell.back();
         int64_t alignment = width == wholeAxis ? lanes : std::gcd(width, lanes);
         e.loop(team.member * lanes, block.width, team.size * lanes,

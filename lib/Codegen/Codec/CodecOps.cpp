@@ -47,10 +47,10 @@ public:
         recipe(op.getRecipe()),
         source(e, op.getInputs().front(), getExtents(e, op.getExtents())),
         calibrator(e, scheme, recipe),
-        traversal(schedule, source,
-                  Grid(source.extents,
-                       scheme.getBlockExtents(source.extents.size())),
-                  calibrator) {}
+        traversal(
+            schedule, source,
+            Grid(source.extents, scheme.getBlockExtents(source.extents.size())),
+            calibrator) {}
 
   void calibrateGlobal(Pointer global) {
     Pointer largest = schedule.allocate(e.i32, 1);

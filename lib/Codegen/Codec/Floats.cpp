@@ -43,8 +43,8 @@ Expr qnt::decodeFloat(Expr bits, ElementKind kind) {
   if (format.isExponentOnly()) {
     result = max(result, 1 << (f32Mantissa - 1));
   } else {
-    double step = std::ldexp(1, format.getMinExponent() -
-                                    int(format.mantissaBits));
+    double step =
+        std::ldexp(1, format.getMinExponent() - int(format.mantissaBits));
     Expr subnormal = (magnitude.to(e.f32) * step).bitcast(e.i32);
     result = select(magnitude < (1 << format.mantissaBits), subnormal, result);
   }

@@ -74,8 +74,9 @@ Expr CodeView::load(const Run &run, Type laneType) const {
     return info.isSignedInteger() ? bytes.to(laneType)
                                   : bytes.toUnsigned(laneType);
   }
-  Expr slot = (run.position.end()[scheme.packedAxis] % scheme.getValuesPerUnit())
-                  .to(e.i32);
+  Expr slot =
+      (run.position.end()[scheme.packedAxis] % scheme.getValuesPerUnit())
+          .to(e.i32);
   if (width == 1)
     return extract(first.load(lanes, run.count), slot, scheme).to(laneType);
 
@@ -84,14 +85,14 @@ Expr CodeView::load(const Run &run, Type laneType) const {
     if (laneType == e.i8 && e.target.hasByteLanes && llvm::isPowerOf2_64(width))
       return extendBytes(spreadFields(loaded, info.bits), info);
     // Lanes that are wider than the unit take several units at a time.
-    int64_t joined = scheme.store == StoreKind::PackedNative && lanes % 8 == 0
-                         ? 8
-                         : width;
+    int64_t joined =
+        scheme.store == StoreKind::PackedNative && lanes % 8 == 0 ? 8 : width;
     if (joined != width)
       loaded = loaded.bitcast(e.i32);
     Expr repeated = loaded.toUnsigned(e.i32).shuffle(
         lanes, [&](int64_t i) { return i / joined; });
-    Expr slots = e.integers(e.i32, lanes, [&](int64_t i) { return i % joined; });
+    Expr slots =
+        e.integers(e.i32, lanes, [&](int64_t i) { return i % joined; });
     return extract(repeated, slots, scheme).to(laneType);
   }
   Expr slots = e.iota(lanes) + slot;
@@ -127,8 +128,8 @@ static Expr packTrits(Expr codes) {
   codes = codes.to(e.i32);
   Expr packed = e.constant(e.i32, zeroTrits);
   for (int64_t slot : llvm::seq(tritsPerByte))
-    packed = packed +
-             codes.slice(slot, count, tritsPerByte) * getPowerOfThree(slot);
+    packed =
+        packed + codes.slice(slot, count, tritsPerByte) * getPowerOfThree(slot);
   return packed.to(e.i8);
 }
 

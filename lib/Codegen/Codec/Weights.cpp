@@ -87,14 +87,14 @@ Expr StoredWeights::loadPackedWords(ArrayRef<Expr> batch, Expr row,
     });
 
   Expr steps = select(count > 0, min(depth - k, P::wordDepth), 0);
-  return e.loop(0, steps, 1, e.constant(e.i32, 0, lanes),
-                [&](Expr step, const Exprs &sofar) {
-                  Run run = makeRun(getPosition(batch, row, k + step), lanes,
-                                    rows, lanes);
-                  Expr fields = codes.load(run, e.i32) & 3;
-                  return Exprs{sofar[0] |
-                               fields << step.to(e.i32) * P::codeBits};
-                })[0];
+  return e.loop(
+      0, steps, 1, e.constant(e.i32, 0, lanes),
+      [&](Expr step, const Exprs &sofar) {
+        Run run =
+            makeRun(getPosition(batch, row, k + step), lanes, rows, lanes);
+        Expr fields = codes.load(run, e.i32) & 3;
+        return Exprs{sofar[0] | fields << step.to(e.i32) * P::codeBits};
+      })[0];
 }
 
 Expr StoredWeights::loadWords(ArrayRef<Expr> batch, Expr row, int64_t lanes,
@@ -121,8 +121,7 @@ void StoredWeights::copyPanel(ArrayRef<Expr> batch, Expr row,
                               int64_t teamSize) const {
   int64_t lanes = std::max<int64_t>(e.target.lanes, 4);
   // Whole words along K come a vector a row, and are transposed in registers.
-  bool transposes =
-      hasWordsAlongDepth() && layout.depthIsLast && teamSize == 1;
+  bool transposes = hasWordsAlongDepth() && layout.depthIsLast && teamSize == 1;
   Expr transposed = transposes ? to.wordCount / lanes * lanes : e.index(0);
   e.loop(0, P::rows, lanes, [&](Expr offset) {
     Expr first = row + offset;

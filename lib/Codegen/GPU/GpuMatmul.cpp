@@ -84,9 +84,8 @@ Exprs GpuMatmul::getLine(Operand row) const {
 Expr GpuMatmul::loadRhsScales(Expr column, int64_t lanes, Expr segment) const {
   Expr block = segments.getBlock(segment, matmul.rhsBlockDepth);
   if (matmul.stored)
-    return matmul.stored->loadScales(matmul.getRhsBatch(batch),
-                                     firstPanel * P::rows + column, lanes,
-                                     block);
+    return matmul.stored->loadScales(
+        matmul.getRhsBatch(batch), firstPanel * P::rows + column, lanes, block);
   return matmul.panels->loadScales(
       matmul.getPanel(batch, firstPanel + column / P::rows), column % P::rows,
       lanes, block);
@@ -103,12 +102,13 @@ Step GpuMatmul::load(const Activations &lhs, Expr segment, Expr slot,
   for (int64_t panel : llvm::seq(tilePanels)) {
     Expr index = firstPanel + panel;
     step.weights.push_back(
-        matmul.stored
-            ? matmul.stored->loadWords(matmul.getRhsBatch(batch),
-                                       index * P::rows + firstInQuad, quad, word)
-            : matmul.panels
-                  ->locateWords(matmul.getPanel(batch, index), firstInQuad, word)
-                  .load(quad));
+        matmul.stored ? matmul.stored->loadWords(matmul.getRhsBatch(batch),
+                                                 index * P::rows + firstInQuad,
+                                                 quad, word)
+                      : matmul.panels
+                            ->locateWords(matmul.getPanel(batch, index),
+                                          firstInQuad, word)
+                            .load(quad));
   }
   for (int64_t row : llvm::seq(tileRows)) {
     Exprs position = getLine(row);
@@ -186,8 +186,8 @@ Exprs GpuMatmul::finishSums(const Exprs &sums) const {
     Expr rowSum = sums[outputs * planeGroups + output / (tilePanels * quad)];
     Expr sum = sums[output] - rowSum * P::codeBias;
     for (int64_t group = 1; group < planeGroups; ++group)
-      sum = sum +
-            sums[group * outputs + output].shiftRightSigned(P::codeBits * group);
+      sum = sum + sums[group * outputs + output].shiftRightSigned(P::codeBits *
+                                                                  group);
     results.push_back(sum);
   }
   return results;
@@ -206,9 +206,8 @@ void GpuMatmul::addScaled(const Step &step, Exprs &totals) const {
           areIntegers ? matmul.lhs.getScale(getLine(row), block) : Expr();
       for (int64_t column : llvm::seq(quad)) {
         int64_t output = (row * tilePanels + panel) * quad + column;
-        totals[output] =
-            totals[output] +
-            matmul.scale(sums[output], lhsScale, rhsScales.lane(column));
+        totals[output] = totals[output] + matmul.scale(sums[output], lhsScale,
+                                                       rhsScales.lane(column));
       }
     }
   }
@@ -243,7 +242,8 @@ Exprs GpuMatmul::sweep(Expr slots, Exprs initial,
   int64_t inFlight = std::min<int64_t>(most, 4);
   if (std::optional<int64_t> each = ceilDiv(slots, stride).getConstant();
       each && *each > 0)
-    inFlight = llvm::divideCeilSigned(*each, llvm::divideCeilSigned(*each, most));
+    inFlight =
+        llvm::divideCeilSigned(*each, llvm::divideCeilSigned(*each, most));
   return e.chooseAll(
       matmul.lhs.areAligned(),
       [&] { return run(matmul.lhs.assumeAligned(), inFlight, true); },
@@ -282,9 +282,9 @@ Exprs GpuMatmul::sumOverDepth() const {
 void GpuMatmul::emitBlock(Expr block, Expr thread) {
   int64_t tileColumns = tilePanels * P::rows, tileSize = tileRows * tileColumns;
   // Tiles that share weights are neighbors, and so find them in the L2 cache.
-  Exprs at = delinearize(block, {matmul.batches,
-                                 ceilDiv(matmul.columns, tileColumns),
-                                 ceilDiv(matmul.rows, tileRows)});
+  Exprs at =
+      delinearize(block, {matmul.batches, ceilDiv(matmul.columns, tileColumns),
+                          ceilDiv(matmul.rows, tileRows)});
   batch = at[0];
   firstPanel = at[1] * tilePanels;
   firstRow = at[2] * tileRows;

@@ -53,9 +53,9 @@ struct GenerateGpuKernelsPass
     WalkResult fused = getOperation().walk([](StorageTernaryMatmulOp op) {
       if (!op.getQuantizeLhs())
         return WalkResult::advance();
-      return WalkResult(op.emitOpError(
-          "can't quantize on the GPU; run --qnt-to-storage with "
-          "fuse-activations=false"));
+      return WalkResult(
+          op.emitOpError("can't quantize on the GPU; run --qnt-to-storage with "
+                         "fuse-activations=false"));
     });
     auto generate = [&](Operation *op) {
       Emitter e(op, *target);

@@ -39,10 +39,10 @@ void GpuSchedule::launch(Expr blocks, int64_t threads,
 
 SharedArray GpuSchedule::allocateShared(Type element, int64_t count) {
   auto space = e.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup);
-  return {cast<gpu::LaunchOp>(currentLaunch)
-              .addWorkgroupAttribution(
-                  MemRefType::get(count, element, AffineMap(), space),
-                  e.getLoc())};
+  return {
+      cast<gpu::LaunchOp>(currentLaunch)
+          .addWorkgroupAttribution(
+              MemRefType::get(count, element, AffineMap(), space), e.getLoc())};
 }
 
 void GpuSchedule::barrier() { gpu::BarrierOp::create(e); }
@@ -50,7 +50,7 @@ void GpuSchedule::barrier() { gpu::BarrierOp::create(e); }
 int64_t GpuSchedule::getTeamSize(Expr items, Expr elements) const {
   // Few items can't fill the GPU, so all that counts is how soon each is done.
   bool areFew = items.getConstant().value_or(INT64_MAX) <= gpu.multiprocessors;
-  int64_t perThread = (areFew ? 1 : 2) * getRunLanes();
+  int64_t perThread = areFew ? 4 : 2 * getRunLanes();
   int64_t size = elements.getConstant().value_or(usualThreads * perThread);
   return std::clamp<int64_t>(llvm::PowerOf2Ceil(size / perThread), 1,
                              areFew ? 1024 : usualThreads);

@@ -117,8 +117,9 @@ LogicalResult ImageBuilder::finish(StringRef ptx) {
   builder.createBlock(&table.getInitializerRegion());
   SmallVector<Value> entries;
   for (auto [global, bytes] : symbols)
-    entries.push_back(pack(
-        symbolType, {LLVM::AddressOfOp::create(builder, global), constant(bytes)}));
+    entries.push_back(
+        pack(symbolType,
+             {LLVM::AddressOfOp::create(builder, global), constant(bytes)}));
   LLVM::ReturnOp::create(builder, pack(table.getType(), entries));
 
   LLVM::GlobalOp text = data.getString(module.getLoc(), ptx);
@@ -133,9 +134,9 @@ LogicalResult ImageBuilder::finish(StringRef ptx) {
 static void lowerLaunch(gpu::LaunchFuncOp launch, ModuleData &data,
                         ImageBuilder &image) {
   ImplicitLocOpBuilder builder(launch.getLoc(), launch);
-  Value kernel =
-      image.find(builder, data.getString(launch.getLoc(), launch.getKernelName()),
-                 /*isKernel=*/true);
+  Value kernel = image.find(
+      builder, data.getString(launch.getLoc(), launch.getKernelName()),
+      /*isKernel=*/true);
   auto [values, type] = storeOnStack(builder, launch.getKernelOperands());
   SmallVector<Value> addresses;
   for (size_t index : llvm::seq(launch.getKernelOperands().size()))
@@ -157,8 +158,9 @@ static FailureOr<StringRef> takePtx(ModuleOp module) {
     object = cast<gpu::ObjectAttr>((*binaries.begin()).getObjects()[0]);
   if (!object || object.getFormat() != gpu::CompilationTarget::Assembly ||
       !module.getOps<gpu::GPUModuleOp>().empty())
-    return emitError(module.getLoc(), "expected one gpu.binary of PTX; run "
-                                      "--gpu-module-to-binary=format=isa first");
+    return emitError(module.getLoc(),
+                     "expected one gpu.binary of PTX; run "
+                     "--gpu-module-to-binary=format=isa first");
   (*binaries.begin()).erase();
   module->removeAttr(gpu::GPUDialect::getContainerModuleAttrName());
   return object.getObject().getValue().rtrim('\0');

@@ -57,10 +57,8 @@ LogicalResult QntDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                               "{qnt.weight = \"name\"}";
 }
 
-LogicalResult
-QntDialect::verifyRegionResultAttribute(Operation *op, unsigned,
-                                        unsigned result,
-                                        NamedAttribute attribute) {
+LogicalResult QntDialect::verifyRegionResultAttribute(
+    Operation *op, unsigned, unsigned result, NamedAttribute attribute) {
   if (isFingerprint(attribute))
     return success();
   return op->emitOpError() << "result " << result << " has attribute "

@@ -157,7 +157,8 @@ private:
   }
 
   static ElementKind getResultKind(Operation *op) {
-    return getElementKind(op->getResult(0).getType()).value_or(ElementKind::I64);
+    return getElementKind(op->getResult(0).getType())
+        .value_or(ElementKind::I64);
   }
 
   template <typename OpTy>
@@ -208,7 +209,7 @@ bool qnt::isScalarArith(Operation *op) {
 }
 
 FailureOr<HostValues> qnt::evaluate(Operation *op,
-                                                ArrayRef<HostValue> operands) {
+                                    ArrayRef<HostValue> operands) {
   Evaluator evaluator(op, operands);
   auto runOther = [&](Operation *) -> Results {
     if (isa<arith::ConstantOp>(op) || isScalarArith(op))

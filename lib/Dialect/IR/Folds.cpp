@@ -47,8 +47,8 @@ void PackOp::getCanonicalizationPatterns(RewritePatternSet &patterns,
 
 /// Whether the shapes of an `assemble` need no check at run time.
 static bool isCheckedStatically(AssembleOp op) {
-  return op.getSizes().empty() &&
-         llvm::equal(op.getStorage().getTypes(), op.getType().getStorageTypes());
+  return op.getSizes().empty() && llvm::equal(op.getStorage().getTypes(),
+                                              op.getType().getStorageTypes());
 }
 
 LogicalResult DisassembleOp::fold(FoldAdaptor,

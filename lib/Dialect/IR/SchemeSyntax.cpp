@@ -130,7 +130,8 @@ Attribute SchemeAttr::parse(AsmParser &parser, Type) {
   for (StringRef key : {"value", "level", "scale", "store"}) {
     if (!seen.contains(key)) {
       parser.emitError(start, "field '")
-          << key << "' is missing; a scheme needs value, level, scale and store";
+          << key
+          << "' is missing; a scheme needs value, level, scale and store";
       return {};
     }
   }

@@ -127,9 +127,11 @@ LogicalResult LayoutAttr::verify(ErrorEmitter emitError, unsigned version,
 }
 
 LogicalResult KernelAttr::verify(ErrorEmitter emitError, unsigned rows,
-                                 unsigned columns, unsigned warps, unsigned, unsigned spreadRows) {
-  if (rows >= 1 && rows <= 16 && spreadRows <= 16 && columns >= 16 && columns <= 128 &&
-      llvm::isPowerOf2_32(columns) && warps >= 1 && warps <= 32)
+                                 unsigned columns, unsigned warps, unsigned,
+                                 unsigned spreadRows) {
+  if (rows >= 1 && rows <= 16 && spreadRows <= 16 && columns >= 16 &&
+      columns <= 128 && llvm::isPowerOf2_32(columns) && warps >= 1 &&
+      warps <= 32)
     return success();
   return emitError() << "expected 1 to 16 rows, 16, 32, 64 or 128 columns, "
                         "and 1 to 32 warps";

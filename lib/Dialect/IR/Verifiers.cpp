@@ -145,7 +145,8 @@ LogicalResult QuantizeOp::verify() {
 
 LogicalResult DequantizeOp::verify() { return verifyElementwise(*this); }
 
-static LogicalResult verifyChangeOfStore(Operation *op, QuantizedTensorType from,
+static LogicalResult verifyChangeOfStore(Operation *op,
+                                         QuantizedTensorType from,
                                          QuantizedTensorType to, bool packs) {
   if (to.getScheme().isPacked() != packs)
     return op->emitOpError()
@@ -240,8 +241,8 @@ LogicalResult TernaryMatmulOp::verify() {
       return failure();
 
   if (auto result = dyn_cast<QuantizedTensorType>(getType())) {
-    if (failed(reportOn(*this,
-                        checkCalibration(result.getScheme(), getCalibration()))))
+    if (failed(reportOn(
+            *this, checkCalibration(result.getScheme(), getCalibration()))))
       return failure();
   } else if (getCalibrationAttr() || getRoundingAttr() ||
              getScaleRoundingAttr()) {

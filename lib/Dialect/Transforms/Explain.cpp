@@ -29,8 +29,7 @@ static void explain(TernaryMatmulOp op, Stage weights, const Machine &machine) {
   if (kernel.getSpreadRows())
     remark << ", the spread kernel from " << kernel.getSpreadRows() << " rows";
   if (kernel.getTablesFrom())
-    remark << ", the table kernel from " << kernel.getTablesFrom()
-           << " rows";
+    remark << ", the table kernel from " << kernel.getTablesFrom() << " rows";
   remark << "; weights "
          << (!inPanels                   ? "in their store"
              : weights == Stage::Compile ? "repacked at compile time"

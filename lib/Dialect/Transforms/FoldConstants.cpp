@@ -49,8 +49,7 @@ static LogicalResult fold(Operation *op) {
   HostValues operands;
   for (Value operand : op->getOperands()) {
     producers.insert(operand.getDefiningOp());
-    FailureOr<HostValues> value =
-        evaluate(operand.getDefiningOp(), {});
+    FailureOr<HostValues> value = evaluate(operand.getDefiningOp(), {});
     if (failed(value))
       return failure();
     operands.push_back(value->front());

@@ -74,9 +74,16 @@ static KernelAttr chooseFor(const CpuTarget &cpu, MLIRContext *context,
 
 static KernelAttr chooseFor(const GpuTarget &gpu, MLIRContext *context,
                             const MatmulProblem &problem, bool) {
-  int64_t rows = isAtMost(problem.rows, 4) ? std::max<int64_t>(problem.rows, 1)
-                                           : 4;
-  return KernelAttr::get(context, rows, PanelLayout::rows, 8,
+  int64_t rows =
+      isAtMost(problem.rows, 4) ? std::max<int64_t>(problem.rows, 1) : 4;
+  // A warp reads 128 of K in a step. Eight warps keep enough loads in flight,
+  // unless there are so many blocks that each had better take more steps.
+  int64_t steps = countGroups(problem.depth, 128), warps = 8;
+  if (isAtMost(steps, 39) &&
+      (steps < warps ||
+       !isAtMost(problem.columns, 3 * gpu.multiprocessors * PanelLayout::rows)))
+    warps = steps % 5 == 0 ? 5 : 4;
+  return KernelAttr::get(context, rows, PanelLayout::rows, warps,
                          /*tablesFrom=*/0, /*spreadRows=*/0);
 }
 

@@ -14,8 +14,7 @@ bool isScalarArith(Operation *op);
 /// Computes the results of a `qnt` op on tensors, of an `arith` op on scalars,
 /// of a constant, or of `tensor.dim` or `tensor.cast`. Emits an error for any
 /// other op, and for operands that the op refuses.
-FailureOr<HostValues> evaluate(Operation *op,
-                                           ArrayRef<HostValue> operands);
+FailureOr<HostValues> evaluate(Operation *op, ArrayRef<HostValue> operands);
 
 } // namespace mlir::qnt
 

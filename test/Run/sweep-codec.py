@@ -1,3 +1,5 @@
+# REQUIRES: numpy
+# RUN: %python %s %targets
 """Compares every op but matmul with the interpreter, bit for bit, on random programs."""
 
 import numpy as np
@@ -65,4 +67,4 @@ def check(rng):
         assert_same_bits(program.run(*flags), expected, f"{flags}\n{program}")
 
 
-sweep(check, 40)
+sweep(check, 80)

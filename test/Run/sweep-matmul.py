@@ -1,3 +1,5 @@
+# REQUIRES: numpy
+# RUN: %python %s %targets
 """Checks ternary matmul against its bound, on random programs."""
 
 import numpy as np
@@ -64,4 +66,4 @@ def check(rng):
         assert_within_matmul_bound(program.run(*flags)[0], *operands, f"{flags}\n{program}")
 
 
-sweep(check, 40)
+sweep(check, 80)

@@ -1,0 +1,31 @@
+// RUN: quant-opt %s --qnt-check-program -split-input-file -verify-diagnostics
+
+func.func @foreign(%x: tensor<4xf32>) -> tensor<4xf32> {
+  // expected-error @below {{can't be compiled; expected qnt ops}}
+  %y = arith.addf %x, %x : tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+
+// -----
+
+func.func @recursive() {
+  // expected-error @below {{can't be inlined}}
+  call @recursive() : () -> ()
+  return
+}
+
+// -----
+
+// expected-error @below {{can't pass 'tensor<*xf32>' to or from @unranked}}
+func.func @unranked(%x: tensor<*xf32>) {
+  return
+}
+
+// -----
+
+func.func @elided() {
+  // expected-error @below {{resource 'gone' has no data}}
+  %q = qnt.constant codes(dense_resource<gone> : tensor<1xi32>) scales(dense<1.0> : tensor<f32>)
+      : () -> !qnt.tensor<4xf32, #qnt.scheme<bitnet>>
+  return
+}

@@ -1,0 +1,34 @@
+// RUN: quant-opt %s --qnt-select-kernels="cpu=x86-64-v3 triple=x86_64-linux-gnu" | FileCheck %s --check-prefixes=CHECK,AVX2
+// RUN: quant-opt %s --qnt-select-kernels="cpu=znver4 triple=x86_64-linux-gnu" | FileCheck %s --check-prefixes=CHECK,VNNI
+// RUN: quant-opt %s --qnt-select-kernels=chip=sm_90 | FileCheck %s --check-prefixes=CHECK,GPU
+// RUN: quant-opt %s --qnt-explain="cpu=x86-64-v3 triple=x86_64-linux-gnu" -verify-diagnostics
+
+!a = !qnt.tensor<?x2560xf32, #qnt.scheme<int8>>
+!w = !qnt.tensor<512x2560xf32, #qnt.scheme<bitnet>>
+!odd = !qnt.tensor<512x2560xf32, #qnt.scheme<value = q2s, level = block<[100]>, scale = f32, store = packed_u32>>
+!y = tensor<?x512xf32>
+
+// CHECK-LABEL: @weights_are_repacked_once
+// CHECK: %[[W:.*]] = qnt.repack %arg2 : {{.*}} #qnt.panels<version = 1, depth_is_last = true>
+// CHECK-NEXT: qnt.ternary_matmul %arg0, %[[W]]
+// AVX2-SAME: #qnt.kernel<rows = 4, columns = 16, tables_from = 26, spread_rows = 8>
+// VNNI-SAME: #qnt.kernel<rows = 8, columns = 32>
+// GPU-SAME: #qnt.kernel<rows = 4, columns = 16, warps = 8>
+// CHECK-NEXT: qnt.ternary_matmul %arg1, %[[W]]
+func.func @weights_are_repacked_once(%a: !a, %x: tensor<1x2560xf32>, %w: !w {qnt.weight}) -> (!y, !y) {
+  // expected-remark @below {{int8 dot kernel with 4x16 tiles, the spread kernel from 8 rows, the table kernel from 26 rows; weights repacked at load}}
+  %y = qnt.ternary_matmul %a, %w transpose_rhs : (!a, !w) -> !y
+  // expected-remark @below {{f32 lookup kernel with 1x32 tiles; weights repacked at load}}
+  %z = qnt.ternary_matmul %x, %w transpose_rhs : (tensor<1x2560xf32>, !w) -> !y
+  return %y, %z : !y, !y
+}
+
+// CHECK-LABEL: @other_operands_stay_in_their_store
+// CHECK-NEXT: qnt.ternary_matmul %arg0, %arg1 {{.*}} #qnt.kernel<rows = 2, columns = 64>
+func.func @other_operands_stay_in_their_store(%a: !a, %w: !odd) -> !y {
+  // expected-remark @below {{weights in their store}}
+  // expected-note @below {{make them constant, or mark their arguments {qnt.weight}}}
+  // expected-note @below {{a scale changes every 100 elements of K}}
+  %y = qnt.ternary_matmul %a, %w transpose_rhs {qnt.kernel = #qnt.kernel<rows = 2, columns = 64>} : (!a, !odd) -> !y
+  return %y : !y
+}

@@ -1,0 +1,33 @@
+# REQUIRES: ptxas, numpy
+# RUN: %python %s %root/docs/examples/bitnet.mlir %t
+"""The PTX assembles without spills, on each chip that both we and this ptxas know."""
+
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+from programs import Program, Scheme, run_tool
+
+layer, scratch = sys.argv[1:]
+
+program = Program()
+w = program.argument(np.zeros((64, 64), np.float32), dynamic=(0, 1), weight=True)
+x = program.argument(np.zeros((64, 64), np.float16), dynamic=(0, 1))
+wide = program.quantize(w, Scheme("q2s", (64,), "widened"))
+packed = program.change_store(wide, Scheme("q2s", (64,), axis=-2))
+program.returns(program.dequantize(wide), program.matmul(x, packed, (None, None), False))
+Path(f"{scratch}.mlir").write_text(str(program))
+
+known = re.findall(r"sm_\w+", run_tool("ptxas", "--help").stdout)
+refusal = run_tool("quant-compile", layer, "--emit=llvm", "--chip=none", expect_failure=True)
+chips = [chip for chip in re.findall(r"sm_\w+", refusal.stderr) if chip in known]
+assert chips
+for chip in chips:
+    for source in (layer, f"{scratch}.mlir"):
+        flags = ["--target=cuda", "--emit=ptx", f"--chip={chip}"]
+        run_tool("quant-compile", source, *flags, "-o", f"{scratch}.ptx")
+        report = run_tool(
+            "ptxas", "-v", f"-arch={chip}", f"{scratch}.ptx", "-o", f"{scratch}.cubin"
+        )
+        assert set(re.findall(r"(\d+) bytes spill", report.stderr)) == {"0"}, report.stderr

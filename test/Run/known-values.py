@@ -1,0 +1,84 @@
+# REQUIRES: numpy
+# RUN: %python %s --target=reference %targets
+"""Values that follow from docs/numerics.md, worked out apart from the interpreter."""
+
+import numpy as np
+from numpy.testing import assert_array_equal
+from programs import Program, Scheme, run_cases
+
+WIDE = Scheme("q2s", store="widened")
+ROWS = Scheme("q8s", ("*",), "native")
+
+
+def quantized(flags, values, scheme, options="", **given):
+    program = Program()
+    source = program.argument(np.float32(values))
+    operands = {name: program.argument(value) for name, value in given.items()}
+    return program.returns(program.quantize(source, scheme, options, operands)).run(*flags)
+
+
+def case_int8_is_as_numpy_computes_it(flags):
+    x = np.random.default_rng(0).standard_normal((5, 301), np.float32)
+    codes, scales = quantized(flags, x, ROWS)
+    assert_array_equal(scales, np.abs(x).max(1, keepdims=True) / np.float32(127))
+    assert_array_equal(codes, np.rint(x / scales))
+
+
+def case_abs_mean_has_one_order(flags):
+    rng = np.random.default_rng(1)
+    x = np.float32(rng.standard_normal((7, 3001)) * 2.0 ** rng.integers(-40, 40, (7, 3001)))
+    flat = np.pad(np.abs(np.float64(x)).ravel(), (0, -x.size % 4096))
+    lanes = flat.reshape(-1, 128, 32).cumsum(1)[:, -1]
+    while lanes.shape[1] > 1:
+        lanes = np.add(*np.hsplit(lanes, 2))
+    _, scale = quantized(flags, x, Scheme("q2s"), "calibration = abs_mean")
+    assert scale == np.float32(lanes.cumsum()[-1] / x.size)
+
+
+def case_ties(flags):
+    x, scheme = [0.5, 1.5, 2.5, -0.5, -1.5, 0.49999997], Scheme("q8s", store="native")
+    for rule, expected in {
+        "nearest_even": [0, 2, 2, 0, -2, 0],
+        "nearest_away": [1, 2, 3, -1, -2, 0],
+        "nearest_toward_zero": [0, 1, 2, 0, -1, 0],
+    }.items():
+        codes, _ = quantized(flags, x, scheme, f"rounding = {rule}", scales=np.float32(1))
+        assert_array_equal(codes, expected)
+
+
+def case_lines_are_padded_with_zeros(flags):
+    x = [[1, -1, 0], [0, 1, 1]]
+    assert_array_equal(quantized(flags, x, Scheme("q2s"))[0], [[0b001101], [0b010100]])
+    assert_array_equal(quantized(flags, x, Scheme("q2s", axis=-2))[0], [[0b0001, 0b0111, 0b0100]])
+    assert_array_equal(quantized(flags, x, WIDE)[0], x)
+
+
+def case_blocks_are_rectangles_and_may_be_short(flags):
+    x = np.arange(15).reshape(3, 5)
+    _, scales = quantized(flags, x, Scheme("q2s", (2, 3)))
+    assert_array_equal(scales, [[7, 9], [12, 14]])
+
+
+def case_zero_nan_and_infinity(flags):
+    x = [[0, -0.0], [np.inf, 1], [-np.nan, 1], [127, -1]]
+    codes, scales = quantized(flags, x, ROWS)
+    assert_array_equal(scales.view(np.uint32).ravel(), [0, 0x7FC00000, 0x7FC00000, 0x3F800000])
+    assert_array_equal(codes, [[0, 0], [0, 0], [0, 0], [127, -1]])
+    codes, _ = quantized(flags, x, ROWS, scales=np.float32([[0], [1], [-1], [np.nan]]))
+    assert_array_equal(codes, [[0, 0], [127, 1], [0, -1], [0, 0]])
+
+
+def case_subnormals_survive(flags):
+    tiny = np.float32(2**-149)
+    codes, scale = quantized(flags, [tiny, -tiny, 0], WIDE)
+    assert scale == tiny
+    assert_array_equal(codes, [1, -1, 0])
+
+
+def case_an_empty_row_has_a_scale(flags):
+    codes, scales = quantized(flags, np.zeros((2, 0)), ROWS)
+    assert codes.shape == (2, 0)
+    assert_array_equal(scales, [[0], [0]])
+
+
+run_cases(globals())

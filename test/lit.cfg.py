@@ -1,0 +1,63 @@
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import lit.formats
+
+source = Path(__file__).parent
+build = Path(config.build_root)
+
+config.name = "qnt"
+config.test_format = lit.formats.ShTest()
+config.suffixes = [".c", ".mlir", ".py", ".test"]
+config.excludes = ["Inputs", "Support", "lit.cfg.py"]
+config.test_source_root = str(source)
+config.test_exec_root = str(build / "test")
+
+# conda-forge keeps FileCheck and its kin in libexec.
+llvm = Path(config.llvm_tools)
+folders = [build / "bin", llvm, llvm.parent / "libexec" / "llvm", os.environ["PATH"]]
+config.environment["PATH"] = os.pathsep.join(map(str, folders))
+config.environment["PYTHONPATH"] = str(source / "Support")
+config.environment["PYTHONDONTWRITEBYTECODE"] = "1"
+config.environment["FILECHECK_OPTS"] = "--enable-var-scope"
+config.environment["CC"] = config.c_compiler
+for name in ("CUDA_VISIBLE_DEVICES", "QNT_JOBS", "QNT_MODEL", "QNT_SEEDS"):
+    if name in os.environ:
+        config.environment[name] = os.environ[name]
+
+
+def succeeds(*command, text=""):
+    if not shutil.which(command[0]):
+        return False
+    done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
+    return done.returncode == 0
+
+
+def runs_here(flag):
+    return succeeds(build / "bin" / "quant-run", "-", flag, text="func.func @main() { return }")
+
+
+features = {
+    "numpy": succeeds(config.python, "-c", "import numpy, ml_dtypes"),
+    "x86": platform.machine() == "x86_64",
+    "ptxas": shutil.which("ptxas"),
+    "gpu": runs_here("--target=cuda"),
+    "model": "QNT_MODEL" in os.environ,
+}
+config.available_features.update(name for name, is_there in features.items() if is_there)
+if not features["numpy"]:
+    lit_config.warning(f"tests that run kernels need: pip install -r {source}/requirements.txt")
+
+# Every way of running compiled code that this machine has.
+candidates = ["--cpu=native", "--cpu=x86-64", "--cpu=x86-64-v3", "--cpu=x86-64-v4", "--target=cuda"]
+config.substitutions += [
+    ("%targets", " ".join(filter(runs_here, candidates))),
+    ("%python", shlex.quote(config.python)),
+    ("%cc", shlex.quote(config.c_compiler)),
+    ("%root", shlex.quote(str(source.parent))),
+    ("%build", shlex.quote(str(build))),
+]
