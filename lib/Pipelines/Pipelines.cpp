@@ -70,8 +70,9 @@ void qnt::buildToLLVMPipeline(OpPassManager &pm,
   addFrontEnd(pm, options, /*onDevice=*/false);
   pm.addPass(createGenerateCpuKernelsPass({options.cpu, options.triple}));
   pm.addPass(createPlanBuffersPass({/*onDevice=*/false}));
-  addCleanup(pm);
+  // Outlining comes first, while identical kernels are still identical.
   pm.addPass(createOutlineCpuKernelsPass());
+  addCleanup(pm);
   addHostBackEnd(pm, options.cpu, options.triple);
 }
 
@@ -80,8 +81,8 @@ void qnt::buildToNVVMPipeline(OpPassManager &pm,
   addFrontEnd(pm, options, /*onDevice=*/true);
   pm.addPass(createGenerateGpuKernelsPass({options.chip}));
   pm.addPass(createPlanBuffersPass({/*onDevice=*/true}));
-  addCleanup(pm);
   pm.addPass(createOutlineGpuKernelsPass({options.chip}));
+  addCleanup(pm);
   OpPassManager &device = pm.nest("gpu.module");
   device.addPass(createSCFToControlFlowPass());
   device.addPass(createConvertGpuOpsToNVVMOps());

@@ -45,7 +45,7 @@ static void loadDriver() {
   bind(driver.moduleLoad, "cuModuleLoadDataEx");
   bind(driver.moduleUnload, "cuModuleUnload");
   bind(driver.moduleGetFunction, "cuModuleGetFunction");
-  bind(driver.launchKernel, "cuLaunchKernel");
+  bind(driver.launchKernel, "cuLaunchKernelEx");
   if (*driverProblem)
     return;
   if (int result = driver.init(0))

@@ -7,6 +7,19 @@
 
 namespace qnt::runtime {
 
+/// The driver's `CUlaunchConfig`.
+struct CudaLaunch {
+  struct Attribute {
+    int kind;
+    alignas(8) int value[16];
+  };
+
+  unsigned grid[3], block[3], sharedBytes;
+  void *stream;
+  Attribute *attributes;
+  unsigned attributeCount;
+};
+
 /// The part of the driver API that we call. Handles and device addresses are
 /// `void *`, and 0 is success.
 struct CudaDriver {
@@ -26,9 +39,7 @@ struct CudaDriver {
                     int *options, void **values);
   int (*moduleUnload)(void *module);
   int (*moduleGetFunction)(void **function, void *module, const char *name);
-  int (*launchKernel)(void *function, unsigned gridX, unsigned gridY,
-                      unsigned gridZ, unsigned blockX, unsigned blockY,
-                      unsigned blockZ, unsigned sharedBytes, void *stream,
+  int (*launchKernel)(const CudaLaunch *launch, void *function,
                       void **arguments, void **extra);
 };
 

@@ -117,7 +117,7 @@ void qnt_rt_cuda_unload(qnt_rt_cuda_image *image) {
 }
 
 qnt_status qnt_rt_cuda_launch(qnt_context *context, void *kernel,
-                              int64_t blocks, int64_t threads,
+                              int64_t blocks, int64_t threads, int64_t overlaps,
                               void **arguments) {
   if (blocks == 0)
     return QNT_OK;
@@ -125,8 +125,15 @@ qnt_status qnt_rt_cuda_launch(qnt_context *context, void *kernel,
     return qnt_rt_fail_extent(
         context, "the GPU's count of thread blocks must be at most", blocks,
         INT32_MAX);
-  int result = getCudaDriver().launchKernel(kernel, blocks, 1, 1, threads, 1, 1,
-                                            0, context->stream, arguments,
+  constexpr int programmaticStreamSerialization = 6;
+  CudaLaunch::Attribute overlap{programmaticStreamSerialization, {1}};
+  CudaLaunch launch{{unsigned(blocks), 1, 1},
+                    {unsigned(threads), 1, 1},
+                    /*sharedBytes=*/0,
+                    context->stream,
+                    &overlap,
+                    /*attributeCount=*/overlaps != 0};
+  int result = getCudaDriver().launchKernel(&launch, kernel, arguments,
                                             /*extra=*/nullptr);
   return checkCuda(context, result, "launch a kernel");
 }

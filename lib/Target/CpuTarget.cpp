@@ -52,7 +52,7 @@ Expected<CpuTarget> CpuTarget::create(StringRef cpu, StringRef tripleName) {
   std::string ignored;
   const llvm::Target *backend =
       llvm::TargetRegistry::lookupTarget(triple, ignored);
-  if (!backend || !(target.isX86 || triple.getArch() == llvm::Triple::aarch64))
+  if (!backend || (!target.isX86 && triple.getArch() != llvm::Triple::aarch64))
     return makeError("unknown triple '{0}'; expected one for x86_64 or "
                      "aarch64, such as aarch64-linux-gnu",
                      tripleName);
@@ -160,16 +160,23 @@ Expr CpuTarget::dot(Expr sums, Expr unsignedBytes, Expr signedBytes) const {
                             type, {u, s});
 }
 
-Expr CpuTarget::addPairs(Expr halves) const {
-  Emitter &e = halves.getEmitter();
-  Expr words = halves.bitcast(e.i32);
+Expr CpuTarget::startDot(Emitter &e) const {
+  return dotsIntoWords ? e.constant(e.i32, 0, lanes)
+                       : e.constant(e.i16, 0, 2 * lanes);
+}
+
+Expr CpuTarget::finishDot(Expr sums) const {
+  if (dotsIntoWords)
+    return sums;
+  Emitter &e = sums.getEmitter();
+  Expr words = sums.bitcast(e.i32);
   if (!isX86)
     return (words << 16).shiftRightSigned(16) + words.shiftRightSigned(16);
   return e.intrinsic(lanes == 16  ? "llvm.x86.avx512.pmaddw.d.512"
                      : lanes == 8 ? "llvm.x86.avx2.pmadd.wd"
                                   : "llvm.x86.sse2.pmadd.wd",
                      words.get().getType(),
-                     {halves, e.constant(e.i16, 1, halves.lanes())});
+                     {sums, e.constant(e.i16, 1, sums.lanes())});
 }
 
 Expr CpuTarget::pin(Expr vector) const {

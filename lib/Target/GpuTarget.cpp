@@ -38,6 +38,7 @@ Expected<GpuTarget> GpuTarget::create(StringRef name) {
   target.chip = chip->name;
   target.ptxVersion = chip->ptxVersion;
   target.multiprocessors = chip->multiprocessors;
+  target.overlapsKernels = chip->capability >= 90;
   target.needsAlignedVectors = true;
   target.convertsF16 = true;
   target.prefersTablesInMemory = true;
@@ -97,4 +98,21 @@ Expr GpuTarget::pickBytes(Expr low, Expr high, int64_t selector) const {
   Emitter &e = low.getEmitter();
   return e.intrinsic("llvm.nvvm.prmt", e.i32,
                      {low, high, e.constant(e.i32, selector)});
+}
+
+void GpuTarget::allowNextKernel(Emitter &e) const {
+  NVVM::GriddepcontrolOp::create(e, NVVM::GridDepActionKind::launch_dependents);
+}
+
+void GpuTarget::waitForPreviousKernel(Emitter &e) const {
+  NVVM::GriddepcontrolOp::create(e, NVVM::GridDepActionKind::wait);
+}
+
+/// The intrinsic would raise the PTX version for no reason.
+void GpuTarget::prefetch(Pointer data) const {
+  Expr address = data.getAddress();
+  LLVM::InlineAsmOp::create(address.getEmitter(), Type(), address.get(),
+                            "prefetch.L2 [$0];", "l",
+                            /*has_side_effects=*/true, /*is_align_stack=*/false,
+                            LLVM::tailcallkind::TailCallKind::None, {}, {});
 }

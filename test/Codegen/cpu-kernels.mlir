@@ -1,11 +1,11 @@
 // RUN: quant-opt %s --qnt-apply-calling-convention --qnt-to-storage --canonicalize --one-shot-bufferize --canonicalize -o %t.buffers
-// RUN: quant-opt %t.buffers --qnt-generate-cpu-kernels="cpu=x86-64-v3 triple=x86_64-linux-gnu" --canonicalize -o %t.loops
+// RUN: quant-opt %t.buffers --qnt-generate-cpu-kernels="cpu=x86-64-v3 triple=x86_64-linux-gnu" -o %t.loops
 // RUN: FileCheck %s --check-prefix=LOOPS --implicit-check-not=qnt.storage < %t.loops
-// RUN: quant-opt %t.loops --qnt-plan-buffers --canonicalize --cse -o %t.planned
+// RUN: quant-opt %t.loops --qnt-plan-buffers -o %t.planned
 // RUN: FileCheck %s --check-prefix=PLANNED --implicit-check-not=memref.alloc --implicit-check-not=qnt_rt_copy < %t.planned
 // RUN: quant-opt %t.planned --qnt-outline-cpu-kernels -o %t.tasks
 // RUN: FileCheck %s --check-prefix=TASKS < %t.tasks
-// RUN: quant-opt %t.tasks --convert-scf-to-cf --qnt-lower-host | FileCheck %s --check-prefix=HOST --implicit-check-not=qnt.host
+// RUN: quant-opt %t.tasks --canonicalize --convert-scf-to-cf --qnt-lower-host | FileCheck %s --check-prefix=HOST --implicit-check-not=qnt.host
 // RUN: not quant-opt %s --qnt-to-storage --qnt-generate-cpu-kernels 2>&1 | FileCheck %s --check-prefix=EARLY
 
 // LOOPS-LABEL: func @f(

@@ -28,6 +28,6 @@ for cpu in ("x86-64", "x86-64-v3", "x86-64-v4"):
         summing = [loop for loop in loops if sum("addps" in name for name in loop) >= 16]
         assert summing, f"no vector loop for {cpu} and M={rows}"
         for loop in summing:
-            multiplies = [name for name in loop if re.search("mul|madd|msub|dp", name)]
+            multiplies = [name for name in loop if re.search("mul|madd|msub|^v?p?dp", name)]
             assert not multiplies, f"{cpu}, M={rows}: {multiplies}"
         assert "mulps" in assembly, "the scale applies once, outside those loops"

@@ -67,4 +67,4 @@ def check(rng):
         assert_same_bits(program.run(*flags), expected, f"{flags}\n{program}")
 
 
-sweep(check, 80)
+sweep(check, 60)

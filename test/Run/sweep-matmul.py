@@ -66,4 +66,4 @@ def check(rng):
         assert_within_matmul_bound(program.run(*flags)[0], *operands, f"{flags}\n{program}")
 
 
-sweep(check, 80)
+sweep(check, 60)

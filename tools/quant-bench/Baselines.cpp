@@ -55,6 +55,7 @@ static constexpr int64_t repeats = 1 << 16, chains = 12;
                  "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12",    \
                  "xmm13", "xmm14", "xmm15")
 
+// NOLINTBEGIN(bugprone-branch-clone): it doesn't read assembly.
 int64_t qnt::multiplyFloats(int64_t lanes) {
   if (lanes == 16)
     QNT_REPEAT("vfmadd231ps %%zmm14, %%zmm15, %%zmm\\r");
@@ -80,6 +81,7 @@ int64_t qnt::multiplyBytes(int64_t lanes, bool dotsIntoWords) {
     return 0;
   return repeats * chains * lanes * 4;
 }
+// NOLINTEND(bugprone-branch-clone)
 
 #else
 

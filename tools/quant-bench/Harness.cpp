@@ -74,8 +74,10 @@ SmallVector<double> Harness::race(ArrayRef<Contender> contenders) const {
       for (double duration : {warmUp, turn}) {
         int64_t first = call;
         double start = getSeconds(), elapsed = 0;
-        for (; elapsed < duration; elapsed = getSeconds() - start)
+        while (elapsed < duration) {
           contender(call++);
+          elapsed = getSeconds() - start;
+        }
         if (duration == turn)
           times.push_back(elapsed / double(call - first));
       }

@@ -60,8 +60,9 @@ struct qnt_rt_cuda_image {
 qnt_status qnt_rt_cuda_find(qnt_context *context, qnt_rt_cuda_image *image,
                             int64_t symbol, void **handle);
 void qnt_rt_cuda_unload(qnt_rt_cuda_image *image);
+/// A kernel that `overlaps` waits for the one before it by itself.
 qnt_status qnt_rt_cuda_launch(qnt_context *context, void *kernel,
-                              int64_t blocks, int64_t threads,
+                              int64_t blocks, int64_t threads, int64_t overlaps,
                               void **arguments);
 }
 

@@ -30,8 +30,10 @@ public:
   /// `i32` lanes if `dotsIntoWords`, else in pairs to `i16` lanes. No pair may
   /// overflow `i16`. The byte operands come as `i32` lanes.
   Expr dot(Expr sums, Expr unsignedBytes, Expr signedBytes) const;
-  /// Adds neighboring `i16` lanes into `i32` lanes.
-  Expr addPairs(Expr halves) const;
+  /// Zero, as the `sums` of `dot`.
+  Expr startDot(Emitter &e) const;
+  /// Those sums in `i32` lanes.
+  Expr finishDot(Expr sums) const;
   /// The same value, hidden from LLVM, which would otherwise reorder a chain of
   /// additions until its terms no longer fit in registers.
   Expr pin(Expr vector) const;

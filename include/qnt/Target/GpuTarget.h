@@ -30,7 +30,14 @@ public:
   /// Byte `i` of the result is the byte of `high:low` that nibble `i` names.
   Expr pickBytes(Expr low, Expr high, int64_t selector) const;
 
+  /// With `overlapsKernels`, a kernel may start once the one before it allows,
+  /// and must wait for that one before it touches memory. It may prefetch.
+  void allowNextKernel(Emitter &e) const;
+  void waitForPreviousKernel(Emitter &e) const;
+  void prefetch(Pointer data) const;
+
   StringRef chip;
+  bool overlapsKernels = false;
   /// Of the architecture's flagship. It only guides tuning.
   int64_t multiprocessors = 0;
 

@@ -53,20 +53,18 @@ public:
     int64_t span = (int64_t(1) << (cpu.dotsIntoWords ? 31 : 15)) / perWord;
 
     auto addSpan = [&](Expr begin, Exprs totals) {
-      Expr zero = cpu.dotsIntoWords ? e.constant(e.i32, 0, cpu.lanes)
-                                    : e.constant(e.i16, 0, 2 * cpu.lanes);
-      Exprs sums =
-          e.loop(begin, min(begin + span, tile.wordCount), 1,
-                 Exprs(groups * outputs, zero), [&](Expr word, Exprs sofar) {
-                   addWord(tile, word, groups, sofar);
-                   return sofar;
-                 });
+      Exprs sums = e.loop(begin, min(begin + span, tile.wordCount), 1,
+                          Exprs(groups * outputs, cpu.startDot(e)),
+                          [&](Expr word, Exprs sofar) {
+                            addWord(tile, word, groups, sofar);
+                            return sofar;
+                          });
       for (auto [output, total] : llvm::enumerate(totals)) {
         Expr joined = sums[output];
         for (int64_t group = 1; group < groups; ++group)
           joined = joined + sums[group * outputs + output].shiftRightSigned(
                                 P::codeBits * group);
-        total = total + (cpu.dotsIntoWords ? joined : cpu.addPairs(joined));
+        total = total + cpu.finishDot(joined);
       }
       return totals;
     };

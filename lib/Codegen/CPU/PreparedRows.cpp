@@ -7,9 +7,23 @@ using namespace mlir::qnt;
 
 static constexpr int64_t slotsPerRun = 2;
 
+/// Lanes that add up to the sum of `bytes`.
+static Expr sumBytes(const CpuTarget &cpu, Expr bytes) {
+  Emitter &e = bytes.getEmitter();
+  Expr words = bytes.bitcast(e.i32), sums = cpu.startDot(e);
+  int64_t count = words.lanes();
+  Expr ones = e.integers(e.i32, cpu.lanes,
+                         [&](int64_t i) { return i < count ? 0x01010101 : 0; });
+  for (int64_t first = 0; first < count; first += cpu.lanes)
+    sums = cpu.dot(sums, ones, words.shuffle(cpu.lanes, [&](int64_t i) {
+      return (first + i) % count;
+    }));
+  return cpu.finishDot(sums);
+}
+
 PreparedRows::PreparedRows(CpuSchedule &schedule, const Matmul &matmul,
                            Expr tasks, Expr rows, int64_t slotLength)
-    : matmul(matmul), slotLength(slotLength) {
+    : cpu(schedule.cpu), matmul(matmul), slotLength(slotLength) {
   Emitter &e = matmul.e;
   const Segments &segments = matmul.segments;
   bool areIntegers = matmul.lhs.areIntegers();
@@ -59,10 +73,11 @@ void PreparedRows::prepareSegment(
     write(first + (word - firstWord) * slotLength, values);
     if (!scale)
       return Exprs();
-    return Exprs{sum[0] + foldLanes(values.to(e.i16), add, 8).to(e.i32)};
+    return Exprs{sum[0] + sumBytes(cpu, values)};
   };
-  Exprs sum = e.loop(firstWord, segments.getEndWord(segment), slotsPerRun,
-                     scale ? Exprs{e.constant(e.i32, 0, 8)} : Exprs(), copyRun);
+  Exprs sum =
+      e.loop(firstWord, segments.getEndWord(segment), slotsPerRun,
+             scale ? Exprs{e.constant(e.i32, 0, cpu.lanes)} : Exprs(), copyRun);
   if (!scale)
     return;
   Expr index = row * segments.count + segment;

@@ -36,6 +36,7 @@ private:
                       Expr scale,
                       function_ref<void(Pointer, Expr)> write) const;
 
+  const CpuTarget &cpu;
   const Matmul &matmul;
   int64_t slotLength;
   Expr segmentStride, rowStride;

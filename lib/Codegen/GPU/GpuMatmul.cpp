@@ -59,7 +59,9 @@ private:
               function_ref<std::pair<Expr, Expr>(Expr)> findSlot,
               function_ref<void(const Step &, Exprs &)> add) const;
   Exprs sumOverDepth() const;
-  void emitBlock(Expr block, Expr thread);
+  void findTile(Expr block);
+  void prefetch(Expr thread) const;
+  void emitBlock(Expr thread);
 
   GpuSchedule &schedule;
   const GpuTarget &gpu;
@@ -279,15 +281,30 @@ Exprs GpuMatmul::sumOverDepth() const {
                 addSegment);
 }
 
-void GpuMatmul::emitBlock(Expr block, Expr thread) {
-  int64_t tileColumns = tilePanels * P::rows, tileSize = tileRows * tileColumns;
+void GpuMatmul::findTile(Expr block) {
   // Tiles that share weights are neighbors, and so find them in the L2 cache.
-  Exprs at =
-      delinearize(block, {matmul.batches, ceilDiv(matmul.columns, tileColumns),
-                          ceilDiv(matmul.rows, tileRows)});
+  Exprs at = delinearize(block, {matmul.batches,
+                                 ceilDiv(matmul.columns, tilePanels * P::rows),
+                                 ceilDiv(matmul.rows, tileRows)});
   batch = at[0];
   firstPanel = at[1] * tilePanels;
   firstRow = at[2] * tileRows;
+}
+
+/// Starts the tile's first weights on their way into the L2 cache.
+void GpuMatmul::prefetch(Expr thread) const {
+  constexpr int64_t mostWords = 512;
+  if (!matmul.panels)
+    return;
+  Expr panel = matmul.getPanel(batch, firstPanel);
+  e.loop(thread, min(matmul.panels->wordCount, mostWords), threads,
+         [&](Expr word) {
+           gpu.prefetch(matmul.panels->locateWords(panel, 0, word));
+         });
+}
+
+void GpuMatmul::emitBlock(Expr thread) {
+  int64_t tileColumns = tilePanels * P::rows, tileSize = tileRows * tileColumns;
   firstInQuad = thread % quadsPerPanel * quad;
   depthLane = thread / quadsPerPanel;
 
@@ -343,8 +360,16 @@ void GpuMatmul::emitBlock(Expr block, Expr thread) {
 void GpuMatmul::emit() {
   Expr blocks = matmul.batches * ceilDiv(matmul.rows, tileRows) *
                 ceilDiv(matmul.columns, tilePanels * P::rows);
-  schedule.launch(blocks, threads,
-                  [&](Expr block, Expr thread) { emitBlock(block, thread); });
+  schedule.launch(
+      blocks, threads,
+      [&](Expr block, Expr thread) {
+        findTile(block);
+        emitBlock(thread);
+      },
+      [&](Expr block, Expr thread) {
+        findTile(block);
+        prefetch(thread);
+      });
 }
 
 void qnt::emitGpuMatmul(GpuSchedule &schedule, const Matmul &matmul) {

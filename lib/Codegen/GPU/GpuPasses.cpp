@@ -34,11 +34,13 @@ static void outline(gpu::LaunchOp launch, gpu::GPUModuleOp device,
   kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
                   builder.getI32IntegerAttr(1));
   StringAttr name = kernels.insert(kernel);
-  gpu::LaunchFuncOp::create(
+  auto call = gpu::LaunchFuncOp::create(
       builder, launch.getLoc(),
       SymbolRefAttr::get(device.getNameAttr(), FlatSymbolRefAttr::get(name)),
       launch.getGridSizeOperandValues(), launch.getBlockSizeOperandValues(),
       /*dynamicSharedMemorySize=*/Value(), operands);
+  if (launch->hasAttr(overlapsAttrName))
+    call->setAttr(overlapsAttrName, builder.getUnitAttr());
   launch.erase();
 }
 

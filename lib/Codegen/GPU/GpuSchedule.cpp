@@ -24,8 +24,13 @@ void SharedArray::store(Expr index, Expr value) const {
                           toIndex(index));
 }
 
-void GpuSchedule::launch(Expr blocks, int64_t threads,
-                         function_ref<void(Expr, Expr)> body) {
+void GpuSchedule::launch(Expr blocks, int64_t threads, Body body,
+                         Body prefetch) {
+  bool overlaps =
+      gpu.overlapsKernels &&
+      std::any_of(std::make_reverse_iterator(e.getInsertionPoint()),
+                  std::make_reverse_iterator(e.getBlock()->begin()),
+                  [](Operation &op) { return isa<gpu::LaunchOp>(op); });
   Value one = toIndex(e.index(1)), gridSize = toIndex(blocks);
   auto launchOp = gpu::LaunchOp::create(e, gridSize, one, one,
                                         toIndex(e.index(threads)), one, one);
@@ -33,7 +38,17 @@ void GpuSchedule::launch(Expr blocks, int64_t threads,
   OpBuilder::InsertionGuard guard(e);
   e.setInsertionPointToStart(&launchOp.getBody().front());
   Expr block = e.index(e.wrap(launchOp.getBlockIds().x));
-  body(block, e.index(e.wrap(launchOp.getThreadIds().x)));
+  Expr thread = e.index(e.wrap(launchOp.getThreadIds().x));
+  if (overlaps) {
+    launchOp->setAttr(overlapsAttrName, e.getUnitAttr());
+    if (prefetch)
+      prefetch(block, thread);
+    gpu.waitForPreviousKernel(e);
+  }
+  // Blocks that wait would take the place of a streaming kernel's own.
+  if (gpu.overlapsKernels && !prefetch)
+    gpu.allowNextKernel(e);
+  body(block, thread);
   gpu::TerminatorOp::create(e);
 }
 

@@ -10,6 +10,9 @@ namespace mlir::qnt {
 
 class Matmul;
 
+/// On a launch that may start before the kernel before it has ended.
+inline constexpr StringLiteral overlapsAttrName = "overlaps";
+
 /// Memory that the threads of one block share.
 struct SharedArray {
   Expr load(Expr index) const;
@@ -29,8 +32,9 @@ public:
   void forEachItem(Expr items, Expr elements, int64_t teamSize,
                    function_ref<void(Expr, const Team &)> body) override;
 
-  void launch(Expr blocks, int64_t threads,
-              function_ref<void(Expr block, Expr thread)> body);
+  using Body = function_ref<void(Expr block, Expr thread)>;
+  /// `prefetch` runs while the call's previous kernel does, if they overlap.
+  void launch(Expr blocks, int64_t threads, Body body, Body prefetch = nullptr);
   /// These two are for the body of a launch.
   SharedArray allocateShared(Type element, int64_t count);
   void barrier();

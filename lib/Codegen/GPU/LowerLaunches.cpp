@@ -7,6 +7,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "../HostCode.h"
+#include "GpuSchedule.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "qnt/Codegen/Passes.h"
 #include "qnt/Dialect/IR/InternalOps.h"
@@ -142,9 +143,11 @@ static void lowerLaunch(gpu::LaunchFuncOp launch, ModuleData &data,
   for (size_t index : llvm::seq(launch.getKernelOperands().size()))
     addresses.push_back(locateField(builder, type, values, index));
   Value arguments = storeOnStack(builder, addresses).first;
+  Value overlaps = LLVM::ConstantOp::create(builder, builder.getI64Type(),
+                                            launch->hasAttr(overlapsAttrName));
   HostCallOp::create(builder, Type(), "qnt_rt_cuda_launch",
                      ValueRange{kernel, launch.getGridSizeX(),
-                                launch.getBlockSizeX(), arguments});
+                                launch.getBlockSizeX(), overlaps, arguments});
   launch.erase();
 }
 

@@ -84,7 +84,7 @@ static KernelAttr chooseFor(const GpuTarget &gpu, MLIRContext *context,
        !isAtMost(problem.columns, 3 * gpu.multiprocessors * PanelLayout::rows)))
     warps = steps % 5 == 0 ? 5 : 4;
   return KernelAttr::get(context, rows, PanelLayout::rows, warps,
-                         /*tablesFrom=*/0, /*spreadRows=*/0);
+                         /*tables_from=*/0, /*spread_rows=*/0);
 }
 
 KernelAttr qnt::chooseKernel(TernaryMatmulOp op, bool weightsInPanels,
