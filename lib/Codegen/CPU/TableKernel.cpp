@@ -60,7 +60,7 @@ TableKernel::TableKernel(const ShareLoop &loop)
       laneType(areIntegers ? e.i16 : e.f32), tileRows(loop.tileRows) {
   Expr sumCount = min(loop.panels, mostPanels) * (P::rows * tileRows);
   tables = loop.allocate(laneType, tablesPerStep * tableEntries * tileRows);
-  offsets = loop.allocate(e.i16, tablesPerStep * P::rows);
+  offsets = loop.allocate(e.i16, 2 * tablesPerStep * P::rows);
   sums = loop.allocate(laneType, sumCount);
   if (areIntegers)
     wideSums = loop.allocate(e.i32, sumCount);
@@ -111,16 +111,25 @@ void TableKernel::findEntries(Pointer words, Pointer to) const {
 void TableKernel::addEntries(const Share &share, Expr step, bool widens) const {
   const PanelView &weights = *matmul.panels;
   Expr firstPanel = matmul.getPanel(share.batch, share.firstPanel);
-  Pointer found = offsets.get(share.task);
   constexpr int64_t perWord = tablesPerWord * P::rows, panelsAhead = 8;
-  e.loop(0, share.panelCount, 1, [&](Expr panel) {
+  auto getOffsets = [&](Expr panel) {
+    return offsets.get(share.task) + panel % 2 * (wordsPerStep * perWord);
+  };
+  auto find = [&](Expr panel) {
+    Expr index = firstPanel + min(panel, share.panelCount - 1);
     for (int64_t i : llvm::seq(wordsPerStep)) {
       // A word past the end meets activations of zero, so any will do.
       Expr word = min(step * wordsPerStep + i, weights.wordCount - 1);
-      findEntries(weights.locateWords(firstPanel + panel, 0, word),
-                  found + i * perWord);
-      weights.locateWords(firstPanel + panel + panelsAhead, 0, word).prefetch();
+      findEntries(weights.locateWords(index, 0, word),
+                  getOffsets(panel) + i * perWord);
+      weights.locateWords(index + panelsAhead, 0, word).prefetch();
     }
+  };
+  // Offsets are found a panel early, so that no load waits for their store.
+  find(e.index(0));
+  e.loop(0, share.panelCount, 1, [&](Expr panel) {
+    find(panel + 1);
+    Pointer found = getOffsets(panel);
     auto addRow = [&](Expr row) {
       Expr at = (panel * P::rows + row) * tileRows;
       Pointer running = sums.get(share.task) + at;
