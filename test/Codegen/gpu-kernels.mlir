@@ -1,5 +1,5 @@
 // RUN: quant-opt %s --qnt-apply-calling-convention=on-device --qnt-to-storage=fuse-activations=false --canonicalize --one-shot-bufferize --canonicalize \
-// RUN:   --qnt-generate-gpu-kernels --qnt-plan-buffers=on-device --canonicalize -o %t.launches
+// RUN:   --qnt-generate-gpu-kernels=chip=sm_80 --qnt-plan-buffers=on-device --canonicalize -o %t.launches
 // RUN: FileCheck %s --check-prefix=LAUNCHES --implicit-check-not=qnt.storage < %t.launches
 // RUN: quant-opt %t.launches --qnt-outline-gpu-kernels=chip=sm_80 -o %t.kernels
 // RUN: FileCheck %s --check-prefix=KERNELS < %t.kernels

@@ -53,12 +53,20 @@ public:
     int64_t span = (int64_t(1) << (cpu.dotsIntoWords ? 31 : 15)) / perWord;
 
     auto addSpan = [&](Expr begin, Exprs totals) {
-      Exprs sums = e.loop(begin, min(begin + span, tile.wordCount), 1,
-                          Exprs(groups * outputs, cpu.startDot(e)),
-                          [&](Expr word, Exprs sofar) {
-                            addWord(tile, word, groups, sofar);
-                            return sofar;
-                          });
+      Exprs sums(groups * outputs, cpu.startDot(e));
+      auto addWords = [&](Expr first, Expr end, int64_t unroll) {
+        sums = e.loop(first, end, unroll, sums, [&](Expr word, Exprs sofar) {
+          for (int64_t step : llvm::seq(unroll))
+            addWord(tile, word + step, groups, sofar);
+          return sofar;
+        });
+      };
+      // Where a word takes few instructions, those of the loop itself count.
+      Expr end = min(begin + span, tile.wordCount);
+      Expr unrolled = outputs <= 8 ? begin + (end - begin) / 4 * 4 : begin;
+      if (outputs <= 8)
+        addWords(begin, unrolled, 4);
+      addWords(unrolled, end, 1);
       for (auto [output, total] : llvm::enumerate(totals)) {
         Expr joined = sums[output];
         for (int64_t group = 1; group < groups; ++group)

@@ -61,7 +61,8 @@ static KernelAttr chooseFor(const CpuTarget &cpu, MLIRContext *context,
   if (inPanels && problem.segment == wholeAxis &&
       !isAtMost(problem.columns, 255) &&
       !(problem.hasIntegerLhs && cpu.dotsIntoWords)) {
-    tablesFrom = problem.hasIntegerLhs ? 26 : 4;
+    // A tile of the table kernel must be this full to beat the other kernels.
+    tablesFrom = problem.hasIntegerLhs ? 26 : cpu.lanes > 8 ? 14 : 4;
     if (isAtMost(problem.rows, tablesFrom - 1))
       tablesFrom = 0;
     if (problem.hasIntegerLhs && !isAtMost(problem.rows, rows) &&
