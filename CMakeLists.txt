@@ -32,6 +32,10 @@ include_directories(SYSTEM ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
 # Fused multiply-adds would change the bits that the interpreter computes.
 add_compile_options(-Wall -Wextra -Wno-unused-parameter -ffp-contract=off
   -fno-exceptions -fvisibility-inlines-hidden)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # It misfires on the optionals in ODS-generated parsers.
+  add_compile_options(-Wno-maybe-uninitialized)
+endif()
 if(NOT LLVM_ENABLE_RTTI)
   add_compile_options(-fno-rtti)
 endif()

@@ -209,7 +209,7 @@ static void generate(StorageRepackOp op, Schedule &schedule) {
                      PanelLayout{op.getLayout().getDepthIsLast()});
   PanelView to = from.getPanels(getPointer(e, op.getOutputs()[0]),
                                 getPointer(e, op.getOutputs()[1]));
-  Exprs grid(ArrayRef(extents).drop_back(2));
+  Exprs grid(extents.begin(), extents.end() - 2);
   grid.push_back(ceilDiv(from.rows, PanelLayout::rows));
   Expr panels = product(e, grid), elements = from.depth * PanelLayout::rows;
   schedule.forEachItem(panels, elements, schedule.getTeamSize(panels, elements),

@@ -85,7 +85,7 @@ Matmul::Matmul(Emitter &e, StorageTernaryMatmulOp op)
 
 Exprs Matmul::broadcast(Expr batch, ArrayRef<Expr> operandBatch) const {
   Exprs all = delinearize(batch, ArrayRef(result.extents).drop_back(2));
-  Exprs position(ArrayRef(all).take_back(operandBatch.size()));
+  Exprs position(all.end() - operandBatch.size(), all.end());
   for (auto [at, extent] : llvm::zip_equal(position, operandBatch))
     at = select(equal(extent, 1), 0, at);
   return position;
