@@ -1,6 +1,5 @@
 """Builds qnt programs as text, and runs them through quant-run."""
 
-import json
 import shlex
 import subprocess
 import sys
@@ -231,11 +230,6 @@ class Program:
     def error(self, *flags):
         with tempfile.TemporaryDirectory() as name:
             return run_tool(*self.command(Path(name)), *flags, expect_failure=True).stderr
-
-    def microseconds(self, *flags):
-        with tempfile.TemporaryDirectory() as name:
-            output = run_tool(*self.command(Path(name)), *flags, "--bench").stdout
-        return json.loads(output.splitlines()[-1])["median_us"]
 
 
 def assert_same_bits(actual, expected, context=""):

@@ -78,6 +78,12 @@ def current_stream() -> ctypes.c_void_p:
     return ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
 
 
+def pack_fields(codes: torch.Tensor) -> torch.Tensor:
+    """Four 2-bit codes of a row to a byte, the first lowest."""
+    fields = codes.view(len(codes), -1, 4).to(torch.uint8)
+    return fields[..., 0] | fields[..., 1] << 2 | fields[..., 2] << 4 | fields[..., 3] << 6
+
+
 def count_copies(size: int) -> int:
     return max(2, -(-ROTATED_BYTES // size))
 
@@ -115,8 +121,7 @@ class Layer:
         n, k = self.shape = shape
         self.library = library
         self.weights = torch.randint(-1, 2, (n, k), dtype=torch.int8, device="cuda")
-        fields = (self.weights & 3).view(n, k // 4, 4).to(torch.uint8)
-        packed = fields[..., 0] | fields[..., 1] << 2 | fields[..., 2] << 4 | fields[..., 3] << 6
+        packed = pack_fields(self.weights & 3)
         scale = torch.tensor(WEIGHT_SCALE, device="cuda")
         self.copies = count_copies(packed.numel())
         self.prepacked = []
@@ -152,8 +157,7 @@ class Layer:
         kernel = ctypes.CDLL(str(path.resolve())).bitlinear_int8xint2
         n, k = self.shape
         # Its codes are weight + 2. Its own order of them doesn't matter to the time.
-        fields = (self.weights + 2).view(n, k // 4, 4).to(torch.uint8)
-        packed = fields[..., 0] | fields[..., 1] << 2 | fields[..., 2] << 4 | fields[..., 3] << 6
+        packed = pack_fields(self.weights + 2)
         copies = [packed.clone() for _ in range(self.copies)]
         scales = torch.ones(6, dtype=torch.bfloat16, device="cuda")
 

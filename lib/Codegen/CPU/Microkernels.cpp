@@ -61,12 +61,13 @@ public:
           return sofar;
         });
       };
+      Expr end = min(begin + span, tile.wordCount), rest = begin;
       // Where a word takes few instructions, those of the loop itself count.
-      Expr end = min(begin + span, tile.wordCount);
-      Expr unrolled = outputs <= 8 ? begin + (end - begin) / 4 * 4 : begin;
-      if (outputs <= 8)
-        addWords(begin, unrolled, 4);
-      addWords(unrolled, end, 1);
+      if (outputs <= 8) {
+        rest = begin + (end - begin) / 4 * 4;
+        addWords(begin, rest, 4);
+      }
+      addWords(rest, end, 1);
       for (auto [output, total] : llvm::enumerate(totals)) {
         Expr joined = sums[output];
         for (int64_t group = 1; group < groups; ++group)
