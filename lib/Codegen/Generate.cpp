@@ -15,7 +15,7 @@ LogicalResult qnt::replaceStorageOps(ModuleOp module,
   for (StorageOpInterface op : ops) {
     auto isRowMajorBuffer = [](Value value) {
       auto type = dyn_cast<MemRefType>(value.getType());
-      return value.getType().isIndex() ||
+      return value.getType().isIntOrIndexOrFloat() ||
              (type && type.getLayout().isIdentity() && getElementKind(type));
     };
     if (!llvm::all_of(op->getOperands(), isRowMajorBuffer))

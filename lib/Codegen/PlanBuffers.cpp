@@ -238,6 +238,8 @@ LogicalResult Planner::addSizeFunction(StringRef kind, ValueRange sizes,
 }
 
 LogicalResult Planner::run(SymbolTable &symbols) {
+  for (auto free : llvm::make_early_inc_range(body.getOps<memref::DeallocOp>()))
+    free.erase();
   hoist(llvm::IsaPred<HostRequireOp>);
   auto isEarly = llvm::IsaPred<HostRequireOp, HostCallOp>;
   hoist(isEarly);

@@ -6,10 +6,12 @@
 //===----------------------------------------------------------------------===//
 
 #include "Extents.h"
+#include "Scalars.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "qnt/Conversion/Passes.h"
 #include "qnt/Dialect/IR/InternalOps.h"
@@ -59,6 +61,7 @@ private:
   void write(Value value, function_ref<Value(size_t, ValueRange)> getAddress);
 
   Value readInput(Type type, unsigned index);
+  Value readBuffer(MemRefType type, Value address, ValueRange sizes);
   Value readPrepacked(Type type, IntegerAttr fingerprint);
   void writeOutput(Value value, unsigned index);
   void writePrepacked(Value value, IntegerAttr fingerprint);
@@ -74,13 +77,6 @@ private:
 };
 
 } // namespace
-
-/// Scalars that C has no type for travel as their bits.
-static Type getPassedType(Type scalar) {
-  if (!isa<FloatType>(scalar) || scalar.isF32() || scalar.isF64())
-    return scalar;
-  return IntegerType::get(scalar.getContext(), scalar.getIntOrFloatBitWidth());
-}
 
 Value Rewriter::addArgument(Type type, bool isSizing) {
   NamedAttrList attrs;
@@ -130,12 +126,9 @@ void Rewriter::write(Value value,
 }
 
 Value Rewriter::readInput(Type type, unsigned index) {
-  if (type.isIntOrIndexOrFloat()) {
-    Value scalar = addArgument(getPassedType(type), type.isIndex());
-    return scalar.getType() == type
-               ? scalar
-               : arith::BitcastOp::create(builder, type, scalar);
-  }
+  if (type.isIntOrIndexOrFloat())
+    return fromPassed(builder, addArgument(getPassedType(type), type.isIndex()),
+                      type);
   SmallVector<Value> addresses, sizes;
   for (size_t count = getStorageParts(type).size(); count > 0; --count)
     addresses.push_back(addArgument(pointer));
@@ -147,7 +140,25 @@ Value Rewriter::readInput(Type type, unsigned index) {
                        "extent " + Twine(axis) + " of input " + Twine(index),
                        sizes.back());
   }
+  if (auto buffer = dyn_cast<MemRefType>(type))
+    return readBuffer(buffer, addresses[0], sizes);
   return wrap(type, addresses, sizes);
+}
+
+Value Rewriter::readBuffer(MemRefType type, Value address, ValueRange sizes) {
+  if (type.getLayout().isIdentity())
+    return HostBufferOp::create(builder, type, address, sizes);
+  Shape known = getBufferLayout(type);
+  SmallVector<Value> dynamic;
+  for (size_t count = llvm::count(known, dynamicExtent); count > 0; --count)
+    dynamic.push_back(addArgument(builder.getIndexType()));
+  SmallVector<OpFoldResult> layout = getMixedValues(known, dynamic, builder);
+  Value base = HostBufferOp::create(
+      builder, MemRefType::get({}, type.getElementType()), address, ValueRange());
+  return memref::ReinterpretCastOp::create(
+      builder, type, base, layout.back(),
+      getMixedValues(type.getShape(), sizes, builder),
+      ArrayRef(layout).drop_back());
 }
 
 void Rewriter::writeOutput(Value value, unsigned index) {
@@ -156,8 +167,7 @@ void Rewriter::writeOutput(Value value, unsigned index) {
     if (type.isIndex())
       value = arith::IndexCastOp::create(builder, builder.getI64Type(), value);
     else
-      value =
-          builder.createOrFold<arith::BitcastOp>(getPassedType(type), value);
+      value = toPassed(builder, value);
     LLVM::StoreOp::create(builder, value, addArgument(pointer));
     return;
   }
@@ -183,10 +193,7 @@ Value Rewriter::readPrepacked(Type type, IntegerAttr fingerprint) {
   // Other scalars are kept where extents are, as their bits.
   if (type.isIntOrFloat()) {
     Value bits = readExtent(builder.getI64Type());
-    if (unsigned width = type.getIntOrFloatBitWidth(); width < 64)
-      bits =
-          arith::TruncIOp::create(builder, builder.getIntegerType(width), bits);
-    return builder.createOrFold<arith::BitcastOp>(type, bits);
+    return fromPassed(builder, bits, type);
   }
   SmallVector<Value> addresses, sizes;
   for (size_t count = getStorageParts(type).size(); count > 0; --count)
@@ -207,7 +214,8 @@ void Rewriter::writePrepacked(Value value, IntegerAttr fingerprint) {
   };
   Type type = value.getType();
   if (type.isIntOrFloat()) {
-    unsigned width = type.getIntOrFloatBitWidth();
+    value = toPassed(builder, value);
+    unsigned width = value.getType().getIntOrFloatBitWidth();
     value = builder.createOrFold<arith::BitcastOp>(
         builder.getIntegerType(width), value);
     if (width < 64)
@@ -285,7 +293,7 @@ struct ApplyCallingConventionPass
         continue;
       if (!function.getBody().hasOneBlock() || !users.useEmpty(function) ||
           !isa<func::ReturnOp>(function.front().getTerminator()) ||
-          !llvm::all_of(function.getArgumentTypes(), isPassable) ||
+          !llvm::all_of(function.getArgumentTypes(), [](Type type) { return isPassable(type) || isBuffer(type); }) ||
           !llvm::all_of(function.getResultTypes(), isPassable)) {
         function.emitOpError("can't take the calling convention; run --inline "
                              "and --qnt-check-program first");

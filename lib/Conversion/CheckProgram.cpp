@@ -20,13 +20,19 @@ static LogicalResult checkSignature(func::FuncOp function) {
   if (!function.getBody().hasOneBlock())
     return emitError(function.getLoc(), "can't compile @")
            << function.getName() << "; expected a body of one block";
-  for (Type type : llvm::concat<const Type>(function.getArgumentTypes(),
-                                            function.getResultTypes()))
+  SmallVector<Type> types(function.getArgumentTypes());
+  llvm::erase_if(types, isBuffer);
+  llvm::append_range(types, function.getResultTypes());
+  for (Type type : types)
     if (!isPassable(type))
       return emitError(function.getLoc(), "can't pass ")
              << type << " to or from @" << function.getName()
              << "; expected !qnt.tensor, or a ranked tensor or scalar of "
-                "floats or of 8- to 64-bit integers";
+                "floats or of 8- to 64-bit integers, or as an argument a strided memref of those";
+  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
+    if (isBuffer(type) && function.getArgAttr(index, QntDialect::weightAttrName))
+      return emitError(function.getLoc(), "argument ")
+             << index << " is a memref, which is written into and so can't be a weight; pass a tensor";
   return success();
 }
 
@@ -44,8 +50,9 @@ static bool computesOnMinifloats(Operation *op) {
   auto isMinifloat = [](Type type) {
     return isa<FloatType>(type) && type.getIntOrFloatBitWidth() < 16;
   };
-  return llvm::any_of(op->getOperandTypes(), isMinifloat) ||
-         llvm::any_of(op->getResultTypes(), isMinifloat);
+  return !isa<arith::BitcastOp>(op) &&
+         (llvm::any_of(op->getOperandTypes(), isMinifloat) ||
+         llvm::any_of(op->getResultTypes(), isMinifloat));
 }
 
 static LogicalResult checkOp(Operation *op) {
@@ -56,15 +63,14 @@ static LogicalResult checkOp(Operation *op) {
     return op->emitOpError("can't be inlined, and so can't be compiled; call "
                            "only functions that are in this module and don't "
                            "recurse");
-  if (isa<func::ReturnOp, tensor::DimOp>(op) ||
+  if (isa<func::ReturnOp, tensor::DimOp>(op) || isBufferOp(op) ||
       (isa<tensor::CastOp>(op) && isPassable(op->getResult(0).getType())) ||
       (isScalarArith(op) && !computesOnMinifloats(op)) ||
       (isa_and_present<QntDialect>(op->getDialect()) &&
        !isa<StorageOpInterface, HostBufferOp, HostAddressOp, HostRequireOp,
             HostCallOp, HostQueryOp>(op)))
     return success();
-  return op->emitOpError("can't be compiled; expected qnt ops, calls, "
-                         "tensor.dim, tensor.cast, constants and scalar arith");
+  return op->emitOpError("can't be compiled; expected ") << supportedOps;
 }
 
 static LogicalResult checkTopLevel(Operation &op) {

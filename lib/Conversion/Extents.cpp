@@ -3,6 +3,7 @@
 #include "Extents.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "qnt/Dialect/IR/InternalOps.h"
 
@@ -22,6 +23,8 @@ Extents qnt::getExtents(ImplicitLocOpBuilder &builder, Value tensor) {
     else if (isa<QuantizedTensorType>(tensor.getType()))
       extents.push_back(
           DimOp::create(builder, builder.getIndexType(), tensor, axis));
+    else if (isa<MemRefType>(tensor.getType()))
+      extents.push_back(memref::DimOp::create(builder, tensor, axis));
     else
       extents.push_back(tensor::DimOp::create(builder, tensor, axis));
   }
@@ -81,4 +84,38 @@ void qnt::requireNotNegative(ImplicitLocOpBuilder &builder,
                              const Twine &subject, Value actual) {
   require(builder, subject + " must be at least", arith::CmpIPredicate::sge,
           actual, constant(builder, 0));
+}
+
+void qnt::requireWithin(ImplicitLocOpBuilder &builder, const Twine &subject,
+                        Value offset, Value size, Value step, Value extent) {
+  using arith::CmpIPredicate;
+  Value zero = constant(builder, 0), one = constant(builder, 1);
+  requireNotNegative(builder, subject + ": the size", size);
+  Value isEmpty =
+      builder.createOrFold<arith::CmpIOp>(CmpIPredicate::eq, size, zero);
+  auto unlessEmpty = [&](Value value, Value otherwise) {
+    return builder.createOrFold<arith::SelectOp>(isEmpty, otherwise, value);
+  };
+  requireNotNegative(builder, subject + ": the offset",
+                     unlessEmpty(offset, zero));
+  require(builder, subject + ": the offset must be under", CmpIPredicate::slt,
+          unlessEmpty(offset, constant(builder, -1)), extent);
+
+  // Dividing the room by the step can't overflow, as finding the end could.
+  Value walksBack =
+      builder.createOrFold<arith::CmpIOp>(CmpIPredicate::slt, step, zero);
+  Value after = builder.createOrFold<arith::SubIOp>(
+      builder.createOrFold<arith::SubIOp>(extent, one), offset);
+  Value room = builder.createOrFold<arith::SelectOp>(walksBack, offset, after);
+  Value stride = builder.createOrFold<arith::SelectOp>(
+      walksBack, builder.createOrFold<arith::SubIOp>(zero, step), step);
+  Value most = builder.createOrFold<arith::AddIOp>(
+      builder.createOrFold<arith::DivUIOp>(
+          room, builder.createOrFold<arith::MaxUIOp>(stride, one)),
+      one);
+  Value stays =
+      builder.createOrFold<arith::CmpIOp>(CmpIPredicate::eq, step, zero);
+  most = builder.createOrFold<arith::SelectOp>(stays, size, most);
+  require(builder, subject + ": the size must be at most", CmpIPredicate::sle,
+          size, unlessEmpty(most, zero));
 }

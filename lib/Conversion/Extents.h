@@ -11,7 +11,7 @@ namespace mlir::qnt {
 /// One index value for each axis. Static extents are constants.
 using Extents = SmallVector<Value, 4>;
 
-/// Of a plain or a quantized tensor.
+/// Of a plain or a quantized tensor, or of a memref.
 Extents getExtents(ImplicitLocOpBuilder &builder, Value tensor);
 
 /// `shape`, with its dynamic extents taken in turn from `sizes`.
@@ -30,6 +30,10 @@ void requireEqual(ImplicitLocOpBuilder &builder, const Twine &subject,
                   Value actual, Value expected);
 void requireNotNegative(ImplicitLocOpBuilder &builder, const Twine &subject,
                         Value actual);
+
+/// Checks that `size` elements, `step` apart from `offset`, are under `extent`.
+void requireWithin(ImplicitLocOpBuilder &builder, const Twine &subject,
+                   Value offset, Value size, Value step, Value extent);
 
 } // namespace mlir::qnt
 

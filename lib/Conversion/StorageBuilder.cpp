@@ -3,11 +3,20 @@
 #include "StorageBuilder.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
+
+Value StorageBuilder::getIndex(int64_t value) {
+  return arith::ConstantIndexOp::create(*this, value);
+}
+
+Values StorageBuilder::getValues(ArrayRef<OpFoldResult> numbers) {
+  return getValueOrCreateConstantIndexOp(*this, getLoc(), numbers);
+}
 
 Values StorageBuilder::getParts(Value tensor) {
   if (!isa<QuantizedTensorType>(tensor.getType()))
@@ -42,12 +51,18 @@ Extents StorageBuilder::refine(Extents extents, ArrayRef<int64_t> shape,
   for (auto [axis, extent, known] : llvm::enumerate(extents, shape)) {
     if (known == dynamicExtent)
       continue;
-    Value expected = arith::ConstantIndexOp::create(*this, known);
+    Value expected = getIndex(known);
     requireEqual(*this, describe("extent " + Twine(axis) + " of " + of), extent,
                  expected);
     extent = expected;
   }
   return extents;
+}
+
+Extents StorageBuilder::checkSizes(ValueRange sizes) {
+  for (Value size : sizes)
+    requireNotNegative(*this, describe("a size"), size);
+  return getExtents(*this, getLogicalShape(op->getResult(0).getType()), sizes);
 }
 
 void StorageBuilder::check(Value tensor, const StoragePart &part,

@@ -4,6 +4,7 @@
 #define QNT_LIB_CONVERSION_STORAGEBUILDER_H
 
 #include "Extents.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "qnt/Dialect/IR/InternalOps.h"
 
 namespace mlir::qnt {
@@ -18,6 +19,8 @@ public:
   explicit StorageBuilder(Operation *op)
       : ImplicitLocOpBuilder(op->getLoc(), op), op(op) {}
 
+  Value getIndex(int64_t value);
+  Values getValues(ArrayRef<OpFoldResult> numbers);
   /// The storage of a quantized tensor, or a plain tensor itself.
   Values getParts(Value tensor);
   Value allocate(ValueRange extents, Type element);
@@ -34,8 +37,8 @@ public:
     Values operands(inputs);
     llvm::append_range(operands, outputs);
     llvm::append_range(operands, extents);
-    auto created =
-        OpTy::create(*this, outputs.getTypes(), operands, properties);
+    SmallVector<Type> results(llvm::make_filter_range(outputs.getTypes(), llvm::IsaPred<TensorType>));
+    auto created = OpTy::create(*this, results, operands, properties);
     configure(created);
     return created->getResults();
   }
@@ -44,6 +47,8 @@ public:
   std::string describe(const Twine &subject) const;
   /// Checks `extents` against the static ones of `shape`, and prefers those.
   Extents refine(Extents extents, ArrayRef<int64_t> shape, const Twine &of);
+  /// The extents of the op's result, given its dynamic ones.
+  Extents checkSizes(ValueRange sizes);
   /// Checks the extents of a given storage tensor.
   void check(Value tensor, const StoragePart &part, ValueRange logical);
 
@@ -63,6 +68,9 @@ private:
 Values getParameters(StorageBuilder &builder, QuantizeOp op,
                      ValueRange extents);
 
+void checkSubview(memref::SubViewOp op);
+void checkBufferCast(memref::CastOp op);
+void lowerFill(FillOp op);
 void lowerCalibrate(CalibrateOp op);
 void lowerQuantize(QuantizeOp op);
 void lowerTernaryMatmul(TernaryMatmulOp op, bool fuseActivations);

@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "qnt/Conversion/Passes.h"
+#include "qnt/Dialect/IR/Evaluate.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::qnt {
@@ -33,6 +34,15 @@ static void lowerDequantize(DequantizeOp op) {
                         decode.setSchemeAttr(
                             op.getSource().getType().getSchemeAttr());
                       }),
+                  extents);
+}
+
+static void lowerCast(CastOp op) {
+  StorageBuilder builder(op);
+  Extents extents = getSharedExtents(builder, op);
+  Value output = builder.allocate(extents, op.getType().getElementType());
+  builder.replace(builder.emit<StorageCastOp>(op.getSource(), output, extents,
+                                              [](StorageCastOp) {}),
                   extents);
 }
 
@@ -75,9 +85,7 @@ static void lowerConstant(ConstantOp op) {
 
 static void checkAssemble(AssembleOp op) {
   StorageBuilder builder(op);
-  for (Value size : op.getSizes())
-    requireNotNegative(builder, builder.describe("a size"), size);
-  Extents extents = getExtents(builder, op.getType().getShape(), op.getSizes());
+  Extents extents = builder.checkSizes(op.getSizes());
   for (auto [part, tensor] :
        llvm::zip(op.getType().getStorageParts(), op.getStorage()))
     builder.check(tensor, part, extents);
@@ -126,7 +134,7 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
     SmallVector<Operation *> ops;
     getOperation()->walk([&](Operation *op) {
       if (isa_and_present<QntDialect>(op->getDialect()) ||
-          isa<tensor::CastOp>(op))
+          isa<tensor::CastOp>(op) || isBufferOp(op))
         ops.push_back(op);
     });
     // Users go first, so that they can still see and fuse their producers.
@@ -139,7 +147,7 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
   }
 
   void lower(Operation *op) {
-    if (isOpTriviallyDead(op))
+    if (isOpTriviallyDead(op) && !isa<memref::SubViewOp>(op))
       return op->erase();
     TypeSwitch<Operation *>(op)
         .Case(lowerCalibrate)
@@ -151,7 +159,9 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
         .Case(lowerConstant)
         .Case(checkAssemble)
         .Case(checkDisassemble)
-        .Case(checkCast)
+        .Case(checkCast).Case(lowerFill).Case(lowerCast).Case(checkSubview).Case(checkBufferCast)
+.Case([&](memref::AllocOp alloc) { StorageBuilder(alloc).checkSizes(alloc.getDynamicSizes()); })
+.Case([](bufferization::ToTensorOp read) { read.setRestrict(true); })
         .Case([&](TernaryMatmulOp matmul) {
           lowerTernaryMatmul(matmul, fuseActivations);
         });

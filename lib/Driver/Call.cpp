@@ -40,7 +40,7 @@ Expected<void *> Call::getAddress(const Parameter &parameter) {
           check(context, qnt_cuda_allocate(context, bytes.size(), &address)))
     return error;
   deviceMemory.emplace_back(address, qnt_cuda_free);
-  if (parameter.isOutput)
+  if (parameter.isOutput || isBuffer(executable->signature.getType(parameter)))
     downloads.emplace_back(tensor, address);
   if (Error error = check(
           context, qnt_cuda_copy(context, address, bytes.data(), bytes.size())))
@@ -59,6 +59,9 @@ Expected<SmallVector<uint64_t>> Call::bind(const GeneratedFunction &callee,
       break;
     case Parameter::Kind::Extent:
       slots.push_back(values[parameter.value].shape[parameter.index]);
+      break;
+    case Parameter::Kind::Layout:
+      slots.push_back(values[parameter.value].layout[parameter.index]);
       break;
     case Parameter::Kind::Prepacked:
       slots.push_back(reinterpret_cast<uint64_t>(prepacked.get()));
@@ -84,7 +87,7 @@ Error Call::invoke(const GeneratedFunction &callee, int64_t *answer) {
   return check(context, executable->lookup(callee.name)(slots->data()));
 }
 
-Error Call::allocateOutputs(Signature::Part part) {
+Error Call::allocateOutputs(Signature::Part part, Allocator allocate) {
   const Signature &signature = executable->signature;
   SmallVector<int64_t> extents;
   for (Type type : signature.type.getResults())
@@ -104,7 +107,7 @@ Error Call::allocateOutputs(Signature::Part part) {
       output.scheme = quantized.getScheme();
     for (const StoragePart &storage : getStorageParts(type)) {
       Expected<HostTensor> tensor =
-          HostTensor::create(storage.getSpec(output.shape));
+          allocate(storage.getSpec(output.shape));
       if (!tensor)
         return tensor.takeError();
       // An element that a kernel fails to write mustn't pass for a zero.
@@ -112,11 +115,14 @@ Error Call::allocateOutputs(Signature::Part part) {
       output.parts.push_back(*tensor);
     }
   }
+  for (auto [type, input] : llvm::zip(signature.type.getInputs(), inputs))
+    if (isBuffer(type))
+      outputs.push_back(input);
   return Error::success();
 }
 
 Expected<Call> Call::prepare(const Executable &executable, qnt_context *context,
-                             ArrayRef<HostValue> inputs) {
+ArrayRef<HostValue> inputs, Allocator allocate) {
   const Signature &signature = executable.signature;
   Call call(executable, context, inputs);
   Signature::Part part = Signature::Part::Whole;
@@ -128,7 +134,7 @@ Expected<Call> Call::prepare(const Executable &executable, qnt_context *context,
     call.deviceMemory.clear();
     part = Signature::Part::Prepacked;
   }
-  if (Error error = call.allocateOutputs(part))
+  if (Error error = call.allocateOutputs(part, allocate))
     return error;
   GeneratedFunction callee = signature.get(part);
   if (Error error = call.bind(callee).moveInto(call.arguments))

@@ -3,6 +3,7 @@
 #include "qnt/Driver/Interpreter.h"
 
 #include "qnt/Dialect/IR/Evaluate.h"
+#include "qnt/Dialect/IR/Types.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -45,5 +46,9 @@ static FailureOr<HostValues> run(func::FuncOp function,
 FailureOr<HostValues> qnt::interpret(func::FuncOp function,
                                      ArrayRef<HostValue> inputs) {
   SmallVector<Operation *> callers;
-  return run(function, inputs, callers);
+  FailureOr<HostValues> outputs = run(function, inputs, callers);
+  for (auto [type, input] : llvm::zip(function.getArgumentTypes(), inputs))
+    if (succeeded(outputs) && isBuffer(type))
+      outputs->push_back(input);
+  return outputs;
 }

@@ -36,6 +36,15 @@ static void append(SmallVector<Parameter> &parameters, Type type, bool isOutput,
   for (auto [axis, extent] : llvm::enumerate(getLogicalShape(type)))
     if (extent == dynamicExtent)
       parameters.push_back({Kind::Extent, isOutput, value, unsigned(axis)});
+  for (auto [entry, number] : llvm::enumerate(getBufferLayout(type)))
+    if (number == dynamicExtent)
+      parameters.push_back({Kind::Layout, isOutput, value, unsigned(entry)});
+}
+
+SmallVector<Type> qnt::getOutputTypes(FunctionType type) {
+  SmallVector<Type> types(type.getResults());
+  llvm::copy_if(type.getInputs(), std::back_inserter(types), isBuffer);
+  return types;
 }
 
 GeneratedFunction Signature::get(Part part,
@@ -53,7 +62,7 @@ GeneratedFunction Signature::get(Part part,
 
   if (kind != GeneratedFunction::Kind::Compute) {
     llvm::erase_if(parameters, [&](const Parameter &parameter) {
-      return parameter.kind == Kind::Buffer ||
+      return parameter.kind == Kind::Buffer || parameter.kind == Kind::Layout ||
              (parameter.kind == Kind::Scalar && !getType(parameter).isIndex());
     });
     parameters.push_back({Kind::Answer, /*isOutput=*/true});

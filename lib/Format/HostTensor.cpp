@@ -25,3 +25,10 @@ Expected<HostTensor> HostTensor::create(TensorSpec spec) {
 HostTensor HostTensor::borrow(TensorSpec spec, const char *data) {
   return {std::move(spec), {const_cast<char *>(data), [](char *) {}}};
 }
+
+Expected<HostTensor> HostTensor::clone() const {
+  Expected<HostTensor> copy = create(spec);
+  if (copy)
+    llvm::copy(getBytes(), copy->getBytes().begin());
+  return copy;
+}

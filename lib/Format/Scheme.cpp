@@ -78,6 +78,17 @@ Scheme Scheme::withStoreOf(const Scheme &other) const {
   return result;
 }
 
+std::optional<int64_t> Scheme::getBlockSize() const {
+  if (level == LevelKind::Tensor || llvm::is_contained(block, wholeAxis))
+    return std::nullopt;
+  return countElements(block);
+}
+
+std::optional<ElementKind> Scheme::getGlobalKind() const {
+  return hasGlobal() ? std::optional(getElementKind(globalScale))
+                     : std::nullopt;
+}
+
 ElementKind Scheme::getUnitKind() const {
   return store == StoreKind::PackedU32 ? ElementKind::I32 : ElementKind::I8;
 }

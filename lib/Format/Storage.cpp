@@ -69,9 +69,13 @@ qnt::getStorageParts(const Scheme &scheme, int64_t rank,
       {"scales", getElementKind(scheme.scale), grid}};
   if (scheme.hasZeros())
     parts.push_back({"zeros", scheme.getZerosKind(), grid});
-  if (scheme.hasGlobal())
-    parts.push_back({"global", getElementKind(scheme.globalScale), {}});
+  if (std::optional<ElementKind> kind = scheme.getGlobalKind())
+    parts.push_back({"global", *kind, {}});
   return parts;
+}
+
+Shape qnt::getScalesShape(const Scheme &scheme, ArrayRef<int64_t> shape) {
+  return getStorageParts(scheme, shape.size())[1].getSpec(shape).shape;
 }
 
 std::optional<int64_t> qnt::getStorageBytes(const Scheme &scheme,

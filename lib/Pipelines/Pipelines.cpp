@@ -38,6 +38,7 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options,
                         bool onDevice) {
   pm.addPass(createInlinerPass());
   pm.addPass(createSymbolDCEPass());
+  pm.addPass(createExpandMinifloatsPass());
   addCleanup(pm);
   pm.addPass(createCheckProgramPass());
   pm.addPass(createSelectKernelsPass(

@@ -2,6 +2,8 @@
 
 #include "Indexing.h"
 
+#include <cfloat>
+
 using namespace mlir;
 using namespace mlir::qnt;
 using namespace mlir::qnt::reference;
@@ -147,4 +149,36 @@ Expected<HostTensor> reference::cast(const HostTensor &source,
   for (int64_t i = 0; result && i < source.size(); ++i)
     result->setBits(i, castFloat(getFloat(source, i), element));
   return result;
+}
+
+Expected<HostTensor> reference::fill(const HostTensor &value, TensorSpec spec) {
+  uint64_t bits = getInfo(spec.element).format
+                      ? castFloat(getFloat(value, 0), spec.element)
+                      : value.getBits(0);
+  Expected<HostTensor> result = HostTensor::create(std::move(spec));
+  for (int64_t i = 0; result && i < result->size(); ++i)
+    result->setBits(i, bits);
+  return result;
+}
+
+int64_t reference::countLostBlocks(const HostTensor &source,
+                                   const HostValue &quantized) {
+  const Scheme &scheme = *quantized.scheme;
+  if (!scheme.hasGlobal())
+    return 0;
+  CodeAccess codes(quantized.parts.front(), scheme, quantized.shape);
+  std::vector<BlockParameters> parameters =
+      decodeParameters(ArrayRef(quantized.parts).drop_front(), scheme);
+  Grid blocks(quantized.shape, scheme.getBlockExtents(quantized.shape.size()));
+  std::vector<bool> hadValues(parameters.size()), hasValues(parameters.size());
+  uint64_t least = encodeScale(DBL_MIN, scheme.scale, ScaleRounding::Up);
+  forEachPosition(quantized.shape, [&](ArrayRef<int64_t> position, int64_t i) {
+    int64_t block = blocks.find(position);
+    if (quantized.parts[1].getBits(block) != least || getFloat(source, i) == 0)
+      return;
+    hadValues[block] = true;
+    if (decodeValue(codes.get(position), parameters[block], scheme) != 0)
+      hasValues[block] = true;
+  });
+  return llvm::count(hadValues, true) - llvm::count(hasValues, true);
 }

@@ -90,6 +90,14 @@ void Ggml::quantize(StringRef type, const float *values, void *result,
                int64_t(0), rows, depth, static_cast<float *>(nullptr));
 }
 
+void Ggml::quantizeRows(StringRef type, const float *values, void *result,
+                        int64_t count) {
+  // The traits start with this function.
+  using FromFloat = void (*)(const float *, void *, int64_t);
+  (*call<FromFloat *>("ggml_get_type_traits_cpu", findType(type)))(
+      values, result, count);
+}
+
 Ggml::Product Ggml::prepareMatmul(StringRef type, ArrayRef<float> activations,
                                   ArrayRef<float> weights, int64_t depth,
                                   int64_t copies, int threads) {

@@ -23,6 +23,10 @@ public:
   void quantize(StringRef type, const float *values, void *result, int64_t rows,
                 int64_t depth);
 
+  /// Quantizes with the vectorized routine that ggml has for activations.
+  void quantizeRows(StringRef type, const float *values, void *result,
+                    int64_t count);
+
   struct Product {
     /// Multiplies by one of the copies of the weights.
     std::function<void(int64_t)> run;

@@ -2,6 +2,8 @@
 
 #include "Harness.h"
 
+#include "qnt/Dialect/IR/Types.h"
+
 #include <chrono>
 #include <random>
 #include <sched.h>
@@ -33,6 +35,7 @@ static void pinTo(int core) {
 
 Harness::Harness(StringRef cpu, StringRef ggmlFolder, int rounds)
     : cpu(cpu), rounds(rounds) {
+  session.context.loadDialect<QntDialect>();
   cpu_set_t allowed;
   sched_getaffinity(0, sizeof(allowed), &allowed);
   SmallVector<int> cores;

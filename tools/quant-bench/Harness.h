@@ -35,6 +35,8 @@ public:
   Session session;
   std::string cpu;
   std::unique_ptr<Ggml> ggml;
+  /// Whether streaming ops are compared with the interpreter, which is slow.
+  bool checksEveryBit = true;
   /// Of the slowest `compile` so far.
   double compileSeconds = 0;
 
@@ -62,6 +64,9 @@ struct MatmulOptions {
   std::string kernel;
 };
 void runMatmulSuite(Harness &harness, const MatmulOptions &options);
+
+/// Runs only the cases whose name holds `filter`.
+void runCodecSuite(Harness &harness, StringRef filter);
 
 } // namespace mlir::qnt
 

@@ -15,6 +15,9 @@ struct Flags : ToolFlags {
                            cl::init("native"), cl::cat(category)};
   cl::opt<std::string> ggml{"ggml", cl::desc("The build folder of a ggml"),
                             cl::cat(category)};
+  cl::list<std::string> suites{
+      "suite", cl::desc("ternary or codec; repeats. By default all"),
+      cl::cat(category)};
   cl::list<std::string> shapes{"shape", cl::desc("NxK; repeats"),
                                cl::cat(category)};
   cl::opt<std::string> filter{
@@ -22,6 +25,9 @@ struct Flags : ToolFlags {
   cl::opt<std::string> kernel{"kernel",
                               cl::desc("A #qnt.kernel to try for matmuls"),
                               cl::cat(category)};
+  cl::opt<bool> unchecked{
+      "unchecked", cl::desc("Don't compare streaming ops with the interpreter"),
+      cl::cat(category)};
   cl::opt<int> rounds{"rounds", cl::desc("How many turns each contender gets"),
                       cl::init(21), cl::cat(category)};
 };
@@ -33,6 +39,9 @@ int main(int argc, char **argv) {
   flags.parse(argc, argv, "Times generated CPU kernels beside their peers\n");
   if (flags.rounds < 1)
     orExit(makeError("expected --rounds of 1 or more"));
+  for (StringRef suite : flags.suites)
+    if (!llvm::is_contained({"ternary", "codec"}, suite))
+      orExit(makeError("unknown suite '{0}'; expected ternary or codec", suite));
   MatmulOptions matmul{{}, flags.filter, flags.kernel};
   for (StringRef shape : flags.shapes) {
     auto &[columns, depth] = matmul.shapes.emplace_back();
@@ -45,10 +54,17 @@ int main(int argc, char **argv) {
     matmul.shapes = {{2560, 2560}, {6912, 2560}, {2560, 6912}, {4096, 14336}};
 
   Harness harness(flags.cpu, flags.ggml, flags.rounds);
+  harness.checksEveryBit = !flags.unchecked;
   llvm::outs() << "Host " << llvm::sys::getHostCPUName() << ", compiling for "
                << flags.cpu << ", against "
                << (harness.ggml ? harness.ggml->describe() : "no ggml") << "\n";
-  runMatmulSuite(harness, matmul);
+  auto isWanted = [&](StringRef suite) {
+    return flags.suites.empty() || llvm::is_contained(flags.suites, suite);
+  };
+  if (isWanted("ternary"))
+    runMatmulSuite(harness, matmul);
+  if (isWanted("codec"))
+    runCodecSuite(harness, flags.filter);
   llvm::outs() << llvm::formatv("\nThe slowest compile took {0:F2} s.\n",
                                 harness.compileSeconds);
   return 0;

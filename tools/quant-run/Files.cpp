@@ -7,6 +7,8 @@
 #include "qnt/Checkpoint/OutputFiles.h"
 #include "qnt/Checkpoint/TensorFiles.h"
 #include "qnt/Dialect/IR/Types.h"
+#include "qnt/Driver/Signature.h"
+#include "qnt/Reference/Buffers.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/WithColor.h"
 
@@ -18,9 +20,9 @@ static Error checkCount(func::FuncOp function, TypeRange types, size_t given,
   SmallVector<std::string> wanted;
   for (Type type : types) {
     auto quantized = dyn_cast<QuantizedTensorType>(type);
-    if (!isPassable(type) || (quantized && quantized.getLayoutAttr()))
+    if (!(isPassable(type) || isBuffer(type)) || (quantized && quantized.getLayoutAttr()))
       return makeError("@{0} has an {1} of {2}, which no file can hold; "
-                       "expected scalars, ranked tensors and !qnt.tensor",
+                       "expected scalars, ranked tensors, strided memrefs and !qnt.tensor",
                        function.getName(), flag, type);
     for (const StoragePart &part : getStorageParts(type))
       wanted.push_back(llvm::formatv(
@@ -60,7 +62,7 @@ parseShapes(func::FuncOp function, ArrayRef<std::string> flags) {
 /// The largest logical shape that the first storage tensor allows.
 static Shape inferShape(Type type, const HostTensor &first, size_t argument) {
   Shape shape(getLogicalShape(type));
-  if (first.getShape().size() != shape.size())
+  if (first.getShape().size() != shape.size() || !getBufferLayout(type).empty())
     return shape;
   StoragePart part = getStorageParts(type).front();
   for (auto [axis, extent] : llvm::enumerate(shape)) {
@@ -74,6 +76,20 @@ static Shape inferShape(Type type, const HostTensor &first, size_t argument) {
           << "; give it with --shape=" << argument << "=EXTENTxEXTENT\n";
   }
   return shape;
+}
+
+/// The file holds all the memory that a memref views.
+static Error prepareBuffer(HostValue &view, Type type) {
+  view.layout = getBufferLayout(type);
+  if (llvm::is_contained(view.layout, dynamicExtent) ||
+      llvm::is_contained(view.shape, dynamicExtent))
+    return makeError("a file doesn't show the layout of {0}; use static strides "
+                     "and offset, with --shape for dynamic extents, or take a "
+                     "memref.subview inside the function",
+                     type);
+  if (Error error = reference::checkView(view))
+    return error;
+  return view.parts[0].clone().moveInto(view.parts[0]);
 }
 
 Expected<HostValues> qnt::readInputs(func::FuncOp function,
@@ -99,7 +115,7 @@ Expected<HostValues> qnt::readInputs(func::FuncOp function,
         input.shape = shapes->contains(index)
                           ? shapes->at(index)
                           : inferShape(type, *tensor, index);
-      if (tensor->getShape() != ArrayRef(part.getSpec(input.shape).shape))
+      if (getBufferLayout(type).empty() && tensor->getShape() != ArrayRef(part.getSpec(input.shape).shape))
         return makeError("argument {0}: '{1}': expected {2} of shape {3}, but "
                          "found {4}",
                          index, source, part.name,
@@ -109,22 +125,29 @@ Expected<HostValues> qnt::readInputs(func::FuncOp function,
     }
     if (auto quantized = dyn_cast<QuantizedTensorType>(type))
       input.scheme = quantized.getScheme();
+    if (isBuffer(type))
+      if (Error error = prepareBuffer(input, type))
+        return makeError("argument {0}: {1}", index, toString(std::move(error)));
   }
   return inputs;
 }
 
 Error qnt::checkOutputs(func::FuncOp function, ArrayRef<std::string> paths) {
+  if (llvm::any_of(function.getResultTypes(), isBuffer))
+    return makeError("@{0} returns a memref; return a tensor, or take the "
+                     "memref as an argument",
+                     function.getName());
   size_t all = 0;
-  for (Type type : function.getResultTypes())
-    all += isPassable(type) ? getStorageParts(type).size() : 0;
-  return checkCount(function, function.getResultTypes(),
+  for (Type type : getOutputTypes(function.getFunctionType()))
+    all += isPassable(type) ? getStorageParts(type).size() : 1;
+  return checkCount(function, getOutputTypes(function.getFunctionType()),
                     paths.empty() ? all : paths.size(), "output");
 }
 
 Error qnt::writeOutputs(func::FuncOp function, ArrayRef<HostValue> outputs,
                         ArrayRef<std::string> paths) {
   OutputFiles files;
-  for (auto [type, output] : llvm::zip(function.getResultTypes(), outputs)) {
+  for (auto [type, output] : llvm::zip(getOutputTypes(function.getFunctionType()), outputs)) {
     bool isUnsigned = getElementTypeOrSelf(type).isUnsignedInteger();
     for (const HostTensor &tensor : output.parts) {
       ArrayRef<char> data = tensor.getBytes();
@@ -138,7 +161,7 @@ Error qnt::writeOutputs(func::FuncOp function, ArrayRef<HostValue> outputs,
 }
 
 void qnt::printOutputs(func::FuncOp function, ArrayRef<HostValue> outputs) {
-  for (auto [type, output] : llvm::zip(function.getResultTypes(), outputs)) {
+  for (auto [type, output] : llvm::zip(getOutputTypes(function.getFunctionType()), outputs)) {
     for (const HostTensor &tensor : output.parts) {
       ShapedType printed = getTensorType(type.getContext(), tensor.getSpec());
       if (Type element = getElementTypeOrSelf(type); element.isInteger())

@@ -27,7 +27,8 @@ def ApplyCallingConventionPass
   }];
   let options = [MemoryOption<>];
   let dependentDialects = ["QntDialect", "bufferization::BufferizationDialect",
-                           "LLVM::LLVMDialect", "tensor::TensorDialect"];
+                           "LLVM::LLVMDialect", "memref::MemRefDialect",
+                           "tensor::TensorDialect"];
 }
 
 def ToStoragePass : Pass<"qnt-to-storage"> {

@@ -51,14 +51,19 @@ private:
 /// outputs allocated, so that `run` does nothing but call it.
 class Call {
 public:
-  /// The executable and the context must outlive the call.
+  using Allocator = function_ref<Expected<HostTensor>(TensorSpec)>;
+
+  /// The executable and the context must outlive the call. `allocate` makes the
+  /// outputs.
   static Expected<Call> prepare(const Executable &executable,
                                 qnt_context *context,
-                                ArrayRef<HostValue> inputs);
+                                ArrayRef<HostValue> inputs,
+                                Allocator allocate = HostTensor::create);
 
   /// On a GPU this only starts the work.
   qnt_status run() const { return function(arguments.data()); }
-  /// Waits for the work. On a CPU the results share memory with the call.
+  /// Waits for the work, and gives the values of `getOutputTypes`. On a CPU
+  /// they share memory with the call.
   Expected<HostValues> getOutputs();
   size_t getPrepackedBytes() const {
     return qnt_prepacked_bytes(prepacked.get());
@@ -72,7 +77,7 @@ private:
   Expected<SmallVector<uint64_t>> bind(const GeneratedFunction &callee,
                                        int64_t *answer = nullptr);
   Error invoke(const GeneratedFunction &callee, int64_t *answer = nullptr);
-  Error allocateOutputs(Signature::Part part);
+  Error allocateOutputs(Signature::Part part, Allocator allocate);
 
   const Executable *executable;
   qnt_context *context;

@@ -8,7 +8,8 @@
 
 namespace mlir::qnt {
 
-/// The inputs must suit the function's type. Errors are diagnostics.
+/// The inputs must suit the function's type. Gives the results, and then any
+/// memref arguments, which are written in place. Errors are diagnostics.
 FailureOr<HostValues> interpret(func::FuncOp function,
                                 ArrayRef<HostValue> inputs);
 

@@ -19,7 +19,9 @@ struct Parameter {
     Extent,
     Prepacked,
     /// Where `f_workspace` or `f_extents` puts its answer.
-    Answer
+    Answer,
+    /// Dynamic entry `index` of a memref's strides and offset.
+    Layout
   };
 
   Kind kind;
@@ -57,6 +59,9 @@ public:
   FunctionType type;
   SmallVector<bool> isWeight;
 };
+
+/// What running a function gives: its results, then its memref arguments.
+SmallVector<Type> getOutputTypes(FunctionType type);
 
 /// A C header for the functions, which needs no other file.
 Expected<std::string> makeHeader(ArrayRef<Signature> signatures, bool onDevice);

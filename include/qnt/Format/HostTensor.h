@@ -18,6 +18,9 @@ public:
   /// A tensor over memory that outlives it and that nothing writes through it.
   static HostTensor borrow(TensorSpec spec, const char *data);
 
+  /// The same elements in memory of their own.
+  Expected<HostTensor> clone() const;
+
   const TensorSpec &getSpec() const { return spec; }
   ArrayRef<int64_t> getShape() const { return spec.shape; }
   ElementKind getElement() const { return spec.element; }

@@ -72,6 +72,11 @@ struct Scheme {
     return mode == ModeKind::Symmetric && !getValueInfo().isFloat();
   }
 
+  /// The elements of a whole block, or nothing if that depends on the shape.
+  std::optional<int64_t> getBlockSize() const;
+  /// Absent at levels without a global scale.
+  std::optional<ElementKind> getGlobalKind() const;
+
   /// A unit is one element of the codes tensor: a byte, or a 32-bit word.
   ElementKind getUnitKind() const;
   unsigned getValuesPerUnit() const;

@@ -67,6 +67,9 @@ SmallVector<StoragePart, 4>
 getStorageParts(const Scheme &scheme, int64_t rank,
                 std::optional<PanelLayout> layout = std::nullopt);
 
+/// The shape of the scales, and of any zeros. Extents may be dynamic.
+Shape getScalesShape(const Scheme &scheme, ArrayRef<int64_t> shape);
+
 /// The size of all storage of a static shape, or nothing if it overflows.
 std::optional<int64_t> getStorageBytes(const Scheme &scheme,
                                        ArrayRef<int64_t> shape);

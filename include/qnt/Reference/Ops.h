@@ -21,6 +21,9 @@ struct HostValue {
   std::optional<Scheme> scheme;
   /// The tensor itself, or the storage of a quantized one.
   SmallVector<HostTensor, 2> parts;
+  /// Of a memref that isn't row-major: its strides and then its offset, which
+  /// place its elements in `parts[0]`.
+  Shape layout = {};
 
   static HostValue plain(const HostTensor &tensor) {
     return {Shape(tensor.getShape()), std::nullopt, {tensor}};
@@ -62,6 +65,13 @@ Error checkCodes(const HostTensor &codes, const Scheme &scheme,
                  ArrayRef<int64_t> shape);
 
 Expected<HostTensor> cast(const HostTensor &source, ElementKind element);
+
+/// `value` has rank 0. Floats are cast, and integers copied.
+Expected<HostTensor> fill(const HostTensor &value, TensorSpec spec);
+
+/// How many blocks hold a nonzero value, but only zeros once quantized because
+/// the global scale leaves their own too little range.
+int64_t countLostBlocks(const HostTensor &source, const HostValue &quantized);
 
 /// Sums in f64. A zero weight hides a float activation that isn't finite.
 Expected<HostTensor> ternaryMatmul(const HostValue &lhs, const HostValue &rhs,

@@ -12,18 +12,6 @@ static constexpr int64_t sumLanes = 32, sumPieceLength = 4096;
 /// The share of a team, where the order is free.
 static constexpr int64_t freePieceLength = 1 << 16;
 
-int64_t qnt::chooseRunLanes(const Schedule &schedule, Expr lineLength,
-                            int64_t unitWidth) {
-  int64_t lanes = schedule.getRunLanes();
-  if (std::optional<int64_t> known = lineLength.getConstant())
-    lanes = std::min<int64_t>(lanes,
-                              llvm::PowerOf2Ceil(std::max<int64_t>(*known, 1)));
-  // Units of five values come in a power of two too.
-  if (!llvm::isPowerOf2_64(unitWidth))
-    lanes = std::max<int64_t>(lanes / 4, 1);
-  return std::lcm(lanes, unitWidth);
-}
-
 BlockTraversal::BlockTraversal(Schedule &schedule, const FloatView &source,
                                Grid grid, const Calibrator &calibrator)
     : schedule(schedule), e(schedule.e), source(source),
@@ -114,7 +102,7 @@ Exprs BlockTraversal::summarize(Pointer data, int64_t lanes, Expr count) const {
 }
 
 int64_t BlockTraversal::getLanes() const {
-  return chooseRunLanes(schedule, getLargestBlock().width, 1);
+  return schedule.chooseRunLanes(getLargestBlock().width, 1);
 }
 
 Expr BlockTraversal::countPieces(const Block &block) const {
@@ -199,7 +187,7 @@ int64_t BlockTraversal::getTeamSize(Expr items, Expr elements) const {
 
 void BlockTraversal::visitColumns(const BlockVisitor &visitor) {
   Shape cell(blocks.cell.size(), 1);
-  cell.back() = chooseRunLanes(schedule, blocks.extents.back(), 1);
+  cell.back() = schedule.chooseRunLanes(blocks.extents.back(), 1);
   schedule.forEachRun(blocks.counts, cell, [&](const Run &run) {
     Exprs origin = run.position;
     for (auto [at, extent] : llvm::zip_equal(origin, blocks.cell))
@@ -256,7 +244,7 @@ Exprs BlockTraversal::summarizeGroup(const Run &group) const {
 void BlockTraversal::visitGroups(const BlockVisitor &visitor) {
   int64_t width = blocks.cell.back(), groupLength = width * e.target.lanes;
   Expr lineLength = blocks.extents.back();
-  int64_t lanes = chooseRunLanes(schedule, lineLength, visitor.runMultiple);
+  int64_t lanes = schedule.chooseRunLanes(lineLength, visitor.runMultiple);
   Shape cell(blocks.cell.size(), 1);
   cell.back() = std::lcm(groupLength, lanes);
   schedule.forEachRun(blocks.extents, cell, [&](const Run &strip) {
@@ -291,8 +279,7 @@ void BlockTraversal::visitBlocks(const BlockVisitor &visitor) {
             e.index(1));
         if (!visitor.onRun)
           return;
-        int64_t lanes = chooseRunLanes(
-            schedule, ceilDiv(largest.width, team.size), visitor.runMultiple);
+        int64_t lanes = schedule.chooseRunLanes(ceilDiv(largest.width, team.size), visitor.runMultiple);
         int64_t width = blocks.cell.back();
         int64_t alignment = width == wholeAxis ? lanes : std::gcd(width, lanes);
         e.loop(team.member * lanes, block.width, team.size * lanes,

@@ -77,10 +77,6 @@ private:
   size_t firstInnerAxis;
 };
 
-/// A length of runs that suits the machine, a line and the units along it.
-int64_t chooseRunLanes(const Schedule &schedule, Expr lineLength,
-                       int64_t unitWidth);
-
 } // namespace mlir::qnt
 
 #endif // QNT_LIB_CODEGEN_CODEC_BLOCKTRAVERSAL_H

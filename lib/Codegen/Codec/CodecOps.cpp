@@ -1,40 +1,12 @@
 //===- CodecOps.cpp - Kernels of the storage ops, but for matmul ----------===//
 
 #include "BlockTraversal.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "Kernels.h"
 #include "qnt/Codegen/Codec/Matmul.h"
 #include "llvm/ADT/TypeSwitch.h"
 
-#include <numeric>
-
 using namespace mlir;
 using namespace mlir::qnt;
-
-Pointer Schedule::allocate(Type element, Operand count) {
-  Value size = e.index(count).to(e.getIndexType()).get();
-  return getPointer(e, memref::AllocOp::create(
-                           e, MemRefType::get(dynamicExtent, element), size))
-      .aligned();
-}
-
-/// Writes every unit of `codes`. `readWidth` is that of any units being read.
-static void fillCodes(Schedule &schedule, const CodeView &codes,
-                      function_ref<Expr(const Run &)> getCodes,
-                      int64_t readWidth = 1) {
-  Shape cell = codes.unitExtents;
-  cell.back() = chooseRunLanes(schedule, codes.units.extents.back(),
-                               std::lcm(codes.getUnitWidth(), readWidth));
-  schedule.forEachRun(codes.units.extents, cell,
-                      [&](const Run &run) { codes.store(run, getCodes); });
-}
-
-static void forEachPlainRun(Schedule &schedule, ArrayRef<Expr> extents,
-                            int64_t unitWidth,
-                            function_ref<void(const Run &)> body) {
-  Shape cell(extents.size(), 1);
-  cell.back() = chooseRunLanes(schedule, extents.back(), unitWidth);
-  schedule.forEachRun(extents, cell, body);
-}
 
 namespace {
 
@@ -54,11 +26,7 @@ public:
 
   void calibrateGlobal(Pointer global) {
     Pointer largest = schedule.allocate(e.i32, 1);
-    auto once = [&](function_ref<void()> body) {
-      schedule.forEachItem(e.index(1), e.index(1), 1,
-                           [&](Expr, const Team &) { body(); });
-    };
-    once([&] { largest.store(e.constant(e.i32, 0)); });
+    schedule.once([&] { largest.store(e.constant(e.i32, 0)); });
     BlockVisitor visitor;
     visitor.onBlocks = [&](IdealBlock block, Expr, Expr) {
       // Scales aren't negative, so their bits order as they do. Blocks that
@@ -69,7 +37,7 @@ public:
       return Parameters();
     };
     traversal.visit(visitor);
-    once([&] {
+    schedule.once([&] {
       global.store(calibrator.storeGlobal(largest.load().bitcast(e.f32)));
     });
   }
@@ -79,7 +47,7 @@ public:
   }
 
   void encode(const QuantizedView &result) {
-    fillCodes(schedule, result.codes, [&](const Run &run) {
+    schedule.fillCodes(result.codes, [&](const Run &run) {
       return getCodes(result, run, Parameters());
     });
   }
@@ -175,9 +143,21 @@ static void generate(StorageRoundScalesOp op, Schedule &schedule) {
   for (unsigned number : llvm::seq_inclusive(0U, getMaxEnumValForScaleKind()))
     if (getElementKind(ScaleKind(number)) == to.kind)
       kind = ScaleKind(number);
-  forEachPlainRun(schedule, extents, 1, [&](const Run &run) {
+  schedule.forEachPlainRun(extents, 1, [&](const Run &run) {
     Expr stored = encodeScale(from.load(run), kind, op.getScaleRounding());
     to.locate(run.position).store(stored, run.count);
+  });
+}
+
+static void generate(StorageCastOp op, Schedule &schedule) {
+  Emitter &e = schedule.e;
+  Exprs extents = {product(e, getExtents(e, op.getExtents()))};
+  FloatView from(e, op.getInputs().front(), extents);
+  FloatView to(e, op.getOutputs().front(), extents);
+  schedule.forEachPlainRun(extents, 1, [&](const Run &run) {
+    Expr bits = from.locate(run.position).load(run.lanes, run.count);
+    to.locate(run.position)
+        .store(convertFloat(bits, from.kind, to.kind), run.count);
   });
 }
 
@@ -186,7 +166,7 @@ static void generate(StorageDecodeOp op, Schedule &schedule) {
   Exprs extents = getExtents(e, op.getExtents());
   QuantizedView from(e, op.getInputs(), op.getScheme().getValue(), extents);
   FloatView to(e, op.getOutputs().front(), extents);
-  forEachPlainRun(schedule, extents, from.codes.getUnitWidth(),
+  schedule.forEachPlainRun(extents, from.codes.getUnitWidth(),
                   [&](const Run &run) { to.store(run, from.load(run)); });
 }
 
@@ -197,8 +177,7 @@ static void generate(StorageChangeStoreOp op, Schedule &schedule) {
   CodeView to(e, op.getOutputs().front(), op.getResultScheme().getValue(),
               extents);
   Type laneType = e.target.hasByteLanes ? e.i8 : e.i32;
-  fillCodes(
-      schedule, to, [&](const Run &run) { return from.load(run, laneType); },
+  schedule.fillCodes(to, [&](const Run &run) { return from.load(run, laneType); },
       from.getUnitWidth());
 }
 
@@ -225,6 +204,7 @@ void qnt::generateCodecOp(Operation *op, Schedule &schedule) {
   TypeSwitch<Operation *>(op)
       .Case<StorageCalibrateGlobalOp, StorageCalibrateOp, StorageEncodeOp,
             StorageQuantizeOp, StorageRoundScalesOp, StorageDecodeOp,
-            StorageChangeStoreOp, StorageRepackOp>(
-          [&](auto typed) { generate(typed, schedule); });
+            StorageCastOp, StorageChangeStoreOp, StorageRepackOp>(
+          [&](auto typed) { ::generate(typed, schedule); })
+.Case<StorageFillOp, StorageFillQuantizedOp>([&](auto typed) { qnt::generate(typed, schedule); });
 }

@@ -140,11 +140,9 @@ Expr qnt::castFloat(Expr value, ElementKind kind) {
   Emitter &e = value.getEmitter();
   Type type = getMemoryType(e, kind);
   const FloatFormat &format = getFloatFormat(kind);
-  if (isa<FloatType>(type) ||
-      (kind == ElementKind::F16 && e.target.convertsF16)) {
-    Expr nan = e.constant(e.i32, f32Nan).bitcast(e.f32);
-    if (kind != ElementKind::F16)
-      return select(isNan(value), nan, value).to(type);
+  if (kind == ElementKind::F32)
+    return select(isNan(value), e.constant(e.i32, f32Nan).bitcast(e.f32), value);
+  if (kind == ElementKind::F16 && e.target.convertsF16) {
     Expr bits = value.to(e.getF16Type()).bitcast(type);
     // GPUs give their own NaN whatever they are given.
     return select((bits & 0x7FFF) > 0x7C00, format.getNanBits(), bits);
@@ -163,6 +161,30 @@ Expr qnt::castFloat(Expr value, ElementKind kind) {
   Expr bits = encodeMagnitude(min(getMagnitudeBits(value), overflow), format,
                               Rounding::NearestEven);
   return finishFloat(value, bits, format).to(type);
+}
+
+/// Truncates, and sets the last bit if that lost any. Rounding the result to a
+/// narrower type then equals rounding the `f64`.
+static Expr roundToOdd(Expr value) {
+  Emitter &e = value.getEmitter();
+  auto abs = [&](Expr x) { return (x.bitcast(e.i64) & INT64_MAX).bitcast(e.f64); };
+  Expr nearest = value.to(e.f32), bits = nearest.bitcast(e.i32);
+  Expr exact = abs(value), rounded = abs(nearest.to(e.f64));
+  Expr odd = select(rounded > exact, (bits - 1) | 1,
+                    select(rounded < exact, bits | 1, bits));
+  return odd.bitcast(e.f32);
+}
+
+Expr qnt::convertFloat(Expr bits, ElementKind from, ElementKind to) {
+  Emitter &e = bits.getEmitter();
+  Expr value = from == ElementKind::F64 ? bits : decodeFloat(bits, from);
+  if (to == ElementKind::F64)
+    return select(isNan(value), getFloatFormat(to).getNanBits(),
+                  value.to(e.f64).bitcast(e.i64))
+        .bitcast(e.f64);
+  if (from == ElementKind::F64)
+    value = to == ElementKind::F32 ? value.to(e.f32) : roundToOdd(value);
+  return castFloat(value, to);
 }
 
 Expr qnt::encodeScale(Expr scale, ScaleKind scaleKind, ScaleRounding rounding) {

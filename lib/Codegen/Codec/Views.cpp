@@ -86,8 +86,8 @@ Exprs qnt::getExtents(Emitter &e, ValueRange extents) {
       extents, [&](Value extent) { return e.index(e.wrap(extent)); });
 }
 
-static ElementKind getKind(Value buffer) {
-  std::optional<ElementKind> kind = getElementKind(buffer.getType());
+ElementKind qnt::getKind(Type type) {
+  std::optional<ElementKind> kind = getElementKind(type);
   assert(kind && "expected a supported element type");
   return *kind;
 }
@@ -95,11 +95,11 @@ static ElementKind getKind(Value buffer) {
 Pointer qnt::getPointer(Emitter &e, Value buffer) {
   Value address = e.createOrFold<HostAddressOp>(
       LLVM::LLVMPointerType::get(e.getContext()), buffer);
-  return {e.wrap(address), getMemoryType(e, getKind(buffer))};
+  return {e.wrap(address), getMemoryType(e, getKind(buffer.getType()))};
 }
 
 FloatView::FloatView(Emitter &e, Value buffer, ArrayRef<Expr> extents)
-    : data(getPointer(e, buffer)), kind(getKind(buffer)), extents(extents) {}
+    : data(getPointer(e, buffer)), kind(getKind(buffer.getType())), extents(extents) {}
 
 Pointer FloatView::locate(ArrayRef<Expr> position) const {
   return data + linearize(position[0].getEmitter(), position, extents);
@@ -132,11 +132,13 @@ Parameters ParameterView::decode(Expr scale, Expr zero) const {
   scale = decodeFloat(scale, getElementKind(scheme.scale));
   if (global)
     scale = scale * loadGlobal();
-  if (zero)
-    zero = scheme.mode == ModeKind::ZeroPoint
-               ? zero.to(scale.getElementType())
-               : decodeFloat(zero, scheme.getZerosKind());
-  return {scale, zero};
+  return {scale, zero ? decodeZero(zero) : zero};
+}
+
+Expr ParameterView::decodeZero(Expr zero) const {
+  return scheme.mode == ModeKind::ZeroPoint
+             ? zero.to(zero.getEmitter().f32)
+             : decodeFloat(zero, scheme.getZerosKind());
 }
 
 Parameters ParameterView::loadBlocks(Expr first, int64_t lanes,

@@ -2,10 +2,12 @@
 
 #include "qnt/Dialect/IR/Evaluate.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "qnt/Dialect/IR/Constants.h"
 #include "qnt/Dialect/IR/InternalOps.h"
+#include "qnt/Reference/Buffers.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -81,6 +83,31 @@ public:
     return scalar(op, get(op.getSource()).shape[op.getAxis()]);
   }
 
+  Results run(FillOp op) const {
+    const HostTensor &value = tensor(op.getValue());
+    if (op.getTarget()) {
+      const HostValue &view = get(op.getTarget());
+      Expected<HostTensor> element =
+          reference::fill(value, {{}, view.parts[0].getElement()});
+      if (!element)
+        return element.takeError();
+      reference::fillView(view, *element);
+      return HostValues();
+    }
+    Shape shape = getResultShape(op, op.getSizes());
+    auto type = dyn_cast<QuantizedTensorType>(op.getResult().getType());
+    Expected<HostTensor> filled = reference::fill(
+        value,
+        {shape, type ? getKind(type.getExpressedType()) : getResultKind(op)});
+    if (!filled || !type)
+      return one(std::move(filled));
+    return one(reference::quantize(*filled, type.getScheme(), op.getRecipe()));
+  }
+
+  Results run(CastOp op) const {
+    return one(reference::cast(tensor(op.getSource()), getResultKind(op)));
+  }
+
   Results run(TernaryMatmulOp op) const {
     auto quantized = dyn_cast<QuantizedTensorType>(op.getType());
     Expected<HostTensor> product = reference::ternaryMatmul(
@@ -94,13 +121,46 @@ public:
 
   Results run(tensor::CastOp op) const { return one(get(op.getSource())); }
 
-  Results run(tensor::DimOp op) const {
+  Results run(memref::CastOp op) const { return one(get(op.getSource())); }
+  Results run(memref::DeallocOp) const { return HostValues(); }
+
+  Results run(memref::AllocOp op) const {
+    return one(HostTensor::create(
+        {getResultShape(op, op.getDynamicSizes()), getResultKind(op)}));
+  }
+
+  Results run(memref::SubViewOp op) const {
+    llvm::SmallBitVector dropped = op.getDroppedDims();
+    return one(reference::subview(get(op.getSource()), getStretches(op),
+                                  [&](int64_t axis) { return dropped[axis]; }));
+  }
+
+  Results run(bufferization::ToTensorOp op) const {
+    return one(tensor(op.getBuffer()).clone());
+  }
+
+  Results run(tensor::DimOp op) const { return runDim(op); }
+  Results run(memref::DimOp op) const { return runDim(op); }
+
+  template <typename OpTy>
+  Results runDim(OpTy op) const {
     const Shape &shape = get(op.getSource()).shape;
     int64_t axis = tensor(op.getIndex()).getInteger(0);
     if (axis < 0 || axis >= int64_t(shape.size()))
       return makeError("axis {0} doesn't exist in shape {1}", axis,
                        formatShape(shape));
     return scalar(op, shape[axis]);
+  }
+
+  /// Upstream folds only conversions that are exact.
+  Results runTruncation(arith::TruncFOp op) const {
+    APFloat value = cast<FloatAttr>(toAttribute(op.getIn())).getValue();
+    const auto &semantics = cast<FloatType>(op.getType()).getFloatSemantics();
+    if (!APFloat::semanticsHasSignedRepr(semantics))
+      value.clearSign();
+    bool losesInfo = false;
+    value.convert(semantics, getRoundingMode(op.getRoundingmode()), &losesInfo);
+    return scalar(op, value.bitcastToAPInt().getZExtValue());
   }
 
   /// Upstream's folders are the meaning of `arith`.
@@ -156,9 +216,25 @@ private:
     return shape;
   }
 
+  template <typename OpTy>
+  SmallVector<reference::Stretch> getStretches(OpTy op) const {
+    auto read = [&](OpFoldResult number) {
+      auto value = dyn_cast<Value>(number);
+      return value ? tensor(value).getInteger(0)
+                   : cast<IntegerAttr>(cast<Attribute>(number)).getInt();
+    };
+    SmallVector<reference::Stretch> stretches;
+    for (auto [offset, size, step] : llvm::zip_equal(
+             op.getMixedOffsets(), op.getMixedSizes(), op.getMixedStrides()))
+      stretches.push_back({read(offset), read(size), read(step)});
+    return stretches;
+  }
+
+  static ElementKind getKind(Type type) {
+    return getElementKind(type).value_or(ElementKind::I64);
+  }
   static ElementKind getResultKind(Operation *op) {
-    return getElementKind(op->getResult(0).getType())
-        .value_or(ElementKind::I64);
+    return getKind(op->getResult(0).getType());
   }
 
   template <typename OpTy>
@@ -197,6 +273,22 @@ private:
 
 } // namespace
 
+llvm::RoundingMode
+qnt::getRoundingMode(std::optional<arith::RoundingMode> mode) {
+  switch (mode.value_or(arith::RoundingMode::to_nearest_even)) {
+  case arith::RoundingMode::downward:
+    return llvm::RoundingMode::TowardNegative;
+  case arith::RoundingMode::upward:
+    return llvm::RoundingMode::TowardPositive;
+  case arith::RoundingMode::toward_zero:
+    return llvm::RoundingMode::TowardZero;
+  case arith::RoundingMode::to_nearest_away:
+    return llvm::RoundingMode::NearestTiesToAway;
+  default:
+    return llvm::RoundingMode::NearestTiesToEven;
+  }
+}
+
 bool qnt::isScalarArith(Operation *op) {
   auto isScalar = [](Type type) {
     return type.isIndex() ||
@@ -208,21 +300,40 @@ bool qnt::isScalarArith(Operation *op) {
          llvm::all_of(op->getResultTypes(), isScalar);
 }
 
+bool qnt::isBufferOp(Operation *op) {
+  auto isSupported = [](Type type) {
+    return type.isIndex() || isBuffer(type) || isa<RankedTensorType>(type);
+  };
+  if (!isa<memref::AllocOp, memref::DeallocOp, memref::SubViewOp,
+           memref::CastOp, memref::DimOp, bufferization::ToTensorOp>(op) ||
+      !llvm::all_of(op->getOperandTypes(), isSupported) ||
+      !llvm::all_of(op->getResultTypes(), isSupported))
+    return false;
+  if (isa<bufferization::ToTensorOp>(op))
+    return isa_and_present<memref::AllocOp>(op->getOperand(0).getDefiningOp());
+  return !isa<memref::AllocOp>(op) || getBufferLayout(op->getResult(0).getType()).empty();
+}
+
 FailureOr<HostValues> qnt::evaluate(Operation *op,
                                     ArrayRef<HostValue> operands) {
   Evaluator evaluator(op, operands);
+  auto run = [&](auto typed) { return evaluator.run(typed); };
   auto runOther = [&](Operation *) -> Results {
+    if (isa<arith::TruncFOp>(op) && isScalarArith(op))
+      return evaluator.runTruncation(cast<arith::TruncFOp>(op));
     if (isa<arith::ConstantOp>(op) || isScalarArith(op))
       return evaluator.runArith(op);
-    return makeError("can't be interpreted; expected qnt ops, calls, "
-                     "tensor.dim, tensor.cast, constants and scalar arith");
+    if (!isBufferOp(op))
+      return makeError("can't be interpreted; expected {0}", supportedOps);
+    return TypeSwitch<Operation *, Results>(op)
+        .Case<memref::AllocOp, memref::DeallocOp, memref::SubViewOp,
+              memref::CastOp, memref::DimOp, bufferization::ToTensorOp>(run);
   };
   Results results =
       TypeSwitch<Operation *, Results>(op)
           .Case<CalibrateOp, QuantizeOp, DequantizeOp, PackOp, UnpackOp,
                 RepackOp, AssembleOp, DisassembleOp, ConstantOp, DimOp,
-                TernaryMatmulOp, tensor::CastOp, tensor::DimOp>(
-              [&](auto typed) { return evaluator.run(typed); })
+                FillOp, CastOp, TernaryMatmulOp, tensor::CastOp, tensor::DimOp>(run)
           .Default(runOther);
   if (!results)
     return op->emitOpError(toString(results.takeError()));

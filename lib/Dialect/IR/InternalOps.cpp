@@ -89,6 +89,17 @@ LogicalResult StorageChangeStoreOp::verify() {
   return verifyCounts(*this, 1, 1);
 }
 
+LogicalResult StorageCastOp::verify() { return verifyCounts(*this, 1, 1); }
+
+LogicalResult StorageFillOp::verify() {
+  return verifyCounts(*this,
+                      getInputs().size() == 1 ? 1 : getExtents().size() + 2, 1);
+}
+
+LogicalResult StorageFillQuantizedOp::verify() {
+  return verifyCounts(*this, 1, countParts(getScheme()));
+}
+
 LogicalResult StorageRepackOp::verify() {
   return verifyCounts(*this, countParts(getScheme()), 2);
 }

@@ -89,16 +89,29 @@ std::optional<ElementKind> qnt::getElementKind(Type type) {
 ArrayRef<int64_t> qnt::getLogicalShape(Type type) {
   if (auto quantized = dyn_cast<QuantizedTensorType>(type))
     return quantized.getShape();
-  auto plain = dyn_cast<RankedTensorType>(type);
-  return plain ? plain.getShape() : ArrayRef<int64_t>();
+  auto plain = dyn_cast<ShapedType>(type);
+  return plain && plain.hasRank() ? plain.getShape() : ArrayRef<int64_t>();
 }
 
 bool qnt::isPassable(Type type) {
   if (auto plain = dyn_cast<RankedTensorType>(type))
     return getElementKind(plain) && !plain.getEncoding();
-  return isa<QuantizedTensorType>(type) || type.isIndex() ||
-         (type.isSignlessIntOrFloat() && getElementKind(type) &&
-          type.getIntOrFloatBitWidth() >= 8);
+  return isa<QuantizedTensorType>(type) || (type.isIntOrIndexOrFloat() && getElementKind(type));
+}
+
+bool qnt::isBuffer(Type type) {
+  auto buffer = dyn_cast<MemRefType>(type);
+  return buffer && buffer.isStrided() && !buffer.getMemorySpace() &&
+         getElementKind(buffer);
+}
+
+Shape qnt::getBufferLayout(Type type) {
+  auto buffer = dyn_cast<MemRefType>(type);
+  if (!buffer || buffer.getLayout().isIdentity())
+    return {};
+  auto [strides, offset] = buffer.getStridesAndOffset();
+  strides.push_back(offset);
+  return Shape(ArrayRef(strides));
 }
 
 SmallVector<StoragePart, 4> qnt::getStorageParts(Type type) {

@@ -1,5 +1,6 @@
 //===- Verifiers.cpp - What the public ops refuse -------------------------===//
 
+#include "mlir/IR/TypeUtilities.h"
 #include "qnt/Dialect/IR/Constants.h"
 #include "qnt/Dialect/IR/Ops.h"
 #include "qnt/Format/Rules.h"
@@ -37,6 +38,29 @@ static LogicalResult verifyResultShape(Operation *op,
   return op->emitOpError() << "expected a result of shape "
                            << formatShape(expected) << ", but got "
                            << formatShape(actual) << " [V11]";
+}
+
+static LogicalResult verifySizes(Operation *op, ValueRange sizes) {
+  ArrayRef<int64_t> shape = getLogicalShape(op->getResult(0).getType());
+  size_t expected = llvm::count(shape, dynamicExtent);
+  if (sizes.size() == expected)
+    return success();
+  return op->emitOpError() << "expected sizes(...) to hold the " << expected
+                           << " dynamic extents of shape " << formatShape(shape)
+                           << ", but got " << sizes.size() << " [V11]";
+}
+
+/// The options of an op that quantizes just if its result is quantized.
+template <typename OpTy>
+static LogicalResult verifyRecipe(OpTy op, Type result) {
+  if (auto quantized = dyn_cast<QuantizedTensorType>(result))
+    return reportOn(
+        op, checkCalibration(quantized.getScheme(), op.getCalibration()));
+  if (op.getCalibrationAttr() || op.getRoundingAttr() ||
+      op.getScaleRoundingAttr())
+    return op.emitOpError("has options for quantizing, but a plain result; "
+                          "drop them, or use a !qnt.tensor result");
+  return success();
 }
 
 /// The rules of an op from one tensor to another of its shape.
@@ -179,12 +203,8 @@ static LogicalResult verifyStorage(Operation *op, QuantizedTensorType type,
 }
 
 LogicalResult AssembleOp::verify() {
-  if (int64_t(getSizes().size()) != getType().getNumDynamicDims())
-    return emitOpError() << "expected sizes(...) to hold the "
-                         << getType().getNumDynamicDims()
-                         << " dynamic extents of shape "
-                         << formatShape(getType().getShape()) << ", but got "
-                         << getSizes().size() << " [V11]";
+  if (failed(verifySizes(*this, getSizes())))
+    return failure();
   return verifyStorage(*this, getType(), getStorage().getTypes(),
                        bool(getZeros()), bool(getGlobal()));
 }
@@ -225,6 +245,61 @@ LogicalResult DimOp::verify() {
                        << " doesn't exist; expected 0 <= axis < " << rank;
 }
 
+static LogicalResult verifyAnyFloats(Operation *op, Type type) {
+  std::optional<ElementKind> kind = getElementKind(type);
+  if (kind && getInfo(*kind).format)
+    return success();
+  InFlightDiagnostic error = op->emitOpError("can't convert ")
+                             << getElementTypeOrSelf(type) << "; use one of ";
+  llvm::interleaveComma(
+      llvm::make_filter_range(getElementInfos(),
+                              [](auto &info) { return bool(info.format); }),
+      error, [&](const ElementInfo &info) { error << info.name; });
+  return error;
+}
+
+static LogicalResult verifyFillValue(FillOp op, Type element) {
+  Type value = op.getValue().getType();
+  if (!element.isIntOrIndex())
+    return success(succeeded(verifyAnyFloats(op, element)) &&
+                   succeeded(verifyAnyFloats(op, value)));
+  if (!getElementKind(element))
+    return op.emitOpError("can't fill ")
+           << element << "; use integers of 8, 16, 32 or 64 bits";
+  // `arith` makes only signless integers.
+  if (value == element ||
+      (!element.isIndex() &&
+       value.isSignlessInteger(element.getIntOrFloatBitWidth())))
+    return success();
+  return op.emitOpError("doesn't convert ")
+         << value << " to an integer; fill from a value of type " << element;
+}
+
+LogicalResult FillOp::verify() {
+  if (bool(getTarget()) == bool(getResult()))
+    return emitOpError("expected either a result or `into` a memref");
+  Type type = getResult() ? getResult().getType() : getTarget().getType();
+  if (getTarget() && !getTarget().getType().isStrided())
+    return emitOpError("expected a strided memref, but got ") << type;
+  if (getTarget() && !getSizes().empty())
+    return emitOpError("takes its extents from the memref; drop sizes(...)");
+  auto quantized = dyn_cast<QuantizedTensorType>(type);
+  return success(
+      (getTarget() || succeeded(verifySizes(*this, getSizes()))) &&
+      succeeded(verifyNoLayout(*this, type)) &&
+      succeeded(verifyRecipe(*this, type)) &&
+      succeeded(verifyFillValue(*this, quantized
+                                           ? quantized.getExpressedType()
+                                           : getElementTypeOrSelf(type))));
+}
+
+LogicalResult CastOp::verify() {
+  if (failed(verifyAnyFloats(*this, getSource().getType())) ||
+      failed(verifyAnyFloats(*this, getType())))
+    return failure();
+  return verifyResultShape(*this, getSource().getType().getShape());
+}
+
 LogicalResult TernaryMatmulOp::verify() {
   auto rhs = dyn_cast<QuantizedTensorType>(getRhs().getType());
   if (!rhs || rhs.getScheme().value != ValueKind::Q2S ||
@@ -240,15 +315,8 @@ LogicalResult TernaryMatmulOp::verify() {
         failed(verifyNoLayout(*this, type)))
       return failure();
 
-  if (auto result = dyn_cast<QuantizedTensorType>(getType())) {
-    if (failed(reportOn(
-            *this, checkCalibration(result.getScheme(), getCalibration()))))
-      return failure();
-  } else if (getCalibrationAttr() || getRoundingAttr() ||
-             getScaleRoundingAttr()) {
-    return emitOpError("has options for quantizing, but a plain result; drop "
-                       "them, or use a !qnt.tensor result");
-  }
+  if (failed(verifyRecipe(*this, getType())))
+    return failure();
   Expected<Shape> shape = inferMatmulShape(getLogicalShape(getLhs().getType()),
                                            rhs.getShape(), getTransposeRhs());
   return shape ? verifyResultShape(*this, *shape)

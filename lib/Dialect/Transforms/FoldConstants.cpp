@@ -44,6 +44,21 @@ static Value materialize(OpBuilder &builder, Value result,
   return ConstantOp::create(builder, loc, type, storage);
 }
 
+static void warnOfOutliers(QuantizeOp op, const HostTensor &source,
+                           const HostValue &result) {
+  int64_t lost = reference::countLostBlocks(source, result);
+  if (lost == 0)
+    return;
+  Scheme keeping = op.getType().getScheme();
+  keeping.level = LevelKind::Block;
+  keeping.scale = ScaleKind::BF16;
+  emitWarning(op.getLoc())
+      << lost << " of " << result.parts[1].size()
+      << " blocks become all zeros, because an outlier makes the global scale "
+         "too large for them; "
+      << SchemeAttr::get(op.getContext(), keeping) << " would keep them";
+}
+
 static LogicalResult fold(Operation *op) {
   SetVector<Operation *> producers;
   HostValues operands;
@@ -57,6 +72,9 @@ static LogicalResult fold(Operation *op) {
   FailureOr<HostValues> results = evaluate(op, operands);
   if (failed(results))
     return failure();
+
+  if (auto quantize = dyn_cast<QuantizeOp>(op))
+    warnOfOutliers(quantize, operands[0].parts[0], results->front());
 
   OpBuilder builder(op);
   for (auto [result, value] : llvm::zip(op->getResults(), *results)) {

@@ -22,6 +22,9 @@ Expr decodeFloat(Expr bits, ElementKind kind);
 /// Rounds `f32` as `reference::castFloat` does, into the memory type.
 Expr castFloat(Expr value, ElementKind kind);
 
+/// From any float in its memory type to any other, rounding once.
+Expr convertFloat(Expr bits, ElementKind from, ElementKind to);
+
 /// Rounds `f32` as `reference::encodeScale` does, into the memory type.
 Expr encodeScale(Expr scale, ScaleKind kind, ScaleRounding rounding);
 

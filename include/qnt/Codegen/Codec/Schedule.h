@@ -38,6 +38,18 @@ public:
   virtual void forEachItem(Expr items, Expr elements, int64_t teamSize,
                            function_ref<void(Expr, const Team &)> body) = 0;
 
+  /// A length of runs that suits the machine, a line and the units along it.
+  int64_t chooseRunLanes(Expr lineLength, int64_t unitWidth) const;
+  /// Visits every run of a tensor. Runs hold whole units of `unitWidth`.
+  void forEachPlainRun(ArrayRef<Expr> extents, int64_t unitWidth,
+                       function_ref<void(const Run &)> body);
+  /// Writes every unit of `codes`. `readWidth` is that of any units being read.
+  void fillCodes(const CodeView &codes,
+                 function_ref<Expr(const Run &)> getCodes,
+                 int64_t readWidth = 1);
+  /// A kernel of one thread.
+  void once(function_ref<void()> body);
+
   /// Workspace, aligned to a cache line.
   Pointer allocate(Type element, Operand count);
 

@@ -52,6 +52,8 @@ Exprs delinearize(Expr index, ArrayRef<Expr> extents);
 
 /// Index values as `i64`. Rank 0 becomes one axis of 1.
 Exprs getExtents(Emitter &e, ValueRange extents);
+/// Of a scalar or shaped type that has passed the verifiers.
+ElementKind getKind(Type type);
 /// The address of a memref's elements, in their memory type.
 Pointer getPointer(Emitter &e, Value buffer);
 
@@ -98,6 +100,7 @@ struct ParameterView {
   Expr loadGlobal() const;
   /// From the stored form of a scale, and of a zero if the mode has one.
   Parameters decode(Expr scale, Expr zero = {}) const;
+  Expr decodeZero(Expr zero) const;
   /// Of consecutive blocks.
   Parameters loadBlocks(Expr first, int64_t lanes = 1, Expr count = {}) const;
   /// Of the blocks that a run's elements are in.

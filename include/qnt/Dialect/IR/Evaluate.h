@@ -3,16 +3,27 @@
 #ifndef QNT_DIALECT_IR_EVALUATE_H
 #define QNT_DIALECT_IR_EVALUATE_H
 
-#include "mlir/IR/Operation.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "qnt/Reference/Ops.h"
 
 namespace mlir::qnt {
 
+/// APFloat's name for the mode of an `arith` op.
+llvm::RoundingMode getRoundingMode(std::optional<arith::RoundingMode> mode);
+
 /// Whether `op` is an `arith` op from scalars to one scalar.
 bool isScalarArith(Operation *op);
 
-/// Computes the results of a `qnt` op on tensors, of an `arith` op on scalars,
-/// of a constant, or of `tensor.dim` or `tensor.cast`. Emits an error for any
+/// Whether `op` makes, views or reads a buffer in a way that programs may.
+bool isBufferOp(Operation *op);
+
+/// The ops that programs may hold, for error messages.
+inline constexpr StringLiteral supportedOps =
+    "qnt ops, calls, constants, scalar arith, tensor.dim, tensor.cast, "
+    "memref.alloc, memref.subview, memref.cast or bufferization.to_tensor of a "
+    "memref.alloc";
+
+/// Computes the results of any supported op but a call. Emits an error for any
 /// other op, and for operands that the op refuses.
 FailureOr<HostValues> evaluate(Operation *op, ArrayRef<HostValue> operands);
 

@@ -40,7 +40,7 @@ class Qnt_StorageOp<string mnemonic, dag attributes>
     : Qnt_Op<"storage." # mnemonic, [
         AttrSizedOperandSegments, Qnt_StorageOpInterface,
         DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
-  let arguments = !con((ins Variadic<AnyShaped>:$inputs,
+  let arguments = !con((ins Variadic<AnyType>:$inputs,
                             Variadic<AnyShaped>:$outputs,
                             Variadic<Index>:$extents),
                        attributes, Qnt_Recipe.options);
@@ -86,6 +86,16 @@ def Qnt_StorageDecodeOp : Qnt_StorageOp<"decode", WithScheme> {
 def Qnt_StorageChangeStoreOp : Qnt_StorageOp<"change_store",
     !con(WithScheme, (ins Qnt_SchemeAttr:$result_scheme))> {
   let summary = "codes -> codes";
+}
+def Qnt_StorageCastOp : Qnt_StorageOp<"cast", (ins)> {
+  let summary = "floats -> floats";
+}
+def Qnt_StorageFillOp : Qnt_StorageOp<"fill", (ins TypeAttr:$value_type)> {
+  let summary = "a scalar's bits, any strides and offset -> elements";
+}
+def Qnt_StorageFillQuantizedOp : Qnt_StorageOp<"fill_quantized",
+    !con(WithScheme, (ins TypeAttr:$value_type, TypeAttr:$expressed_type))> {
+  let summary = "a scalar's bits -> storage";
 }
 def Qnt_StorageRepackOp : Qnt_StorageOp<"repack",
     !con(WithScheme, (ins Qnt_LayoutAttr:$layout))> {

@@ -9,12 +9,15 @@ def Qnt_AnyTensor
     : AnyTypeOf<[AnyRankedTensor, Qnt_Tensor], "plain or quantized tensor">;
 
 // Operands, then options, then a function type.
-class Qnt_PublicOp<string mnemonic, string syntax, list<Trait> traits = []>
-    : Qnt_Op<mnemonic, !listconcat([NoMemoryEffect], traits)> {
+class Qnt_OpWithSyntax<string mnemonic, string syntax, list<Trait> traits>
+    : Qnt_Op<mnemonic, traits> {
   let assemblyFormat =
       syntax # " attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
 }
+
+class Qnt_PublicOp<string mnemonic, string syntax, list<Trait> traits = []>
+    : Qnt_OpWithSyntax<mnemonic, syntax, !listconcat([NoMemoryEffect], traits)>;
 
 def Qnt_CalibrateOp : Qnt_PublicOp<"calibrate", !strconcat([{
     $source oilist(`global` `(` $global `)`
@@ -206,6 +209,42 @@ def Qnt_DimOp : Qnt_PublicOp<"dim", "$source `axis` `=` $axis",
   let arguments = (ins Qnt_Tensor:$source, I64Attr:$axis);
   let results = (outs Index:$result);
   let hasFolder = 1;
+}
+
+def Qnt_FillOp : Qnt_OpWithSyntax<"fill", !strconcat([{
+    $value (`into` $target^)? oilist(`sizes` `(` $sizes `)` |
+  }], Qnt_Recipe.syntax, ")"), [AttrSizedOperandSegments]> {
+  let summary = "Gives every element one value";
+  let description = [{
+    Makes a plain or a quantized tensor, whose dynamic extents are `sizes`, or
+    writes into a strided memref. Any float fills floats, and is rounded as by
+    `qnt.cast`. An integer of the elements' width fills integers. A quantized
+    result is that of `qnt.quantize` on the filled float tensor.
+
+    ```mlir
+    %t = qnt.fill %v sizes(%n) : (f32, index) -> tensor<?xf8E4M3FN>
+    qnt.fill %v into %m : (f32, memref<4xf8E4M3FN, strided<[2]>>) -> ()
+    ```
+  }];
+  let arguments = !con((ins AnyTypeOf<[AnyFloat, AnyInteger, Index]>:$value,
+                            Arg<Optional<AnyMemRef>, "", [MemWrite]>:$target,
+                            Variadic<Index>:$sizes), Qnt_Recipe.options);
+  let results = (outs Optional<Qnt_AnyTensor>:$result);
+  let extraClassDeclaration = Qnt_Recipe.accessors;
+}
+
+def Qnt_CastOp : Qnt_PublicOp<"cast", "$source"> {
+  let summary = "Converts between float types";
+  let description = [{
+    Rounds once, to nearest even. Floats of 8 bits or fewer saturate, wider ones
+    overflow to infinity, and `f8E8M0FNU` rounds up.
+
+    ```mlir
+    %t = qnt.cast %f : (tensor<4xf32>) -> tensor<4xf4E2M1FN>
+    ```
+  }];
+  let arguments = (ins AnyRankedTensor:$source);
+  let results = (outs AnyRankedTensor:$result);
 }
 
 def Qnt_TernaryMatmulOp : Qnt_PublicOp<"ternary_matmul", !strconcat([{

@@ -32,11 +32,18 @@ RankedTensorType getTensorType(MLIRContext *context, const TensorSpec &spec);
 /// dropped, and `index` is `I64`.
 std::optional<ElementKind> getElementKind(Type type);
 
-/// The shape of a plain or a quantized tensor. A scalar has an empty one.
+/// The shape of a tensor or a memref. A scalar has an empty one.
 ArrayRef<int64_t> getLogicalShape(Type type);
 
 /// Whether compiled functions can take and return values of this type.
 bool isPassable(Type type);
+
+/// Whether compiled functions can take this type as memory to write into.
+bool isBuffer(Type type);
+
+/// What describes a buffer beyond its shape: nothing if it is row-major, and
+/// else its strides and then its offset. Any may be dynamic.
+Shape getBufferLayout(Type type);
 
 /// The plain tensors that hold a value of a passable type. A scalar has rank 0.
 SmallVector<StoragePart, 4> getStorageParts(Type type);

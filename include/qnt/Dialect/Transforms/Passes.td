@@ -54,4 +54,19 @@ def HoistWeightsPass : Pass<"qnt-hoist-weights", "ModuleOp"> {
            "Keep `f` itself, which repacks on every call">];
 }
 
+def ExpandMinifloatsPass : Pass<"qnt-expand-minifloats"> {
+  let summary = "Expands `arith` conversions of FP8, FP6, FP4 and E8M0";
+  let description = [{
+    Rewrites `extf`, `truncf`, `scaling_extf` and `scaling_truncf`, on scalars
+    and vectors, into integer and `f32` ops between two bitcasts. It needs no
+    `qnt` op, and handles every rounding mode.
+
+    The results are APFloat's, and so differ from those of `qnt.cast`: overflow
+    gives infinity or NaN where the type has one, an infinity or a NaN becomes
+    zero in FP6 and FP4, and E8M0 rounds to nearest. A negative number, which
+    APFloat leaves undefined in E8M0, converts as its magnitude does.
+  }];
+  let dependentDialects = ["arith::ArithDialect"];
+}
+
 #endif // QNT_DIALECT_TRANSFORMS_PASSES_TD

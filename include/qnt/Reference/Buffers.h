@@ -1,0 +1,33 @@
+//===- Buffers.h - Strided views of memory that ops write -----------------===//
+
+#ifndef QNT_REFERENCE_BUFFERS_H
+#define QNT_REFERENCE_BUFFERS_H
+
+#include "qnt/Reference/Ops.h"
+
+namespace mlir::qnt::reference {
+
+/// Along one axis: `size` elements, `step` apart, from `offset`.
+struct Stretch {
+  int64_t offset, size, step;
+};
+
+/// Refuses a stretch that leaves an axis of `extent` elements.
+Error checkStretch(Stretch stretch, int64_t axis, int64_t extent);
+
+/// A view's strides and then its offset, even if it is row-major.
+Shape getLayout(const HostValue &view);
+
+/// Refuses a view with an element outside its memory.
+Error checkView(const HostValue &view);
+
+/// A view of the same memory, without the axes that `isDropped`.
+Expected<HostValue> subview(const HostValue &view, ArrayRef<Stretch> stretches,
+                            function_ref<bool(int64_t)> isDropped);
+
+/// `value` has rank 0 and the view's element type.
+void fillView(const HostValue &view, const HostTensor &value);
+
+} // namespace mlir::qnt::reference
+
+#endif // QNT_REFERENCE_BUFFERS_H

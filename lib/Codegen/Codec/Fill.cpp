@@ -1,0 +1,102 @@
+//===- Fill.cpp - Kernels that give every element one value ---------------===//
+
+#include "Kernels.h"
+#include "qnt/Codegen/Codec/Calibration.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+/// The op's value in the memory type of `kind`.
+template <typename OpTy>
+static Expr getValue(Emitter &e, OpTy op, ElementKind kind) {
+  Expr value = e.wrap(op.getInputs().front());
+  if (!getInfo(kind).format)
+    return value.to(getMemoryType(e, kind));
+  return convertFloat(value, getKind(op.getValueType()), kind);
+}
+
+/// `getElement` is emitted inside the kernel, where the target's own
+/// instructions exist.
+static void fillContiguous(Schedule &schedule, Pointer data, Expr count,
+                           function_ref<Expr()> getElement) {
+  schedule.forEachPlainRun(count, 1, [&](const Run &run) {
+    (data + run.getColumn()).store(getElement().splat(run.lanes), run.count);
+  });
+}
+
+void qnt::generate(StorageFillOp op, Schedule &schedule) {
+  Emitter &e = schedule.e;
+  Exprs extents = getExtents(e, op.getExtents());
+  FloatView to(e, op.getOutputs().front(), extents);
+  auto getElement = [&] { return getValue(e, op, to.kind); };
+  if (op.getInputs().size() == 1)
+    return fillContiguous(schedule, to.data, product(e, extents), getElement);
+
+  Pointer base = to.data + e.wrap(op.getInputs().back());
+  Exprs strides = getExtents(e, op.getInputs().drop_front().drop_back());
+  schedule.forEachPlainRun(extents, 1, [&](const Run &run) {
+    Pointer first = base;
+    for (auto [at, stride] : llvm::zip_equal(run.position, strides))
+      first = first + at * stride;
+    Expr element = getElement();
+    e.when(
+        equal(strides.back(), 1),
+        [&] { first.store(element.splat(run.lanes), run.count); },
+        [&] {
+          e.loop(0, min(run.count, run.lanes), 1, [&](Expr lane) {
+            (first + lane * strides.back()).store(element);
+          });
+        });
+  });
+}
+
+namespace {
+/// What every block and every element of a filled tensor stores.
+struct Stored {
+  Expr global, scale, zero, code;
+};
+} // namespace
+
+void qnt::generate(StorageFillQuantizedOp op, Schedule &schedule) {
+  Emitter &e = schedule.e;
+  const Scheme &scheme = op.getScheme().getValue();
+  Exprs extents = getExtents(e, op.getExtents());
+  QuantizedView to(e, op.getOutputs(), scheme, extents);
+  const ParameterView &parameters = to.parameters;
+  Calibrator calibrator(e, scheme, op.getRecipe());
+
+  // A block of equal values calibrates as one of them does, and an empty block
+  // as a zero does.
+  auto quantize = [&] {
+    ElementKind kind = getKind(op.getExpressedType());
+    Expr value = select(equal(product(e, extents), 0), 0,
+                        decodeFloat(getValue(e, op, kind), kind));
+    Expr one = e.index(1), global;
+    IdealBlock block =
+        calibrator.finish(calibrator.summarize(value, {{}, 1, one, 1}), one);
+    Stored stored;
+    if (std::optional<ElementKind> globalKind = scheme.getGlobalKind()) {
+      stored.global = calibrator.storeGlobal(max(block.scale, 0));
+      global = decodeFloat(stored.global, *globalKind);
+    }
+    stored.scale = calibrator.storeScale(block, global);
+    Expr scale = decodeFloat(stored.scale, getElementKind(scheme.scale));
+    Parameters inEffect{global ? scale * global : scale, {}};
+    if (scheme.hasZeros()) {
+      stored.zero = calibrator.storeZero(block, inEffect.scale);
+      inEffect.zero = parameters.decodeZero(stored.zero);
+    }
+    stored.code = to.values.encode(value, inEffect, op.getRounding());
+    return stored;
+  };
+  schedule.fillCodes(
+      to.codes, [&](const Run &run) { return quantize().code.splat(run.lanes); });
+  Expr blocks = parameters.blocks.size();
+  fillContiguous(schedule, parameters.scales, blocks,
+                 [&] { return quantize().scale; });
+  if (parameters.zeros)
+    fillContiguous(schedule, parameters.zeros, blocks,
+                   [&] { return quantize().zero; });
+  if (parameters.global)
+    schedule.once([&] { parameters.global.store(quantize().global); });
+}

@@ -1,0 +1,16 @@
+//===- Kernels.h - Generators that have files of their own ----------------===//
+
+#ifndef QNT_LIB_CODEGEN_CODEC_KERNELS_H
+#define QNT_LIB_CODEGEN_CODEC_KERNELS_H
+
+#include "qnt/Codegen/Codec/Schedule.h"
+#include "qnt/Dialect/IR/InternalOps.h"
+
+namespace mlir::qnt {
+
+void generate(StorageFillOp op, Schedule &schedule);
+void generate(StorageFillQuantizedOp op, Schedule &schedule);
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_CODEGEN_CODEC_KERNELS_H
