@@ -11,7 +11,19 @@ config.c_compiler = r"@CMAKE_C_COMPILER@"
 lit_config.load_config(config, r"@CMAKE_CURRENT_SOURCE_DIR@/lit.cfg.py")
 ]])
 
+# A test in C++ is built here, and run by lit.
+function(qnt_add_test_program source)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(test-${name} ${source})
+  target_link_libraries(test-${name} PRIVATE ${ARGN})
+  target_compile_options(test-${name} PRIVATE -O1)
+  add_dependencies(check-qnt test-${name})
+endfunction()
+
 add_custom_target(check-qnt
   COMMAND ${QNT_LIT} --succinct --verbose ${CMAKE_CURRENT_BINARY_DIR}
   DEPENDS quant-opt quant-run quant-compile quant-bench qnt-docs
   USES_TERMINAL)
+
+qnt_add_test_program(Format/queries.cpp QntFormat)
+qnt_add_test_program(Dialect/Transforms/minifloats-as-apfloat.cpp QntDriver)

@@ -12,7 +12,7 @@ build = Path(config.build_root)
 
 config.name = "qnt"
 config.test_format = lit.formats.ShTest()
-config.suffixes = [".c", ".mlir", ".py", ".test"]
+config.suffixes = [".c", ".cpp", ".mlir", ".py", ".test"]
 config.excludes = ["Inputs", "Support", "lit.cfg.py"]
 config.test_source_root = str(source)
 config.test_exec_root = str(build / "test")
@@ -25,7 +25,7 @@ config.environment["PYTHONPATH"] = str(source / "Support")
 config.environment["PYTHONDONTWRITEBYTECODE"] = "1"
 config.environment["FILECHECK_OPTS"] = "--enable-var-scope"
 config.environment["CC"] = config.c_compiler
-for name in ("CUDA_VISIBLE_DEVICES", "QNT_JOBS", "QNT_MODEL", "QNT_SEEDS"):
+for name in ("CUDA_VISIBLE_DEVICES", "QNT_EVERY_F32", "QNT_JOBS", "QNT_MODEL", "QNT_SEEDS"):
     if name in os.environ:
         config.environment[name] = os.environ[name]
 
@@ -43,6 +43,7 @@ def runs_here(flag):
 
 features = {
     "numpy": succeeds(config.python, "-c", "import numpy, ml_dtypes"),
+    "onnx": succeeds(config.python, "-c", "import onnx"),
     "x86": platform.machine() == "x86_64",
     "ptxas": shutil.which("ptxas"),
     "gpu": runs_here("--target=cuda"),

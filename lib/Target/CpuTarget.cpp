@@ -85,6 +85,8 @@ Expected<CpuTarget> CpuTarget::create(StringRef cpu, StringRef tripleName) {
   target.dotsIntoWords = has(target.lanes == 16 ? "avx512vnni" : "avxvnni");
   target.hasSsse3 = has("ssse3");
   target.hasByteLanes = true;
+  target.hasFma = !target.isX86 || has("fma");
+  target.prefetchDistance = 4096;
   target.convertsF16 = !target.isX86 || has("f16c");
   llvm::StringMap<bool> onHost = llvm::sys::getHostCPUFeatures();
   for (const llvm::SubtargetFeatureKV &feature :
@@ -142,6 +144,74 @@ Expr CpuTarget::lookup(Expr table, Expr indices) const {
       table.get().getType(), {table, indices});
 }
 
+Expr CpuTarget::callX86(std::array<StringRef, 3> names, Type element,
+                        ArrayRef<Expr> operands) const {
+  Expr first = operands.front();
+  int64_t bits = first.lanes() * first.getElementType().getIntOrFloatBitWidth();
+  return first.getEmitter().intrinsic(
+      "llvm.x86." + names[llvm::Log2_64(bits / 128)],
+      VectorType::get(bits / element.getIntOrFloatBitWidth(), element),
+      operands);
+}
+
+Expr CpuTarget::multiplyBytePairs(Expr unsignedBytes, Expr signedBytes) const {
+  return callX86(
+      {"ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512"},
+      signedBytes.getEmitter().i16, {unsignedBytes, signedBytes});
+}
+
+Expr CpuTarget::multiplyWordPairs(Expr a, Expr b) const {
+  return callX86({"sse2.pmadd.wd", "avx2.pmadd.wd", "avx512.pmaddw.d.512"},
+                 a.getEmitter().i32, {a, b});
+}
+
+Expr CpuTarget::roundEven(Expr values) const {
+  Emitter &e = values.getEmitter();
+  if (!isX86 || values.lanes() % lanes != 0)
+    return Target::roundEven(values);
+  return e.intrinsic("llvm.lrint", VectorType::get(values.lanes(), e.i32),
+                     values);
+}
+
+bool CpuTarget::packsToBytes(Expr words) const {
+  return isX86 && words.lanes() == 4 * lanes &&
+         words.getElementType().isInteger(32);
+}
+
+Expr CpuTarget::narrowToBytes(Expr words, bool isSigned) const {
+  Emitter &e = words.getEmitter();
+  if (!packsToBytes(words))
+    return Target::narrowToBytes(words, isSigned);
+  Exprs halves;
+  for (int64_t start : {int64_t(0), 2 * lanes})
+    halves.push_back(callX86(
+        {"sse2.packssdw.128", "avx2.packssdw", "avx512.packssdw.512"}, e.i16,
+        {words.slice(start, lanes), words.slice(start + lanes, lanes)}));
+  Expr bytes =
+      isSigned
+          ? callX86({"sse2.packsswb.128", "avx2.packsswb", "avx512.packsswb.512"},
+                    e.i8, halves)
+          : callX86({"sse2.packuswb.128", "avx2.packuswb", "avx512.packuswb.512"},
+                    e.i8, halves);
+  // The packs work within 128 bits, which leaves groups of four transposed.
+  int64_t parts = lanes / 4;
+  return bytes.bitcast(e.i32)
+      .shuffle(lanes, [&](int64_t i) { return i % parts * 4 + i / parts; })
+      .bitcast(e.i8);
+}
+
+Expr CpuTarget::joinPairs(Expr values, int64_t weight) const {
+  Emitter &e = values.getEmitter();
+  Type element = values.getElementType();
+  int64_t bits = values.lanes() * element.getIntOrFloatBitWidth();
+  if (!hasSsse3 || bits < 128 || bits > 32 * lanes || !llvm::isPowerOf2_64(bits))
+    return Target::joinPairs(values, weight);
+  Expr weights = e.integers(element, values.lanes(),
+                            [&](int64_t i) { return i % 2 ? weight : 1; });
+  return element == e.i8 ? multiplyBytePairs(values, weights)
+                         : multiplyWordPairs(values, weights);
+}
+
 Expr CpuTarget::dot(Expr sums, Expr unsignedBytes, Expr signedBytes) const {
   Emitter &e = sums.getEmitter();
   Type type = sums.get().getType();
@@ -154,10 +224,7 @@ Expr CpuTarget::dot(Expr sums, Expr unsignedBytes, Expr signedBytes) const {
   if (dotsIntoWords)
     return e.intrinsic("llvm.x86.avx512.vpdpbusd." + Twine(32 * lanes), type,
                        {sums, u, s});
-  return sums + e.intrinsic(lanes == 16  ? "llvm.x86.avx512.pmaddubs.w.512"
-                            : lanes == 8 ? "llvm.x86.avx2.pmadd.ub.sw"
-                                         : "llvm.x86.ssse3.pmadd.ub.sw.128",
-                            type, {u, s});
+  return sums + multiplyBytePairs(u, s);
 }
 
 Expr CpuTarget::startDot(Emitter &e) const {
@@ -172,11 +239,7 @@ Expr CpuTarget::finishDot(Expr sums) const {
   Expr words = sums.bitcast(e.i32);
   if (!isX86)
     return (words << 16).shiftRightSigned(16) + words.shiftRightSigned(16);
-  return e.intrinsic(lanes == 16  ? "llvm.x86.avx512.pmaddw.d.512"
-                     : lanes == 8 ? "llvm.x86.avx2.pmadd.wd"
-                                  : "llvm.x86.sse2.pmadd.wd",
-                     words.get().getType(),
-                     {sums, e.constant(e.i16, 1, sums.lanes())});
+  return multiplyWordPairs(sums, e.constant(e.i16, 1, sums.lanes()));
 }
 
 Expr CpuTarget::pin(Expr vector) const {

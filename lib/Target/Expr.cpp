@@ -170,6 +170,10 @@ Expr qnt::isNan(Expr a) {
   return emit<arith::CmpFOp>(a, arith::CmpFPredicate::UNO, a.get(), a.get());
 }
 
+Expr qnt::abs(Expr floats) {
+  return floats.getEmitter().intrinsic("llvm.fabs", floats.get().getType(), floats);
+}
+
 Expr qnt::min(Operand a, Operand b) {
   auto [x, y] = unify(a, b);
   return isFloat(x) ? select(x < y, x, y) : binary<arith::MinSIOp>(x, y);
@@ -225,6 +229,11 @@ Expr qnt::foldLanes(Expr vector, Combine combine, int64_t count) {
     vector = combine(low, vector.slice(half, half));
   }
   return vector;
+}
+
+Expr qnt::all(Expr conditions) {
+  Emitter &e = conditions.getEmitter();
+  return equal(conditions.bitcast(e.getIntegerType(conditions.lanes())), -1);
 }
 
 Exprs qnt::transpose(Exprs rows) {

@@ -36,11 +36,14 @@ Expected<GpuTarget> GpuTarget::create(StringRef name) {
   initializeBackends();
   GpuTarget target;
   target.chip = chip->name;
+  target.capability = chip->capability;
   target.ptxVersion = chip->ptxVersion;
   target.multiprocessors = chip->multiprocessors;
   target.overlapsKernels = chip->capability >= 90;
   target.needsAlignedVectors = true;
   target.convertsF16 = true;
+  target.hasFma = true;
+  target.dividesSlowly = true;
   target.prefersTablesInMemory = true;
   return target;
 }
@@ -67,6 +70,20 @@ Expr GpuTarget::roundEven(Expr values) const {
   for (int64_t i : llvm::seq(values.lanes()))
     results.push_back(e.intrinsic("llvm.nvvm.f2i.rn", e.i32, values.lane(i)));
   return concat(results);
+}
+
+Expr GpuTarget::encodeFloat(Expr values, ElementKind kind) const {
+  Emitter &e = values.getEmitter();
+  if (capability < 90 || values.lanes() % 2 != 0 ||
+      (kind != ElementKind::F8E4M3FN && kind != ElementKind::F8E5M2))
+    return {};
+  StringRef name = kind == ElementKind::F8E5M2 ? "llvm.nvvm.ff.to.e5m2x2.rn"
+                                               : "llvm.nvvm.ff.to.e4m3x2.rn";
+  Exprs pairs;
+  for (int64_t i = 0; i < values.lanes(); i += 2)
+    pairs.push_back(
+        e.intrinsic(name, e.i16, {values.lane(i + 1), values.lane(i)}));
+  return concat(pairs).bitcast(e.i8);
 }
 
 void GpuTarget::finishLoads(Emitter &e) const {

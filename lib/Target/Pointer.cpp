@@ -31,6 +31,24 @@ Pointer Pointer::aligned() const {
   return result;
 }
 
+Pointer Pointer::streaming(Operand skipped) const {
+  Emitter &e = address.getEmitter();
+  Pointer result = *this;
+  if (e.target.prefetchDistance != 0)
+    result.lookahead =
+        e.index(skipped) * getBytes(element) + e.target.prefetchDistance;
+  return result;
+}
+
+void Pointer::prefetchAhead(int64_t lanes) const {
+  constexpr int64_t cacheLine = 64;
+  if (!lookahead || lanes == 1)
+    return;
+  Pointer ahead = as(address.getEmitter().i8) + lookahead;
+  for (int64_t at = 0; at < lanes * getBytes(element); at += cacheLine)
+    (ahead + at).prefetch();
+}
+
 Expr Pointer::isMultipleOf(int64_t bytes) const {
   Emitter &e = address.getEmitter();
   Expr bits = e.wrap(LLVM::PtrToIntOp::create(e, e.i64, address.get()));
@@ -52,6 +70,7 @@ std::pair<Expr, unsigned> Pointer::checkVector(int64_t lanes,
 
 Expr Pointer::load(int64_t lanes, Expr count) const {
   Emitter &e = address.getEmitter();
+  prefetchAhead(lanes);
   Expr zero = e.constant(element, 0, lanes);
   Type type = zero.get().getType();
   // Without lanes narrower than a register, bytes stay packed across branches.
@@ -78,6 +97,7 @@ void Pointer::store(Expr value, Expr count) const {
   assert(value.getElementType() == element && "expected the pointee's type");
   Emitter &e = address.getEmitter();
   int64_t lanes = value.lanes();
+  prefetchAhead(lanes);
   auto [isPlain, alignment] = checkVector(lanes, count);
   auto storeAll = [&, alignment = alignment] {
     LLVM::StoreOp::create(e, value.get(), address.get(), alignment);

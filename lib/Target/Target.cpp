@@ -23,3 +23,13 @@ Expr Target::roundEven(Expr values) const {
   Expr magic = e.constant(e.f32, 0x1.8p23);
   return (values + magic).bitcast(e.i32) - magic.bitcast(e.i32);
 }
+
+Expr Target::narrowToBytes(Expr words, bool) const {
+  return words.to(words.getEmitter().i8);
+}
+
+Expr Target::joinPairs(Expr values, int64_t weight) const {
+  unsigned bits = values.getElementType().getIntOrFloatBitWidth();
+  Expr pairs = values.bitcast(values.getEmitter().getIntegerType(2 * bits));
+  return (pairs & llvm::maxUIntN(bits)) + (pairs >> bits) * weight;
+}

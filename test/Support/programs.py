@@ -26,6 +26,7 @@ FLOATS = {
     "f4E2M1FN": ml_dtypes.float4_e2m1fn,
 }
 DTYPES = FLOATS | {"i8": np.int8, "i16": np.int16, "i32": np.int32, "i64": np.int64}
+DTYPES |= {"ui8": np.uint8, "ui32": np.uint32}
 NAMES = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
 
 
@@ -40,6 +41,14 @@ def count_groups(extent, size):
 
 def spell(shape, element):
     return "".join(f"{'?' if extent is None else extent}x" for extent in shape) + element
+
+
+def spell_sizes(sizes):
+    return f"sizes({', '.join(size.name for size in sizes)})" if sizes else ""
+
+
+def hide(shape, dynamic):
+    return tuple(None if axis in dynamic else extent for axis, extent in enumerate(shape))
 
 
 @dataclass(frozen=True)
@@ -133,7 +142,7 @@ class Program:
     def argument(self, array, dynamic=(), weight=False, is_scalar=False):
         """`dynamic` lists the axes whose extents the type doesn't give."""
         array = np.asarray(array)
-        shape = tuple(None if axis in dynamic else n for axis, n in enumerate(array.shape))
+        shape = hide(array.shape, dynamic)
         value = Value(f"%a{len(self.inputs)}", shape, NAMES[array.dtype], None, is_scalar)
         self.arguments.append(f"{value.name}: {value.type}" + " {qnt.weight}" * weight)
         self.inputs.append(array)
@@ -179,6 +188,15 @@ class Program:
     def dequantize(self, source, element="f32"):
         return self.emit(f"dequantize {source.name}", [source], (source.shape, element))[0]
 
+    def cast(self, source, element):
+        return self.emit(f"cast {source.name}", [source], (source.shape, element))[0]
+
+    def fill(self, value, shape, element, scheme=None, options="", dynamic=()):
+        sizes = [self.index(shape[axis]) for axis in dynamic]
+        shape = hide(shape, dynamic)
+        text = f"fill {value.name} {spell_sizes(sizes)} {options}"
+        return self.emit(text, [value, *sizes], (shape, element, scheme))[0]
+
     def change_store(self, source, scheme):
         text = f"{'pack' if scheme.is_packed else 'unpack'} {source.name}"
         return self.emit(text, [source], (source.shape, "f32", scheme))[0]
@@ -186,9 +204,7 @@ class Program:
     def assemble(self, storage, shape, scheme, sizes=()):
         names = [name for name, _, _ in scheme.storage(shape)]
         text = " ".join(f"{n}({v.name})" for n, v in zip(names[1:], storage[1:], strict=True))
-        if sizes:
-            text += f" sizes({', '.join(size.name for size in sizes)})"
-        text = f"assemble {storage[0].name} {text}"
+        text = f"assemble {storage[0].name} {text} {spell_sizes(sizes)}"
         return self.emit(text, [*storage, *sizes], (shape, "f32", scheme))[0]
 
     def matmul(self, lhs, rhs, shape, transposed=True, element="f32", scheme=None):
@@ -201,7 +217,8 @@ class Program:
 
     def __str__(self):
         types = ", ".join(v.type for v in self.results)
-        body = [*self.lines, f"return {', '.join(v.name for v in self.results)} : {types}"]
+        names = ", ".join(v.name for v in self.results)
+        body = [*self.lines, f"return {names} : {types}" if names else "return"]
         header = f"func.func @main({', '.join(self.arguments)}) -> ({types}) {{"
         return "\n  ".join([header, *body]) + "\n}\n"
 

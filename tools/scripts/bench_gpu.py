@@ -1,4 +1,4 @@
-"""Times generated GPU kernels beside cuBLAS and Microsoft's BitNet kernel.
+"""Times generated GPU kernels beside their peers.
 
 docs/benchmarks.md describes the method. Needs PyTorch with CUDA.
 """
@@ -9,23 +9,30 @@ import argparse
 import ctypes
 import itertools
 import statistics
-import subprocess
 import sys
-import tempfile
-from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
+from gpu_codec import compare_quantizing
+from gpu_harness import (
+    Launch,
+    Library,
+    address,
+    current_stream,
+    measure_bandwidth,
+    print_heading,
+    print_row,
+    race,
+)
 
 BITNET_SHAPES = [(2560, 2560), (3840, 2560), (13824, 2560), (2560, 6912), (3200, 3200)]
 BITNET_SHAPES += [(4800, 3200), (3200, 10240), (20480, 3200), (5120, 27648), (55296, 5120)]
 BF16_SHAPES = [(2560, 2560), (13824, 2560), (2560, 6912), (4096, 14336), (28672, 8192)]
+SUITES = ["ternary", "codec"]
 ROTATED_BYTES = 256 << 20
 WEIGHT_SCALE = 0.03125
 
-# A launch takes its own number, so that it can rotate through copies of the weights.
-Launch = Callable[[int], object]
 Shape = tuple[int, int]
 
 LAYER = """
@@ -49,35 +56,6 @@ func.func @exact(%x: !x, %w: !w {{qnt.weight = "w"}}) -> !y {{
 """
 
 
-class Library:
-    """A module compiled to a shared library, with a context on PyTorch's stream."""
-
-    def __init__(self, text: str) -> None:
-        major, minor = torch.cuda.get_device_capability()
-        with tempfile.TemporaryDirectory() as folder:
-            path = f"{folder}/module.so"
-            flags = ["--target=cuda", f"--chip=sm_{major}{minor}", "--emit=shared", "-o", path]
-            subprocess.run(["quant-compile", "-", *flags], input=text, text=True, check=True)
-            self.library = ctypes.CDLL(path)
-        self.library.qnt_context_create.restype = ctypes.c_void_p
-        self.library.qnt_prepacked_create.restype = ctypes.c_void_p
-        self.library.qnt_context_error.restype = ctypes.c_char_p
-        self.context = ctypes.c_void_p(self.library.qnt_context_create())
-
-    def call(self, name: str, *arguments: torch.Tensor | ctypes.c_void_p) -> None:
-        self.library.qnt_context_set_stream(self.context, current_stream())
-        if getattr(self.library, name)(self.context, *map(address, arguments)):
-            sys.exit(f"error: {name}: {self.library.qnt_context_error(self.context).decode()}")
-
-
-def address(buffer: torch.Tensor | ctypes.c_void_p) -> ctypes.c_void_p:
-    return ctypes.c_void_p(buffer.data_ptr()) if isinstance(buffer, torch.Tensor) else buffer
-
-
-def current_stream() -> ctypes.c_void_p:
-    return ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
-
-
 def pack_fields(codes: torch.Tensor) -> torch.Tensor:
     """Four 2-bit codes of a row to a byte, the first lowest."""
     fields = codes.view(len(codes), -1, 4).to(torch.uint8)
@@ -86,32 +64,6 @@ def pack_fields(codes: torch.Tensor) -> torch.Tensor:
 
 def count_copies(size: int) -> int:
     return max(2, -(-ROTATED_BYTES // size))
-
-
-def race(contenders: Sequence[tuple[Launch, int]], rounds: int = 15) -> list[float]:
-    """The median microseconds of a launch, given each contender and its count of copies."""
-    graphs = []
-    for launch, copies in contenders:
-        launch(0)
-        torch.cuda.synchronize()
-        launches = copies * -(-32 // copies)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            for number in range(launches):
-                launch(number % copies)
-        graphs.append((graph, launches))
-    samples: list[list[float]] = [[] for _ in graphs]
-    for _, ((graph, launches), times) in itertools.product(
-        range(rounds), list(zip(graphs, samples, strict=True))
-    ):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        graph.replay()
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) * 1000 / launches)
-    return [statistics.median(times) for times in samples]
 
 
 class Layer:
@@ -182,23 +134,6 @@ def compile_layer(shape: Shape, kernel: str = "") -> Library:
     return Library(LAYER.format(n=shape[0], k=shape[1], kernel=attribute))
 
 
-def measure_bandwidth() -> float:
-    """In bytes a microsecond, of a kernel that only reads."""
-    data = torch.rand(1 << 29, device="cuda")
-    (microseconds,) = race([(lambda _: data.sum(), 1)], rounds=3)
-    return float(4 * data.numel() / microseconds)
-
-
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(f"{c:.2f}" if isinstance(c, float) else str(c) for c in cells) + " |")
-
-
-def print_heading(title: str, *columns: str) -> None:
-    print(f"\n{title}\n")
-    print_row(*columns)
-    print("|---" * len(columns) + "|")
-
-
 def compare_with_bitnet(path: Path | None, bandwidth: float) -> None:
     title = "M=1, int8 in, bf16 out, in microseconds"
     print_heading(title, "N x K", "qnt", "of bandwidth", "BitNet", "ratio")
@@ -243,6 +178,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bitnet", type=Path, help="BitNet's libbitnet.so")
     parser.add_argument("--tune", choices=["given", "exact"], help="try other tilings")
+    parser.add_argument("--suite", choices=SUITES, action="append", help="by default all")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("error: no GPU; expected an NVIDIA card, and PyTorch built for CUDA")
@@ -252,8 +188,11 @@ def main() -> None:
     if options.tune:
         tune(options.tune)
         return
-    compare_with_bitnet(options.bitnet, bandwidth)
-    compare_with_cublas()
+    if "ternary" in (suites := options.suite or SUITES):
+        compare_with_bitnet(options.bitnet, bandwidth)
+        compare_with_cublas()
+    if "codec" in suites:
+        compare_quantizing(bandwidth)
 
 
 if __name__ == "__main__":

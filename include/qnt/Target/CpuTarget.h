@@ -25,6 +25,10 @@ public:
   std::unique_ptr<llvm::TargetMachine> createMachine() const;
 
   Expr lookup(Expr table, Expr indices) const override;
+  Expr roundEven(Expr values) const override;
+  bool packsToBytes(Expr words) const override;
+  Expr narrowToBytes(Expr words, bool isSigned) const override;
+  Expr joinPairs(Expr values, int64_t weight) const override;
 
   /// Adds the products of unsigned and signed bytes to `sums`: in fours to
   /// `i32` lanes if `dotsIntoWords`, else in pairs to `i16` lanes. No pair may
@@ -44,6 +48,12 @@ public:
 
 private:
   CpuTarget() = default;
+
+  /// An x86 intrinsic, given its names for 128, 256 and 512 bits.
+  Expr callX86(std::array<StringRef, 3> names, Type element,
+               ArrayRef<Expr> operands) const;
+  Expr multiplyBytePairs(Expr unsignedBytes, Expr signedBytes) const;
+  Expr multiplyWordPairs(Expr a, Expr b) const;
 
   bool isX86 = false, hasSsse3 = false;
   SmallVector<std::string> missingOnHost;

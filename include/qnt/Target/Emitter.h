@@ -60,6 +60,9 @@ public:
   Pointer as(Type other) const;
   /// Promises that vectors lie on multiples of their size, up to 16 bytes.
   Pointer aligned() const;
+  /// Promises that accesses walk upward, so that each vector can prefetch what
+  /// lies `skipped` elements and the target's usual distance ahead.
+  Pointer streaming(Operand skipped = 0) const;
   Expr isMultipleOf(int64_t bytes) const;
 
   /// Only the first `count` lanes touch memory. The rest load as zero.
@@ -75,8 +78,11 @@ public:
 private:
   /// Whether one plain vector access will do, and the alignment it may claim.
   std::pair<Expr, unsigned> checkVector(int64_t lanes, Expr count) const;
+  void prefetchAhead(int64_t lanes) const;
 
   Expr address;
+  /// In bytes, if the pointer is streaming.
+  Expr lookahead;
   Type element;
   bool isAligned = false;
 };

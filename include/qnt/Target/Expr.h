@@ -91,6 +91,7 @@ Expr operator<=(Operand a, Operand b);
 Expr operator>=(Operand a, Operand b);
 Expr equal(Operand a, Operand b);
 Expr isNan(Expr a);
+Expr abs(Expr floats);
 Expr min(Operand a, Operand b);
 Expr max(Operand a, Operand b);
 Expr ceilDiv(Operand a, Operand b);
@@ -104,6 +105,8 @@ inline Expr add(Expr a, Expr b) { return a + b; }
 Expr concat(ArrayRef<Expr> parts);
 /// Combines the upper half of the lanes with the lower, until `count` are left.
 Expr foldLanes(Expr vector, Combine combine, int64_t count = 1);
+/// Whether every lane is true.
+Expr all(Expr conditions);
 /// Transposes as many vectors as each has lanes.
 Exprs transpose(Exprs rows);
 

@@ -20,6 +20,7 @@ public:
   Attribute getAttribute(MLIRContext *context) const;
 
   Expr roundEven(Expr values) const override;
+  Expr encodeFloat(Expr values, ElementKind kind) const override;
 
   /// Keeps the loads before it from being put off until their first use.
   void finishLoads(Emitter &e) const;
@@ -44,7 +45,7 @@ public:
 private:
   GpuTarget() = default;
 
-  int ptxVersion = 0;
+  int capability = 0, ptxVersion = 0;
 };
 
 } // namespace mlir::qnt

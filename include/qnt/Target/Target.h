@@ -3,6 +3,7 @@
 #ifndef QNT_TARGET_TARGET_H
 #define QNT_TARGET_TARGET_H
 
+#include "qnt/Format/Element.h"
 #include "qnt/Target/Emitter.h"
 
 namespace mlir::qnt {
@@ -19,6 +20,20 @@ public:
   /// Rounds `f32` of a magnitude under 2^22 to the nearest even `i32`.
   virtual Expr roundEven(Expr values) const;
 
+  /// The low bytes of `i32` lanes whose values fit in a byte of that sign.
+  virtual Expr narrowToBytes(Expr words, bool isSigned) const;
+  /// Whether that takes few instructions for these lanes, and also saturates
+  /// values that don't fit.
+  virtual bool packsToBytes(Expr words) const { return false; }
+
+  /// Adds each pair of `i8` or `i16` lanes, the second times `weight`, into a
+  /// lane of twice the width. Nothing is negative, or overflows.
+  virtual Expr joinPairs(Expr values, int64_t weight) const;
+
+  /// Rounds `f32` that isn't NaN to the nearest even of a narrow float, and
+  /// saturates. Gives `i8` lanes, or null if no instruction does that.
+  virtual Expr encodeFloat(Expr values, ElementKind kind) const { return {}; }
+
   /// The 32-bit lanes of one register.
   int64_t lanes = 1;
   /// Whether registers also split into bytes.
@@ -27,6 +42,12 @@ public:
   bool needsAlignedVectors = false;
   /// Whether `f16` converts to and from `f32` in hardware.
   bool convertsF16 = false;
+  /// Whether `fma` is one instruction.
+  bool hasFma = false;
+  /// Whether a division costs more than three multiplications.
+  bool dividesSlowly = false;
+  /// How many bytes ahead a stream should prefetch. Zero means not at all.
+  int64_t prefetchDistance = 0;
   /// Whether tables are better read from memory than from registers.
   bool prefersTablesInMemory = false;
 };

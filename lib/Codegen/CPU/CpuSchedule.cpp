@@ -44,7 +44,8 @@ void CpuSchedule::forEachShare(Expr tasks, Expr lines, Expr length,
   Value zero = toIndex(0), count = toIndex(tasks), one = toIndex(1);
   auto parallel = scf::ParallelOp::create(e, zero, count, one);
   OpBuilder::InsertionGuard guard(e);
-  e.setInsertionPointToStart(parallel.getBody());
+  kernelBody = parallel.getBody();
+  e.setInsertionPointToStart(kernelBody);
   Expr task = e.index(e.wrap(parallel.getInductionVars()[0]));
   Expr units = lines * length, lower = task & ~int64_t(1);
   Expr first = units * lower / tasks;

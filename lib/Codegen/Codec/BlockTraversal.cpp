@@ -9,12 +9,14 @@ using namespace mlir::qnt;
 
 /// The order of `abs_mean`'s sum, which docs/numerics.md fixes.
 static constexpr int64_t sumLanes = 32, sumPieceLength = 4096;
+/// Several groups at a time let the long waits for their scales overlap.
+static constexpr int64_t stripLength = 1024;
 /// The share of a team, where the order is free.
 static constexpr int64_t freePieceLength = 1 << 16;
 
 BlockTraversal::BlockTraversal(Schedule &schedule, const FloatView &source,
                                Grid grid, const Calibrator &calibrator)
-    : schedule(schedule), e(schedule.e), source(source),
+    : schedule(schedule), e(schedule.e), source(source), summarized(source), visited(source),
       blocks(std::move(grid)), calibrator(calibrator),
       firstInnerAxis(blocks.cell.size() - 1) {
   while (firstInnerAxis > 0 && blocks.cell[firstInnerAxis] == wholeAxis)
@@ -48,6 +50,8 @@ bool BlockTraversal::canVisitRuns(int64_t runMultiple) const {
 }
 
 void BlockTraversal::visit(const BlockVisitor &visitor) {
+  if (!visitor.onRun)
+    summarized.data = source.data.streaming();
   switch (chooseStrategy()) {
   case Strategy::Columns:
     return visitColumns(visitor);
@@ -93,12 +97,24 @@ Pointer BlockTraversal::locate(const Block &block, Expr row,
       delinearize(row, ArrayRef(block.extents).take_front(firstInnerAxis));
   for (auto [at, offset] : llvm::zip(position, offsets))
     at = at + offset;
-  return source.locate(position) + column;
+  return summarized.locate(position) + column;
 }
 
 Exprs BlockTraversal::summarize(Pointer data, int64_t lanes, Expr count) const {
   return calibrator.summarize(decodeFloat(data.load(lanes, count), source.kind),
                               Run{{}, lanes, count, 1});
+}
+
+/// One summary of all lanes, which are in the source's own type.
+Exprs BlockTraversal::summarizeAcrossLanes(Expr stored, Expr count) const {
+  // Magnitudes of 16 bits order as integers, two to a register.
+  if (calibrator.needsOnlyLargest() && stored.getElementType() == e.i16) {
+    stored = foldLanes(stored & INT16_MAX,
+                       [](Expr a, Expr b) { return max(a, b); });
+    count = e.index(1);
+  }
+  return calibrator.fold(calibrator.summarize(
+      decodeFloat(stored, source.kind), Run{{}, stored.lanes(), count, 1}));
 }
 
 int64_t BlockTraversal::getLanes() const {
@@ -169,11 +185,12 @@ Exprs BlockTraversal::summarizePieces(const Block &block, Expr first, Expr end,
     if (block.rows.getConstant() == 1)
       at[1] = run;
     Expr column = at[1] * lanes;
-    Exprs summary =
-        summarize(locate(block, at[0], column), lanes,
-                  makeRun({column}, lanes, block.width, lanes).count);
-    return calibrator.combine(sofar, carried == 1 ? calibrator.fold(summary)
-                                                  : summary);
+    Pointer data = locate(block, at[0], column);
+    Expr count = makeRun({column}, lanes, block.width, lanes).count;
+    return calibrator.combine(
+        sofar, carried == 1
+                   ? summarizeAcrossLanes(data.load(lanes, count), count)
+                   : summarize(data, lanes, count));
   };
   return reduce(calibrator.fold(
                     e.loop(first * runsPerPiece + team.member, endRun,
@@ -209,7 +226,7 @@ void BlockTraversal::visitColumns(const BlockVisitor &visitor) {
 Exprs BlockTraversal::summarizeGroup(const Run &group) const {
   int64_t lanes = e.target.lanes, width = blocks.cell.back();
   int64_t stride = std::max(width, lanes), vectors = group.lanes / stride;
-  Pointer first = source.locate(group.position);
+  Pointer first = summarized.locate(group.position);
   size_t parts = calibrator.getIdentity(1).size();
   Exprs initial(vectors * parts, calibrator.getIdentity(lanes)[0]);
   Exprs all = e.loop(0, stride, lanes, initial, [&](Expr offset, Exprs sofar) {
@@ -241,55 +258,190 @@ Exprs BlockTraversal::summarizeGroup(const Run &group) const {
   return all;
 }
 
+/// See `Parameters::reciprocal`. A block's ideal scale bounds its values.
+static Expr isTame(IdealBlock ideal, Parameters stored) {
+  constexpr double limit = 0x1p30;
+  return (ideal.scale < limit) & (stored.scale < limit) &
+         (stored.scale > 1 / limit);
+}
+
+static Parameters asTame(Parameters parameters) {
+  parameters.reciprocal = 1 / parameters.scale;
+  return parameters;
+}
+
+/// Repeats the number of each block, from element `offset` on, for its elements.
+static Expr spreadOverRun(Pointer numbers, Expr offset, int64_t lanes,
+                          int64_t width) {
+  int64_t piece = std::min(lanes, offset.getEmitter().target.lanes);
+  Exprs pieces;
+  for (int64_t start = 0; start < lanes; start += piece) {
+    Expr block = lanes % width == 0 ? offset / width + start / width
+                                    : (offset + start) / width;
+    pieces.push_back((numbers + block)
+                         .load(llvm::divideCeil(piece, width))
+                         .shuffle(piece, [&](int64_t i) { return i / width; }));
+  }
+  return concat(pieces);
+}
+
 void BlockTraversal::visitGroups(const BlockVisitor &visitor) {
   int64_t width = blocks.cell.back(), groupLength = width * e.target.lanes;
   Expr lineLength = blocks.extents.back();
   int64_t lanes = schedule.chooseRunLanes(lineLength, visitor.runMultiple);
   Shape cell(blocks.cell.size(), 1);
   cell.back() = std::lcm(groupLength, lanes);
+  cell.back() *= llvm::divideCeil(stripLength, cell.back());
+  visited.data = source.data.streaming(cell.back());
   schedule.forEachRun(blocks.extents, cell, [&](const Run &strip) {
-    auto forEach = [&](int64_t step, function_ref<void(const Run &)> body) {
-      e.loop(0, min(strip.count, strip.lanes), step, [&](Expr offset) {
-        Exprs position = strip.position;
-        position.back() = position.back() + offset;
-        body(makeRun(position, step, lineLength, step));
-      });
+    Expr end = min(strip.count, strip.lanes);
+    auto getRun = [&](Expr offset, int64_t length) {
+      Exprs position = strip.position;
+      position.back() = position.back() + offset;
+      return makeRun(position, length, lineLength, length);
     };
-    forEach(groupLength, [&](const Run &group) {
-      visitor.onBlocks(calibrator.finish(summarizeGroup(group), {}),
-                       blocks.find(group.position),
-                       ceilDiv(group.count, width));
-    });
-    if (visitor.onRun)
-      forEach(lanes, [&](const Run &run) { visitor.onRun(run, {}); });
+    // The strip's scales, zeros and reciprocals, decoded.
+    std::array<Pointer, 3> kept;
+    auto calibrate = [&](Expr offset, const Exprs &areTame) {
+      Run group = getRun(offset, groupLength);
+      IdealBlock ideal = calibrator.finish(summarizeGroup(group), {});
+      Expr count = ceilDiv(group.count, width);
+      Parameters stored =
+          visitor.onBlocks(ideal, blocks.find(group.position), count);
+      if (!visitor.onRun)
+        return areTame;
+      stored = asTame(stored);
+      for (auto [memory, numbers] : llvm::zip_equal(
+               kept, std::array{stored.scale, stored.zero, stored.reciprocal})) {
+        if (!numbers)
+          continue;
+        memory = schedule.allocateLocal(e.f32, strip.lanes / width);
+        (memory + offset / width).store(numbers);
+      }
+      return Exprs{areTame[0] & all(isTame(ideal, stored) |
+                                    ~e.firstLanes(e.target.lanes, count))};
+    };
+    Expr areTame = e.loop(0, end, groupLength, e.constant(e.getI1Type(), 1),
+                          calibrate)[0];
+    if (!visitor.onRun)
+      return;
+
+    auto visitRuns = [&](bool useKept) {
+      auto read = [&](const Run &run) {
+        auto spread = [&](Pointer numbers) {
+          return numbers && useKept
+                     ? spreadOverRun(numbers,
+                                     run.getColumn() - strip.getColumn(),
+                                     run.lanes, width)
+                     : Expr();
+        };
+        return std::pair(visited.load(run),
+                         Parameters{spread(kept[0]), spread(kept[1]),
+                                    spread(kept[2])});
+      };
+      e.loop(0, end, lanes,
+             [&](Expr offset) { visitor.onRun(getRun(offset, lanes), read); });
+    };
+    e.when(areTame, [&] { visitRuns(true); }, [&] { visitRuns(false); });
   });
+}
+
+void BlockTraversal::visitRunsOfBlock(const BlockVisitor &visitor,
+                                      const Block &block, const Team &team,
+                                      Parameters parameters) {
+  int64_t lanes = schedule.chooseRunLanes(
+      ceilDiv(getLargestBlock().width, team.size), visitor.runMultiple);
+  int64_t width = blocks.cell.back();
+  int64_t alignment = width == wholeAxis ? lanes : std::gcd(width, lanes);
+  e.loop(team.member * lanes, block.width, team.size * lanes, [&](Expr offset) {
+    Run run{block.origin, lanes,
+            makeRun({offset}, lanes, block.width, lanes).count, alignment};
+    run.position.back() = run.getColumn() + offset;
+    visitor.onRun(run, [&](const Run &part) {
+      return std::pair(visited.load(part), parameters);
+    });
+  });
+}
+
+/// How many runs each member of a team would keep in registers from summarizing
+/// a block to visiting it, or 0 if they can't.
+int64_t BlockTraversal::countHeldRuns(const BlockVisitor &visitor,
+                                      int64_t teamSize) const {
+  constexpr int64_t mostRuns = 4;
+  int64_t lanes = schedule.getRunLanes();
+  std::optional<int64_t> width = getLargestBlock().width.getConstant();
+  if (!visitor.onRun || e.target.lanes > 1 || calibrator.isOrdered() || !width ||
+      *width % lanes != 0 || lanes % visitor.runMultiple != 0)
+    return 0;
+  int64_t runs = llvm::divideCeil(*width, lanes * teamSize);
+  return runs <= mostRuns ? runs : 0;
+}
+
+void BlockTraversal::visitHeldBlock(const BlockVisitor &visitor, Expr index,
+                                    const Team &team) {
+  Block block = getBlock(blocks.getOrigin(index));
+  int64_t lanes = schedule.getRunLanes();
+  SmallVector<Run, 4> runs;
+  for (int64_t step : llvm::seq(countHeldRuns(visitor, team.size))) {
+    Expr offset = (team.member + step * team.size) * lanes;
+    bool isFull = block.width.getConstant() >= (step + 1) * team.size * lanes;
+    runs.push_back({block.origin, lanes,
+                    isFull ? e.index(lanes) : block.width - offset, lanes});
+    runs.back().position.back() = block.origin.back() + offset;
+  }
+  // One test of alignment for all the loads lets them be in flight together.
+  auto loadAll = [&](bool isAligned) {
+    return llvm::map_to_vector<4>(runs, [&](const Run &run) {
+      Pointer data = source.locate(run.position);
+      return (isAligned ? data.aligned() : data)
+          .load(lanes, run.count)
+          .bitcast(e.i32);
+    });
+  };
+  Exprs held = e.chooseAll(
+      source.locate(block.origin).isMultipleOf(16),
+      [&] { return loadAll(true); }, [&] { return loadAll(false); });
+  Exprs summary = calibrator.getIdentity(1);
+  for (auto [run, stored] : llvm::zip_equal(runs, held)) {
+    stored = stored.bitcast(source.data.getElementType());
+    summary = calibrator.combine(summary, summarizeAcrossLanes(stored, run.count));
+  }
+  IdealBlock ideal = calibrator.finish(reduce(summary, team), block.width);
+  Parameters parameters = visitor.onBlocks(ideal, index, e.index(1));
+  auto visitHeld = [&] {
+    Parameters tame = asTame(parameters);
+    for (size_t step : llvm::seq(runs.size()))
+      e.when(runs[step].count > 0, [&] {
+        visitor.onRun(runs[step], [&](const Run &) {
+          return std::pair(decodeFloat(held[step], source.kind), tame);
+        });
+      });
+  };
+  e.when(isTame(ideal, parameters), visitHeld,
+         [&] { visitRunsOfBlock(visitor, block, team, parameters); });
 }
 
 void BlockTraversal::visitBlocks(const BlockVisitor &visitor) {
   Block largest = getLargestBlock();
   Expr items = blocks.size(), elements = largest.rows * largest.width;
+  // The next block is fetched while this one is visited, if a cache holds both.
+  visited.data = source.data.streaming(select(elements < 1 << 16, elements, 0));
   schedule.forEachItem(
       items, elements, getTeamSize(items, elements),
       [&](Expr index, const Team &team) {
+        if (countHeldRuns(visitor, team.size) > 0)
+          return visitHeldBlock(visitor, index, team);
         Block block = getBlock(blocks.getOrigin(index));
-        Exprs summary =
-            summarizePieces(block, e.index(0), countPieces(block), team);
-        Parameters parameters = visitor.onBlocks(
-            calibrator.finish(summary, block.rows * block.width), index,
-            e.index(1));
+        IdealBlock ideal = calibrator.finish(
+            summarizePieces(block, e.index(0), countPieces(block), team),
+            block.rows * block.width);
+        Parameters parameters = visitor.onBlocks(ideal, index, e.index(1));
         if (!visitor.onRun)
           return;
-        int64_t lanes = schedule.chooseRunLanes(ceilDiv(largest.width, team.size), visitor.runMultiple);
-        int64_t width = blocks.cell.back();
-        int64_t alignment = width == wholeAxis ? lanes : std::gcd(width, lanes);
-        e.loop(team.member * lanes, block.width, team.size * lanes,
-               [&](Expr offset) {
-                 Run run{block.origin, lanes,
-                         makeRun({offset}, lanes, block.width, lanes).count,
-                         alignment};
-                 run.position.back() = run.getColumn() + offset;
-                 visitor.onRun(run, parameters);
-               });
+        e.when(
+            isTame(ideal, parameters),
+            [&] { visitRunsOfBlock(visitor, block, team, asTame(parameters)); },
+            [&] { visitRunsOfBlock(visitor, block, team, parameters); });
       });
 }
 

@@ -8,14 +8,16 @@
 
 namespace mlir::qnt {
 
+/// A run's values, and their parameters unless those must be read from memory.
+using RunReader = function_ref<std::pair<Expr, Parameters>(const Run &)>;
+
 /// What to do with the blocks once they are summarized.
 struct BlockVisitor {
   /// Takes `count` consecutive blocks from number `first`, one in each lane.
   /// Returns their parameters if runs are visited too.
   std::function<Parameters(IdealBlock, Expr first, Expr count)> onBlocks;
   /// If set, takes each run of blocks just visited, while it is in the cache.
-  /// The parameters are null if the run spans several blocks.
-  std::function<void(const Run &, Parameters)> onRun;
+  std::function<void(const Run &, RunReader)> onRun;
   /// Runs start on multiples of this.
   int64_t runMultiple = 1;
 };
@@ -59,6 +61,7 @@ private:
   Exprs summarizePieces(const Block &block, Expr first, Expr end,
                         const Team &team) const;
   Exprs sumPiece(const Block &block, Expr piece) const;
+  Exprs summarizeAcrossLanes(Expr stored, Expr count) const;
   Exprs summarizeGroup(const Run &group) const;
   Exprs reduce(Exprs summary, const Team &team) const;
   int64_t getTeamSize(Expr items, Expr elements) const;
@@ -66,11 +69,18 @@ private:
   void visitColumns(const BlockVisitor &visitor);
   void visitGroups(const BlockVisitor &visitor);
   void visitBlocks(const BlockVisitor &visitor);
+  void visitRunsOfBlock(const BlockVisitor &visitor, const Block &block,
+                        const Team &team, Parameters parameters);
+  int64_t countHeldRuns(const BlockVisitor &visitor, int64_t teamSize) const;
+  void visitHeldBlock(const BlockVisitor &visitor, Expr index, const Team &team);
   void visitPieces(const BlockVisitor &visitor);
 
   Schedule &schedule;
   Emitter &e;
   const FloatView &source;
+  /// The source in the pass that prefetches it. That is the visit of runs if
+  /// there is one, whose arithmetic hides the wait.
+  FloatView summarized, visited;
   Grid blocks;
   const Calibrator &calibrator;
   /// The axes from this one on are contiguous within a block.

@@ -8,10 +8,6 @@
 using namespace mlir;
 using namespace mlir::qnt;
 
-static Expr abs(Expr value) {
-  return getMagnitudeBits(value).bitcast(value.getElementType());
-}
-
 /// Maps the bits of floats to integers in the same order, and back.
 static Expr flipNegatives(Expr bits) {
   return bits ^ (bits.shiftRightSigned(31) & INT32_MAX);

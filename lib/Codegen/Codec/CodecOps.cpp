@@ -47,8 +47,9 @@ public:
   }
 
   void encode(const QuantizedView &result) {
-    schedule.fillCodes(result.codes, [&](const Run &run) {
-      return getCodes(result, run, Parameters());
+    FloatView streamed = stream(source);
+    schedule.fillCodes(stream(result.codes), [&](const Run &run) {
+      return getCodes(result, run, streamed.load(run), Parameters());
     });
   }
 
@@ -61,9 +62,12 @@ public:
     }
     BlockVisitor visitor = getCalibratingVisitor(result.parameters);
     visitor.runMultiple = width;
-    visitor.onRun = [&](const Run &run, Parameters known) {
-      result.codes.store(
-          run, [&](const Run &) { return getCodes(result, run, known); });
+    CodeView codes = stream(result.codes);
+    visitor.onRun = [&](const Run &run, RunReader read) {
+      codes.store(run, [&](const Run &part) {
+        auto [values, known] = read(part);
+        return getCodes(result, part, values, known);
+      });
     };
     traversal.visit(visitor);
   }
@@ -85,8 +89,7 @@ private:
     return visitor;
   }
 
-  Expr getCodes(const QuantizedView &result, const Run &run, Parameters known) {
-    Expr values = source.load(run);
+  Expr getCodes(const QuantizedView &result, const Run &run, Expr values, Parameters known) {
     return result.values.encode(
         values, known.scale ? known : result.parameters.load(run),
         recipe.rounding);
@@ -152,8 +155,8 @@ static void generate(StorageRoundScalesOp op, Schedule &schedule) {
 static void generate(StorageCastOp op, Schedule &schedule) {
   Emitter &e = schedule.e;
   Exprs extents = {product(e, getExtents(e, op.getExtents()))};
-  FloatView from(e, op.getInputs().front(), extents);
-  FloatView to(e, op.getOutputs().front(), extents);
+  FloatView from = stream(FloatView(e, op.getInputs().front(), extents));
+  FloatView to = stream(FloatView(e, op.getOutputs().front(), extents));
   schedule.forEachPlainRun(extents, 1, [&](const Run &run) {
     Expr bits = from.locate(run.position).load(run.lanes, run.count);
     to.locate(run.position)
@@ -165,7 +168,8 @@ static void generate(StorageDecodeOp op, Schedule &schedule) {
   Emitter &e = schedule.e;
   Exprs extents = getExtents(e, op.getExtents());
   QuantizedView from(e, op.getInputs(), op.getScheme().getValue(), extents);
-  FloatView to(e, op.getOutputs().front(), extents);
+  from.codes.data = from.codes.data.streaming();
+  FloatView to = stream(FloatView(e, op.getOutputs().front(), extents));
   schedule.forEachPlainRun(extents, from.codes.getUnitWidth(),
                   [&](const Run &run) { to.store(run, from.load(run)); });
 }
@@ -176,8 +180,9 @@ static void generate(StorageChangeStoreOp op, Schedule &schedule) {
   CodeView from(e, op.getInputs().front(), op.getScheme().getValue(), extents);
   CodeView to(e, op.getOutputs().front(), op.getResultScheme().getValue(),
               extents);
+  from.data = from.data.streaming();
   Type laneType = e.target.hasByteLanes ? e.i8 : e.i32;
-  schedule.fillCodes(to, [&](const Run &run) { return from.load(run, laneType); },
+  schedule.fillCodes(stream(to), [&](const Run &run) { return from.load(run, laneType); },
       from.getUnitWidth());
 }
 

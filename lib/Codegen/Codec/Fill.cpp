@@ -19,6 +19,7 @@ static Expr getValue(Emitter &e, OpTy op, ElementKind kind) {
 /// instructions exist.
 static void fillContiguous(Schedule &schedule, Pointer data, Expr count,
                            function_ref<Expr()> getElement) {
+  data = data.streaming();
   schedule.forEachPlainRun(count, 1, [&](const Run &run) {
     (data + run.getColumn()).store(getElement().splat(run.lanes), run.count);
   });
@@ -89,8 +90,12 @@ void qnt::generate(StorageFillQuantizedOp op, Schedule &schedule) {
     stored.code = to.values.encode(value, inEffect, op.getRounding());
     return stored;
   };
+  // Long runs make whole vectors of packed codes.
+  int64_t longRun = 4 * schedule.getRunLanes();
   schedule.fillCodes(
-      to.codes, [&](const Run &run) { return quantize().code.splat(run.lanes); });
+      stream(to.codes),
+      [&](const Run &run) { return quantize().code.splat(run.lanes); },
+      extents.back().getConstant().value_or(1) % longRun == 0 ? longRun : 1);
   Expr blocks = parameters.blocks.size();
   fillContiguous(schedule, parameters.scales, blocks,
                  [&] { return quantize().scale; });

@@ -25,17 +25,35 @@ Expr qnt::getMagnitudeBits(Expr value) {
   return value.bitcast(value.getEmitter().i32) & (f32Sign - 1);
 }
 
+/// Moves the fields into those of an `f16`, whose conversion deals with
+/// subnormals, and corrects the bias.
+static Expr decodeThroughF16(Expr bits, const FloatFormat &format) {
+  Emitter &e = bits.getEmitter();
+  const FloatFormat &half = getFloatFormat(ElementKind::F16);
+  unsigned gap = half.exponentBits - format.exponentBits;
+  unsigned shift = half.mantissaBits - format.mantissaBits;
+  int64_t magnitude = int64_t(format.getSignBit() - 1) << shift;
+  Expr fields = (bits.toUnsigned(e.i16) << (shift + gap)).shiftRightSigned(gap) &
+                (half.getSignBit() | magnitude);
+  if (format.specials == FloatFormat::Specials::NanOnly)
+    fields = select(equal(fields & magnitude, magnitude), -1, fields);
+  return fields.bitcast(e.getF16Type()).to(e.f32) *
+         std::ldexp(1, half.getBias() - format.getBias());
+}
+
 Expr qnt::decodeFloat(Expr bits, ElementKind kind) {
   Emitter &e = bits.getEmitter();
   if (kind == ElementKind::F32)
     return bits;
   if (kind == ElementKind::F16 && e.target.convertsF16)
     return bits.to(e.i16).bitcast(e.getF16Type()).to(e.f32);
+  const FloatFormat &format = getFloatFormat(kind);
+  if (e.target.convertsF16 && format.exponentBits <= 5)
+    return decodeThroughF16(bits, format);
   bits = bits.toUnsigned(e.i32);
   if (kind == ElementKind::BF16)
     return (bits << 16).bitcast(e.f32);
 
-  const FloatFormat &format = getFloatFormat(kind);
   Expr magnitude = bits & (format.getSignBit() - 1);
   unsigned shift = f32Mantissa - format.mantissaBits;
   Expr result = (magnitude << shift) +
@@ -112,18 +130,67 @@ static Expr getBitsOf(Emitter &e, double value) {
   return e.constant(e.i32, llvm::bit_cast<int32_t>(float(value)));
 }
 
-/// Adds `value`'s sign to `magnitude`, unless it is NaN.
-static Expr finishFloat(Expr value, Expr magnitude, const FloatFormat &format) {
-  Expr sign = (value.bitcast(value.getEmitter().i32) >> getSignShift(format)) &
-              format.getSignBit();
-  return select(isNan(value), format.getNanBits(), magnitude | sign);
+static Expr getSign(Expr value, const FloatFormat &format) {
+  return (value.bitcast(value.getEmitter().i32) >> getSignShift(format)) &
+         format.getSignBit();
 }
 
-Expr qnt::encodeSaturating(Expr value, const FloatFormat &format,
-                           std::optional<Rounding> rounding) {
-  Expr bits = min(getMagnitudeBits(value),
-                  getBitsOf(value.getEmitter(), format.getLargest()));
-  return finishFloat(value, encodeMagnitude(bits, format, rounding), format);
+/// Adds `value`'s sign to `magnitude`, unless it is NaN.
+static Expr finishFloat(Expr value, Expr magnitude, const FloatFormat &format) {
+  return select(isNan(value), format.getNanBits(),
+                magnitude | getSign(value, format));
+}
+
+/// A code is a concave function of the magnitude, with a line for each binade.
+/// Where those are few, it is cheapest to round them all and take the least.
+/// The result isn't saturated.
+static Expr encodeByLines(Expr magnitude, const FloatFormat &format) {
+  Emitter &e = magnitude.getEmitter();
+  constexpr double magic = 0x1p23;
+  int first = format.getMinExponent(), steps = 1 << format.mantissaBits;
+  Expr least;
+  for (int binade : llvm::seq_inclusive(first, format.getMaxExponent())) {
+    // The product is exact, so only the sum rounds.
+    Expr slope = e.constant(e.f32, std::ldexp(steps, -binade));
+    Expr start =
+        e.constant(e.f32, magic + (binade - first) * steps, magnitude.lanes());
+    Expr line = (e.target.hasFma ? fma(magnitude, slope, start)
+                                 : magnitude * slope + start)
+                    .bitcast(e.i32);
+    least = least ? min(least, line) : line;
+  }
+  return least - getBitsOf(e, magic);
+}
+
+Expr qnt::encodeNumber(Expr value, ElementKind kind, Rounding rounding) {
+  Emitter &e = value.getEmitter();
+  const FloatFormat &format = getFloatFormat(kind);
+  bool isEven = rounding == Rounding::NearestEven;
+  if (Expr bytes = isEven ? e.target.encodeFloat(value, kind) : Expr())
+    return bytes;
+  bool byLines = isEven && format.exponentBits == 2;
+  Expr magnitude =
+      byLines ? encodeByLines(abs(value), format)
+              : encodeMagnitude(min(getMagnitudeBits(value),
+                                    getBitsOf(e, format.getLargest())),
+                                format, rounding);
+  Expr sign = value.bitcast(e.i32);
+  // What is left is done on four times the lanes at once.
+  if (e.target.packsToBytes(magnitude)) {
+    magnitude = e.target.narrowToBytes(magnitude, /*isSigned=*/true);
+    sign = e.target.narrowToBytes(sign, /*isSigned=*/true);
+    sign = (sign < 0).to(e.i8) & format.getSignBit();
+  } else {
+    sign = getSign(value, format);
+  }
+  return (byLines ? min(magnitude, format.getLargestBits()) : magnitude) | sign;
+}
+
+Expr qnt::encodeSaturating(Expr value, ElementKind kind, Rounding rounding) {
+  uint64_t nan = getFloatFormat(kind).getNanBits();
+  if (nan == 0)
+    return encodeNumber(select(isNan(value), 0, value), kind, rounding);
+  return select(isNan(value), nan, encodeNumber(value, kind, rounding));
 }
 
 /// E8M0 of a magnitude. Ties go up.
@@ -148,9 +215,9 @@ Expr qnt::castFloat(Expr value, ElementKind kind) {
     return select((bits & 0x7FFF) > 0x7C00, format.getNanBits(), bits);
   }
   if (format.isExponentOnly())
-    return encodeExponent(value, max(value.bitcast(e.i32), 0), true).to(type);
+    return e.target.narrowToBytes(encodeExponent(value, max(value.bitcast(e.i32), 0), true), /*isSigned=*/false);
   if (getInfo(kind).bytes == 1)
-    return encodeSaturating(value, format, Rounding::NearestEven).to(type);
+    return e.target.narrowToBytes(encodeSaturating(value, kind, Rounding::NearestEven), /*isSigned=*/false);
   if (kind == ElementKind::BF16) {
     // Rounding carries no number into the sign, so that can stay in place.
     Expr bits =
@@ -167,7 +234,6 @@ Expr qnt::castFloat(Expr value, ElementKind kind) {
 /// narrower type then equals rounding the `f64`.
 static Expr roundToOdd(Expr value) {
   Emitter &e = value.getEmitter();
-  auto abs = [&](Expr x) { return (x.bitcast(e.i64) & INT64_MAX).bitcast(e.f64); };
   Expr nearest = value.to(e.f32), bits = nearest.bitcast(e.i32);
   Expr exact = abs(value), rounded = abs(nearest.to(e.f64));
   Expr odd = select(rounded > exact, (bits - 1) | 1,

@@ -2,6 +2,7 @@
 
 #include "qnt/Codegen/Codec/Schedule.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 #include <numeric>
@@ -14,8 +15,8 @@ int64_t Schedule::chooseRunLanes(Expr lineLength, int64_t unitWidth) const {
   if (std::optional<int64_t> known = lineLength.getConstant())
     lanes = std::min<int64_t>(lanes,
                               llvm::PowerOf2Ceil(std::max<int64_t>(*known, 1)));
-  // Units of five values come in a power of two too.
-  if (!llvm::isPowerOf2_64(unitWidth))
+  // A thread that has no vectors would run out of registers.
+  if (!llvm::isPowerOf2_64(unitWidth) && e.target.lanes == 1)
     lanes = std::max<int64_t>(lanes / 4, 1);
   return std::lcm(lanes, unitWidth);
 }
@@ -24,15 +25,20 @@ void Schedule::forEachPlainRun(ArrayRef<Expr> extents, int64_t unitWidth,
                                function_ref<void(const Run &)> body) {
   Shape cell(extents.size(), 1);
   cell.back() = chooseRunLanes(extents.back(), unitWidth);
-  forEachRun(extents, cell, body);
+  forEachRun(extents, cell, [&](const Run &run) {
+    for (int64_t index : llvm::seq(run.countParts())) {
+      Run part = run.getPart(index);
+      index == 0 ? body(part) : e.when(part.count > 0, [&] { body(part); });
+    }
+  });
 }
 
 void Schedule::fillCodes(const CodeView &codes,
                          function_ref<Expr(const Run &)> getCodes,
-                         int64_t readWidth) {
+                         int64_t runMultiple) {
   Shape cell = codes.unitExtents;
   cell.back() = chooseRunLanes(codes.units.extents.back(),
-                               std::lcm(codes.getUnitWidth(), readWidth));
+                               std::lcm(codes.getUnitWidth(), runMultiple));
   forEachRun(codes.units.extents, cell,
              [&](const Run &run) { codes.store(run, getCodes); });
 }
@@ -46,4 +52,13 @@ Pointer Schedule::allocate(Type element, Operand count) {
   return getPointer(e, memref::AllocOp::create(
                            e, MemRefType::get(dynamicExtent, element), size))
       .aligned();
+}
+
+Pointer Schedule::allocateLocal(Type element, int64_t count) {
+  OpBuilder::InsertionGuard guard(e);
+  e.setInsertionPointToStart(kernelBody);
+  Value size = e.index(count).get();
+  return {e.wrap(LLVM::AllocaOp::create(e, e.getType<LLVM::LLVMPointerType>(),
+                                        element, size, /*alignment=*/64)),
+          element};
 }

@@ -69,6 +69,11 @@ Expr CodeView::load(const Run &run, Type laneType) const {
   Pointer first = data + units.find(run.position);
   int64_t lanes = run.lanes, width = getUnitWidth();
 
+  auto narrow = [&](Expr codes) {
+    return laneType == e.i8 ? e.target.narrowToBytes(codes, info.isSignedInteger())
+                            : codes;
+  };
+
   if (!scheme.isPacked()) {
     Expr bytes = extendBytes(first.load(lanes, run.count), info);
     return info.isSignedInteger() ? bytes.to(laneType)
@@ -78,7 +83,7 @@ Expr CodeView::load(const Run &run, Type laneType) const {
       (run.position.end()[scheme.packedAxis] % scheme.getValuesPerUnit())
           .to(e.i32);
   if (width == 1)
-    return extract(first.load(lanes, run.count), slot, scheme).to(laneType);
+    return narrow(extract(first.load(lanes, run.count), slot, scheme));
 
   if (lanes % width == 0 && run.alignment % width == 0) {
     Expr loaded = first.load(lanes / width, ceilDiv(run.count, width));
@@ -93,13 +98,23 @@ Expr CodeView::load(const Run &run, Type laneType) const {
         lanes, [&](int64_t i) { return i / joined; });
     Expr slots =
         e.integers(e.i32, lanes, [&](int64_t i) { return i % joined; });
-    return extract(repeated, slots, scheme).to(laneType);
+    return narrow(extract(repeated, slots, scheme));
+  }
+  if (width == 5 && run.columnModFive) {
+    int64_t skipped = *run.columnModFive;
+    int64_t touched = llvm::PowerOf2Ceil(llvm::divideCeil(skipped + lanes, width));
+    Expr left = units.counts.back() - run.getColumn() / width;
+    Expr repeated = first.load(touched, left).toUnsigned(e.i32).shuffle(
+        lanes, [&](int64_t i) { return (skipped + i) / width; });
+    Expr slots = e.integers(e.i32, lanes,
+                            [&](int64_t i) { return (skipped + i) % width; });
+    return narrow(extract(repeated, slots, scheme));
   }
   Expr slots = e.iota(lanes) + slot;
   if (width % lanes == 0 && run.alignment % lanes == 0)
-    return extract(first.load(), slots, scheme).to(laneType);
+    return narrow(extract(first.load(), slots, scheme));
   Expr loaded = first.gather(slots / width, e.firstLanes(lanes, run.count));
-  return extract(loaded, slots % width, scheme).to(laneType);
+  return narrow(extract(loaded, slots % width, scheme));
 }
 
 Expr qnt::packFields(Expr codes, unsigned bits, Type unit) {
@@ -108,8 +123,12 @@ Expr qnt::packFields(Expr codes, unsigned bits, Type unit) {
   if (e.target.hasByteLanes && llvm::isPowerOf2_32(bits)) {
     Expr bytes = codes.to(e.i8) & mask;
     for (; bits < 8; bits *= 2) {
-      Expr pairs = bytes.bitcast(e.i16);
-      bytes = (pairs | pairs >> (8 - bits)).to(e.i8);
+      Expr joined = e.target.joinPairs(bytes, 1 << bits);
+      if (bits < 4) {
+        bits *= 2;
+        joined = e.target.joinPairs(joined, 1 << bits);
+      }
+      bytes = joined.to(e.i8);
     }
     return bytes.bitcast(unit);
   }
@@ -122,33 +141,106 @@ Expr qnt::packFields(Expr codes, unsigned bits, Type unit) {
   return packed.to(unit);
 }
 
-static Expr packTrits(Expr codes) {
-  Emitter &e = codes.getEmitter();
-  int64_t count = codes.lanes() / tritsPerByte;
-  codes = codes.to(e.i32);
-  Expr packed = e.constant(e.i32, zeroTrits);
-  for (int64_t slot : llvm::seq(tritsPerByte))
-    packed =
-        packed + codes.slice(slot, count, tritsPerByte) * getPowerOfThree(slot);
-  return packed.to(e.i8);
+/// The digits of five consecutive parts, in base `radix`, as a vector of `i32`
+/// for every four bytes of a part.
+static Exprs packFives(ArrayRef<Expr> parts, int64_t radix) {
+  Emitter &e = parts[0].getEmitter();
+  int64_t lanes = parts[0].lanes() / 4;
+  if (lanes < 4 || !e.target.hasByteLanes) {
+    Expr digits = concat(parts).toUnsigned(e.i32);
+    int64_t count = parts[0].lanes();
+    Expr packed = digits.slice(4, count, 5);
+    for (int64_t slot = 3; slot >= 0; --slot)
+      packed = packed * radix + digits.slice(slot, count, 5);
+    return {packed};
+  }
+  // Bytes move cheaply only within 16 of them. Four units take 20, which come
+  // as two windows that overlap.
+  Exprs results;
+  for (int64_t index : llvm::seq(4)) {
+    auto getWindows = [&](int64_t skipped) {
+      auto pick = [&](int64_t i) {
+        return index * lanes / 4 + i / 4 * 5 + i % 4 + skipped;
+      };
+      return parts[index]
+          .bitcast(e.i32)
+          .shuffle(lanes, pick, parts[index + 1].bitcast(e.i32))
+          .bitcast(e.i8);
+    };
+    Expr low = getWindows(0), high = getWindows(1);
+    Expr firstFour = low.shuffle(
+        4 * lanes,
+        [&](int64_t i) {
+          int64_t byte = i % 16 / 4 * 5 + i % 4;
+          return i / 16 * 16 + (byte < 16 ? byte : 4 * lanes + byte - 4);
+        },
+        high);
+    Expr fifth = high.shuffle(
+        4 * lanes,
+        [&](int64_t i) { return i % 4 ? 4 * lanes : i / 16 * 16 + i % 16 / 4 * 5; },
+        e.constant(e.i8, 0, 4 * lanes));
+    int64_t square = radix * radix;
+    results.push_back(
+        e.target.joinPairs(e.target.joinPairs(firstFour, radix), square) +
+        fifth.bitcast(e.i32) * (square * square));
+  }
+  return results;
 }
 
 void CodeView::store(const Run &run,
                      function_ref<Expr(const Run &)> getCodes) const {
   Emitter &e = run.count.getEmitter();
+  const ValueInfo &info = scheme.getValueInfo();
   Type unit = data.getElementType();
   Pointer first = data + units.find(run.position);
-  if (!scheme.isPacked())
-    return first.store(getCodes(run).to(unit), run.count);
-
-  unsigned bits = scheme.getValueInfo().bits;
+  int64_t width = getUnitWidth();
   bool isBase3 = scheme.store == StoreKind::PackedBase3;
-  if (int64_t width = getUnitWidth(); width > 1) {
+
+  // The codes of each part of a run, and zeros for elements that don't exist.
+  auto getParts = [&](const Run &whole) {
+    Exprs parts;
+    for (int64_t index : llvm::seq(whole.countParts())) {
+      Run part = whole.getPart(index);
+      Type laneType = e.target.hasByteLanes ? e.i8 : e.i32;
+      auto get = [&] {
+        Expr codes = getCodes(part);
+        codes = laneType == e.i8
+                    ? e.target.narrowToBytes(codes, info.isSignedInteger())
+                    : codes.to(laneType);
+        return width > 1 ? part.fillTail(codes, 0) : codes;
+      };
+      parts.push_back(index == 0 ? get() : e.choose(part.count > 0, get, [&] {
+        return e.constant(laneType, 0, part.lanes);
+      }));
+    }
+    return parts;
+  };
+  if (!scheme.isPacked()) {
+    for (auto [index, codes] : llvm::enumerate(getParts(run)))
+      (first + index * codes.lanes())
+          .store(codes.to(unit), run.getPart(index).count);
+    return;
+  }
+
+  unsigned bits = info.bits;
+  if (width > 1) {
     assert(run.lanes % width == 0 && run.alignment % width == 0);
-    Expr codes = run.fillTail(getCodes(run), 0);
-    return first.store(isBase3 ? packTrits(codes)
-                               : packFields(codes, bits, unit),
-                       ceilDiv(run.count, width));
+    Exprs parts = getParts(run), packed;
+    if (width == 5) {
+      for (Expr &part : parts)
+        part = isBase3 ? part + 1 : part & ((1 << bits) - 1);
+      packed = packFives(parts, isBase3 ? 3 : 1 << bits);
+      if (isBase3)
+        packed = {e.target.narrowToBytes(concat(packed), /*isSigned=*/false)};
+    } else {
+      for (Expr part : parts)
+        packed.push_back(packFields(part, bits, unit));
+    }
+    Expr count = ceilDiv(run.count, width);
+    for (auto [index, vector] : llvm::enumerate(packed))
+      (first + index * vector.lanes())
+          .store(vector, count - index * vector.lanes());
+    return;
   }
 
   size_t axis = run.position.size() + scheme.packedAxis;
@@ -159,7 +251,7 @@ void CodeView::store(const Run &run,
   Exprs packed = e.loop(0, slots, 1, initial, [&](Expr slot, Exprs sofar) {
     Run line = run;
     line.position[axis] = run.position[axis] + slot;
-    Expr codes = getCodes(line).to(e.i32);
+    Expr codes = (line.countParts() == 1 ? getCodes(line) : concat(getParts(line))).to(e.i32);
     Expr term = isBase3 ? codes * sofar[1]
                         : (codes & ((1 << bits) - 1)) << slot.to(e.i32) * bits;
     return Exprs{sofar[0] + term, sofar[1] * 3};

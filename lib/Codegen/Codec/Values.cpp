@@ -32,6 +32,8 @@ FloatTable::FloatTable(Emitter &e, ArrayRef<float> entries) : entries(entries) {
 
 Expr FloatTable::lookup(Expr indices) const {
   Emitter &e = indices.getEmitter();
+  if (matchPattern(indices.get(), m_Zero()))
+    return e.constant(e.f32, entries[0], indices.lanes());
   return memory ? memory.gather(indices)
                 : e.target.lookup(e.floats(entries), indices);
 }
@@ -48,12 +50,15 @@ static float findThreshold(ArrayRef<float> table, int low, int high) {
 ValueCodec::ValueCodec(Emitter &e, const Scheme &scheme) : scheme(scheme) {
   const ValueInfo &info = scheme.getValueInfo();
   if (info.floatKind && 1 << info.bits <= 2 * e.target.lanes) {
-    // Decoding constants folds to a constant.
+    // Without hardware conversions, decoding constants folds to a constant.
+    Target plain;
+    Emitter folder(&*e.getInsertionPoint(), plain);
     SmallVector<float> values;
     for (int code : llvm::seq(1 << info.bits)) {
       FloatAttr value;
-      matchPattern(decodeFloat(e.constant(e.i32, code), *info.floatKind).get(),
-                   m_Constant(&value));
+      matchPattern(
+          decodeFloat(folder.constant(e.i32, code), *info.floatKind).get(),
+          m_Constant(&value));
       values.push_back(value.getValue().convertToFloat());
     }
     decoded.emplace(e, values);
@@ -77,7 +82,12 @@ ValueCodec::ValueCodec(Emitter &e, const Scheme &scheme) : scheme(scheme) {
     if (rank > 0)
       limits[rank] = findThreshold(table, order[rank - 1], code);
   }
-  thresholds = FloatTable(e, limits);
+  for (size_t step = table.size() / 2; step > 0; step /= 2) {
+    SmallVector<float> level(table.size() / 2, 0);
+    for (size_t rank = 0; rank < table.size(); rank += 2 * step)
+      level[rank / 2] = limits[rank + step];
+    thresholds.emplace_back(e, level);
+  }
   if (!llvm::equal(order, llvm::seq<int>(table.size())))
     sortedCodes.emplace(e, codes);
 }
@@ -85,11 +95,30 @@ ValueCodec::ValueCodec(Emitter &e, const Scheme &scheme) : scheme(scheme) {
 Expr ValueCodec::findNearestEntry(Expr values) const {
   Emitter &e = values.getEmitter();
   Expr rank = e.constant(e.i32, 0, values.lanes());
-  for (size_t step = scheme.table.size() / 2; step > 0; step /= 2) {
-    Expr candidate = rank | step;
-    rank = select(values >= thresholds.lookup(candidate), candidate, rank);
+  // Until the last step this is half the rank, which keeps the tables small.
+  size_t step = scheme.table.size() / 4;
+  for (const FloatTable &level : thresholds) {
+    Expr isAbove = values >= level.lookup(rank);
+    if (step == 0)
+      rank = rank + rank;
+    rank = select(isAbove, rank | std::max<size_t>(step, 1), rank);
+    step /= 2;
   }
   return sortedCodes ? sortedCodes->lookup(rank).to(e.i32) : rank;
+}
+
+Expr ValueCodec::divide(Expr values, Parameters tame) const {
+  Emitter &e = values.getEmitter();
+  if (scheme.scale == ScaleKind::UE8M0 && !scheme.hasGlobal())
+    return values * tame.reciprocal;
+  // A table may tell apart quotients so small that the remainder underflows.
+  if (!e.target.dividesSlowly || scheme.mode == ModeKind::Lookup)
+    return values / tame.scale;
+  // One correction by the exact remainder gives the rounded quotient. Working
+  // with the remainder's negative keeps the sign of a zero.
+  Expr estimate = values * tame.reciprocal;
+  Expr excess = fma(estimate, tame.scale, values * -1);
+  return fma(excess, tame.reciprocal * -1, estimate);
 }
 
 Expr ValueCodec::encode(Expr values, Parameters parameters,
@@ -98,20 +127,21 @@ Expr ValueCodec::encode(Expr values, Parameters parameters,
   const ValueInfo &info = scheme.getValueInfo();
   if (scheme.mode == ModeKind::Offset)
     values = values - parameters.zero;
-  Expr scale = parameters.scale;
-  Expr hasScale = getMagnitudeBits(scale).bitcast(e.f32) > 0;
-  if (info.floatKind && getFloatFormat(*info.floatKind).getNanBits() != 0)
-    return select(hasScale,
-                  encodeSaturating(values / scale,
-                                   getFloatFormat(*info.floatKind), rounding),
-                  0);
-
-  // A NaN gives the code of +0, so it can stand in for a scale of zero.
-  Expr quotient = values / select(hasScale, scale, NAN);
+  Expr quotient;
+  if (parameters.reciprocal) {
+    quotient = divide(values, parameters);
+  } else {
+    Expr scale = parameters.scale, hasScale = abs(scale) > 0;
+    if (info.floatKind && getFloatFormat(*info.floatKind).getNanBits() != 0)
+      return select(hasScale,
+                    encodeSaturating(values / scale, *info.floatKind, rounding),
+                    0);
+    // A NaN gives the code of +0, so it can stand in for a scale of zero.
+    quotient = values / select(hasScale, scale, NAN);
+    quotient = select(isNan(quotient), 0, quotient);
+  }
   if (info.floatKind)
-    return encodeSaturating(quotient, getFloatFormat(*info.floatKind),
-                            rounding);
-  quotient = select(isNan(quotient), 0, quotient);
+    return encodeNumber(quotient, *info.floatKind, rounding);
   if (scheme.mode == ModeKind::Lookup)
     return findNearestEntry(quotient);
   // Clamping to integers first rounds alike, and keeps the magnitude small.

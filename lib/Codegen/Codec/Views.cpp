@@ -5,6 +5,8 @@
 #include "mlir/Dialect/LLVMIR/LLVMTypes.h"
 #include "qnt/Dialect/IR/InternalOps.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace mlir::qnt;
 
@@ -13,6 +15,18 @@ Expr Run::fillTail(Expr values, Operand filler) const {
   return e.choose(
       count >= lanes, [&] { return values; },
       [&] { return select(e.firstLanes(lanes, count), values, filler); });
+}
+
+Run Run::getPart(int64_t index) const {
+  if (countParts() == 1)
+    return *this;
+  int64_t length = lanes / countParts();
+  Run part{position, length, count - index * length,
+           std::gcd(alignment, length)};
+  part.position.back() = getColumn() + index * length;
+  if (alignment % 5 == 0)
+    part.columnModFive = index * length % 5;
+  return part;
 }
 
 Run qnt::makeRun(Exprs position, int64_t lanes, Expr end, int64_t alignment) {

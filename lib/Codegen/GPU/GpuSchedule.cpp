@@ -34,9 +34,9 @@ void GpuSchedule::launch(Expr blocks, int64_t threads, Body body,
   Value one = toIndex(e.index(1)), gridSize = toIndex(blocks);
   auto launchOp = gpu::LaunchOp::create(e, gridSize, one, one,
                                         toIndex(e.index(threads)), one, one);
-  currentLaunch = launchOp;
+  kernelBody = &launchOp.getBody().front();
   OpBuilder::InsertionGuard guard(e);
-  e.setInsertionPointToStart(&launchOp.getBody().front());
+  e.setInsertionPointToStart(kernelBody);
   Expr block = e.index(e.wrap(launchOp.getBlockIds().x));
   Expr thread = e.index(e.wrap(launchOp.getThreadIds().x));
   if (overlaps) {
@@ -55,7 +55,7 @@ void GpuSchedule::launch(Expr blocks, int64_t threads, Body body,
 SharedArray GpuSchedule::allocateShared(Type element, int64_t count) {
   auto space = e.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup);
   return {
-      cast<gpu::LaunchOp>(currentLaunch)
+      cast<gpu::LaunchOp>(kernelBody->getParentOp())
           .addWorkgroupAttribution(
               MemRefType::get(count, element, AffineMap(), space), e.getLoc())};
 }

@@ -43,8 +43,6 @@ public:
 
 private:
   Expr reduceInTeam(Expr value, Combine combine, Expr thread, int64_t teamSize);
-
-  Operation *currentLaunch = nullptr;
 };
 
 void emitGpuMatmul(GpuSchedule &schedule, const Matmul &matmul);

@@ -22,6 +22,9 @@ public:
   /// Whether the order of combining changes the result.
   bool isOrdered() const { return recipe.calibration == Calibration::AbsMean; }
 
+  /// Whether a summary is the largest magnitude.
+  bool needsOnlyLargest() const { return !isOrdered() && !scheme.hasZeros(); }
+
   Exprs getIdentity(int64_t lanes) const;
   /// Each lane's own summary. Lanes that don't exist must be zero.
   Exprs summarize(Expr values, const Run &run) const;

@@ -28,10 +28,10 @@ Expr convertFloat(Expr bits, ElementKind from, ElementKind to);
 /// Rounds `f32` as `reference::encodeScale` does, into the memory type.
 Expr encodeScale(Expr scale, ScaleKind kind, ScaleRounding rounding);
 
-/// The saturated bits of a signed float narrower than `f32`. No rounding rule
-/// means upward in magnitude.
-Expr encodeSaturating(Expr value, const FloatFormat &format,
-                      std::optional<Rounding> rounding);
+/// The saturated bits of a signed float of 8 bits or fewer, in `i8` or `i32`.
+Expr encodeSaturating(Expr value, ElementKind kind, Rounding rounding);
+/// The same, but for a value that isn't NaN.
+Expr encodeNumber(Expr value, ElementKind kind, Rounding rounding);
 
 /// Rounds `f32` of a magnitude under 2^22 to `i32`.
 Expr roundToInteger(Expr value, Rounding rounding);

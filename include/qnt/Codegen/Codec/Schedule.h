@@ -40,20 +40,26 @@ public:
 
   /// A length of runs that suits the machine, a line and the units along it.
   int64_t chooseRunLanes(Expr lineLength, int64_t unitWidth) const;
-  /// Visits every run of a tensor. Runs hold whole units of `unitWidth`.
+  /// Visits every run of a tensor. Runs suit units of `unitWidth`.
   void forEachPlainRun(ArrayRef<Expr> extents, int64_t unitWidth,
                        function_ref<void(const Run &)> body);
-  /// Writes every unit of `codes`. `readWidth` is that of any units being read.
+  /// Writes every unit of `codes`. Runs are a multiple of `runMultiple` long.
   void fillCodes(const CodeView &codes,
                  function_ref<Expr(const Run &)> getCodes,
-                 int64_t readWidth = 1);
+                 int64_t runMultiple = 1);
   /// A kernel of one thread.
   void once(function_ref<void()> body);
 
+  /// Memory of one thread, for the body of a kernel.
+  Pointer allocateLocal(Type element, int64_t count);
   /// Workspace, aligned to a cache line.
   Pointer allocate(Type element, Operand count);
 
   Emitter &e;
+
+protected:
+  /// Of the kernel that is being generated.
+  Block *kernelBody = nullptr;
 };
 
 /// Generates a storage op that isn't a matmul.

@@ -13,6 +13,9 @@ struct Parameters {
   Expr scale;
   /// The zero point or the offset, if the mode has one.
   Expr zero;
+  /// Set only for blocks that are *tame*: their values are finite, and they and
+  /// their scale are far from the ends of `f32`. It is 1 / scale, rounded.
+  Expr reciprocal = {};
 };
 
 /// Constant floats that a kernel indexes, in registers or in memory.
@@ -36,20 +39,22 @@ public:
   /// Must be made outside the kernel.
   ValueCodec(Emitter &e, const Scheme &scheme);
 
+  /// May give `i8` lanes, where that is cheaper.
   Expr encode(Expr values, Parameters parameters, Rounding rounding) const;
   /// What a code stands for before scales and zeros apply.
   Expr decodeUnscaled(Expr codes) const;
   Expr decode(Expr codes, Parameters parameters) const;
 
 private:
+  Expr divide(Expr values, Parameters tame) const;
   Expr findNearestEntry(Expr values) const;
 
   const Scheme &scheme;
   /// The value of each code, where looking it up beats computing it.
   std::optional<FloatTable> decoded;
-  /// For mode `lookup`, by ascending entry: the least value that is nearest to
-  /// it, and its code unless the table is already in that order.
-  FloatTable thresholds;
+  /// For mode `lookup`: each level of a binary search over the sorted entries,
+  /// and their codes unless the table is already in that order.
+  SmallVector<FloatTable, 0> thresholds;
   std::optional<FloatTable> sortedCodes;
 };
 

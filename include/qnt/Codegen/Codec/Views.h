@@ -21,10 +21,18 @@ struct Run {
   Expr count;
   /// The first element's column is a multiple of this.
   int64_t alignment;
+  /// The first element's column modulo 5, where `alignment` doesn't give it but
+  /// it is known.
+  std::optional<int64_t> columnModFive = {};
 
   Expr getColumn() const { return position.back(); }
   /// Replaces the lanes that don't exist by `filler`.
   Expr fillTail(Expr values, Operand filler) const;
+  /// Units of five values make runs five times as long as suits the machine.
+  /// Those are worked on in five parts, and others in one.
+  int64_t countParts() const { return lanes % 5 == 0 ? 5 : 1; }
+  /// Only the first part is sure to have an element that exists.
+  Run getPart(int64_t index) const;
 };
 
 /// The run at `position`, whose column is a multiple of `alignment`, in a line
@@ -126,6 +134,13 @@ struct QuantizedView {
   ParameterView parameters;
   ValueCodec values;
 };
+
+/// The same view, for a kernel that walks it upward. See `Pointer::streaming`.
+template <typename View>
+View stream(View view) {
+  view.data = view.data.streaming();
+  return view;
+}
 
 /// Packs integer lanes of `bits` bits each, the first lowest, into `unit`s.
 Expr packFields(Expr codes, unsigned bits, Type unit);
