@@ -22,6 +22,8 @@ qnt_tablegen(Dialect/IR/Types.td
   Types.h.inc gen-typedef-decls
   Types.cpp.inc gen-typedef-defs)
 qnt_tablegen(Dialect/IR/Ops.td
+  Interfaces.h.inc gen-op-interface-decls
+  Interfaces.cpp.inc gen-op-interface-defs
   Ops.h.inc gen-op-decls
   Ops.cpp.inc gen-op-defs)
 qnt_tablegen(Dialect/IR/InternalOps.td

@@ -25,7 +25,8 @@ LogicalResult qnt::replaceStorageOps(ModuleOp module,
       return llvm::is_contained(cast<MemRefType>(output.getType()).getShape(),
                                 0);
     };
-    if (!llvm::all_of(op.getOutputs(), isEmpty))
+    // Indices are checked even if they select nothing.
+    if (isa<StorageMoveOp>(op) || !llvm::all_of(op.getOutputs(), isEmpty))
       generate(op);
     op.erase();
   }

@@ -241,15 +241,17 @@ LogicalResult Planner::run(SymbolTable &symbols) {
   for (auto free : llvm::make_early_inc_range(body.getOps<memref::DeallocOp>()))
     free.erase();
   hoist(llvm::IsaPred<HostRequireOp>);
-  auto isEarly = llvm::IsaPred<HostRequireOp, HostCallOp>;
+  auto isEarly = [](Operation *op) {
+    // These two come after kernels, and must stay there.
+    auto call = dyn_cast<HostCallOp>(op);
+    return call ? call.getCallee() != "qnt_rt_copy" &&
+                      call.getCallee() != "qnt_rt_raise_fault"
+                : isa<HostRequireOp>(op);
+  };
   hoist(isEarly);
   for (auto copy : llvm::make_early_inc_range(body.getOps<memref::CopyOp>()))
     lowerCopy(copy);
-  // Copies are calls now, and must stay where they are.
-  hoist([&](Operation *op) {
-    auto call = dyn_cast<HostCallOp>(op);
-    return call ? call.getCallee() != "qnt_rt_copy" : isEarly(op);
-  });
+  hoist(isEarly);
   FailureOr<Value> bytes = placeInWorkspace();
   if (failed(bytes) || failed(addSizeFunction("workspace", *bytes, symbols)))
     return failure();

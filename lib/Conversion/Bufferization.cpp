@@ -49,7 +49,7 @@ void qnt::registerBufferizationModels(DialectRegistry &registry) {
     attachModels<StorageCalibrateGlobalOp, StorageCalibrateOp,
                  StorageRoundScalesOp, StorageEncodeOp, StorageQuantizeOp,
                  StorageDecodeOp, StorageChangeStoreOp, StorageRepackOp,
-StorageCastOp, StorageFillOp, StorageFillQuantizedOp,
-                 StorageTernaryMatmulOp>(*context);
+StorageMoveOp, StorageSearchOp, StorageMapOp, StorageCastOp, StorageFillOp, StorageFillQuantizedOp,
+                 StorageMatmulOp>(*context);
   });
 }

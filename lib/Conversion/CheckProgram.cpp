@@ -2,9 +2,11 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "qnt/Conversion/Passes.h"
 #include "qnt/Dialect/IR/Constants.h"
+#include "qnt/Dialect/IR/Elementwise.h"
 #include "qnt/Dialect/IR/Evaluate.h"
 #include "qnt/Dialect/IR/InternalOps.h"
 
@@ -59,15 +61,18 @@ static LogicalResult checkOp(Operation *op) {
   if (isa<ConstantOp>(op) ||
       (isa<arith::ConstantOp>(op) && isPassable(op->getResult(0).getType())))
     return checkData(op);
+  if (isa<linalg::GenericOp>(op))
+    return report(ElementwiseOp::of(op).takeError(),
+                  [&] { return op->emitOpError("can't be compiled: "); });
   if (isa<func::CallOp>(op))
     return op->emitOpError("can't be inlined, and so can't be compiled; call "
                            "only functions that are in this module and don't "
                            "recurse");
   if (isa<func::ReturnOp, tensor::DimOp>(op) || isBufferOp(op) ||
-      (isa<tensor::CastOp>(op) && isPassable(op->getResult(0).getType())) ||
+      (isa<tensor::CastOp, tensor::EmptyOp>(op) && isPassable(op->getResult(0).getType())) ||
       (isScalarArith(op) && !computesOnMinifloats(op)) ||
       (isa_and_present<QntDialect>(op->getDialect()) &&
-       !isa<StorageOpInterface, HostBufferOp, HostAddressOp, HostRequireOp,
+       !isa<StorageOpInterface, StorageYieldOp, HostBufferOp, HostAddressOp, HostRequireOp,
             HostCallOp, HostQueryOp>(op)))
     return success();
   return op->emitOpError("can't be compiled; expected ") << supportedOps;

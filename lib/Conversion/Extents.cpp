@@ -65,13 +65,42 @@ Extents qnt::getDynamic(ArrayRef<int64_t> shape, ValueRange extents) {
   return dynamic;
 }
 
-static void require(ImplicitLocOpBuilder &builder, const Twine &claim,
-                    arith::CmpIPredicate predicate, Value actual,
-                    Value expected) {
-  Value holds =
-      builder.createOrFold<arith::CmpIOp>(predicate, actual, expected);
+static void requireThat(ImplicitLocOpBuilder &builder, const Twine &claim,
+                        Value holds, Value actual, Value expected) {
   if (getConstantIntValue(holds).value_or(0) == 0)
     HostRequireOp::create(builder, holds, claim.str(), actual, expected);
+}
+
+void qnt::require(ImplicitLocOpBuilder &builder, const Twine &claim,
+                  arith::CmpIPredicate predicate, Value actual,
+                  Value expected) {
+  requireThat(builder, claim,
+              builder.createOrFold<arith::CmpIOp>(predicate, actual, expected),
+              actual, expected);
+}
+
+void qnt::requireMultiple(ImplicitLocOpBuilder &builder, const Twine &subject,
+                          Value actual, int64_t multiple) {
+  Value divisor = constant(builder, multiple);
+  Value holds = builder.createOrFold<arith::CmpIOp>(
+      arith::CmpIPredicate::eq,
+      builder.createOrFold<arith::RemSIOp>(actual, divisor),
+      constant(builder, 0));
+  requireThat(builder, subject + " must be a multiple of", holds, actual,
+              divisor);
+}
+
+Value qnt::multiply(ImplicitLocOpBuilder &builder, ValueRange extents) {
+  Value product = constant(builder, 1);
+  for (Value extent : extents)
+    product = builder.createOrFold<arith::MulIOp>(product, extent);
+  return product;
+}
+
+Value qnt::unlessOne(ImplicitLocOpBuilder &builder, Value extent, Value other) {
+  Value isOne = builder.createOrFold<arith::CmpIOp>(
+      arith::CmpIPredicate::eq, extent, constant(builder, 1));
+  return builder.createOrFold<arith::SelectOp>(isOne, other, extent);
 }
 
 void qnt::requireEqual(ImplicitLocOpBuilder &builder, const Twine &subject,

@@ -3,7 +3,7 @@
 #ifndef QNT_LIB_CONVERSION_EXTENTS_H
 #define QNT_LIB_CONVERSION_EXTENTS_H
 
-#include "mlir/IR/Builders.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "qnt/Dialect/IR/Types.h"
 
 namespace mlir::qnt {
@@ -25,9 +25,18 @@ Extents getExtents(ImplicitLocOpBuilder &builder, const StoragePart &part,
 /// Those of `extents` that are dynamic in `shape`.
 Extents getDynamic(ArrayRef<int64_t> shape, ValueRange extents);
 
+Value multiply(ImplicitLocOpBuilder &builder, ValueRange extents);
+/// `extent`, or `other` if it is 1 and so broadcasts.
+Value unlessOne(ImplicitLocOpBuilder &builder, Value extent, Value other);
+
+/// Emits a check whose error reads "<claim> <expected>, but is <actual>".
+void require(ImplicitLocOpBuilder &builder, const Twine &claim,
+             arith::CmpIPredicate predicate, Value actual, Value expected);
+
 /// Emit checks whose error reads "<subject> must be <expected>, but is ...".
 void requireEqual(ImplicitLocOpBuilder &builder, const Twine &subject,
                   Value actual, Value expected);
+void requireMultiple(ImplicitLocOpBuilder &builder, const Twine &subject, Value actual, int64_t multiple);
 void requireNotNegative(ImplicitLocOpBuilder &builder, const Twine &subject,
                         Value actual);
 

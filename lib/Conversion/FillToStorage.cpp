@@ -87,16 +87,11 @@ void qnt::lowerFill(FillOp op) {
   Type type = op.getResult().getType();
   Extents extents = builder.checkSizes(op.getSizes());
   auto quantized = dyn_cast<QuantizedTensorType>(type);
-  if (!quantized) {
-    Value output =
-        builder.allocate(extents, cast<ShapedType>(type).getElementType());
+  Values outputs = builder.allocateParts(type, extents);
+  if (!quantized)
     return builder.replace(
-        builder.emit<StorageFillOp>(inputs, output, extents, configure),
+        builder.emit<StorageFillOp>(inputs, outputs, extents, configure),
         extents);
-  }
-  Values outputs;
-  for (const StoragePart &part : quantized.getStorageParts())
-    outputs.push_back(builder.allocate(part, extents));
   builder.replace(builder.emit<StorageFillQuantizedOp>(
                       inputs, outputs, extents,
                       [&](StorageFillQuantizedOp fill) {

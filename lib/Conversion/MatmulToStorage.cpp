@@ -1,22 +1,16 @@
 //===- MatmulToStorage.cpp - Lowering matmul ------------------------------===//
 
 #include "StorageBuilder.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
 
 /// The broadcast of two batch extents, with a check that there is one.
 static Value broadcast(StorageBuilder &builder, Value lhs, Value rhs) {
-  Value one = arith::ConstantIndexOp::create(builder, 1);
-  auto unlessOne = [&](Value extent, Value other) {
-    Value isOne = builder.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::eq,
-                                                      extent, one);
-    return builder.createOrFold<arith::SelectOp>(isOne, other, extent);
-  };
-  Value result = unlessOne(lhs, rhs);
+  Value result = unlessOne(builder, lhs, rhs);
   requireEqual(builder, builder.describe("a batch extent that isn't 1"),
-               unlessOne(rhs, result), result);
+               unlessOne(builder, rhs, result), result);
   return result;
 }
 
@@ -47,14 +41,56 @@ static bool calibratesInKernel(QuantizeOp op) {
          op.getCalibration() != Calibration::AbsMean;
 }
 
-void qnt::lowerTernaryMatmul(TernaryMatmulOp op, bool fuseActivations) {
+void qnt::resolveDims(MatmulOpInterface op) {
   StorageBuilder builder(op);
-  auto lhsType = dyn_cast<QuantizedTensorType>(op.getLhs().getType());
-  auto fused = op.getLhs().getDefiningOp<QuantizeOp>();
-  if (!fuseActivations || !fused || !fused->hasOneUse() ||
-      !lhsType.getScheme().isSymmetricInteger())
-    fused = nullptr;
+  std::optional<Extents> result;
+  for (Operation *user : llvm::make_early_inc_range(op->getUsers())) {
+    auto dim = dyn_cast<tensor::DimOp>(user);
+    std::optional<int64_t> axis = dim ? dim.getConstantIndex() : std::nullopt;
+    if (!axis)
+      continue;
+    if (!result) {
+      Extents lhs = getExtents(builder, op.getLhs());
+      Extents rhs = getExtents(builder, op.getRhs());
+      result = inferExtents(builder, lhs, rhs, PanelLayout{op.getTransposeRhs()});
+    }
+    if (*axis >= 0 && *axis < int64_t(result->size()))
+      StorageBuilder(dim).replace((*result)[*axis]);
+  }
+}
 
+/// The `quantize` that a ternary kernel does itself, if any.
+static QuantizeOp findFusedQuantize(MatmulOpInterface op) {
+  auto quantize = op.getLhs().getDefiningOp<QuantizeOp>();
+  bool fuses = isa<TernaryMatmulOp>(op) && quantize && quantize->hasOneUse() &&
+               quantize.getType().getScheme().isSymmetricInteger();
+  return fuses ? quantize : nullptr;
+}
+
+static void configure(StorageMatmulOp storage, MatmulOpInterface op,
+                      QuantizeOp fused) {
+  storage.setLhsSchemeAttr(getSchemeAttr(op.getLhs().getType()));
+  storage.setRhsSchemeAttr(getSchemeAttr(op.getRhs().getType()));
+  storage.setTransposeRhs(op.getTransposeRhs());
+  storage.setMapsAttr(ArrayAttr::get(op.getContext(), {}));
+  auto ternary = dyn_cast<TernaryMatmulOp>(*op);
+  if (!ternary)
+    return;
+  auto kernel = op->getAttrOfType<KernelAttr>(QntDialect::kernelAttrName);
+  storage.setKernelAttr(kernel ? kernel
+                               : KernelAttr::get(op.getContext(), 1,
+                                                 PanelLayout::rows, 1, 0, 0));
+  storage.setQuantizeLhs(bool(fused));
+  storage.setRecipe(fused ? fused.getRecipe() : Recipe());
+  storage.setRhsInPanels(bool(ternary.getRhsType().getLayoutAttr()));
+}
+
+void qnt::lowerMatmul(MatmulOpInterface op, bool fuseActivations,
+                      const ElementwiseOp *epilogue) {
+  StorageBuilder builder(op);
+  if (epilogue)
+    builder.setInsertionPoint(epilogue->op);
+  QuantizeOp fused = fuseActivations ? findFusedQuantize(op) : nullptr;
   Value lhs = fused ? fused.getSource() : op.getLhs();
   Extents extents =
       builder.refine(getExtents(builder, lhs),
@@ -64,33 +100,36 @@ void qnt::lowerTernaryMatmul(TernaryMatmulOp op, bool fuseActivations) {
     llvm::append_range(inputs, getParameters(builder, fused, extents));
   llvm::append_range(inputs, builder.getParts(op.getRhs()));
 
+  Type type = op.getResult().getType();
   Extents rhs = getExtents(builder, op.getRhs());
   Extents result = builder.refine(
       inferExtents(builder, extents, rhs, PanelLayout{op.getTransposeRhs()}),
-      getLogicalShape(op.getType()), "the result");
+      getLogicalShape(type), "the result");
+  if (epilogue) {
+    type = epilogue->output.getType();
+    for (auto [given, extent] :
+         llvm::zip(getExtents(builder, epilogue->output), result))
+      requireEqual(builder, builder.describe("an extent of the epilogue"), given,
+                   extent);
+    llvm::append_range(inputs, getBodyInputs(builder, *epilogue, result));
+  }
   llvm::append_range(extents, rhs);
   llvm::append_range(extents, result);
 
-  auto plainType = dyn_cast<RankedTensorType>(op.getType());
+  auto plainType = dyn_cast<RankedTensorType>(type);
   Value output = builder.allocate(result, plainType ? plainType.getElementType()
                                                     : builder.getF32Type());
-  auto kernel = op->getAttrOfType<KernelAttr>(QntDialect::kernelAttrName);
-  if (!kernel)
-    kernel = KernelAttr::get(op.getContext(), 1, PanelLayout::rows, 1, 0, 0);
-  Values product = builder.emit<StorageTernaryMatmulOp>(
-      inputs, output, extents, [&](StorageTernaryMatmulOp storage) {
-        if (lhsType)
-          storage.setLhsSchemeAttr(lhsType.getSchemeAttr());
-        storage.setQuantizeLhs(bool(fused));
-        storage.setRecipe(fused ? fused.getRecipe() : Recipe());
-        storage.setRhsSchemeAttr(op.getRhsType().getSchemeAttr());
-        storage.setRhsInPanels(bool(op.getRhsType().getLayoutAttr()));
-        storage.setTransposeRhs(op.getTransposeRhs());
-        storage.setKernelAttr(kernel);
+  Values product = builder.emit<StorageMatmulOp>(
+      inputs, output, extents, [&](StorageMatmulOp storage) {
+        configure(storage, op, fused);
+        if (epilogue)
+          addBody(storage, *epilogue);
       });
+  if (epilogue)
+    return StorageBuilder(epilogue->op).replace(product, result);
   if (plainType)
     return builder.replace(product, result);
-  auto quantize = QuantizeOp::create(builder, op.getType(), product[0]);
+  auto quantize = QuantizeOp::create(builder, type, product[0]);
   quantize.setRecipe(op.getRecipe());
   builder.replace(quantize.getResult());
   lowerQuantize(quantize);

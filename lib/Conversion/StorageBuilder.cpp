@@ -34,6 +34,15 @@ Value StorageBuilder::allocate(ValueRange extents, Type element) {
       *this, RankedTensorType::get(shape, element), getDynamic(shape, extents));
 }
 
+Values StorageBuilder::allocateParts(Type type, ValueRange logical) {
+  auto quantized = dyn_cast<QuantizedTensorType>(type);
+  if (!quantized)
+    return {allocate(logical, cast<ShapedType>(type).getElementType())};
+  return llvm::map_to_vector<4>(
+      quantized.getStorageParts(),
+      [&](const StoragePart &part) { return allocate(part, logical); });
+}
+
 Value StorageBuilder::allocate(const StoragePart &part, ValueRange logical) {
   return allocate(getExtents(*this, part, logical),
                   getElementType(getContext(), part.element));
@@ -62,7 +71,17 @@ Extents StorageBuilder::refine(Extents extents, ArrayRef<int64_t> shape,
 Extents StorageBuilder::checkSizes(ValueRange sizes) {
   for (Value size : sizes)
     requireNotNegative(*this, describe("a size"), size);
-  return getExtents(*this, getLogicalShape(op->getResult(0).getType()), sizes);
+  Extents extents =
+      getExtents(*this, getLogicalShape(op->getResult(0).getType()), sizes);
+  // Keeps the size in bytes from overflowing.
+  Value room = getIndex(INT64_MAX / 16);
+  for (Value extent : sizes.empty() ? Extents() : extents) {
+    require(*this, describe("a size must be at most"),
+            arith::CmpIPredicate::sle, extent, room);
+    room = createOrFold<arith::DivUIOp>(
+        room, createOrFold<arith::MaxUIOp>(extent, getIndex(1)));
+  }
+  return extents;
 }
 
 void StorageBuilder::check(Value tensor, const StoragePart &part,

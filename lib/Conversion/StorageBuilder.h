@@ -5,7 +5,9 @@
 
 #include "Extents.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "qnt/Dialect/IR/Elementwise.h"
 #include "qnt/Dialect/IR/InternalOps.h"
+#include "qnt/Dialect/IR/Layout.h"
 
 namespace mlir::qnt {
 
@@ -25,6 +27,7 @@ public:
   Values getParts(Value tensor);
   Value allocate(ValueRange extents, Type element);
   Value allocate(const StoragePart &part, ValueRange logical);
+  Values allocateParts(Type type, ValueRange logical);
 
   /// Creates a storage op, which `configure` gives its attributes.
   template <typename OpTy>
@@ -73,7 +76,21 @@ void checkBufferCast(memref::CastOp op);
 void lowerFill(FillOp op);
 void lowerCalibrate(CalibrateOp op);
 void lowerQuantize(QuantizeOp op);
-void lowerTernaryMatmul(TernaryMatmulOp op, bool fuseActivations);
+void lowerLayoutOp(Operation *op, const LayoutOperands &operands);
+void lowerSearch(Operation *op, int64_t axis);
+/// Gives `tensor.dim` of the result what follows from the operands.
+void resolveDims(MatmulOpInterface op);
+/// With an `epilogue`, that is replaced too.
+void lowerMatmul(MatmulOpInterface op, bool fuseActivations,
+                 const ElementwiseOp *epilogue = nullptr);
+
+/// The inputs of a storage op for its body, checked against the output's
+/// `extents`. The fused operand is left out.
+Values getBodyInputs(StorageBuilder &builder, const ElementwiseOp &op,
+                     ValueRange extents);
+/// Gives a storage op its body and its maps.
+void addBody(Operation *storage, const ElementwiseOp &op);
+void lowerElementwise(const ElementwiseOp &op, bool fuseActivations);
 
 } // namespace mlir::qnt
 

@@ -3,6 +3,7 @@
 #include "StorageBuilder.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "qnt/Conversion/Passes.h"
 #include "qnt/Dialect/IR/Evaluate.h"
@@ -63,9 +64,8 @@ static void lowerChangeOfStore(OpTy op) {
 static void lowerRepack(RepackOp op) {
   StorageBuilder builder(op);
   Extents extents = getSharedExtents(builder, op);
-  Values storage = builder.getParts(op.getSource()), outputs;
-  for (const StoragePart &part : op.getType().getStorageParts())
-    outputs.push_back(builder.allocate(part, extents));
+  Values storage = builder.getParts(op.getSource());
+  Values outputs = builder.allocateParts(op.getType(), extents);
   builder.replace(builder.emit<StorageRepackOp>(
                       storage, outputs, extents,
                       [&](StorageRepackOp repack) {
@@ -131,10 +131,14 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
   using Base::Base;
 
   void runOnOperation() override {
+    SmallVector<MatmulOpInterface> matmuls;
+    getOperation()->walk([&](MatmulOpInterface op) { matmuls.push_back(op); });
+    llvm::for_each(matmuls, resolveDims);
+
     SmallVector<Operation *> ops;
     getOperation()->walk([&](Operation *op) {
       if (isa_and_present<QntDialect>(op->getDialect()) ||
-          isa<tensor::CastOp>(op) || isBufferOp(op))
+          isa<tensor::CastOp, linalg::GenericOp>(op) || isBufferOp(op))
         ops.push_back(op);
     });
     // Users go first, so that they can still see and fuse their producers.
@@ -162,8 +166,19 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
         .Case(checkCast).Case(lowerFill).Case(lowerCast).Case(checkSubview).Case(checkBufferCast)
 .Case([&](memref::AllocOp alloc) { StorageBuilder(alloc).checkSizes(alloc.getDynamicSizes()); })
 .Case([](bufferization::ToTensorOp read) { read.setRestrict(true); })
-        .Case([&](TernaryMatmulOp matmul) {
-          lowerTernaryMatmul(matmul, fuseActivations);
+        .Case<ArgmaxOp, ArgminOp>(
+            [](auto search) { lowerSearch(search, search.getAxis()); })
+        .Case([&](MatmulOpInterface matmul) {
+          lowerMatmul(matmul, fuseActivations);
+        })
+        .Default([&](Operation *) {
+          if (std::optional<LayoutOperands> layout = LayoutOperands::of(op))
+            return lowerLayoutOp(op, *layout);
+          // Other elementwise ops are the host's, unless it asks.
+          std::optional<ElementwiseOp> elementwise =
+              expectedToOptional(ElementwiseOp::of(op));
+          if (elementwise && (elementwise->matmul || allElementwise))
+            lowerElementwise(*elementwise, fuseActivations);
         });
   }
 };

@@ -2,8 +2,12 @@
 
 #include "qnt/Driver/Interpreter.h"
 
+#include "InterpretLinalg.h"
+#include "mlir/Dialect/Linalg/Passes.h"
+#include "mlir/Pass/PassManager.h"
 #include "qnt/Dialect/IR/Evaluate.h"
 #include "qnt/Dialect/IR/Types.h"
+#include "qnt/Dialect/Transforms/Passes.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -34,6 +38,7 @@ static FailureOr<HostValues> run(func::FuncOp function,
         call ? run(SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(
                        call, call.getCalleeAttr()),
                    operands, callers)
+        : isa<linalg::LinalgOp>(op) ? interpretLinalg(cast<linalg::LinalgOp>(op), values)
              : evaluate(&op, operands);
     if (failed(results))
       return failure();
@@ -45,8 +50,17 @@ static FailureOr<HostValues> run(func::FuncOp function,
 
 FailureOr<HostValues> qnt::interpret(func::FuncOp function,
                                      ArrayRef<HostValue> inputs) {
+  // These two only respell ops, into forms that `evaluate` knows.
+  OwningOpRef<ModuleOp> module = function->getParentOfType<ModuleOp>().clone();
+  PassManager passes(module.get()->getName());
+  passes.addPass(createConvertElementwiseToLinalgPass());
+  passes.addPass(createRaisePass({/*linalgOps=*/false}));
+  if (failed(passes.run(*module)))
+    return failure();
+
   SmallVector<Operation *> callers;
-  FailureOr<HostValues> outputs = run(function, inputs, callers);
+  FailureOr<HostValues> outputs = run(
+      module->lookupSymbol<func::FuncOp>(function.getName()), inputs, callers);
   for (auto [type, input] : llvm::zip(function.getArgumentTypes(), inputs))
     if (succeeded(outputs) && isBuffer(type))
       outputs->push_back(input);

@@ -13,6 +13,8 @@
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/Bufferization/Transforms/Passes.h"
 #include "mlir/Dialect/GPU/Transforms/Passes.h"
+#include "mlir/Dialect/Linalg/Passes.h"
+#include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
@@ -33,6 +35,20 @@ static void addCleanup(OpPassManager &pm) {
   pm.addPass(createCSEPass());
 }
 
+/// Leaves `qnt` ops, and one `linalg.generic` for each chain of elementwise ops.
+static void addRewrites(OpPassManager &pm) {
+  pm.addPass(createRaisePass());
+  pm.addPass(createRewritePass());
+  pm.addPass(createConvertElementwiseToLinalgPass());
+  pm.addPass(createLinalgGeneralizeNamedOpsPass());
+  pm.addPass(memref::createResolveShapedTypeResultDimsPass());
+  addCleanup(pm);
+  pm.addPass(createLinalgElementwiseOpFusionPass());
+  // Fusion moves reshapes about.
+  pm.addPass(createRaisePass());
+  addCleanup(pm);
+}
+
 /// From quantized tensors to storage ops on memrefs.
 static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options,
                         bool onDevice) {
@@ -40,13 +56,14 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options,
   pm.addPass(createSymbolDCEPass());
   pm.addPass(createExpandMinifloatsPass());
   addCleanup(pm);
+  addRewrites(pm);
   pm.addPass(createCheckProgramPass());
   pm.addPass(createSelectKernelsPass(
       {options.cpu, options.triple, onDevice ? options.chip : ""}));
   pm.addPass(createFoldConstantsPass());
   pm.addPass(createHoistWeightsPass({options.keepOriginal}));
   pm.addPass(createApplyCallingConventionPass({onDevice}));
-  pm.addPass(createToStoragePass({/*fuseActivations=*/!onDevice}));
+  pm.addPass(createToStoragePass({/*fuseActivations=*/!onDevice, /*allElementwise=*/true}));
   addCleanup(pm);
   pm.addPass(bufferization::createOneShotBufferizePass());
   addCleanup(pm);

@@ -10,18 +10,6 @@ using namespace mlir;
 using namespace mlir::qnt;
 using namespace mlir::qnt::reference;
 
-Error reference::checkStretch(Stretch stretch, int64_t axis, int64_t extent) {
-  auto [offset, size, step] = stretch;
-  auto isWithin = [&](int64_t index) { return index >= 0 && index < extent; };
-  if (size == 0 ||
-      (size > 0 && isWithin(offset) &&
-       isWithin(llvm::checkedMulAdd(size - 1, step, offset).value_or(-1))))
-    return Error::success();
-  return makeError("offset {0}, size {1} and step {2} leave axis {3}; expected "
-                   "a size of 0 or more, and 0 <= index < {4}",
-                   offset, size, step, axis, extent);
-}
-
 Shape reference::getLayout(const HostValue &view) {
   if (!view.layout.empty())
     return view.layout;

@@ -7,7 +7,7 @@ using namespace mlir;
 using namespace mlir::qnt;
 using namespace mlir::qnt::reference;
 
-static Expected<HostTensor> toF32(const HostValue &value) {
+Expected<HostTensor> reference::toF32(const HostValue &value) {
   return value.scheme ? dequantize(value, ElementKind::F32)
                       : reference::cast(value.parts[0], ElementKind::F32);
 }
@@ -23,10 +23,7 @@ static const float *findMatrix(const HostTensor &operand,
          index * shape.back() * shape[shape.size() - 2];
 }
 
-Expected<HostTensor> reference::ternaryMatmul(const HostValue &lhs,
-                                              const HostValue &rhs,
-                                              bool transposeRhs,
-                                              ElementKind element) {
+static Expected<HostTensor> multiply(const HostValue &lhs, const HostValue &rhs, bool transposeRhs, ElementKind element, bool zeroHides) {
   Expected<Shape> shape = inferMatmulShape(lhs.shape, rhs.shape, transposeRhs);
   if (!shape)
     return shape.takeError();
@@ -43,7 +40,6 @@ Expected<HostTensor> reference::ternaryMatmul(const HostValue &lhs,
   int64_t depth = lhs.shape.back(), columns = shape->back();
   int64_t depthStride = transposeRhs ? 1 : columns;
   int64_t columnStride = transposeRhs ? depth : 1;
-  bool zeroHides = !lhs.scheme;
   forEachPosition(*shape, [&](ArrayRef<int64_t> position, int64_t index) {
     ArrayRef<int64_t> batch = position.drop_back(2);
     const float *x =
@@ -58,4 +54,12 @@ Expected<HostTensor> reference::ternaryMatmul(const HostValue &lhs,
     result->setBits(index, castFloat(sum, element));
   });
   return result;
+}
+
+Expected<HostTensor> reference::matmul(const HostValue &lhs, const HostValue &rhs, bool transposeRhs, ElementKind element) {
+  return multiply(lhs, rhs, transposeRhs, element, /*zeroHides=*/false);
+}
+
+Expected<HostTensor> reference::ternaryMatmul(const HostValue &lhs, const HostValue &rhs, bool transposeRhs, ElementKind element) {
+  return multiply(lhs, rhs, transposeRhs, element, /*zeroHides=*/!lhs.scheme);
 }

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <sched.h>
 #include <sys/mman.h>
+#include <utility>
 
 using namespace qnt::runtime;
 
@@ -81,6 +82,8 @@ void qnt_context_destroy(qnt_context *context) {
     return;
   for (Allocation &workspace : context->workspace)
     workspace.release();
+  for (Allocation &record : context->fault)
+    record.release();
   destroy(context);
 }
 
@@ -103,6 +106,10 @@ qnt_status qnt_context_reserve(qnt_context *context, qnt_memory memory,
   if (memory != QNT_HOST && memory != QNT_CUDA)
     return fail(context, QNT_INVALID_ARGUMENT,
                 "expected QNT_HOST or QNT_CUDA, but got %d", int(memory));
+  // This too must be allocated before a graph is captured.
+  void *record = nullptr;
+  if (qnt_status status = qnt_rt_fault(context, memory, &record))
+    return status;
   Allocation &workspace = context->workspace[memory];
   return bytes > workspace.bytes ? workspace.reset(context, memory, bytes)
                                  : QNT_OK;
@@ -146,4 +153,32 @@ qnt_status qnt_rt_fail_extent(qnt_context *context, const char *claim,
                               int64_t actual, int64_t expected) {
   return fail(context, QNT_INVALID_ARGUMENT, "%s %" PRId64 ", but is %" PRId64,
               claim, expected, actual);
+}
+
+qnt_status qnt_rt_fault(qnt_context *context, int64_t memory, void **record) {
+  static constexpr qnt_rt_bad_index clear = {};
+  Allocation &fault = context->fault[memory];
+  qnt_status status = QNT_OK;
+  if (!fault.data) {
+    status = fault.reset(context, qnt_memory(memory), sizeof(clear));
+    if (!status)
+      status = qnt_rt_copy(context, memory, fault.data, &clear, sizeof(clear));
+  }
+  *record = fault.data;
+  return status;
+}
+
+qnt_status qnt::runtime::reportFault(qnt_context *context,
+                                     const qnt_rt_bad_index &found) {
+  if (!found.isSet)
+    return QNT_OK;
+  return fail(context, QNT_INVALID_ARGUMENT,
+              "qnt.select or qnt.gather: index %" PRId64
+              " is out of range; expected 0 <= index < %" PRId64,
+              found.index, found.extent);
+}
+
+qnt_status qnt_rt_raise_fault(qnt_context *context) {
+  auto *record = static_cast<qnt_rt_bad_index *>(context->fault[QNT_HOST].data);
+  return reportFault(context, std::exchange(*record, {}));
 }

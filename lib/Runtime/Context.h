@@ -27,6 +27,9 @@ struct Allocation {
   void release();
 };
 
+/// Fails if a kernel found a bad index.
+qnt_status reportFault(qnt_context *context, const qnt_rt_bad_index &found);
+
 /// Records a message in the context and returns `status`.
 [[gnu::format(printf, 3, 4)]] qnt_status
 fail(qnt_context *context, qnt_status status, const char *format, ...);
@@ -52,6 +55,8 @@ struct qnt_context {
   bool usedDevice = false;
   /// Indexed by `qnt_memory`.
   qnt::runtime::Allocation workspace[2];
+  /// What kernels report to, indexed by `qnt_memory`. See `qnt_rt_fault`.
+  qnt::runtime::Allocation fault[2];
   char error[1024] = "";
 };
 

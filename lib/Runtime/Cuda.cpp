@@ -92,11 +92,22 @@ qnt_status qnt::runtime::enqueueCopy(qnt_context *context, void *to,
                    "copy GPU memory");
 }
 
+static qnt_status synchronize(qnt_context *context) {
+  return checkCuda(context, driver.streamSynchronize(context->stream),
+                   "finish the GPU's work");
+}
+
 qnt_status qnt_check(qnt_context *context) {
   if (!context->usedDevice)
     return QNT_OK;
-  return checkCuda(context, driver.streamSynchronize(context->stream),
-                   "finish the GPU's work");
+  void *record = context->fault[QNT_CUDA].data;
+  if (!record)
+    return synchronize(context);
+  qnt_rt_bad_index found = {}, clear = {};
+  qnt_status status = qnt_cuda_copy(context, &found, record, sizeof(found));
+  if (!status && found.isSet)
+    status = qnt_cuda_copy(context, record, &clear, sizeof(clear));
+  return status ? status : reportFault(context, found);
 }
 
 qnt_status qnt_cuda_capability(qnt_context *context, int *capability) {
@@ -132,5 +143,5 @@ qnt_status qnt_cuda_copy(qnt_context *context, void *to, const void *from,
                          size_t bytes) {
   if (qnt_status status = qnt_rt_copy(context, QNT_CUDA, to, from, bytes))
     return status;
-  return qnt_check(context);
+  return context->usedDevice ? synchronize(context) : QNT_OK;
 }

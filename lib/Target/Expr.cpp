@@ -6,7 +6,7 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "qnt/Target/Emitter.h"
+#include "qnt/Target/Target.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -193,6 +193,10 @@ Expr qnt::fma(Expr a, Expr b, Expr addend) {
   auto [x, y] = unify(a, b);
   return x.getEmitter().intrinsic("llvm.fma", x.get().getType(),
                                   {x, y, addend});
+}
+
+Expr qnt::multiplyAdd(Expr a, Expr b, Expr addend) {
+  return a.getEmitter().target.hasFma ? fma(a, b, addend) : a * b + addend;
 }
 
 Expr qnt::select(Expr condition, Operand ifTrue, Operand ifFalse) {

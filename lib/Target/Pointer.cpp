@@ -33,10 +33,15 @@ Pointer Pointer::aligned() const {
 
 Pointer Pointer::streaming(Operand skipped) const {
   Emitter &e = address.getEmitter();
+  return prefetching(e.index(skipped) +
+                     e.target.prefetchDistance / getBytes(element));
+}
+
+Pointer Pointer::prefetching(Operand distance) const {
+  Emitter &e = address.getEmitter();
   Pointer result = *this;
   if (e.target.prefetchDistance != 0)
-    result.lookahead =
-        e.index(skipped) * getBytes(element) + e.target.prefetchDistance;
+    result.lookahead = e.index(distance) * getBytes(element);
   return result;
 }
 

@@ -45,7 +45,7 @@ func.func @scales_are_not_copied(%q: !wide) -> !w {
 // CHECK-NOT: qnt.storage
 // CHECK: qnt.host.require {{.*}} K of the left side must be
 // CHECK-NOT: qnt.storage
-// CHECK: qnt.storage.ternary_matmul {{.*}} quantize_lhs, {{.*}} ins(%arg0,
+// CHECK: qnt.storage.matmul {{.*}} quantize_lhs, {{.*}} ins(%arg0,
 func.func @activations_are_fused(%x: !x, %w: !w) -> tensor<?x8xf32> {
   %a = qnt.quantize %x : (!x) -> !a
   %y = qnt.ternary_matmul %a, %w transpose_rhs : (!a, !w) -> tensor<?x8xf32>

@@ -36,12 +36,15 @@ def ToStoragePass : Pass<"qnt-to-storage"> {
   let description = [{
     Turns each op into destination-passing `qnt.storage` ops on plain tensors,
     with a check for each pair of dynamic extents that must agree. A `quantize`
-    that only feeds a matmul's left side is fused into it. `assemble` and
-    `disassemble` stay only where a quantized tensor meets a foreign op.
+    that only feeds a ternary matmul's left side is fused into it, and so is an
+    elementwise `linalg.generic` that is the only user of any matmul. `assemble`
+    and `disassemble` stay only where a quantized tensor meets a foreign op.
   }];
   let options = [
     Option<"fuseActivations", "fuse-activations", "bool", "true",
-           "Let matmul kernels quantize their left side">];
+           "Let matmul kernels quantize their left side">,
+    Option<"allElementwise", "all-elementwise", "bool", "false",
+           "Also lower elementwise ops that are no epilogue">];
   let dependentDialects = ["bufferization::BufferizationDialect",
                            "tensor::TensorDialect"];
 }

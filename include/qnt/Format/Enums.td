@@ -70,4 +70,14 @@ def Qnt_ScaleRounding : Qnt_Enum<"ScaleRounding", "rounding of scales", [
   I32EnumCase<"Up", 0, "up">,
   I32EnumCase<"Nearest", 1, "nearest">]>;
 
+def Qnt_MoveKind : Qnt_Enum<"MoveKind", "layout op", [
+  I32EnumCase<"Reshape", 0, "reshape">,
+  I32EnumCase<"Expand", 1, "expand">,
+  I32EnumCase<"Permute", 2, "permute">,
+  I32EnumCase<"Flip", 3, "flip">,
+  I32EnumCase<"Slice", 4, "slice">,
+  I32EnumCase<"Select", 5, "select">,
+  I32EnumCase<"Gather", 6, "gather">,
+  I32EnumCase<"Concat", 7, "concat">]>;
+
 #endif // QNT_FORMAT_ENUMS_TD

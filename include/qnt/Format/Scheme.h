@@ -68,6 +68,9 @@ struct Scheme {
     return mode == ModeKind::ZeroPoint || mode == ModeKind::Offset;
   }
   bool hasGlobal() const { return level == LevelKind::BlockTensor; }
+  bool isTernary() const {
+    return value == ValueKind::Q2S && mode == ModeKind::Symmetric;
+  }
   bool isSymmetricInteger() const {
     return mode == ModeKind::Symmetric && !getValueInfo().isFloat();
   }

@@ -3,17 +3,10 @@
 #ifndef QNT_REFERENCE_BUFFERS_H
 #define QNT_REFERENCE_BUFFERS_H
 
+#include "qnt/Format/Movement.h"
 #include "qnt/Reference/Ops.h"
 
 namespace mlir::qnt::reference {
-
-/// Along one axis: `size` elements, `step` apart, from `offset`.
-struct Stretch {
-  int64_t offset, size, step;
-};
-
-/// Refuses a stretch that leaves an axis of `extent` elements.
-Error checkStretch(Stretch stretch, int64_t axis, int64_t extent);
 
 /// A view's strides and then its offset, even if it is row-major.
 Shape getLayout(const HostValue &view);

@@ -9,6 +9,7 @@
 #define QNT_REFERENCE_OPS_H
 
 #include "qnt/Format/HostTensor.h"
+#include "qnt/Format/Movement.h"
 #include "qnt/Format/Storage.h"
 
 namespace mlir::qnt {
@@ -73,7 +74,23 @@ Expected<HostTensor> fill(const HostTensor &value, TensorSpec spec);
 /// the global scale leaves their own too little range.
 int64_t countLostBlocks(const HostTensor &source, const HostValue &quantized);
 
-/// Sums in f64. A zero weight hides a float activation that isn't finite.
+/// A layout op. `movement` is static and checked, and `scheme` exact. It is
+/// absent if the sources are plain.
+Expected<HostValue> move(const Movement &movement, ArrayRef<HostValue> sources,
+                         const HostTensor *indices,
+                         const std::optional<Scheme> &scheme);
+
+/// `argmax`, or `argmin` if it `findsLeast`.
+Expected<HostTensor> search(const HostValue &source, int64_t axis,
+                            bool findsLeast, ElementKind element);
+
+/// A plain or a quantized tensor as `f32`.
+Expected<HostTensor> toF32(const HostValue &value);
+
+/// Sums in f64.
+Expected<HostTensor> matmul(const HostValue &lhs, const HostValue &rhs,
+                            bool transposeRhs, ElementKind element);
+/// The same, but a zero weight hides a float activation that isn't finite.
 Expected<HostTensor> ternaryMatmul(const HostValue &lhs, const HostValue &rhs,
                                    bool transposeRhs, ElementKind element);
 

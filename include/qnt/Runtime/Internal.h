@@ -26,6 +26,17 @@ qnt_status qnt_rt_copy(qnt_context *context, int64_t memory, void *to,
 qnt_status qnt_rt_fail_extent(qnt_context *context, const char *claim,
                               int64_t actual, int64_t expected);
 
+/// All zeros, until a kernel finds an index that isn't under `extent`.
+struct qnt_rt_bad_index {
+  int64_t isSet, index, extent;
+};
+
+/// Gives the context's record in host or in device memory.
+qnt_status qnt_rt_fault(qnt_context *context, int64_t memory, void **record);
+/// Fails if the host's record is set, and clears it. `qnt_check` does that for
+/// the device's.
+qnt_status qnt_rt_raise_fault(qnt_context *context);
+
 /// A `qnt_prepacked` maps fingerprints to buffers and to dynamic extents.
 qnt_status qnt_rt_prepacked_reserve(qnt_context *context,
                                     qnt_prepacked *prepacked, uint64_t key,

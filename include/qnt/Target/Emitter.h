@@ -63,6 +63,8 @@ public:
   /// Promises that accesses walk upward, so that each vector can prefetch what
   /// lies `skipped` elements and the target's usual distance ahead.
   Pointer streaming(Operand skipped = 0) const;
+  /// Makes each vector prefetch what lies `distance` elements ahead.
+  Pointer prefetching(Operand distance) const;
   Expr isMultipleOf(int64_t bytes) const;
 
   /// Only the first `count` lanes touch memory. The rest load as zero.

@@ -96,6 +96,8 @@ Expr min(Operand a, Operand b);
 Expr max(Operand a, Operand b);
 Expr ceilDiv(Operand a, Operand b);
 Expr fma(Expr a, Expr b, Expr addend);
+/// `a * b + addend`, fused where that is one instruction.
+Expr multiplyAdd(Expr a, Expr b, Expr addend);
 Expr select(Expr condition, Operand ifTrue, Operand ifFalse);
 
 using Combine = function_ref<Expr(Expr, Expr)>;

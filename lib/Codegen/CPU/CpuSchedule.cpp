@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "qnt/Dialect/IR/InternalOps.h"
+#include "qnt/Runtime/Runtime.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -116,4 +117,10 @@ void CpuSchedule::forEachItem(Expr items, Expr elements, int64_t,
                             [](Expr value, Combine) { return value; }};
                  e.loop(begin, end, 1, [&](Expr item) { body(item, alone); });
                });
+}
+
+Pointer CpuSchedule::getFault() { return getFaultIn(QNT_HOST); }
+
+void CpuSchedule::raiseFault() {
+  HostCallOp::create(e, Type(), "qnt_rt_raise_fault", ValueRange());
 }

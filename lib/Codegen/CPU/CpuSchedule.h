@@ -25,6 +25,8 @@ public:
                   function_ref<void(const Run &)> body) override;
   void forEachItem(Expr items, Expr elements, int64_t teamSize,
                    function_ref<void(Expr, const Team &)> body) override;
+  Pointer getFault() override;
+  void raiseFault() override;
 
   /// At most one task a thread and a unit, each worth waking a thread for.
   /// `elements` is the whole work, counted in elements that are quantized.

@@ -26,9 +26,11 @@ struct GenerateCpuKernelsPass
     auto generate = [&](Operation *op) {
       Emitter e(op, *target);
       CpuSchedule schedule(e, *target);
-      auto matmulOp = dyn_cast<StorageTernaryMatmulOp>(op);
+      auto matmulOp = dyn_cast<StorageMatmulOp>(op);
       if (!matmulOp)
         return generateCodecOp(op, schedule);
+      if (!matmulOp.getKernelAttr())
+        return emitDecodingKernel(schedule, DecodedMatmul(e, matmulOp));
       Matmul matmul(e, matmulOp);
       Expr nextRow = emitTableKernel(schedule, matmul);
       nextRow = emitSpreadKernel(schedule, matmul, nextRow);

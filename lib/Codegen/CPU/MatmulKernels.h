@@ -28,6 +28,9 @@ inline Expr countTasks(CpuSchedule &schedule, const Matmul &matmul, Expr rows,
                                  matmul.depth / productsPerElement);
 }
 
+/// Any formats, decoded in registers.
+void emitDecodingKernel(CpuSchedule &schedule, DecodedMatmul matmul);
+
 } // namespace mlir::qnt
 
 #endif // QNT_LIB_CODEGEN_CPU_MATMULKERNELS_H

@@ -6,7 +6,7 @@
 using namespace mlir;
 using namespace mlir::qnt;
 
-Activations::Activations(Emitter &e, StorageTernaryMatmulOp op)
+Activations::Activations(Emitter &e, StorageMatmulOp op)
     : extents(getExtents(e, op.getLhsExtents())), e(e), recipe(op.getRecipe()) {
   OperandRange buffers = op.getLhs();
   if (SchemeAttr attribute = op.getLhsSchemeAttr()) {

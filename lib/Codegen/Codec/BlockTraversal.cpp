@@ -2,6 +2,8 @@
 
 #include "BlockTraversal.h"
 
+#include "qnt/Format/Plans.h"
+
 #include <numeric>
 
 using namespace mlir;
@@ -32,8 +34,7 @@ BlockTraversal::Strategy BlockTraversal::chooseStrategy() const {
   int64_t width = blocks.cell.back(), lanes = e.target.lanes;
   if (width == 1 && (!calibrator.isOrdered() || areWithinLines()))
     return Strategy::Columns;
-  if (areWithinLines() && !calibrator.isOrdered() && lanes > 1 &&
-      width <= 256 && (width % lanes == 0 || lanes % width == 0))
+  if (areWithinLines() && formsGroups(width, lanes, calibrator.getCalibration()))
     return Strategy::Groups;
   Block largest = getLargestBlock();
   bool isSmall = countPieces(largest).getConstant().value_or(2) <= 1;
@@ -41,18 +42,12 @@ BlockTraversal::Strategy BlockTraversal::chooseStrategy() const {
   return isSmall || isOneOfManyLines ? Strategy::Blocks : Strategy::Pieces;
 }
 
-bool BlockTraversal::canVisitRuns(int64_t runMultiple) const {
-  Strategy strategy = chooseStrategy();
-  int64_t width = blocks.cell.back();
-  return strategy == Strategy::Groups ||
-         (strategy == Strategy::Blocks && areWithinLines() &&
-          (width == wholeAxis || width % runMultiple == 0));
-}
-
 void BlockTraversal::visit(const BlockVisitor &visitor) {
   if (!visitor.onRun)
     summarized.data = source.data.streaming();
-  switch (chooseStrategy()) {
+  Strategy strategy = chooseStrategy();
+  assert(!visitor.onRun || strategy == Strategy::Groups || strategy == Strategy::Blocks);
+  switch (strategy) {
   case Strategy::Columns:
     return visitColumns(visitor);
   case Strategy::Groups:

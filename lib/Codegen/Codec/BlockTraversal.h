@@ -17,6 +17,7 @@ struct BlockVisitor {
   /// Returns their parameters if runs are visited too.
   std::function<Parameters(IdealBlock, Expr first, Expr count)> onBlocks;
   /// If set, takes each run of blocks just visited, while it is in the cache.
+  /// `findWhyTwoPasses` says when it can be.
   std::function<void(const Run &, RunReader)> onRun;
   /// Runs start on multiples of this.
   int64_t runMultiple = 1;
@@ -28,7 +29,6 @@ public:
   BlockTraversal(Schedule &schedule, const FloatView &source, Grid blocks,
                  const Calibrator &calibrator);
 
-  bool canVisitRuns(int64_t runMultiple) const;
   void visit(const BlockVisitor &visitor);
 
 private:

@@ -3,6 +3,7 @@
 #include "BlockTraversal.h"
 #include "Kernels.h"
 #include "qnt/Codegen/Codec/Matmul.h"
+#include "qnt/Format/Plans.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -55,13 +56,12 @@ public:
 
   /// Reads the source from memory once, if its blocks and units allow.
   void quantize(const QuantizedView &result) {
-    int64_t width = result.codes.getUnitWidth();
-    if (width != scheme.getValuesPerUnit() || !traversal.canVisitRuns(width)) {
+    if (!findWhyTwoPasses(scheme, source.extents.size(), e.target.lanes, recipe.calibration).empty()) {
       calibrate(result.parameters);
       return encode(result);
     }
     BlockVisitor visitor = getCalibratingVisitor(result.parameters);
-    visitor.runMultiple = width;
+    visitor.runMultiple = result.codes.getUnitWidth();
     CodeView codes = stream(result.codes);
     visitor.onRun = [&](const Run &run, RunReader read) {
       codes.store(run, [&](const Run &part) {
@@ -211,5 +211,5 @@ void qnt::generateCodecOp(Operation *op, Schedule &schedule) {
             StorageQuantizeOp, StorageRoundScalesOp, StorageDecodeOp,
             StorageCastOp, StorageChangeStoreOp, StorageRepackOp>(
           [&](auto typed) { ::generate(typed, schedule); })
-.Case<StorageFillOp, StorageFillQuantizedOp>([&](auto typed) { qnt::generate(typed, schedule); });
+.Case<StorageFillOp, StorageFillQuantizedOp, StorageMoveOp, StorageSearchOp, StorageMapOp>([&](auto typed) { qnt::generate(typed, schedule); });
 }

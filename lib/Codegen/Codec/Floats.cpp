@@ -154,9 +154,7 @@ static Expr encodeByLines(Expr magnitude, const FloatFormat &format) {
     Expr slope = e.constant(e.f32, std::ldexp(steps, -binade));
     Expr start =
         e.constant(e.f32, magic + (binade - first) * steps, magnitude.lanes());
-    Expr line = (e.target.hasFma ? fma(magnitude, slope, start)
-                                 : magnitude * slope + start)
-                    .bitcast(e.i32);
+    Expr line = multiplyAdd(magnitude, slope, start).bitcast(e.i32);
     least = least ? min(least, line) : line;
   }
   return least - getBitsOf(e, magic);

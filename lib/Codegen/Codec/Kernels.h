@@ -10,6 +10,9 @@ namespace mlir::qnt {
 
 void generate(StorageFillOp op, Schedule &schedule);
 void generate(StorageFillQuantizedOp op, Schedule &schedule);
+void generate(StorageMoveOp op, Schedule &schedule);
+void generate(StorageSearchOp op, Schedule &schedule);
+void generate(StorageMapOp op, Schedule &schedule);
 
 } // namespace mlir::qnt
 

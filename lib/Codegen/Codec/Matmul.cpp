@@ -1,4 +1,4 @@
-//===- Matmul.cpp - The shape of a matmul, its segments and its result ----===//
+//===- Matmul.cpp - The segments and panels of a ternary matmul -----------===//
 
 #include "qnt/Codegen/Codec/Matmul.h"
 
@@ -52,27 +52,18 @@ Expr Segments::mask(Expr values, const Run &run, Expr segment) const {
   return select(inside, values, 0);
 }
 
-static int64_t getRhsBlockDepth(StorageTernaryMatmulOp op) {
+static int64_t getRhsBlockDepth(StorageMatmulOp op) {
   int64_t rank = op.getRhsExtents().size();
-  return op.getRhsScheme().getValue().getBlockExtents(
+  return op.getRhsSchemeAttr().getValue().getBlockExtents(
       rank)[P{op.getTransposeRhs()}.getDepthAxis(rank)];
 }
 
-Matmul::Matmul(Emitter &e, StorageTernaryMatmulOp op)
-    : e(e), kernel(op.getKernel()), lhs(e, op), depth(lhs.extents.back()),
+Matmul::Matmul(Emitter &e, StorageMatmulOp op)
+    : Product(e, op), kernel(op.getKernelAttr()), lhs(e, op),
       rhsBlockDepth(getRhsBlockDepth(op)),
-      segments(depth, lhs.getBlockDepth(), rhsBlockDepth),
-      result(e, op.getOutputs().front(), getExtents(e, op.getResultExtents())) {
+      segments(depth, lhs.getBlockDepth(), rhsBlockDepth) {
   Exprs rhsExtents = getExtents(e, op.getRhsExtents());
-  rhsBatchExtents.assign(rhsExtents.begin(), rhsExtents.end() - 2);
-  // Rows of every batch share the weights, unless those have batches too.
-  ArrayRef<Expr> lines = ArrayRef(result.extents).drop_back();
-  size_t batchAxes = rhsBatchExtents.empty() ? 0 : lines.size() - 1;
-  batches = product(e, lines.take_front(batchAxes));
-  rows = product(e, lines.drop_front(batchAxes));
-  columns = result.extents.back();
-
-  const Scheme &scheme = op.getRhsScheme().getValue();
+  const Scheme &scheme = op.getRhsSchemeAttr().getValue();
   if (!op.getRhsInPanels()) {
     stored.emplace(e, op.getRhs(), scheme, rhsExtents, P{op.getTransposeRhs()});
     return;
@@ -81,27 +72,6 @@ Matmul::Matmul(Emitter &e, StorageTernaryMatmulOp op)
             ceilDiv(depth, P::wordDepth), Expr()};
   if (scheme.level != LevelKind::Tensor)
     panels->blockCount = Grid(depth, rhsBlockDepth).size();
-}
-
-Exprs Matmul::broadcast(Expr batch, ArrayRef<Expr> operandBatch) const {
-  Exprs all = delinearize(batch, ArrayRef(result.extents).drop_back(2));
-  Exprs position(all.end() - operandBatch.size(), all.end());
-  for (auto [at, extent] : llvm::zip_equal(position, operandBatch))
-    at = select(equal(extent, 1), 0, at);
-  return position;
-}
-
-Exprs Matmul::getLhsLine(Expr batch, Expr row) const {
-  ArrayRef<Expr> extents = lhs.extents;
-  if (rhsBatchExtents.empty())
-    return delinearize(row, extents.drop_back());
-  Exprs line = broadcast(batch, extents.drop_back(2));
-  line.push_back(row);
-  return line;
-}
-
-Exprs Matmul::getRhsBatch(Expr batch) const {
-  return rhsBatchExtents.empty() ? Exprs() : broadcast(batch, rhsBatchExtents);
 }
 
 Expr Matmul::getPanel(Expr batch, Expr panelInBatch) const {
@@ -118,9 +88,7 @@ Expr Matmul::scale(Expr sums, Expr lhsScale, Expr rhsScales) const {
 }
 
 void Matmul::store(Expr batch, Expr row, Expr column, Expr values) const {
-  Pointer first = result.data + ((batch * rows + row) * columns + column);
-  int64_t lanes = values.lanes();
   bool isWithin = columns.getConstant().value_or(1) % kernel.getColumns() == 0;
-  Expr count = isWithin ? e.index(lanes) : columns - column;
-  first.store(castFloat(values, result.kind), count);
+  storeColumns(batch, row, column, values,
+               isWithin ? e.index(values.lanes()) : columns - column);
 }

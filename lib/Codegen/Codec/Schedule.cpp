@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "qnt/Dialect/IR/InternalOps.h"
 
 #include <numeric>
 
@@ -25,12 +26,7 @@ void Schedule::forEachPlainRun(ArrayRef<Expr> extents, int64_t unitWidth,
                                function_ref<void(const Run &)> body) {
   Shape cell(extents.size(), 1);
   cell.back() = chooseRunLanes(extents.back(), unitWidth);
-  forEachRun(extents, cell, [&](const Run &run) {
-    for (int64_t index : llvm::seq(run.countParts())) {
-      Run part = run.getPart(index);
-      index == 0 ? body(part) : e.when(part.count > 0, [&] { body(part); });
-    }
-  });
+  forEachRun(extents, cell, [&](const Run &run) { run.forEachPart(body); });
 }
 
 void Schedule::fillCodes(const CodeView &codes,
@@ -61,4 +57,10 @@ Pointer Schedule::allocateLocal(Type element, int64_t count) {
   return {e.wrap(LLVM::AllocaOp::create(e, e.getType<LLVM::LLVMPointerType>(),
                                         element, size, /*alignment=*/64)),
           element};
+}
+
+Pointer Schedule::getFaultIn(int64_t memory) {
+  auto call = HostCallOp::create(e, e.getType<LLVM::LLVMPointerType>(),
+                                 "qnt_rt_fault", e.index(memory).get());
+  return {e.wrap(call.getResult()), e.i64};
 }

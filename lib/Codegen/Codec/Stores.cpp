@@ -117,6 +117,12 @@ Expr CodeView::load(const Run &run, Type laneType) const {
   return narrow(extract(loaded, slots % width, scheme));
 }
 
+Expr CodeView::gather(ArrayRef<Expr> position) const {
+  Emitter &e = position.front().getEmitter();
+  Expr slots = position.end()[scheme.packedAxis] % scheme.getValuesPerUnit();
+  return extract(data.gather(units.find(position)), slots.to(e.i32), scheme);
+}
+
 Expr qnt::packFields(Expr codes, unsigned bits, Type unit) {
   Emitter &e = codes.getEmitter();
   int64_t mask = (1 << bits) - 1;

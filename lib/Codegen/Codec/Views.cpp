@@ -29,6 +29,14 @@ Run Run::getPart(int64_t index) const {
   return part;
 }
 
+void Run::forEachPart(function_ref<void(const Run &)> body) const {
+  body(getPart(0));
+  for (int64_t index = 1; index < countParts(); ++index) {
+    Run part = getPart(index);
+    count.getEmitter().when(part.count > 0, [&] { body(part); });
+  }
+}
+
 Run qnt::makeRun(Exprs position, int64_t lanes, Expr end, int64_t alignment) {
   std::optional<int64_t> known = end.getConstant();
   bool isFull =
@@ -204,4 +212,12 @@ Parameters ParameterView::load(const Run &run) const {
 Expr QuantizedView::load(const Run &run) const {
   Expr loaded = codes.load(run, run.count.getEmitter().i32);
   return values.decode(loaded, parameters.load(run));
+}
+
+SourceView::SourceView(Emitter &e, ValueRange buffers, const Scheme *scheme,
+                       ArrayRef<Expr> extents) {
+  if (scheme)
+    quantized.emplace(e, buffers, *scheme, extents);
+  else
+    floats.emplace(e, buffers.front(), extents);
 }

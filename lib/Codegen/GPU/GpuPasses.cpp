@@ -52,7 +52,7 @@ struct GenerateGpuKernelsPass
 
   void runOnOperation() override {
     FailureOr<GpuTarget> target = getTarget(getOperation(), chip);
-    WalkResult fused = getOperation().walk([](StorageTernaryMatmulOp op) {
+    WalkResult fused = getOperation().walk([](StorageMatmulOp op) {
       if (!op.getQuantizeLhs())
         return WalkResult::advance();
       return WalkResult(
@@ -62,9 +62,12 @@ struct GenerateGpuKernelsPass
     auto generate = [&](Operation *op) {
       Emitter e(op, *target);
       GpuSchedule schedule(e, *target);
-      if (auto matmul = dyn_cast<StorageTernaryMatmulOp>(op))
-        return emitGpuMatmul(schedule, Matmul(e, matmul));
-      generateCodecOp(op, schedule);
+      auto matmul = dyn_cast<StorageMatmulOp>(op);
+      if (!matmul)
+        return generateCodecOp(op, schedule);
+      if (!matmul.getKernelAttr())
+        return emitGpuMatmul(schedule, DecodedMatmul(e, matmul));
+      emitGpuMatmul(schedule, Matmul(e, matmul));
     };
     if (failed(target) || fused.wasInterrupted() ||
         failed(replaceStorageOps(getOperation(), generate)))

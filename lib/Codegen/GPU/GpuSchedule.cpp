@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "qnt/Runtime/Runtime.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -116,3 +117,5 @@ void GpuSchedule::forEachItem(Expr items, Expr, int64_t teamSize,
     body(min(block * teams + thread / teamSize, items - 1), team);
   });
 }
+
+Pointer GpuSchedule::getFault() { return getFaultIn(QNT_CUDA); }

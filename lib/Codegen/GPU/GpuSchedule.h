@@ -8,6 +8,7 @@
 
 namespace mlir::qnt {
 
+class DecodedMatmul;
 class Matmul;
 
 /// On a launch that may start before the kernel before it has ended.
@@ -31,6 +32,7 @@ public:
                   function_ref<void(const Run &)> body) override;
   void forEachItem(Expr items, Expr elements, int64_t teamSize,
                    function_ref<void(Expr, const Team &)> body) override;
+  Pointer getFault() override;
 
   using Body = function_ref<void(Expr block, Expr thread)>;
   /// `prefetch` runs while the call's previous kernel does, if they overlap.
@@ -46,6 +48,7 @@ private:
 };
 
 void emitGpuMatmul(GpuSchedule &schedule, const Matmul &matmul);
+void emitGpuMatmul(GpuSchedule &schedule, const DecodedMatmul &matmul);
 
 } // namespace mlir::qnt
 

@@ -1,8 +1,9 @@
 //===- Dialect.cpp - The qnt dialect --------------------------------------===//
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Interfaces/ViewLikeInterface.h"
 #include "mlir/Transforms/InliningUtils.h"
-#include "qnt/Dialect/IR/Ops.h"
+#include "qnt/Dialect/IR/Layout.h"
 
 #include "qnt/Dialect/IR/Dialect.cpp.inc"
 
@@ -87,6 +88,8 @@ template <typename Attr>
 static void printOption(OpAsmPrinter &printer, Operation *, Attr option) {
   printer << stringifyEnum(option.getValue());
 }
+
+#include "qnt/Dialect/IR/Interfaces.cpp.inc"
 
 #define GET_OP_CLASSES
 #include "qnt/Dialect/IR/Ops.cpp.inc"

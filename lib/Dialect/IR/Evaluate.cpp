@@ -7,6 +7,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "qnt/Dialect/IR/Constants.h"
 #include "qnt/Dialect/IR/InternalOps.h"
+#include "qnt/Dialect/IR/Layout.h"
 #include "qnt/Reference/Buffers.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -108,15 +109,44 @@ public:
     return one(reference::cast(tensor(op.getSource()), getResultKind(op)));
   }
 
+  Results run(MatmulOp op) const { return multiply(op, reference::matmul); }
   Results run(TernaryMatmulOp op) const {
-    auto quantized = dyn_cast<QuantizedTensorType>(op.getType());
-    Expected<HostTensor> product = reference::ternaryMatmul(
-        get(op.getLhs()), get(op.getRhs()), op.getTransposeRhs(),
-        quantized ? ElementKind::F32 : getResultKind(op));
-    if (!product || !quantized)
-      return one(std::move(product));
-    return one(
-        reference::quantize(*product, quantized.getScheme(), op.getRecipe()));
+    return multiply(op, reference::ternaryMatmul);
+  }
+
+  Results run(ArgmaxOp op) const { return search(op, /*findsLeast=*/false); }
+  Results run(ArgminOp op) const { return search(op, /*findsLeast=*/true); }
+
+  Results runLayoutOp(const LayoutOperands &op, Type type) const {
+    Expected<Movement> known = op.getMovement(type);
+    if (!known)
+      return known.takeError();
+    Movement actual = *known;
+    HostValues sources;
+    for (auto [source, shape] : llvm::zip(op.sources, actual.sources))
+      shape = sources.emplace_back(get(source)).shape;
+    if (op.indices)
+      actual.indices = get(op.indices).shape;
+    actual.stretches = getStretches(op.offsets, op.sizes, op.steps);
+    for (auto [extent, size] : llvm::zip(actual.result, op.sizes))
+      extent = read(size);
+    if (!op.sizes.empty() && !countElements(actual.result))
+      return makeError("expected sizes of 0 or more that fit in memory, but "
+                       "got {0}",
+                       formatShape(actual.result));
+    if (Error error = inferResultShape(actual))
+      return error;
+    if (Error error = checkPromises(op, *known, actual, type))
+      return error;
+    SchemeAttr scheme = getSchemeAttr(type);
+    return one(reference::move(
+        actual, sources, op.indices ? &tensor(op.indices) : nullptr,
+        scheme ? std::optional(scheme.getValue()) : std::nullopt));
+  }
+
+  Results run(tensor::EmptyOp op) const {
+    return one(HostTensor::create(
+        {getResultShape(op, op.getDynamicSizes()), getResultKind(op)}));
   }
 
   Results run(tensor::CastOp op) const { return one(get(op.getSource())); }
@@ -131,7 +161,7 @@ public:
 
   Results run(memref::SubViewOp op) const {
     llvm::SmallBitVector dropped = op.getDroppedDims();
-    return one(reference::subview(get(op.getSource()), getStretches(op),
+    return one(reference::subview(get(op.getSource()), getStretches(op.getMixedOffsets(), op.getMixedSizes(), op.getMixedStrides()),
                                   [&](int64_t axis) { return dropped[axis]; }));
   }
 
@@ -216,18 +246,64 @@ private:
     return shape;
   }
 
-  template <typename OpTy>
-  SmallVector<reference::Stretch> getStretches(OpTy op) const {
-    auto read = [&](OpFoldResult number) {
-      auto value = dyn_cast<Value>(number);
-      return value ? tensor(value).getInteger(0)
-                   : cast<IntegerAttr>(cast<Attribute>(number)).getInt();
-    };
-    SmallVector<reference::Stretch> stretches;
-    for (auto [offset, size, step] : llvm::zip_equal(
-             op.getMixedOffsets(), op.getMixedSizes(), op.getMixedStrides()))
+  int64_t read(OpFoldResult number) const {
+    auto value = dyn_cast<Value>(number);
+    return value ? tensor(value).getInteger(0)
+                 : cast<IntegerAttr>(cast<Attribute>(number)).getInt();
+  }
+
+  SmallVector<Stretch, 4> getStretches(ArrayRef<OpFoldResult> offsets,
+                                       ArrayRef<OpFoldResult> sizes,
+                                       ArrayRef<OpFoldResult> steps) const {
+    SmallVector<Stretch, 4> stretches;
+    for (auto [offset, size, step] : llvm::zip(offsets, sizes, steps))
       stretches.push_back({read(offset), read(size), read(step)});
     return stretches;
+  }
+
+  /// What the op's types and `aligned` say of numbers that were dynamic.
+  static Error checkPromises(const LayoutOperands &op, const Movement &known,
+                             const Movement &actual, Type type) {
+    if (op.kind == MoveKind::Gather)
+      for (int64_t axis : llvm::seq<int64_t>(known.indices.size()))
+        if (axis != known.getAxis() && known.indices[axis] != 1 &&
+            known.sources[0][axis] != 1 &&
+            actual.indices[axis] != actual.sources[0][axis])
+          return makeError("extent {0} of the indices must be {1}, but is {2}",
+                           axis, actual.sources[0][axis], actual.indices[axis]);
+    SchemeAttr scheme = getSchemeAttr(type);
+    if (!scheme)
+      return Error::success();
+    for (Alignment promise :
+         getAlignments(known, op.getSchemes(), scheme.getValue())) {
+      int64_t number = promise.of == Alignment::Of::Offset
+                           ? actual.stretches[promise.axis].offset + promise.bias
+                       : promise.of == Alignment::Of::ResultExtent
+                           ? actual.result[promise.axis]
+                           : actual.sources[promise.source][promise.axis];
+      if (number % promise.multiple != 0)
+        return makeError("is aligned, so {0} must be a multiple of {1}, but is "
+                         "{2}",
+                         promise.describe(), promise.multiple, number);
+    }
+    return Error::success();
+  }
+
+  template <typename OpTy>
+  Results search(OpTy op, bool findsLeast) const {
+    return one(reference::search(get(op.getSource()), op.getAxis(), findsLeast,
+                                 getResultKind(op)));
+  }
+
+  Results multiply(MatmulOpInterface op,
+                   decltype(reference::matmul) *function) const {
+    SchemeAttr scheme = getSchemeAttr(op.getResult().getType());
+    Expected<HostTensor> product =
+        function(get(op.getLhs()), get(op.getRhs()), op.getTransposeRhs(),
+                 scheme ? ElementKind::F32 : getResultKind(op));
+    if (!product || !scheme)
+      return one(std::move(product));
+    return one(reference::quantize(*product, scheme.getValue(), op.getRecipe()));
   }
 
   static ElementKind getKind(Type type) {
@@ -319,6 +395,8 @@ FailureOr<HostValues> qnt::evaluate(Operation *op,
   Evaluator evaluator(op, operands);
   auto run = [&](auto typed) { return evaluator.run(typed); };
   auto runOther = [&](Operation *) -> Results {
+    if (std::optional<LayoutOperands> layout = LayoutOperands::of(op))
+      return evaluator.runLayoutOp(*layout, op->getResult(0).getType());
     if (isa<arith::TruncFOp>(op) && isScalarArith(op))
       return evaluator.runTruncation(cast<arith::TruncFOp>(op));
     if (isa<arith::ConstantOp>(op) || isScalarArith(op))
@@ -333,7 +411,7 @@ FailureOr<HostValues> qnt::evaluate(Operation *op,
       TypeSwitch<Operation *, Results>(op)
           .Case<CalibrateOp, QuantizeOp, DequantizeOp, PackOp, UnpackOp,
                 RepackOp, AssembleOp, DisassembleOp, ConstantOp, DimOp,
-                FillOp, CastOp, TernaryMatmulOp, tensor::CastOp, tensor::DimOp>(run)
+                FillOp, CastOp, ArgmaxOp, ArgminOp, MatmulOp, tensor::EmptyOp, TernaryMatmulOp, tensor::CastOp, tensor::DimOp>(run)
           .Default(runOther);
   if (!results)
     return op->emitOpError(toString(results.takeError()));

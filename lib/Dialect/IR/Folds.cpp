@@ -1,7 +1,7 @@
 //===- Folds.cpp - Folds and canonical forms of the public ops ------------===//
 
 #include "mlir/IR/PatternMatch.h"
-#include "qnt/Dialect/IR/Ops.h"
+#include "qnt/Dialect/IR/Layout.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -14,7 +14,7 @@ static OpFoldResult foldChangeOfStore(OpTy op) {
   Operation *producer = source.getDefiningOp();
   if (source.getType() == op.getType() &&
       (!op.getType().getScheme().isPacked() ||
-       isa_and_present<QuantizeOp, PackOp>(producer)))
+       isa_and_present<QuantizeOp, PackOp, FillOp>(producer) || LayoutOperands::of(producer)))
     return source;
   if (!isa_and_present<PackOp, UnpackOp>(producer) ||
       getLogicalShape(producer->getOperand(0).getType()) !=

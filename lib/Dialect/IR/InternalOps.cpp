@@ -56,6 +56,8 @@ static LogicalResult verifyCounts(StorageOpInterface op, size_t inputs,
 }
 
 static size_t countParts(SchemeAttr attr) {
+  if (!attr)
+    return 1;
   return 2 + attr.getValue().hasZeros() + attr.getValue().hasGlobal();
 }
 
@@ -104,41 +106,75 @@ LogicalResult StorageRepackOp::verify() {
   return verifyCounts(*this, countParts(getScheme()), 2);
 }
 
-static size_t countRhsParts(StorageTernaryMatmulOp op) {
-  return op.getRhsInPanels() ? 2 : countParts(op.getRhsScheme());
+LogicalResult StorageMoveOp::verify() {
+  size_t inputs = getKind() == MoveKind::Select || getKind() == MoveKind::Gather;
+  SmallVector<Type> types(getSourceTypes().getAsValueRange<TypeAttr>());
+  if (types.empty() || !llvm::all_of(types, isPassable) ||
+      !isPassable(getResultType()))
+    return emitOpError("expected the types of plain or quantized tensors");
+  for (Type type : types)
+    inputs += getStorageParts(type).size();
+  return verifyCounts(*this, inputs, getStorageParts(getResultType()).size());
 }
 
-LogicalResult StorageTernaryMatmulOp::verify() {
-  size_t rhsParts = countRhsParts(*this);
-  bool calibrates = getQuantizeLhs() && getInputs().size() == 1 + rhsParts;
-  size_t lhsParts =
-      getLhsSchemeAttr() && !calibrates ? countParts(getLhsSchemeAttr()) : 1;
-  return verifyCounts(*this, lhsParts + rhsParts, 1);
+LogicalResult StorageSearchOp::verify() {
+  return verifyCounts(*this, countParts(getSchemeAttr()), 1);
+}
+
+static LogicalResult verifyBody(Operation *op, size_t arguments) {
+  Region &body = op->getRegion(0);
+  if (!body.empty() && body.getNumArguments() == arguments &&
+      !body.front().empty() && isa<StorageYieldOp>(body.front().back()))
+    return success();
+  return op->emitOpError() << "expected a body of " << arguments
+                           << " arguments that ends with qnt.storage.yield";
+}
+
+LogicalResult StorageMapOp::verify() {
+  return success(succeeded(verifyCounts(*this, getMaps().size(), 1)) &&
+                 succeeded(verifyBody(*this, getMaps().size())));
+}
+
+static size_t countRhsParts(StorageMatmulOp op) {
+  return op.getRhsInPanels() ? 2 : countParts(op.getRhsSchemeAttr());
+}
+
+LogicalResult StorageMatmulOp::verify() {
+  if (getKernelAttr() ? !getRhsSchemeAttr()
+                      : getQuantizeLhs() || getRhsInPanels())
+    return emitOpError("expected a kernel just with ternary weights");
+  if ((!getBody().empty() || !getMaps().empty()) &&
+      failed(verifyBody(*this, 1 + getMaps().size())))
+    return failure();
+  size_t others = countRhsParts(*this) + getMaps().size();
+  bool calibrates = getQuantizeLhs() && getInputs().size() == 1 + others;
+  return verifyCounts(
+      *this, (calibrates ? 1 : countParts(getLhsSchemeAttr())) + others, 1);
 }
 
 static size_t getRank(Value value) {
   return cast<ShapedType>(value.getType()).getRank();
 }
 
-OperandRange StorageTernaryMatmulOp::getLhs() {
-  return getInputs().drop_back(countRhsParts(*this));
+OperandRange StorageMatmulOp::getLhs() {
+  return getInputs().drop_back(countRhsParts(*this) + getMaps().size());
 }
 
-OperandRange StorageTernaryMatmulOp::getRhs() {
-  return getInputs().take_back(countRhsParts(*this));
+OperandRange StorageMatmulOp::getRhs() {
+  return getInputs().drop_back(getMaps().size()).take_back(countRhsParts(*this));
 }
 
-OperandRange StorageTernaryMatmulOp::getLhsExtents() {
+OperandRange StorageMatmulOp::getLhsExtents() {
   return getExtents().take_front(getRank(getInputs().front()));
 }
 
-OperandRange StorageTernaryMatmulOp::getRhsExtents() {
+OperandRange StorageMatmulOp::getRhsExtents() {
   return getExtents()
       .drop_front(getLhsExtents().size())
       .drop_back(getResultExtents().size());
 }
 
-OperandRange StorageTernaryMatmulOp::getResultExtents() {
+OperandRange StorageMatmulOp::getResultExtents() {
   return getExtents().take_back(getRank(getOutputs().front()));
 }
 

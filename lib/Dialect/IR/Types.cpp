@@ -93,6 +93,11 @@ ArrayRef<int64_t> qnt::getLogicalShape(Type type) {
   return plain && plain.hasRank() ? plain.getShape() : ArrayRef<int64_t>();
 }
 
+SchemeAttr qnt::getSchemeAttr(Type type) {
+  auto quantized = dyn_cast<QuantizedTensorType>(type);
+  return quantized ? quantized.getSchemeAttr() : SchemeAttr();
+}
+
 bool qnt::isPassable(Type type) {
   if (auto plain = dyn_cast<RankedTensorType>(type))
     return getElementKind(plain) && !plain.getEncoding();
@@ -160,8 +165,7 @@ LogicalResult QuantizedTensorType::verify(ErrorEmitter emitError,
   if (!countElements(known))
     return emitError() << "shape " << formatShape(shape)
                        << " must have from 0 to 2^63 - 1 elements";
-  if (layout && (shape.size() < 2 || scheme.value != ValueKind::Q2S ||
-                 scheme.mode != ModeKind::Symmetric))
+  if (layout && (shape.size() < 2 || !scheme.isTernary()))
     return emitError() << "only matrices of symmetric q2s have a kernel layout";
   if (failed(verifyFloatType(expressedType, emitError)))
     return failure();

@@ -40,7 +40,7 @@ static LogicalResult verifyResultShape(Operation *op,
                            << formatShape(actual) << " [V11]";
 }
 
-static LogicalResult verifySizes(Operation *op, ValueRange sizes) {
+LogicalResult qnt::verifySizes(Operation *op, ValueRange sizes) {
   ArrayRef<int64_t> shape = getLogicalShape(op->getResult(0).getType());
   size_t expected = llvm::count(shape, dynamicExtent);
   if (sizes.size() == expected)
@@ -237,13 +237,16 @@ LogicalResult ConstantOp::verify() {
       *this, reference::checkCodes(*codes, type.getScheme(), type.getShape()));
 }
 
-LogicalResult DimOp::verify() {
-  int64_t rank = getSource().getType().getRank();
-  if (getAxis() < uint64_t(rank))
+/// Of the op's first operand.
+static LogicalResult verifyAxis(Operation *op, uint64_t axis) {
+  size_t rank = getLogicalShape(op->getOperand(0).getType()).size();
+  if (axis < rank)
     return success();
-  return emitOpError() << "axis " << int64_t(getAxis())
-                       << " doesn't exist; expected 0 <= axis < " << rank;
+  return op->emitOpError() << "axis " << int64_t(axis)
+                           << " doesn't exist; expected 0 <= axis < " << rank;
 }
+
+LogicalResult DimOp::verify() { return verifyAxis(*this, getAxis()); }
 
 static LogicalResult verifyAnyFloats(Operation *op, Type type) {
   std::optional<ElementKind> kind = getElementKind(type);
@@ -300,25 +303,48 @@ LogicalResult CastOp::verify() {
   return verifyResultShape(*this, getSource().getType().getShape());
 }
 
+template <typename OpTy>
+static LogicalResult verifySearch(OpTy op) {
+  Type source = op.getSource().getType();
+  Shape shape(getLogicalShape(source));
+  if (failed(verifyFloats(op, source)) || failed(verifyNoLayout(op, source)) ||
+      failed(verifyAxis(op, op.getAxis())))
+    return failure();
+  if (std::exchange(shape[op.getAxis()], 1) == 0)
+    return op.emitOpError("has nothing to find on an empty axis; expected an "
+                          "extent of 1 or more [V11]");
+  return verifyResultShape(op, shape);
+}
+
+LogicalResult ArgmaxOp::verify() { return verifySearch(*this); }
+LogicalResult ArgminOp::verify() { return verifySearch(*this); }
+
+template <typename OpTy>
+static LogicalResult verifyMatmul(OpTy op) {
+  Type lhs = op.getLhs().getType(), rhs = op.getRhs().getType();
+  for (Type type : {lhs, op.getType()})
+    if (failed(verifyFloats(op, type)) || failed(verifyNoLayout(op, type)))
+      return failure();
+  if (failed(verifyFloats(op, rhs)) || failed(verifyRecipe(op, op.getType())))
+    return failure();
+  Expected<Shape> shape = inferMatmulShape(
+      getLogicalShape(lhs), getLogicalShape(rhs), op.getTransposeRhs());
+  return shape ? verifyResultShape(op, *shape) : reportOn(op, shape.takeError());
+}
+
+LogicalResult MatmulOp::verify() {
+  return success(succeeded(verifyNoLayout(*this, getRhs().getType())) &&
+                 succeeded(verifyMatmul(*this)));
+}
+
 LogicalResult TernaryMatmulOp::verify() {
   auto rhs = dyn_cast<QuantizedTensorType>(getRhs().getType());
-  if (!rhs || rhs.getScheme().value != ValueKind::Q2S ||
-      rhs.getScheme().mode != ModeKind::Symmetric)
+  if (!rhs || !rhs.getScheme().isTernary())
     return emitOpError() << "only adds and subtracts, so its right side must "
                             "be symmetric q2s, but it is "
                          << getRhs().getType() << "; use qnt.matmul [V10]";
   if (rhs.getLayout() && rhs.getLayout()->depthIsLast != getTransposeRhs())
     return emitOpError("has weights in the kernel layout of the other "
                        "orientation");
-  for (Type type : {getLhs().getType(), getType()})
-    if (failed(verifyFloats(*this, type)) ||
-        failed(verifyNoLayout(*this, type)))
-      return failure();
-
-  if (failed(verifyRecipe(*this, getType())))
-    return failure();
-  Expected<Shape> shape = inferMatmulShape(getLogicalShape(getLhs().getType()),
-                                           rhs.getShape(), getTransposeRhs());
-  return shape ? verifyResultShape(*this, *shape)
-               : reportOn(*this, shape.takeError());
+  return verifyMatmul(*this);
 }

@@ -2,7 +2,11 @@
 
 #include "Invariance.h"
 #include "KernelChoice.h"
+#include "qnt/Dialect/IR/Elementwise.h"
+#include "qnt/Dialect/IR/Layout.h"
 #include "qnt/Dialect/Transforms/Passes.h"
+#include "qnt/Format/Plans.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::qnt {
 #define GEN_PASS_DEF_EXPLAINPASS
@@ -11,6 +15,16 @@ namespace mlir::qnt {
 
 using namespace mlir;
 using namespace mlir::qnt;
+
+static void explainEpilogue(MatmulOpInterface op, InFlightDiagnostic &remark) {
+  for (Operation *user : op->getUsers())
+    if (auto elementwise = expectedToOptional(ElementwiseOp::of(user));
+        elementwise && elementwise->matmul == op)
+      remark << "; epilogue fused";
+  if (std::string reason = findWhyNotFused(op); !reason.empty())
+    remark.attachNote() << "the linalg op that follows is a kernel of its own: "
+                        << reason;
+}
 
 static void explain(TernaryMatmulOp op, Stage weights, const Machine &machine) {
   bool inPanels = weights != Stage::Call || op.getRhsType().getLayoutAttr();
@@ -34,6 +48,7 @@ static void explain(TernaryMatmulOp op, Stage weights, const Machine &machine) {
          << (!inPanels                   ? "in their store"
              : weights == Stage::Compile ? "repacked at compile time"
                                          : "repacked at load");
+  explainEpilogue(op, remark);
 
   if (!inPanels)
     remark.attachNote() << "the weights may change from call to call, so each "
@@ -49,6 +64,74 @@ static void explain(TernaryMatmulOp op, Stage weights, const Machine &machine) {
          << " would avoid reading words twice";
 }
 
+static void explain(MatmulOp op) {
+  const Scheme *rhs = getSchemeOrNull(getSchemeAttr(op.getRhs().getType()));
+  SumPlan plan(getSchemeOrNull(getSchemeAttr(op.getLhs().getType())), rhs,
+               op.getTransposeRhs(), getLogicalShape(op.getLhs().getType()).back());
+  InFlightDiagnostic remark = emitRemark(op.getLoc());
+  remark << "decoding kernel with vectors along "
+         << (op.getTransposeRhs() ? "K" : "N") << ", summing "
+         << (plan.sumsIntegers ? "integers exactly" : "f32")
+         << "; weights in their store";
+  explainEpilogue(op, remark);
+  remark.attachNote() << (rhs && rhs->isTernary()
+                              ? "qnt-rewrite or canonicalize gives these weights "
+                                "the ternary kernels, which are faster"
+                              : "only symmetric q2s weights have tuned kernels "
+                                "and a kernel layout");
+  if (!plan.sumsIntegers && isa<QuantizedTensorType>(op.getLhs().getType()))
+    remark.attachNote() << "both sides are dequantized, because " << plan.reason;
+}
+
+static void explain(QuantizeOp op, const Machine &machine) {
+  const Scheme &scheme = op.getType().getScheme();
+  int64_t lanes = std::visit([](const Target &target) { return target.lanes; }, machine);
+  StringRef reason = op.getScales() ? ""
+                                    : findWhyTwoPasses(scheme, op.getType().getRank(),
+                                                       lanes, op.getCalibration());
+  bool findsGlobal = scheme.hasGlobal() && !op.getGlobal();
+  if (op->hasOneUse() && isa<TernaryMatmulOp>(*op->user_begin()) &&
+      op->use_begin()->getOperandNumber() == 0 && scheme.isSymmetricInteger() &&
+      std::holds_alternative<CpuTarget>(machine)) {
+    emitRemark(op.getLoc(), "fused into the matmul that uses it");
+    return;
+  }
+  int passes = 1 + !reason.empty() + findsGlobal;
+  InFlightDiagnostic remark = emitRemark(op.getLoc())
+                              << "streaming kernel that reads the source " << passes
+                              << (passes == 1 ? " time" : " times");
+  if (!reason.empty())
+    remark.attachNote() << "calibrating is a pass of its own, because " << reason;
+  if (findsGlobal)
+    remark.attachNote() << "finding the global scale is a pass of its own; "
+                           "global(...) would give it";
+}
+
+static void explain(Operation *op, const LayoutOperands &operands) {
+  Type type = op->getResult(0).getType();
+  InFlightDiagnostic remark = emitRemark(op->getLoc());
+  SchemeAttr attribute = getSchemeAttr(type);
+  if (!attribute) {
+    remark << "moves plain elements";
+    return;
+  }
+  const Scheme &scheme = attribute.getValue();
+  Movement movement = cantFail(operands.getMovement(type));
+  SmallVector<Scheme, 1> sources = operands.getSchemes();
+  auto [path, reason] = chooseMovePath(movement, sources, scheme);
+  constexpr StringLiteral descriptions[] = {
+      "moves whole units of codes", "transposes tiles of codes in registers",
+      "unpacks and packs runs of codes", "gathers each code on its own"};
+  remark << descriptions[int(path)] << ", into level " << formatLevel(scheme);
+  if (!reason.empty())
+    remark.attachNote() << "whole units can't move, because " << reason;
+  Scheme coarsest = inferScheme(movement, sources);
+  if (getScalesShape(coarsest, movement.result) != getScalesShape(scheme, movement.result) &&
+      countElements(getScalesShape(scheme, movement.result)) != 1)
+    remark.attachNote() << "level " << formatLevel(coarsest)
+                        << " is exact too, with fewer scales to write";
+}
+
 namespace {
 struct ExplainPass : qnt::impl::ExplainPassBase<ExplainPass> {
   using Base::Base;
@@ -58,8 +141,20 @@ struct ExplainPass : qnt::impl::ExplainPassBase<ExplainPass> {
     if (failed(machine))
       return signalPassFailure();
     InvarianceAnalysis invariance(getOperation());
-    getOperation()->walk([&](TernaryMatmulOp op) {
-      explain(op, invariance.getStage(op.getRhs()), *machine);
+    getOperation()->walk([&](Operation *op) {
+      if (std::optional<LayoutOperands> operands = LayoutOperands::of(op))
+        return explain(op, *operands);
+      TypeSwitch<Operation *>(op)
+          .Case([&](TernaryMatmulOp matmul) {
+            explain(matmul, invariance.getStage(matmul.getRhs()), *machine);
+          })
+          .Case([&](MatmulOp matmul) { explain(matmul); })
+          .Case([&](QuantizeOp quantize) { explain(quantize, *machine); })
+          .Case<CalibrateOp, DequantizeOp, PackOp, UnpackOp, FillOp, CastOp,
+                ArgmaxOp, ArgminOp>([](Operation *other) {
+            emitRemark(other->getLoc(),
+                       "streaming kernel, which is the only one for this op");
+          });
     });
     markAllAnalysesPreserved();
   }

@@ -5,6 +5,7 @@
 #include "qnt/Dialect/IR/Constants.h"
 #include "qnt/Dialect/IR/Evaluate.h"
 #include "qnt/Dialect/IR/InternalOps.h"
+#include "qnt/Dialect/IR/Layout.h"
 #include "qnt/Dialect/Transforms/Passes.h"
 
 namespace mlir::qnt {
@@ -19,15 +20,47 @@ static bool isConstant(Value value) {
   return isa_and_present<ConstantOp, arith::ConstantOp>(value.getDefiningOp());
 }
 
+static int64_t countBytes(Type type) {
+  int64_t total = 0;
+  for (const StoragePart &part : getStorageParts(type)) {
+    Shape factors = part.getSpec(getLogicalShape(type)).shape;
+    factors.push_back(getInfo(part.element).bytes);
+    total += std::min(countElements(factors).value_or(INT64_MAX), INT64_MAX / 64);
+  }
+  return total;
+}
+
+/// What a constant takes in the IR, where a splat is one element.
+static int64_t countStoredBytes(Value constant) {
+  auto splat = dyn_cast_if_present<ElementsAttr>(constant.getDefiningOp()->getAttr("value"));
+  return splat && splat.isSplat() ? 0 : countBytes(constant.getType());
+}
+
+static bool wouldGrow(Operation *op) {
+  constexpr int64_t negligible = 64 << 10;
+  // A kernel layout is worth its padding, and the other two copy nothing.
+  if (isa<RepackOp, AssembleOp, DisassembleOp>(op))
+    return false;
+  int64_t before = 0, after = 0;
+  // Many parts of a constant that stays could add up to more than it.
+  for (Value operand : op->getOperands())
+    if (!LayoutOperands::of(op) || llvm::all_equal(operand.getUsers()))
+      before += countStoredBytes(operand);
+  for (Type type : op->getResultTypes())
+    after += countBytes(type);
+  return after > std::max(before, negligible);
+}
+
 /// A constant has a static shape, so a dynamic result is left to run time.
 static bool isFoldable(Operation *op) {
   auto isStatic = [](Type type) {
     return !llvm::is_contained(getLogicalShape(type), dynamicExtent);
   };
-  return isa<CalibrateOp, QuantizeOp, PackOp, AssembleOp, DisassembleOp,
-             RepackOp>(op) &&
+  return (isa<CalibrateOp, QuantizeOp, PackOp, AssembleOp, DisassembleOp, CastOp,
+              RepackOp>(op) ||
+          LayoutOperands::of(op)) &&
          llvm::all_of(op->getOperands(), isConstant) &&
-         llvm::all_of(op->getResultTypes(), isStatic);
+         llvm::all_of(op->getResultTypes(), isStatic) && !wouldGrow(op);
 }
 
 static Value materialize(OpBuilder &builder, Value result,

@@ -19,6 +19,7 @@ public:
   Calibrator(Emitter &e, const Scheme &scheme, Recipe recipe)
       : e(e), scheme(scheme), recipe(recipe) {}
 
+  Calibration getCalibration() const { return recipe.calibration; }
   /// Whether the order of combining changes the result.
   bool isOrdered() const { return recipe.calibration == Calibration::AbsMean; }
 

@@ -7,8 +7,7 @@
 #ifndef QNT_CODEGEN_CODEC_MATMUL_H
 #define QNT_CODEGEN_CODEC_MATMUL_H
 
-#include "qnt/Codegen/Codec/Views.h"
-#include "qnt/Dialect/IR/InternalOps.h"
+#include "qnt/Codegen/Codec/Product.h"
 
 namespace mlir::qnt {
 
@@ -92,7 +91,7 @@ struct Segments {
 /// The left side of a matmul. `line` is a position on all axes but the last.
 class Activations {
 public:
-  Activations(Emitter &e, StorageTernaryMatmulOp op);
+  Activations(Emitter &e, StorageMatmulOp op);
 
   /// Whether kernels work on the codes rather than on floats.
   bool areIntegers() const { return scheme && scheme->isSymmetricInteger(); }
@@ -121,13 +120,11 @@ private:
   std::optional<ValueCodec> values;
 };
 
-/// A matmul as `batches` products of `rows` x K by K x `columns`.
-class Matmul {
+/// A matmul by ternary weights.
+class Matmul : public Product {
 public:
-  Matmul(Emitter &e, StorageTernaryMatmulOp op);
+  Matmul(Emitter &e, StorageMatmulOp op);
 
-  Exprs getLhsLine(Expr batch, Expr row) const;
-  Exprs getRhsBatch(Expr batch) const;
   /// Among all batches' panels. Past the last one it gives the last.
   Expr getPanel(Expr batch, Expr panelInBatch) const;
   /// Scales sums into `f32`. Only integer activations have an `lhsScale`.
@@ -135,21 +132,13 @@ public:
   /// Writes consecutive columns, as far as they exist.
   void store(Expr batch, Expr row, Expr column, Expr values) const;
 
-  Emitter &e;
   KernelAttr kernel;
   Activations lhs;
   /// Exactly one of the two is present.
   std::optional<PanelView> panels;
   std::optional<StoredWeights> stored;
-  Expr batches, rows, columns, depth;
   int64_t rhsBlockDepth;
   Segments segments;
-
-private:
-  Exprs broadcast(Expr batch, ArrayRef<Expr> operandBatch) const;
-
-  Exprs rhsBatchExtents;
-  FloatView result;
 };
 
 } // namespace mlir::qnt

@@ -38,6 +38,11 @@ public:
   virtual void forEachItem(Expr items, Expr elements, int64_t teamSize,
                            function_ref<void(Expr, const Team &)> body) = 0;
 
+  /// The context's `qnt_rt_bad_index`, as `i64`.
+  virtual Pointer getFault() = 0;
+  /// Ends the call if a kernel has set that, where the host can tell.
+  virtual void raiseFault() {}
+
   /// A length of runs that suits the machine, a line and the units along it.
   int64_t chooseRunLanes(Expr lineLength, int64_t unitWidth) const;
   /// Visits every run of a tensor. Runs suit units of `unitWidth`.
@@ -58,6 +63,8 @@ public:
   Emitter &e;
 
 protected:
+  Pointer getFaultIn(int64_t memory);
+
   /// Of the kernel that is being generated.
   Block *kernelBody = nullptr;
 };

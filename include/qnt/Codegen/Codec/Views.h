@@ -33,6 +33,8 @@ struct Run {
   int64_t countParts() const { return lanes % 5 == 0 ? 5 : 1; }
   /// Only the first part is sure to have an element that exists.
   Run getPart(int64_t index) const;
+  /// Visits the parts that exist.
+  void forEachPart(function_ref<void(const Run &)> body) const;
 };
 
 /// The run at `position`, whose column is a multiple of `alignment`, in a line
@@ -86,6 +88,8 @@ struct CodeView {
 
   /// Lanes are `i32` or `i8`. Those that don't exist are unspecified.
   Expr load(const Run &run, Type laneType) const;
+  /// `i32` lanes, from a position whose coordinates may be vectors.
+  Expr gather(ArrayRef<Expr> position) const;
   /// Writes the whole units that start at `run`. Where the store packs an outer
   /// axis, they take the codes of several runs.
   void store(const Run &run, function_ref<Expr(const Run &)> getCodes) const;
@@ -133,6 +137,27 @@ struct QuantizedView {
   CodeView codes;
   ParameterView parameters;
   ValueCodec values;
+};
+
+/// A plain or a quantized tensor that is read as `f32`.
+class SourceView {
+public:
+  /// `scheme` is null for a plain tensor.
+  SourceView(Emitter &e, ValueRange buffers, const Scheme *scheme,
+             ArrayRef<Expr> extents);
+
+  /// Lanes that don't exist are unspecified.
+  Expr load(const Run &run) const {
+    return floats ? floats->load(run) : quantized->load(run);
+  }
+  int64_t getUnitWidth() const {
+    return floats ? 1 : quantized->codes.getUnitWidth();
+  }
+  Pointer &getData() { return floats ? floats->data : quantized->codes.data; }
+
+  /// Exactly one of the two is present.
+  std::optional<FloatView> floats;
+  std::optional<QuantizedView> quantized;
 };
 
 /// The same view, for a kernel that walks it upward. See `Pointer::streaming`.

@@ -36,8 +36,8 @@ def Qnt_StorageOpInterface
     InterfaceMethod<"", "::mlir::OperandRange", "getExtents">];
 }
 
-class Qnt_StorageOp<string mnemonic, dag attributes>
-    : Qnt_Op<"storage." # mnemonic, [
+class Qnt_StorageOp<string mnemonic, dag attributes, list<Trait> traits = []>
+    : Qnt_Op<"storage." # mnemonic, traits # [
         AttrSizedOperandSegments, Qnt_StorageOpInterface,
         DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let arguments = !con((ins Variadic<AnyType>:$inputs,
@@ -45,11 +45,12 @@ class Qnt_StorageOp<string mnemonic, dag attributes>
                             Variadic<Index>:$extents),
                        attributes, Qnt_Recipe.options);
   let results = (outs Variadic<AnyRankedTensor>:$results);
-  let assemblyFormat = [{
+  string syntax = [{
     attr-dict (`ins` `(` $inputs^ `:` type($inputs) `)`)?
     `outs` `(` $outputs `:` type($outputs) `)`
     `extents` `(` $extents `)` (`->` type($results)^)?
   }];
+  let assemblyFormat = syntax;
   let hasVerifier = 1;
   let extraClassDeclaration = Qnt_Recipe.accessors # [{
     MutableOperandRange getDpsInitsMutable() { return getOutputsMutable(); }
@@ -102,16 +103,50 @@ def Qnt_StorageRepackOp : Qnt_StorageOp<"repack",
   let summary = "storage -> storage in a kernel layout";
 }
 
-def Qnt_StorageTernaryMatmulOp : Qnt_StorageOp<"ternary_matmul", (ins
-    OptionalAttr<Qnt_SchemeAttr>:$lhs_scheme, UnitAttr:$quantize_lhs,
-    Qnt_SchemeAttr:$rhs_scheme, UnitAttr:$rhs_in_panels,
-    UnitAttr:$transpose_rhs, Qnt_KernelAttr:$kernel)> {
-  let summary = "left side, right side's storage -> result";
+def Qnt_StorageMoveOp : Qnt_StorageOp<"move", (ins
+    Qnt_MoveKindAttr:$kind, DenseI64ArrayAttr:$axes, UnitAttr:$aligned,
+    TypeArrayAttr:$source_types, TypeAttr:$result_type)> {
+  let summary = "each source's storage, any indices -> storage";
   let description = [{
-    The left side is floats, or storage if there is a `lhs_scheme`. With
-    `quantize_lhs` it is floats that the kernel quantizes, followed by their
-    parameters unless it also calibrates. `extents` holds the shapes of the
-    left side, the right side and the result.
+    `extents` holds the shapes of the sources, any indices and the result, and
+    then any offsets and steps.
+  }];
+}
+def Qnt_StorageSearchOp : Qnt_StorageOp<"search", (ins
+    OptionalAttr<Qnt_SchemeAttr>:$scheme, I64Attr:$axis, UnitAttr:$least)> {
+  let summary = "floats or storage -> the indices of the greatest or least";
+}
+
+def Qnt_StorageYieldOp : Qnt_Op<"storage.yield", [Pure, Terminator]> {
+  let summary = "Gives an element of the output";
+  let arguments = (ins AnyType:$value);
+  let assemblyFormat = "$value attr-dict `:` type($value)";
+}
+
+// `body` computes one element of the output. It takes an element of each of the
+// last inputs, which `maps` find from the output's position.
+class Qnt_ElementwiseStorageOp<string mnemonic, dag attributes>
+    : Qnt_StorageOp<mnemonic, !con((ins AffineMapArrayAttr:$maps), attributes),
+                    [IsolatedFromAbove]> {
+  let regions = (region MaxSizedRegion<1>:$body);
+  let assemblyFormat = syntax # "($body^)?";
+}
+
+def Qnt_StorageMapOp : Qnt_ElementwiseStorageOp<"map", (ins)> {
+  let summary = "tensors and scalars' bits -> elements";
+}
+
+def Qnt_StorageMatmulOp : Qnt_ElementwiseStorageOp<"matmul", (ins
+    OptionalAttr<Qnt_SchemeAttr>:$lhs_scheme, UnitAttr:$quantize_lhs,
+    OptionalAttr<Qnt_SchemeAttr>:$rhs_scheme, UnitAttr:$rhs_in_panels,
+    UnitAttr:$transpose_rhs, OptionalAttr<Qnt_KernelAttr>:$kernel)> {
+  let summary = "left side, right side, any epilogue's inputs -> result";
+  let description = [{
+    Each side is floats, or storage if it has a scheme. Only ternary matmul has
+    a `kernel`. With `quantize_lhs` its left side is floats that the kernel
+    quantizes, followed by their parameters unless it also calibrates. `extents`
+    holds the shapes of the left side, the right side and the result. Any `body`
+    is the epilogue, whose first argument is the product.
   }];
   let extraClassDeclaration = Qnt_Recipe.accessors # [{
     MutableOperandRange getDpsInitsMutable() { return getOutputsMutable(); }

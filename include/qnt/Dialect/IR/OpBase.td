@@ -6,6 +6,20 @@
 include "mlir/Interfaces/SideEffectInterfaces.td"
 include "qnt/Dialect/IR/Types.td"
 
+def Qnt_AnyTensor
+    : AnyTypeOf<[AnyRankedTensor, Qnt_Tensor], "plain or quantized tensor">;
+
+// Operands, then options, then a function type.
+class Qnt_OpWithSyntax<string mnemonic, string syntax, list<Trait> traits>
+    : Qnt_Op<mnemonic, traits> {
+  let assemblyFormat =
+      syntax # " attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+class Qnt_PublicOp<string mnemonic, string syntax, list<Trait> traits = []>
+    : Qnt_OpWithSyntax<mnemonic, syntax, !listconcat([NoMemoryEffect], traits)>;
+
 // The options of an op that quantizes.
 def Qnt_Recipe {
   dag scaleOptions = (ins

@@ -9,6 +9,8 @@
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 #include "qnt/Dialect/IR/Types.h"
 
+#include "qnt/Dialect/IR/Interfaces.h.inc"
+
 #define GET_OP_CLASSES
 #include "qnt/Dialect/IR/Ops.h.inc"
 

@@ -3,21 +3,7 @@
 #ifndef QNT_DIALECT_IR_OPS_TD
 #define QNT_DIALECT_IR_OPS_TD
 
-include "qnt/Dialect/IR/OpBase.td"
-
-def Qnt_AnyTensor
-    : AnyTypeOf<[AnyRankedTensor, Qnt_Tensor], "plain or quantized tensor">;
-
-// Operands, then options, then a function type.
-class Qnt_OpWithSyntax<string mnemonic, string syntax, list<Trait> traits>
-    : Qnt_Op<mnemonic, traits> {
-  let assemblyFormat =
-      syntax # " attr-dict `:` functional-type(operands, results)";
-  let hasVerifier = 1;
-}
-
-class Qnt_PublicOp<string mnemonic, string syntax, list<Trait> traits = []>
-    : Qnt_OpWithSyntax<mnemonic, syntax, !listconcat([NoMemoryEffect], traits)>;
+include "qnt/Dialect/IR/LayoutOps.td"
 
 def Qnt_CalibrateOp : Qnt_PublicOp<"calibrate", !strconcat([{
     $source oilist(`global` `(` $global `)`
@@ -247,15 +233,48 @@ def Qnt_CastOp : Qnt_PublicOp<"cast", "$source"> {
   let results = (outs AnyRankedTensor:$result);
 }
 
-def Qnt_TernaryMatmulOp : Qnt_PublicOp<"ternary_matmul", !strconcat([{
+def Qnt_MatmulOpInterface : OpInterface<"MatmulOpInterface"> {
+  let cppNamespace = "::mlir::qnt";
+  let description = [{ `qnt.matmul` or `qnt.ternary_matmul`. }];
+  let methods = [
+    InterfaceMethod<"", "::mlir::Value", "getLhs">,
+    InterfaceMethod<"", "::mlir::Value", "getRhs">,
+    InterfaceMethod<"", "::mlir::Value", "getResult">,
+    InterfaceMethod<"", "bool", "getTransposeRhs">,
+    InterfaceMethod<"", "::mlir::qnt::Recipe", "getRecipe">];
+}
+
+class Qnt_AnyMatmulOp<string mnemonic> : Qnt_PublicOp<mnemonic, !strconcat([{
     $lhs `,` $rhs oilist(`transpose_rhs` $transpose_rhs |
-  }], Qnt_Recipe.syntax, ")")> {
-  let summary = "Multiplies by weights of -1, 0 and +1";
+  }], Qnt_Recipe.syntax, ")"), [Qnt_MatmulOpInterface]> {
+  let arguments = !con((ins Qnt_AnyTensor:$lhs, Qnt_AnyTensor:$rhs,
+                            UnitAttr:$transpose_rhs), Qnt_Recipe.options);
+  let results = (outs Qnt_AnyTensor:$result);
+  let hasCanonicalizeMethod = 1;
+}
+
+def Qnt_MatmulOp : Qnt_AnyMatmulOp<"matmul"> {
+  let summary = "Multiplies matrices of any format";
   let description = [{
     Computes `[..., M, K] x [..., K, N]`, or `x [..., N, K]` with
-    `transpose_rhs`. Batch axes broadcast. The right side is symmetric `q2s`,
-    and the left side is a float or a quantized tensor. A quantized result is
-    quantized afresh from `f32`, with the options of `qnt.quantize`.
+    `transpose_rhs`. Batch axes broadcast, and either side may be quantized. A
+    quantized result is quantized afresh from `f32`, with the options of
+    `qnt.quantize`.
+
+    ```mlir
+    %y = qnt.matmul %x, %w transpose_rhs
+        : (tensor<2x64xf32>, !qnt.tensor<8x64xf32, #qnt.scheme<nvfp4>>)
+        -> tensor<2x8xf32>
+    ```
+  }];
+  let extraClassDeclaration = Qnt_Recipe.accessors;
+}
+
+def Qnt_TernaryMatmulOp : Qnt_AnyMatmulOp<"ternary_matmul"> {
+  let summary = "Multiplies by weights of -1, 0 and +1";
+  let description = [{
+    `qnt.matmul` with a right side of symmetric `q2s`, at any level and in any
+    store. On the CPU, a zero weight hides an activation that isn't finite.
 
     ```mlir
     %y = qnt.ternary_matmul %x, %w transpose_rhs
@@ -263,9 +282,6 @@ def Qnt_TernaryMatmulOp : Qnt_PublicOp<"ternary_matmul", !strconcat([{
         -> tensor<2x8xf32>
     ```
   }];
-  let arguments = !con((ins Qnt_AnyTensor:$lhs, Qnt_AnyTensor:$rhs,
-                            UnitAttr:$transpose_rhs), Qnt_Recipe.options);
-  let results = (outs Qnt_AnyTensor:$result);
   let extraClassDeclaration = Qnt_Recipe.accessors # [{
     QuantizedTensorType getRhsType() {
       return cast<QuantizedTensorType>(getRhs().getType());

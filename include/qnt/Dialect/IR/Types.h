@@ -25,6 +25,9 @@ LogicalResult report(Error error, ErrorEmitter emitError);
 /// V9: the type is `f32`, `f16` or `bf16`.
 LogicalResult verifyFloatType(Type type, ErrorEmitter emitError);
 
+/// V11: `sizes` has a value for each dynamic extent of the op's result.
+LogicalResult verifySizes(Operation *op, ValueRange sizes);
+
 Type getElementType(MLIRContext *context, ElementKind kind);
 RankedTensorType getTensorType(MLIRContext *context, const TensorSpec &spec);
 
@@ -34,6 +37,12 @@ std::optional<ElementKind> getElementKind(Type type);
 
 /// The shape of a tensor or a memref. A scalar has an empty one.
 ArrayRef<int64_t> getLogicalShape(Type type);
+
+/// Null unless the type is a quantized tensor.
+SchemeAttr getSchemeAttr(Type type);
+inline const Scheme *getSchemeOrNull(SchemeAttr attribute) {
+  return attribute ? &attribute.getValue() : nullptr;
+}
 
 /// Whether compiled functions can take and return values of this type.
 bool isPassable(Type type);

@@ -82,6 +82,10 @@ def Qnt_ScaleRoundingAttr
   let assemblyFormat = "$value";
 }
 
+def Qnt_MoveKindAttr : EnumAttr<Qnt_Dialect, Qnt_MoveKind, "move"> {
+  let assemblyFormat = "`<` $value `>`";
+}
+
 def Qnt_Tensor : TypeDef<Qnt_Dialect, "QuantizedTensor"> {
   let mnemonic = "tensor";
   let summary = "quantized tensor";

@@ -5,12 +5,39 @@
 
 include "mlir/Pass/PassBase.td"
 
+defvar raisedDialects = ["QntDialect", "linalg::LinalgDialect",
+                         "tensor::TensorDialect"];
+
+def RaisePass : Pass<"qnt-raise"> {
+  let summary = "Turns upstream's layout ops and float matmuls into `qnt` ops";
+  let description = [{
+    Lets the pipelines compile them even where no tensor is quantized.
+    [Rewrites](rewrites.md) lists the ops.
+  }];
+  let options = [Option<"linalgOps", "linalg-ops", "bool", "true",
+                        "Raise `linalg` ops, and not only `tensor` ops">];
+  let dependentDialects = raisedDialects;
+}
+
+def RewritePass : Pass<"qnt-rewrite"> {
+  let summary = "Keeps tensors quantized for as long as it can";
+  let description = [{
+    Sinks `dequantize` below layout ops and into matmuls, applies the canonical
+    forms, and merges equal ops, so that matmuls quantize a shared input once.
+    It raises an upstream op only if a `dequantize` feeds it. See
+    [Rewrites](rewrites.md).
+  }];
+  let dependentDialects = raisedDialects;
+}
+
 def FoldConstantsPass : Pass<"qnt-fold-constants"> {
   let summary = "Quantizes, packs and repacks constants at compile time";
   let description = [{
-    Replaces `calibrate`, `quantize`, `pack`, `assemble` and `repack` of
-    constants by constants, computed by the reference implementation. It leaves
-    `dequantize` and `unpack`, whose results are larger than their operands.
+    Replaces `calibrate`, `quantize`, `pack`, `assemble`, `cast`, `repack` and
+    layout ops of constants by constants, computed by the reference
+    implementation. It leaves `dequantize` and `unpack`, and any other op whose
+    result is over 64 KiB and larger than its operands. It warns when an outlier
+    turns whole blocks into zeros.
   }];
   let dependentDialects = ["arith::ArithDialect"];
 }
@@ -32,11 +59,13 @@ def SelectKernelsPass : Pass<"qnt-select-kernels"> {
 }
 
 def ExplainPass : Pass<"qnt-explain"> {
-  let summary = "Says which kernel each matmul gets, and why";
+  let summary = "Says which kernel each op gets, and why";
   let description = [{
-    Emits a remark for each matmul, with a note for each reason that it misses
-    a faster path. It reports the choice of `qnt-select-kernels` if that has
-    run, and otherwise the choice that it would make. It changes nothing.
+    Emits a remark for each op that runs a kernel, with a note for each reason
+    that it misses a faster path. It reports the choice of
+    `qnt-select-kernels` if that has run, and otherwise the choice that it would
+    make. It changes nothing, so run `qnt-rewrite` first to see the ops that the
+    pipelines compile.
   }];
   let options = SelectKernelsPass.options;
 }

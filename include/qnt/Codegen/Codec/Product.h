@@ -1,0 +1,75 @@
+//===- Product.h - The shape and the result of any matmul -----------------===//
+
+#ifndef QNT_CODEGEN_CODEC_PRODUCT_H
+#define QNT_CODEGEN_CODEC_PRODUCT_H
+
+#include "qnt/Codegen/Codec/Body.h"
+#include "qnt/Dialect/IR/InternalOps.h"
+#include "qnt/Format/Plans.h"
+
+namespace mlir::qnt {
+
+/// A matmul as `batches` products of `rows` x K by K x `columns`.
+class Product {
+public:
+  Product(Emitter &e, StorageMatmulOp op);
+
+  Exprs getLhsLine(Expr batch, Expr row) const;
+  Exprs getRhsBatch(Expr batch) const;
+  /// Writes `count` consecutive columns, after any epilogue.
+  void storeColumns(Expr batch, Expr row, Expr column, Expr values,
+                    Expr count) const;
+
+  Emitter &e;
+  Expr batches, rows, columns, depth;
+
+protected:
+  Exprs lhsExtents, rhsBatchExtents;
+
+private:
+  Exprs broadcast(Expr batch, ArrayRef<Expr> operandBatch) const;
+
+  FloatView result;
+  std::optional<Body> epilogue;
+};
+
+/// A matmul of any formats, whose operands are decoded as they are used.
+///
+/// Where it sums integers, it leaves codes unscaled and still uses `f32`, which
+/// holds any sum of `mostExactTerms` products of bytes.
+class DecodedMatmul : public Product {
+public:
+  static constexpr int64_t mostExactTerms = 1024;
+
+  DecodedMatmul(Emitter &e, StorageMatmulOp op);
+
+  /// A stretch of K.
+  struct Chunk {
+    Expr begin, end;
+  };
+
+  /// Chunks are at most `longest`, and don't cross the end of a segment. If
+  /// they `join`, each is as many short segments as fit.
+  Expr countChunks(int64_t longest, bool join = false) const;
+  Chunk getChunk(Expr index, int64_t longest, bool join = false) const;
+  /// The run at `column` of a line, in a chunk that runs of `lanes` cover.
+  Run getRun(Exprs line, Expr column, Expr end, int64_t lanes,
+             int64_t longest) const;
+
+  /// Lanes that don't exist are zero.
+  Expr load(const SourceView &side, const Run &run) const;
+  /// The scale that `load` leaves out, or 1.
+  Expr loadScale(const SourceView &side, const Run &run) const;
+  Expr loadScale(const SourceView &side, Exprs line, Expr column) const;
+
+  SourceView lhs, rhs;
+  bool transposeRhs;
+  SumPlan plan;
+
+private:
+  int64_t getSpan(int64_t longest, bool join) const;
+};
+
+} // namespace mlir::qnt
+
+#endif // QNT_CODEGEN_CODEC_PRODUCT_H

@@ -1,0 +1,34 @@
+//===- Plans.h - Choices that kernels make and remarks explain ------------===//
+
+#ifndef QNT_FORMAT_PLANS_H
+#define QNT_FORMAT_PLANS_H
+
+#include "qnt/Format/Scheme.h"
+
+namespace mlir::qnt {
+
+/// Whether blocks of `width` elements are summarized side by side, a block in
+/// each of `lanes` lanes.
+bool formsGroups(int64_t width, int64_t lanes, Calibration calibration);
+
+/// Why calibrating and encoding must each read the source from memory. Empty if
+/// one pass does both. Finding a global scale takes another.
+StringRef findWhyTwoPasses(const Scheme &scheme, int64_t rank, int64_t lanes,
+                           Calibration calibration);
+
+/// How a matmul that decodes its operands sums. Null schemes are plain floats.
+struct SumPlan {
+  SumPlan(const Scheme *lhs, const Scheme *rhs, bool transposeRhs,
+          int64_t depth);
+
+  /// Whether codes are multiplied and summed exactly, and scaled afterwards.
+  bool sumsIntegers = false;
+  /// The stretch of K that one such sum covers. See `getSegmentLength`.
+  int64_t segment = wholeAxis;
+  /// Set if it doesn't sum integers.
+  StringRef reason;
+};
+
+} // namespace mlir::qnt
+
+#endif // QNT_FORMAT_PLANS_H

@@ -1,0 +1,152 @@
+//===- Mapping.cpp - Where a layout op's elements come from ---------------===//
+
+#include "Mapping.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+static Shape getStatic(ValueRange extents) {
+  return llvm::map_to_vector<4>(extents, [](Value extent) {
+    // A negative extent has failed its check by the time that kernels run.
+    int64_t known = getConstantIntValue(extent).value_or(dynamicExtent);
+    return known < 0 ? dynamicExtent : known;
+  });
+}
+
+Mapping::Mapping(Emitter &e, StorageMoveOp op)
+    : movement{op.getKind(), {}, {}}, e(e) {
+  ValueRange numbers = op.getExtents(), inputs = op.getInputs();
+  auto take = [](ValueRange &values, size_t count) {
+    return std::exchange(values, values.drop_front(count)).take_front(count);
+  };
+  for (Type type : op.getSourceTypes().getAsValueRange<TypeAttr>()) {
+    ValueRange shape = take(numbers, getLogicalShape(type).size());
+    movement.sources.push_back(getStatic(shape));
+    sources.push_back({take(inputs, getStorageParts(type).size()),
+                       getSchemeOrNull(getSchemeAttr(type)),
+                       getExtents(e, shape), {}, {}});
+  }
+  if (!inputs.empty()) {
+    indices = getPointer(e, inputs.front());
+    ValueRange shape =
+        take(numbers, getLogicalShape(inputs.front().getType()).size());
+    movement.indices = getStatic(shape);
+    indexExtents = getExtents(e, shape);
+  }
+  ValueRange shape = take(numbers, getLogicalShape(op.getResultType()).size());
+  movement.result = getStatic(shape);
+  movement.axes.assign(op.getAxes());
+  movement.isAligned = op.getAligned();
+  extents = getExtents(e, shape);
+  if (!numbers.empty()) {
+    offsets = getExtents(e, take(numbers, shape.size()));
+    steps = getExtents(e, numbers);
+  }
+  for (auto [offset, size, step] : llvm::zip(offsets, movement.result, steps))
+    movement.stretches.push_back({offset.getConstant().value_or(dynamicExtent),
+                                  size,
+                                  step.getConstant().value_or(dynamicExtent)});
+
+  Expr start = e.index(0);
+  for (Source &source : sources) {
+    source.share = extents;
+    source.start = start;
+    if (movement.kind != MoveKind::Concat)
+      continue;
+    source.share[movement.getAxis()] = source.extents[movement.getAxis()];
+    start = start + source.extents[movement.getAxis()];
+  }
+}
+
+static Exprs broadcast(ArrayRef<Expr> position, ArrayRef<Expr> extents) {
+  Exprs result(position);
+  for (auto [at, extent] : llvm::zip_equal(result, extents))
+    at = extent.getConstant() == 1 ? extent - 1
+                                   : select(equal(extent, 1), 0, at);
+  return result;
+}
+
+Expr Mapping::loadIndices(ArrayRef<Expr> position) const {
+  Expr offset = position.empty()
+                    ? e.index(0)
+                    : linearize(e, broadcast(position, indexExtents), indexExtents);
+  return indices.gather(offset).to(e.i64);
+}
+
+Exprs Mapping::map(const Source &source, ArrayRef<Expr> position) const {
+  if (movement.sources.front().empty())
+    return {e.index(0)};
+  Exprs at(position.take_front(movement.result.size()));
+  switch (movement.kind) {
+  case MoveKind::Reshape:
+    return delinearize(linearize(e, position, extents), source.extents);
+  case MoveKind::Expand:
+    return broadcast(position.take_back(source.extents.size()), source.extents);
+  case MoveKind::Permute:
+    for (auto [axis, index] : llvm::zip(movement.axes, position))
+      at[axis] = index;
+    return at;
+  case MoveKind::Flip:
+    for (int64_t axis : movement.axes)
+      at[axis] = extents[axis] - 1 - at[axis];
+    return at;
+  case MoveKind::Slice:
+    for (auto [index, offset, step] : llvm::zip_equal(at, offsets, steps))
+      index = offset + index * step;
+    return at;
+  case MoveKind::Select: {
+    size_t axis = movement.getAxis(), rank = movement.indices.size();
+    Expr index = loadIndices(ArrayRef(at).slice(axis, rank));
+    at.insert(at.erase(at.begin() + axis, at.begin() + axis + rank), index);
+    return at;
+  }
+  case MoveKind::Gather:
+    at[movement.getAxis()] = loadIndices(position);
+    return broadcast(at, source.extents);
+  case MoveKind::Concat:
+    return at;
+  }
+  llvm_unreachable("unknown layout op");
+}
+
+Exprs Mapping::place(const Source &source, Exprs position) const {
+  if (movement.kind == MoveKind::Concat)
+    position[movement.getAxis()] = position[movement.getAxis()] + source.start;
+  return position;
+}
+
+std::optional<Walk> Mapping::getLastWalk(const Source &source) const {
+  if (movement.result.empty())
+    return std::nullopt;
+  std::optional<Walk> walk =
+      getWalk(movement, int64_t(movement.result.size()) - 1, source.scheme);
+  if (walk && walk->step != 0 && walk->axis + 1 != int64_t(source.extents.size()))
+    return std::nullopt;
+  return walk;
+}
+
+Pointer Mapping::checkIndices(Schedule &schedule) const {
+  if (!indices)
+    return {};
+  Pointer isBad = schedule.allocate(e.i32, 1), fault = schedule.getFault();
+  Expr extent = sources.front().extents[movement.getAxis()];
+  schedule.once([&] { isBad.store(e.constant(e.i32, 0)); });
+  schedule.forEachPlainRun(product(e, indexExtents), 1, [&](const Run &run) {
+    Expr values =
+        (indices + run.getColumn()).load(run.lanes, run.count).to(e.i64);
+    Expr isOutside = ((values < 0) | (values >= extent)) &
+                     e.firstLanes(run.lanes, run.count);
+    e.when(~all(~isOutside), [&] {
+      isBad.store(e.constant(e.i32, 1));
+      // The fields of `qnt_rt_bad_index`.
+      fault.store(e.index(1));
+      (fault + 1).store(foldLanes(select(isOutside, values, INT64_MIN),
+                                  [](Expr a, Expr b) { return max(a, b); }));
+      (fault + 2).store(extent);
+    });
+  });
+  schedule.raiseFault();
+  return isBad;
+}

@@ -1,0 +1,18 @@
+//===- InterpretLinalg.h - Running linalg ops element by element ----------===//
+
+#ifndef QNT_LIB_DRIVER_INTERPRETLINALG_H
+#define QNT_LIB_DRIVER_INTERPRETLINALG_H
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "qnt/Reference/Ops.h"
+
+namespace mlir::qnt {
+
+/// `values` holds the operands, and all that the body takes from outside.
+/// Errors are diagnostics.
+FailureOr<HostValues> interpretLinalg(linalg::LinalgOp op,
+                                      const DenseMap<Value, HostValue> &values);
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_DRIVER_INTERPRETLINALG_H
