@@ -31,7 +31,9 @@ struct StorageModel
         return failure();
       operand = *buffer;
     }
-    auto onBuffers = mlir::clone(rewriter, cast<OpTy>(op), {}, operands);
+    auto onBuffers = cast<OpTy>(cloneWithoutRegions(rewriter, op, {}, operands));
+    for (auto [from, to] : llvm::zip(op->getRegions(), onBuffers->getRegions()))
+      rewriter.inlineRegionBefore(from, to, to.end());
     replaceOpWithBufferizedValues(rewriter, op, onBuffers.getOutputs());
     return success();
   }

@@ -1,6 +1,6 @@
 # REQUIRES: numpy
 # RUN: %python %s %targets
-"""Checks ternary matmul against its bound, on random programs."""
+"""Checks matmul on every format against its bound, on random programs."""
 
 import numpy as np
 from draw import draw_calibration, draw_rounding, draw_scheme, pick, some_axes, sweep
@@ -26,6 +26,8 @@ def check(rng):
     rows = pick(rng, [1, 1, 1, 2, 3, 4, 5, 7, 8, 13, 16, 27, 32, 33, 63, 70])
     columns = pick(rng, [1, 5, 16, 37, 64, 100, 256, 300, 517])
     depth = pick(rng, [1, 7, 16, 32, 48, 100, 203, 256, 272, 640, 1000])
+    if rng.random() < 0.1:
+        rows, depth = min(rows, 5), pick(rng, [2560, 2817, 5200])
     if rng.random() < 0.04:
         rows, columns, depth = rng.permutation([0, 3, 20]).tolist()
     lhs_batch, rhs_batch = draw_batches(rng)
@@ -49,13 +51,17 @@ def check(rng):
     else:
         rhs = program.argument(w, some_axes(rng, w.ndim), weight=origin == "load")
     scheme = Scheme("q2s") if rng.random() < 0.4 else draw_scheme(rng, w.ndim, "q2s", "symmetric")
-    rhs = program.quantize(rhs, scheme, "calibration = abs_mean")
+    if rng.random() < 0.55:
+        scheme = draw_scheme(rng, w.ndim, pick(rng, [None, None, "q8f", "q4f"]))
+    if rng.random() < 0.95:
+        rhs = program.quantize(rhs, scheme, draw_calibration(rng, scheme))
 
     shape = (*np.broadcast_shapes(lhs_batch, rhs_batch), rows, columns)
     dynamic = some_axes(rng, len(shape))
     shape = tuple(None if axis in dynamic else extent for axis, extent in enumerate(shape))
     element = pick(rng, ["f32", "f32", "f16", "bf16"])
-    program.returns(program.matmul(lhs, rhs, shape, transposed, element), program.dequantize(rhs))
+    program.returns(program.matmul(lhs, rhs, shape, transposed, element))
+    program.returns(program.dequantize(rhs) if rhs.scheme else rhs)
     if lhs_scheme:
         program.returns(program.dequantize(seen))
 

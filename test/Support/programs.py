@@ -207,8 +207,25 @@ class Program:
         text = f"assemble {storage[0].name} {text} {spell_sizes(sizes)}"
         return self.emit(text, [*storage, *sizes], (shape, "f32", scheme))[0]
 
+    def move(self, move, sources, shape, scheme, dynamic=(), aligned=False):
+        """`move` is a layouts.Move. Along `dynamic` axes, its numbers are SSA values."""
+        operands = [*sources, *([] if move.indices is None else [self.argument(move.indices)])]
+        text = f"{move.name} {', '.join(v.name for v in operands)} {move.options}"
+        for numbers in move.lists:
+            given = {axis: self.index(numbers[axis]) for axis in dynamic}
+            names = [given[a].name if a in given else str(n) for a, n in enumerate(numbers)]
+            text += f" [{', '.join(names)}]"
+            operands += given.values()
+        if move.name in ("reshape", "expand"):
+            sizes = [self.index(shape[axis]) for axis in dynamic]
+            text += spell_sizes(sizes)
+            operands += sizes
+        result = (hide(shape, dynamic), sources[0].element, scheme)
+        return self.emit(text + " aligned" * aligned, operands, result)[0]
+
     def matmul(self, lhs, rhs, shape, transposed=True, element="f32", scheme=None):
-        text = f"ternary_matmul {lhs.name}, {rhs.name}" + " transpose_rhs" * transposed
+        is_ternary = rhs.scheme and (rhs.scheme.value, rhs.scheme.mode) == ("q2s", "symmetric")
+        text = f"{'ternary_' if is_ternary else ''}matmul {lhs.name}, {rhs.name}" + " transpose_rhs" * transposed
         return self.emit(text, [lhs, rhs], (shape, element, scheme))[0]
 
     def returns(self, *values):

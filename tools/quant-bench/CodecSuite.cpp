@@ -2,9 +2,7 @@
 
 #include "Baselines.h"
 #include "Streaming.h"
-#include "qnt/Dialect/IR/Types.h"
 #include "llvm/ADT/StringSwitch.h"
-#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -26,28 +24,25 @@ public:
 
   void timeQuantize(const Preset &preset);
   void timeOtherOps(const Preset &preset);
-  void timePlainOps(StringRef element);
+  void timePlainOps(const ElementInfo &info);
 
 private:
   static std::string plain(StringRef element) {
     return llvm::formatv("tensor<{0}x{1}x{2}>", rows, columns, element);
   }
   std::string quantized(const Scheme &scheme) {
-    return llvm::formatv("!qnt.tensor<{0}x{1}xf32, {2}>", rows, columns,
-                         SchemeAttr::get(&harness.session.context, scheme));
+    return spellType(harness, {rows, columns}, scheme);
   }
   /// Times an op of one operand, if its name passes the filter.
   void time(const Twine &name, StringRef op, const std::string &from,
             StringRef to, function_ref<HostValue()> getInput);
-  /// The result of an op of one operand, on huge pages.
-  HostValue apply(StringRef op, const std::string &from, StringRef to,
-                  const HostValue &input);
 
   Harness &harness;
   StringRef filter;
   SmallVector<std::shared_ptr<char>> memory;
   HostTensor floats, value;
-  std::vector<std::unique_ptr<StreamingOp>> sources;
+  /// Of the op that is being timed.
+  SmallVector<std::shared_ptr<char>> inputs;
 };
 
 } // namespace
@@ -103,15 +98,7 @@ void CodecSuite::time(const Twine &name, StringRef op, const std::string &from,
   if (StringRef(label).contains(filter))
     printCopyRow(label,
                  StreamingOp(harness, makeFunction(op, from, "", to), getInput()));
-  sources.clear();
-}
-
-HostValue CodecSuite::apply(StringRef op, const std::string &from, StringRef to,
-                            const HostValue &input) {
-  llvm::SaveAndRestore unchecked(harness.checksEveryBit, false);
-  sources.push_back(std::make_unique<StreamingOp>(
-      harness, makeFunction(op, from, "", to), input));
-  return sources.back()->outputs.front();
+  inputs.clear();
 }
 
 void CodecSuite::timeOtherOps(const Preset &preset) {
@@ -119,21 +106,20 @@ void CodecSuite::timeOtherOps(const Preset &preset) {
   if (other.isPacked())
     other.store = StoreKind::Widened;
   std::string type = quantized(preset.scheme), widened = quantized(other);
-  auto quantizeInto = [&](StringRef to) {
-    return [this, to] {
-      return apply("quantize", plain("f32"), to, HostValue::plain(floats));
-    };
+  auto quantizeInto = [&](const Scheme &scheme) {
+    return [&] { return makeQuantized(harness, {rows, columns}, scheme, inputs); };
   };
-  time(preset.name, "dequantize", type, plain("f32"), quantizeInto(type));
+  time(preset.name, "dequantize", type, plain("f32"), quantizeInto(preset.scheme));
   time(preset.name, "fill", "f32", type,
        [&] { return HostValue::plain(value); });
   if (!preset.scheme.isPacked())
     return;
-  time(preset.name, "pack", widened, type, quantizeInto(widened));
-  time(preset.name, "unpack", type, widened, quantizeInto(type));
+  time(preset.name, "pack", widened, type, quantizeInto(other));
+  time(preset.name, "unpack", type, widened, quantizeInto(preset.scheme));
 }
 
-void CodecSuite::timePlainOps(StringRef element) {
+void CodecSuite::timePlainOps(const ElementInfo &info) {
+  StringRef element = info.name;
   std::string type = plain(element), wide = plain("f32");
   time(element, "fill", "f32", type, [&] { return HostValue::plain(value); });
   if (type == wide)
@@ -141,7 +127,7 @@ void CodecSuite::timePlainOps(StringRef element) {
   time("f32 to " + element, "cast", wide, type,
        [&] { return HostValue::plain(floats); });
   time(element + " to f32", "cast", type, wide,
-       [&] { return apply("cast", wide, type, HostValue::plain(floats)); });
+       [&] { return copyValue(HostValue::plain(orExit(reference::cast(floats, info.kind))), inputs); });
 }
 
 void qnt::runCodecSuite(Harness &harness, StringRef filter) {
@@ -156,5 +142,5 @@ void qnt::runCodecSuite(Harness &harness, StringRef filter) {
     suite.timeOtherOps(preset);
   for (const ElementInfo &info : getElementInfos())
     if (info.format)
-      suite.timePlainOps(info.name);
+      suite.timePlainOps(info);
 }

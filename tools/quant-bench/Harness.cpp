@@ -45,11 +45,26 @@ Harness::Harness(StringRef cpu, StringRef ggmlFolder, int rounds)
   // OpenMP must see all cores before this thread is pinned.
   if (!ggmlFolder.empty())
     ggml = orExit(Ggml::load(ggmlFolder, mostThreads));
+  loadOpenBlas();
   // A worker inherits the core of the thread that starts it.
   pinTo(cores[1 % cores.size()]);
   for (int threads : llvm::seq_inclusive(1, mostThreads))
     contexts.push_back(orExit(createContext(threads)));
   pinTo(cores[0]);
+}
+
+void Harness::loadOpenBlas() {
+  // Its threads spin only within their own turn.
+  setenv("OPENBLAS_THREAD_TIMEOUT", "23", /*replace=*/0);
+  setenv("OPENBLAS_NUM_THREADS", std::to_string(mostThreads).c_str(), /*replace=*/1);
+  auto library = llvm::sys::DynamicLibrary::getPermanentLibrary("libopenblas.so.0");
+  using Gemv = void(int, int, int, int, float, const float *, int, const float *,
+                    int, float, float *, int);
+  if (auto *gemv = reinterpret_cast<Gemv *>(library.getAddressOfSymbol("cblas_sgemv")))
+    openBlas = [gemv](const float *weights, const float *x, float *y, int rows, int depth) {
+      constexpr int rowMajor = 101, notTransposed = 111;
+      gemv(rowMajor, notTransposed, rows, depth, 1, weights, depth, x, 1, 0, y, 1);
+    };
 }
 
 std::unique_ptr<Executable> Harness::compile(StringRef text) {
@@ -110,6 +125,16 @@ HostTensor qnt::makeTensor(TensorSpec spec,
   keepAlive.push_back(allocateHuge(countElements(spec.shape).value_or(0) *
                                    getInfo(spec.element).bytes));
   return HostTensor::borrow(std::move(spec), keepAlive.back().get());
+}
+
+HostValue qnt::copyValue(HostValue value,
+                         SmallVectorImpl<std::shared_ptr<char>> &keepAlive) {
+  for (HostTensor &part : value.parts) {
+    HostTensor copy = makeTensor(part.getSpec(), keepAlive);
+    llvm::copy(part.getBytes(), copy.getBytes().begin());
+    part = copy;
+  }
+  return value;
 }
 
 MutableArrayRef<float> qnt::getFloats(const HostTensor &f32Tensor) {

@@ -35,12 +35,19 @@ public:
   Session session;
   std::string cpu;
   std::unique_ptr<Ggml> ggml;
+  /// Multiplies `rows` x `depth` weights by a vector on two threads. It is null
+  /// if OpenBLAS isn't installed.
+  std::function<void(const float *weights, const float *x, float *y, int rows,
+                     int depth)>
+      openBlas;
   /// Whether streaming ops are compared with the interpreter, which is slow.
   bool checksEveryBit = true;
   /// Of the slowest `compile` so far.
   double compileSeconds = 0;
 
 private:
+  void loadOpenBlas();
+
   int rounds;
   SmallVector<RuntimeHandle<qnt_context>> contexts;
 };
@@ -52,9 +59,15 @@ std::shared_ptr<char> allocateHuge(size_t bytes);
 /// A tensor over new huge pages, which `keepAlive` then owns.
 HostTensor makeTensor(TensorSpec spec,
                       SmallVectorImpl<std::shared_ptr<char>> &keepAlive);
+/// The same value on new huge pages.
+HostValue copyValue(HostValue value,
+                    SmallVectorImpl<std::shared_ptr<char>> &keepAlive);
 /// Seeded values that are roughly normal.
 void fillRandomly(const HostTensor &f32Tensor);
 MutableArrayRef<float> getFloats(const HostTensor &f32Tensor);
+
+/// How much memory the copies of cold weights fill.
+inline constexpr size_t coldBytes = size_t(512) << 20;
 
 struct MatmulOptions {
   SmallVector<std::pair<int64_t, int64_t>> shapes;
@@ -67,6 +80,8 @@ void runMatmulSuite(Harness &harness, const MatmulOptions &options);
 
 /// Runs only the cases whose name holds `filter`.
 void runCodecSuite(Harness &harness, StringRef filter);
+void runLayoutSuite(Harness &harness, StringRef filter);
+void runPresetSuite(Harness &harness, const MatmulOptions &options);
 
 } // namespace mlir::qnt
 

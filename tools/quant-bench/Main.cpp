@@ -16,7 +16,7 @@ struct Flags : ToolFlags {
   cl::opt<std::string> ggml{"ggml", cl::desc("The build folder of a ggml"),
                             cl::cat(category)};
   cl::list<std::string> suites{
-      "suite", cl::desc("ternary or codec; repeats. By default all"),
+      "suite", cl::desc("ternary, presets, codec or layout; repeats. By default all"),
       cl::cat(category)};
   cl::list<std::string> shapes{"shape", cl::desc("NxK; repeats"),
                                cl::cat(category)};
@@ -40,8 +40,8 @@ int main(int argc, char **argv) {
   if (flags.rounds < 1)
     orExit(makeError("expected --rounds of 1 or more"));
   for (StringRef suite : flags.suites)
-    if (!llvm::is_contained({"ternary", "codec"}, suite))
-      orExit(makeError("unknown suite '{0}'; expected ternary or codec", suite));
+    if (!llvm::is_contained({"ternary", "presets", "codec", "layout"}, suite))
+      orExit(makeError("unknown suite '{0}'; expected ternary, presets, codec or layout", suite));
   MatmulOptions matmul{{}, flags.filter, flags.kernel};
   for (StringRef shape : flags.shapes) {
     auto &[columns, depth] = matmul.shapes.emplace_back();
@@ -63,8 +63,12 @@ int main(int argc, char **argv) {
   };
   if (isWanted("ternary"))
     runMatmulSuite(harness, matmul);
+  if (isWanted("presets"))
+    runPresetSuite(harness, matmul);
   if (isWanted("codec"))
     runCodecSuite(harness, flags.filter);
+  if (isWanted("layout"))
+    runLayoutSuite(harness, flags.filter);
   llvm::outs() << llvm::formatv("\nThe slowest compile took {0:F2} s.\n",
                                 harness.compileSeconds);
   return 0;

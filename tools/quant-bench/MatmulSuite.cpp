@@ -10,7 +10,6 @@
 using namespace mlir;
 using namespace mlir::qnt;
 
-static constexpr size_t coldBytes = size_t(512) << 20;
 static constexpr float weightScale = 0.03125;
 
 namespace {

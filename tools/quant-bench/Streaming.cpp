@@ -2,8 +2,10 @@
 
 #include "Streaming.h"
 
+#include "qnt/Dialect/IR/Types.h"
 #include "qnt/Driver/Interpreter.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -44,6 +46,28 @@ SmallVector<double> StreamingOp::raceWithCopy() const {
   return harness.race({getContender(), [&](int64_t) {
                          std::memcpy(to.get(), from.get(), half);
                        }});
+}
+
+std::string qnt::spellType(Harness &harness, ArrayRef<int64_t> shape,
+                           const std::optional<Scheme> &scheme) {
+  Type f32 = Float32Type::get(&harness.session.context);
+  return llvm::formatv("{0}", scheme ? Type(QuantizedTensorType::get(shape, f32, *scheme))
+                                     : Type(RankedTensorType::get(shape, f32)));
+}
+
+HostValue qnt::makeQuantized(Harness &harness, const Shape &shape, const Scheme &scheme,
+                             SmallVectorImpl<std::shared_ptr<char>> &keepAlive) {
+  SmallVector<std::shared_ptr<char>> memory;
+  HostTensor floats = makeTensor({shape, ElementKind::F32}, memory);
+  fillRandomly(floats);
+  llvm::SaveAndRestore unchecked(harness.checksEveryBit, false);
+  std::string options =
+      ("calibration = " + stringifyEnum(getDefaultRecipe(scheme).calibration)).str();
+  StreamingOp op(harness,
+                 makeFunction("quantize", spellType(harness, shape), options,
+                              spellType(harness, shape, scheme)),
+                 HostValue::plain(floats));
+  return copyValue(op.outputs.front(), keepAlive);
 }
 
 std::string qnt::makeFunction(StringRef op, ArrayRef<std::string> operandTypes,

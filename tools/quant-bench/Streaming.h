@@ -20,7 +20,7 @@ public:
   SmallVector<double> raceWithCopy() const;
 
   HostValues outputs;
-  /// Read and written together.
+  /// Read and written together. It starts as the size of inputs and outputs.
   size_t bytes = 0;
 
 private:
@@ -29,6 +29,13 @@ private:
   std::unique_ptr<Executable> executable;
   std::optional<Call> call;
 };
+
+/// The type of a plain `f32` tensor, or of a quantized one.
+std::string spellType(Harness &harness, ArrayRef<int64_t> shape,
+                      const std::optional<Scheme> &scheme = std::nullopt);
+/// Seeded weights in a scheme, on huge pages.
+HostValue makeQuantized(Harness &harness, const Shape &shape, const Scheme &scheme,
+                        SmallVectorImpl<std::shared_ptr<char>> &keepAlive);
 
 /// A function `@main` of one op. `text` is what follows the operands.
 std::string makeFunction(StringRef op, ArrayRef<std::string> operandTypes,

@@ -1,0 +1,101 @@
+# REQUIRES: numpy
+# RUN: %python %s %targets
+"""Checks random chains of layout ops against NumPy on the dequantized values, bit for bit."""
+
+import copy
+import json
+from dataclasses import replace
+
+import numpy as np
+from draw import draw_floats, draw_scheme, draw_store, pick, some_axes, sweep
+from layouts import draw_move, parse_cuts, verify, with_cuts
+from programs import Program, assert_same_bits, hide, targets
+
+
+def draw_shape(rng):
+    if rng.random() < 0.15:
+        return pick(rng, [(130, 300), (160, 160), (2, 70, 133)])
+    shape = [pick(rng, [1, 2, 3, 8, 17, 32]) for _ in range(pick(rng, [0, 1, 2, 2, 2, 3, 3]))]
+    if shape:
+        shape[-1] = pick(rng, [0, 1, 7, 16, 40, 64, 64, 100, 160, 256, 259])
+    return tuple(shape)
+
+
+def draw_numbers(rng, scheme, rank, is_joined):
+    """The result's scheme but for its level: any store, and perhaps wider scales."""
+    if scheme.global_scale and (is_joined or rank == 0 or rng.random() < 0.2):
+        scheme = replace(scheme, scale="f32", global_scale="")
+    elif not scheme.global_scale and rng.random() < 0.15:
+        scheme = replace(scheme, scale="f32")
+    if rng.random() < 0.3 or (scheme.is_packed and scheme.axis < -rank):
+        return scheme.stored_as(*draw_store(rng, scheme.value, rank))
+    return scheme
+
+
+def add_move(rng, program, move, sources, shape):
+    """Adds the op with the level that the verifier names, or sometimes with a finer one."""
+    scheme = draw_numbers(rng, sources[0].scheme, len(shape), len(sources) > 1)
+    if move.name == "permute" and sources[0].scheme.is_packed and scheme.is_packed:
+        axes = json.loads(move.options.split("=")[1])
+        following = axes.index(len(shape) + sources[0].scheme.axis) - len(shape)
+        scheme = replace(scheme, axis=pick(rng, [scheme.axis, following]))
+    dynamic = some_axes(rng, len(shape)) if rng.random() < 0.5 else []
+
+    def add(to, cuts):
+        return to.move(move, sources, shape, with_cuts(scheme, cuts), dynamic)
+
+    def find_error(cuts):
+        trial = copy.deepcopy(program)
+        return verify([str(trial.returns(add(trial, cuts)))])[0]
+
+    cuts = [0] * len(shape)
+    if error := find_error(cuts):
+        assert "coarsest" in error, f"{error}\n{program}"
+        cuts = parse_cuts(error, hide(shape, dynamic))
+    if rng.random() < 0.2:
+        cuts = [pick(rng, [n for n in (1, 2, 3, 16) if cut % n == 0]) for cut in cuts]
+    return add(program, cuts)
+
+
+def check(rng):
+    program, leaves, steps = Program(), [], []
+
+    def add_leaf(shape, scheme):
+        # NumPy's gather broadcasts any extent of 1, and ours only static ones.
+        dynamic = [axis for axis in some_axes(rng, len(shape)) if shape[axis] != 1]
+        leaves.append(program.quantize(program.argument(draw_floats(rng, shape), dynamic), scheme))
+        return leaves[-1]
+
+    shape = draw_shape(rng)
+    value = add_leaf(shape, draw_scheme(rng, len(shape)))
+    for _ in range(rng.integers(1, 4)):
+        move = draw_move(rng, shape)
+        if move.name == "gather" and any(n == 1 != known for n, known in zip(shape, value.shape, strict=True)):
+            continue
+        result = move.apply(*map(np.zeros, [shape, *move.other_shapes])).shape
+        if np.prod(result) > 200_000 or len(result) > 4:
+            continue
+        others = [add_leaf(extents, value.scheme) for extents in move.other_shapes]
+        value, shape = add_move(rng, program, move, [value, *others], result), result
+        steps.append(move)
+
+    searches = [(name, int(rng.integers(len(shape)))) for name in ("argmax", "argmin") if shape]
+    searches = [(name, axis) for name, axis in searches if shape[axis]]
+    program.returns(*map(program.dequantize, [*leaves, value]))
+    for name, axis in searches:
+        result = ((*value.shape[:axis], 1, *value.shape[axis + 1 :]), pick(rng, ["i32", "i64"]))
+        program.returns(*program.emit(f"{name} {value.name} axis = {axis}", [value], result))
+    expected = program.returns(value).reference()
+
+    floats, *rest = expected
+    for move in steps:
+        floats = move.apply(floats, *(rest.pop(0) for _ in move.other_shapes))
+    wanted = [np.array(floats)]
+    wanted += [getattr(np, name)(floats, axis, keepdims=True) for name, axis in searches]
+    assert_same_bits(rest[:1], wanted[:1], program)
+    assert all(map(np.array_equal, rest[1:], wanted[1:])), program
+    for flags in targets():
+        assert_same_bits(program.run(*flags), expected, f"{flags}\n{program}")
+
+
+sweep(check, 40)
