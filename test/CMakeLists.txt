@@ -27,3 +27,4 @@ add_custom_target(check-qnt
 
 qnt_add_test_program(Format/queries.cpp QntFormat)
 qnt_add_test_program(Dialect/Transforms/minifloats-as-apfloat.cpp QntDriver)
+qnt_add_test_program(Dialect/IR/builders.cpp QntDriver)

@@ -153,8 +153,9 @@ Value Rewriter::readBuffer(MemRefType type, Value address, ValueRange sizes) {
   for (size_t count = llvm::count(known, dynamicExtent); count > 0; --count)
     dynamic.push_back(addArgument(builder.getIndexType()));
   SmallVector<OpFoldResult> layout = getMixedValues(known, dynamic, builder);
-  Value base = HostBufferOp::create(
-      builder, MemRefType::get({}, type.getElementType()), address, ValueRange());
+  Value base =
+      HostBufferOp::create(builder, MemRefType::get({}, type.getElementType()),
+                           address, ValueRange());
   return memref::ReinterpretCastOp::create(
       builder, type, base, layout.back(),
       getMixedValues(type.getShape(), sizes, builder),
@@ -293,7 +294,9 @@ struct ApplyCallingConventionPass
         continue;
       if (!function.getBody().hasOneBlock() || !users.useEmpty(function) ||
           !isa<func::ReturnOp>(function.front().getTerminator()) ||
-          !llvm::all_of(function.getArgumentTypes(), [](Type type) { return isPassable(type) || isBuffer(type); }) ||
+          !llvm::all_of(
+              function.getArgumentTypes(),
+              [](Type type) { return isPassable(type) || isBuffer(type); }) ||
           !llvm::all_of(function.getResultTypes(), isPassable)) {
         function.emitOpError("can't take the calling convention; run --inline "
                              "and --qnt-check-program first");

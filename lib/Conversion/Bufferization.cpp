@@ -31,7 +31,8 @@ struct StorageModel
         return failure();
       operand = *buffer;
     }
-    auto onBuffers = cast<OpTy>(cloneWithoutRegions(rewriter, op, {}, operands));
+    auto onBuffers =
+        cast<OpTy>(cloneWithoutRegions(rewriter, op, {}, operands));
     for (auto [from, to] : llvm::zip(op->getRegions(), onBuffers->getRegions()))
       rewriter.inlineRegionBefore(from, to, to.end());
     replaceOpWithBufferizedValues(rewriter, op, onBuffers.getOutputs());
@@ -51,7 +52,8 @@ void qnt::registerBufferizationModels(DialectRegistry &registry) {
     attachModels<StorageCalibrateGlobalOp, StorageCalibrateOp,
                  StorageRoundScalesOp, StorageEncodeOp, StorageQuantizeOp,
                  StorageDecodeOp, StorageChangeStoreOp, StorageRepackOp,
-StorageMoveOp, StorageSearchOp, StorageMapOp, StorageCastOp, StorageFillOp, StorageFillQuantizedOp,
-                 StorageMatmulOp>(*context);
+                 StorageMoveOp, StorageSearchOp, StorageMapOp, StorageCastOp,
+                 StorageFillOp, StorageFillQuantizedOp, StorageMatmulOp>(
+        *context);
   });
 }

@@ -30,11 +30,15 @@ static LogicalResult checkSignature(func::FuncOp function) {
       return emitError(function.getLoc(), "can't pass ")
              << type << " to or from @" << function.getName()
              << "; expected !qnt.tensor, or a ranked tensor or scalar of "
-                "floats or of 8- to 64-bit integers, or as an argument a strided memref of those";
+                "floats or of 8- to 64-bit integers, or as an argument a "
+                "strided memref of those";
   for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
-    if (isBuffer(type) && function.getArgAttr(index, QntDialect::weightAttrName))
+    if (isBuffer(type) &&
+        function.getArgAttr(index, QntDialect::weightAttrName))
       return emitError(function.getLoc(), "argument ")
-             << index << " is a memref, which is written into and so can't be a weight; pass a tensor";
+             << index
+             << " is a memref, which is written into and so can't be a weight; "
+                "pass a tensor";
   return success();
 }
 
@@ -54,7 +58,7 @@ static bool computesOnMinifloats(Operation *op) {
   };
   return !isa<arith::BitcastOp>(op) &&
          (llvm::any_of(op->getOperandTypes(), isMinifloat) ||
-         llvm::any_of(op->getResultTypes(), isMinifloat));
+          llvm::any_of(op->getResultTypes(), isMinifloat));
 }
 
 static LogicalResult checkOp(Operation *op) {
@@ -69,11 +73,12 @@ static LogicalResult checkOp(Operation *op) {
                            "only functions that are in this module and don't "
                            "recurse");
   if (isa<func::ReturnOp, tensor::DimOp>(op) || isBufferOp(op) ||
-      (isa<tensor::CastOp, tensor::EmptyOp>(op) && isPassable(op->getResult(0).getType())) ||
+      (isa<tensor::CastOp, tensor::EmptyOp>(op) &&
+       isPassable(op->getResult(0).getType())) ||
       (isScalarArith(op) && !computesOnMinifloats(op)) ||
       (isa_and_present<QntDialect>(op->getDialect()) &&
-       !isa<StorageOpInterface, StorageYieldOp, HostBufferOp, HostAddressOp, HostRequireOp,
-            HostCallOp, HostQueryOp>(op)))
+       !isa<StorageOpInterface, StorageYieldOp, HostBufferOp, HostAddressOp,
+            HostRequireOp, HostCallOp, HostQueryOp>(op)))
     return success();
   return op->emitOpError("can't be compiled; expected ") << supportedOps;
 }

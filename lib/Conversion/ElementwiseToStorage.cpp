@@ -23,10 +23,11 @@ Values qnt::getBodyInputs(StorageBuilder &builder, const ElementwiseOp &op,
     for (auto [axis, extent, place] : llvm::enumerate(
              getExtents(builder, input.value), input.map.getResults())) {
       auto dim = dyn_cast<AffineDimExpr>(place);
-      requireEqual(
-          builder,
-          builder.describe("extent " + Twine(axis) + " of an elementwise operand"),
-          extent, dim ? extents[dim.getPosition()] : builder.getIndex(1));
+      requireEqual(builder,
+                   builder.describe("extent " + Twine(axis) +
+                                    " of an elementwise operand"),
+                   extent,
+                   dim ? extents[dim.getPosition()] : builder.getIndex(1));
     }
   }
   return inputs;
@@ -61,7 +62,8 @@ void qnt::lowerElementwise(const ElementwiseOp &op, bool fuseActivations) {
   Extents extents = getExtents(builder, op.output);
   Values inputs = getBodyInputs(builder, op, extents);
   builder.replace(builder.emit<StorageMapOp>(
-                      inputs, builder.allocateParts(op.output.getType(), extents),
+                      inputs,
+                      builder.allocateParts(op.output.getType(), extents),
                       extents, [&](StorageMapOp map) { addBody(map, op); }),
                   extents);
 }

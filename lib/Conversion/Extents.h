@@ -36,7 +36,8 @@ void require(ImplicitLocOpBuilder &builder, const Twine &claim,
 /// Emit checks whose error reads "<subject> must be <expected>, but is ...".
 void requireEqual(ImplicitLocOpBuilder &builder, const Twine &subject,
                   Value actual, Value expected);
-void requireMultiple(ImplicitLocOpBuilder &builder, const Twine &subject, Value actual, int64_t multiple);
+void requireMultiple(ImplicitLocOpBuilder &builder, const Twine &subject,
+                     Value actual, int64_t multiple);
 void requireNotNegative(ImplicitLocOpBuilder &builder, const Twine &subject,
                         Value actual);
 

@@ -37,11 +37,10 @@ static View resolve(StorageBuilder &builder, Value memref) {
   }
   View source = resolve(builder, subview.getSource());
   View view{source.buffer, source.offset, {}, {}};
-  for (auto [axis, offset, size, step, stride] :
-       llvm::enumerate(builder.getValues(subview.getMixedOffsets()),
-                       builder.getValues(subview.getMixedSizes()),
-                       builder.getValues(subview.getMixedStrides()),
-                       source.strides)) {
+  for (auto [axis, offset, size, step, stride] : llvm::enumerate(
+           builder.getValues(subview.getMixedOffsets()),
+           builder.getValues(subview.getMixedSizes()),
+           builder.getValues(subview.getMixedStrides()), source.strides)) {
     view.offset = arith.add(view.offset, arith.mul(offset, stride));
     if (subview.getDroppedDims()[axis])
       continue;

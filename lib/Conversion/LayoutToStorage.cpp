@@ -28,8 +28,8 @@ public:
 private:
   void requireExtent(size_t axis, StringRef of, Value actual, Value expected) {
     requireEqual(builder,
-                 builder.describe("extent " + Twine(axis) + " of " + of), actual,
-                 expected);
+                 builder.describe("extent " + Twine(axis) + " of " + of),
+                 actual, expected);
   }
   Extents checkSizes() {
     return builder.checkSizes(decomposeMixedValues(op.sizes).second);
@@ -122,10 +122,11 @@ void ShapeChecker::check(const Alignment &promise, ValueRange result) {
                  : promise.of == Alignment::Of::ResultExtent
                      ? result[promise.axis]
                      : sources[promise.source][promise.axis];
-  requireMultiple(
-      builder, builder.describe("is aligned, so " + promise.describe()),
-      builder.createOrFold<arith::AddIOp>(number, builder.getIndex(promise.bias)),
-      promise.multiple);
+  requireMultiple(builder,
+                  builder.describe("is aligned, so " + promise.describe()),
+                  builder.createOrFold<arith::AddIOp>(
+                      number, builder.getIndex(promise.bias)),
+                  promise.multiple);
 }
 
 void qnt::lowerLayoutOp(Operation *op, const LayoutOperands &operands) {
@@ -147,8 +148,9 @@ void qnt::lowerLayoutOp(Operation *op, const LayoutOperands &operands) {
   }
   if (operands.indices)
     inputs.push_back(operands.indices);
-  llvm::append_range(extents, llvm::concat<Value>(shapes.indices, result,
-                                                  shapes.offsets, shapes.steps));
+  llvm::append_range(extents,
+                     llvm::concat<Value>(shapes.indices, result, shapes.offsets,
+                                         shapes.steps));
   Values outputs = builder.allocateParts(type, result);
   auto configure = [&](StorageMoveOp move) {
     move.setKind(operands.kind);
@@ -158,8 +160,8 @@ void qnt::lowerLayoutOp(Operation *op, const LayoutOperands &operands) {
         builder.getTypeArrayAttr(ValueRange(operands.sources).getTypes()));
     move.setResultType(type);
   };
-  builder.replace(builder.emit<StorageMoveOp>(inputs, outputs, extents, configure),
-                  result);
+  builder.replace(
+      builder.emit<StorageMoveOp>(inputs, outputs, extents, configure), result);
 }
 
 void qnt::lowerSearch(Operation *op, int64_t axis) {
@@ -182,7 +184,8 @@ void qnt::lowerSearch(Operation *op, int64_t axis) {
     search.setAxis(axis);
     search.setLeast(isa<ArgminOp>(op));
   };
-  builder.replace(builder.emit<StorageSearchOp>(
-                      inputs, builder.allocateParts(type, result), extents, configure),
-                  result);
+  builder.replace(
+      builder.emit<StorageSearchOp>(inputs, builder.allocateParts(type, result),
+                                    extents, configure),
+      result);
 }

@@ -50,9 +50,14 @@ void qnt::resolveDims(MatmulOpInterface op) {
     if (!axis)
       continue;
     if (!result) {
-      Extents lhs = getExtents(builder, op.getLhs());
+      // Asking a `quantize` would keep it from being fused.
+      auto quantize = op.getLhs().getDefiningOp<QuantizeOp>();
+      Extents lhs = builder.refine(
+          getExtents(builder, quantize ? quantize.getSource() : op.getLhs()),
+          getLogicalShape(op.getLhs().getType()), "the left side");
       Extents rhs = getExtents(builder, op.getRhs());
-      result = inferExtents(builder, lhs, rhs, PanelLayout{op.getTransposeRhs()});
+      result =
+          inferExtents(builder, lhs, rhs, PanelLayout{op.getTransposeRhs()});
     }
     if (*axis >= 0 && *axis < int64_t(result->size()))
       StorageBuilder(dim).replace((*result)[*axis]);
@@ -77,9 +82,9 @@ static void configure(StorageMatmulOp storage, MatmulOpInterface op,
   if (!ternary)
     return;
   auto kernel = op->getAttrOfType<KernelAttr>(QntDialect::kernelAttrName);
-  storage.setKernelAttr(kernel ? kernel
-                               : KernelAttr::get(op.getContext(), 1,
-                                                 PanelLayout::rows, 1, 0, 0));
+  storage.setKernelAttr(
+      kernel ? kernel
+             : KernelAttr::get(op.getContext(), 1, PanelLayout::rows, 1, 0, 0));
   storage.setQuantizeLhs(bool(fused));
   storage.setRecipe(fused ? fused.getRecipe() : Recipe());
   storage.setRhsInPanels(bool(ternary.getRhsType().getLayoutAttr()));
@@ -109,8 +114,8 @@ void qnt::lowerMatmul(MatmulOpInterface op, bool fuseActivations,
     type = epilogue->output.getType();
     for (auto [given, extent] :
          llvm::zip(getExtents(builder, epilogue->output), result))
-      requireEqual(builder, builder.describe("an extent of the epilogue"), given,
-                   extent);
+      requireEqual(builder, builder.describe("an extent of the epilogue"),
+                   given, extent);
     llvm::append_range(inputs, getBodyInputs(builder, *epilogue, result));
   }
   llvm::append_range(extents, rhs);

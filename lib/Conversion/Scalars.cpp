@@ -16,7 +16,8 @@ Type qnt::getPassedType(Type scalar) {
 }
 
 /// Between types of one width. `arith` knows no signed or unsigned integers.
-static Value reinterpret(ImplicitLocOpBuilder &builder, Value value, Type type) {
+static Value reinterpret(ImplicitLocOpBuilder &builder, Value value,
+                         Type type) {
   if (isa<FloatType>(type) || isa<FloatType>(value.getType()))
     return builder.createOrFold<arith::BitcastOp>(type, value);
   return UnrealizedConversionCastOp::create(builder, type, value).getResult(0);

@@ -40,7 +40,8 @@ public:
     Values operands(inputs);
     llvm::append_range(operands, outputs);
     llvm::append_range(operands, extents);
-    SmallVector<Type> results(llvm::make_filter_range(outputs.getTypes(), llvm::IsaPred<TensorType>));
+    SmallVector<Type> results(
+        llvm::make_filter_range(outputs.getTypes(), llvm::IsaPred<TensorType>));
     auto created = OpTy::create(*this, results, operands, properties);
     configure(created);
     return created->getResults();

@@ -133,7 +133,7 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
   void runOnOperation() override {
     SmallVector<MatmulOpInterface> matmuls;
     getOperation()->walk([&](MatmulOpInterface op) { matmuls.push_back(op); });
-    llvm::for_each(matmuls, resolveDims);
+    llvm::for_each(llvm::reverse(matmuls), resolveDims);
 
     SmallVector<Operation *> ops;
     getOperation()->walk([&](Operation *op) {
@@ -163,9 +163,15 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
         .Case(lowerConstant)
         .Case(checkAssemble)
         .Case(checkDisassemble)
-        .Case(checkCast).Case(lowerFill).Case(lowerCast).Case(checkSubview).Case(checkBufferCast)
-.Case([&](memref::AllocOp alloc) { StorageBuilder(alloc).checkSizes(alloc.getDynamicSizes()); })
-.Case([](bufferization::ToTensorOp read) { read.setRestrict(true); })
+        .Case(checkCast)
+        .Case(lowerFill)
+        .Case(lowerCast)
+        .Case(checkSubview)
+        .Case(checkBufferCast)
+        .Case([&](memref::AllocOp alloc) {
+          StorageBuilder(alloc).checkSizes(alloc.getDynamicSizes());
+        })
+        .Case([](bufferization::ToTensorOp read) { read.setRestrict(true); })
         .Case<ArgmaxOp, ArgminOp>(
             [](auto search) { lowerSearch(search, search.getAxis()); })
         .Case([&](MatmulOpInterface matmul) {

@@ -106,8 +106,7 @@ Error Call::allocateOutputs(Signature::Part part, Allocator allocate) {
     if (auto quantized = dyn_cast<QuantizedTensorType>(type))
       output.scheme = quantized.getScheme();
     for (const StoragePart &storage : getStorageParts(type)) {
-      Expected<HostTensor> tensor =
-          allocate(storage.getSpec(output.shape));
+      Expected<HostTensor> tensor = allocate(storage.getSpec(output.shape));
       if (!tensor)
         return tensor.takeError();
       // An element that a kernel fails to write mustn't pass for a zero.
@@ -122,7 +121,7 @@ Error Call::allocateOutputs(Signature::Part part, Allocator allocate) {
 }
 
 Expected<Call> Call::prepare(const Executable &executable, qnt_context *context,
-ArrayRef<HostValue> inputs, Allocator allocate) {
+                             ArrayRef<HostValue> inputs, Allocator allocate) {
   const Signature &signature = executable.signature;
   Call call(executable, context, inputs);
   Signature::Part part = Signature::Part::Whole;

@@ -38,7 +38,8 @@ static std::string declare(const Signature &signature,
   if (parameter.kind == Parameter::Kind::Layout)
     return parameter.index == getLogicalShape(type).size()
                ? "int64_t " + name + "_offset"
-               : llvm::formatv("int64_t {0}_stride{1}", name, parameter.index).str();
+               : llvm::formatv("int64_t {0}_stride{1}", name, parameter.index)
+                     .str();
   if (isBuffer(type))
     qualifier = "";
   StoragePart part = getStorageParts(type)[parameter.index];

@@ -54,7 +54,8 @@ namespace {
 
 class LinalgInterpreter {
 public:
-  LinalgInterpreter(linalg::LinalgOp op, const DenseMap<Value, HostValue> &outside)
+  LinalgInterpreter(linalg::LinalgOp op,
+                    const DenseMap<Value, HostValue> &outside)
       : op(op), outside(outside), maps(op.getIndexingMapsArray()) {}
 
   FailureOr<HostValues> run();
@@ -86,12 +87,13 @@ FailureOr<Shape> LinalgInterpreter::findLoops() {
     if (!map.isProjectedPermutation(/*allowZeroInResults=*/true))
       return op.emitOpError("can't be interpreted; expected maps that only "
                             "broadcast and transpose");
-    for (auto [result, extent] : llvm::zip(map.getResults(), tensor.getShape())) {
+    for (auto [result, extent] :
+         llvm::zip(map.getResults(), tensor.getShape())) {
       auto dim = dyn_cast<AffineDimExpr>(result);
       int64_t one = 1, &expected = dim ? loops[dim.getPosition()] : one;
       if (!mayBeEqual(expected, extent))
-        return op.emitOpError() << "an extent of an operand must be " << expected
-                                << ", but is " << extent;
+        return op.emitOpError() << "an extent of an operand must be "
+                                << expected << ", but is " << extent;
       expected = extent;
     }
   }
@@ -114,8 +116,9 @@ FailureOr<uint64_t> LinalgInterpreter::extract(tensor::ExtractOp read) const {
   for (auto [value, extent] : llvm::zip(read.getIndices(), table.getShape())) {
     auto at = int64_t(getBits(value));
     if (at < 0 || at >= extent)
-      return read.emitOpError() << "index " << at
-                                << " is out of range; expected 0 <= index < " << extent;
+      return read.emitOpError()
+             << "index " << at << " is out of range; expected 0 <= index < "
+             << extent;
     index = index * extent + at;
   }
   return table.getBits(index);
@@ -135,13 +138,15 @@ FailureOr<uint64_t> LinalgInterpreter::compute(Operation *inner) const {
     if (std::optional<ElementKind> kind = getWideFloat(operand.getType()))
       floats.push_back(reference::decodeFloat(getBits(operand), *kind));
   if (inner->getNumResults() == 1 && floats.size() == inner->getNumOperands())
-    if (std::optional<ElementKind> kind = getWideFloat(inner->getResult(0).getType()))
+    if (std::optional<ElementKind> kind =
+            getWideFloat(inner->getResult(0).getType()))
       if (std::optional<double> result = computeFloat(inner, floats))
         return reference::castFloat(*result, *kind);
 
   if (!isScalarArith(inner))
-    return inner->emitOpError("can't be interpreted; docs/rewrites.md lists the "
-                              "ops that an elementwise op may hold");
+    return inner->emitOpError(
+        "can't be interpreted; docs/rewrites.md lists the "
+        "ops that an elementwise op may hold");
   SmallVector<uint64_t, 3> held = llvm::map_to_vector<3>(
       inner->getOperands(), [&](Value operand) { return getBits(operand); });
   HostValues scalars;
@@ -156,13 +161,15 @@ FailureOr<uint64_t> LinalgInterpreter::compute(Operation *inner) const {
 
 FailureOr<HostValues> LinalgInterpreter::run() {
   if (!op.hasPureTensorSemantics())
-    return op.emitOpError("can't be interpreted; expected tensors, not memrefs");
+    return op.emitOpError(
+        "can't be interpreted; expected tensors, not memrefs");
   for (Value operand : op->getOperands())
     operands.push_back(outside.at(operand).parts[0]);
   size_t inputs = op.getNumDpsInputs();
   HostValues results;
   for (HostTensor &output : llvm::drop_begin(operands, inputs)) {
-    if (failed(report(output.clone().moveInto(output), [&] { return op.emitOpError(); })))
+    if (failed(report(output.clone().moveInto(output),
+                      [&] { return op.emitOpError(); })))
       return failure();
     results.push_back(HostValue::plain(output));
   }
@@ -182,15 +189,18 @@ FailureOr<HostValues> LinalgInterpreter::run() {
         return failure();
       bits[inner.getResult(0)] = *result;
     }
-    for (auto [index, value] : llvm::enumerate(body.getTerminator()->getOperands()))
+    for (auto [index, value] :
+         llvm::enumerate(body.getTerminator()->getOperands()))
       operands[inputs + index].setBits(locate(inputs + index), getBits(value));
-    for (size_t axis = position.size(); axis-- > 0 && ++position[axis] == (*loops)[axis];)
+    for (size_t axis = position.size();
+         axis-- > 0 && ++position[axis] == (*loops)[axis];)
       position[axis] = 0;
   }
   return results;
 }
 
-FailureOr<HostValues> qnt::interpretLinalg(linalg::LinalgOp op,
-                                           const DenseMap<Value, HostValue> &values) {
+FailureOr<HostValues>
+qnt::interpretLinalg(linalg::LinalgOp op,
+                     const DenseMap<Value, HostValue> &values) {
   return LinalgInterpreter(op, values).run();
 }

@@ -38,8 +38,9 @@ static FailureOr<HostValues> run(func::FuncOp function,
         call ? run(SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(
                        call, call.getCalleeAttr()),
                    operands, callers)
-        : isa<linalg::LinalgOp>(op) ? interpretLinalg(cast<linalg::LinalgOp>(op), values)
-             : evaluate(&op, operands);
+        : isa<linalg::LinalgOp>(op)
+            ? interpretLinalg(cast<linalg::LinalgOp>(op), values)
+            : evaluate(&op, operands);
     if (failed(results))
       return failure();
     for (auto [result, value] : llvm::zip_equal(op.getResults(), *results))

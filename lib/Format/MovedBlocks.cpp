@@ -58,8 +58,8 @@ namespace {
 struct Product {
   void multiply(int64_t extent, int64_t knownFactor = 1) {
     isKnown &= extent != dynamicExtent;
-    if (llvm::MulOverflow(factor, extent == dynamicExtent ? knownFactor : extent,
-                          factor))
+    if (llvm::MulOverflow(
+            factor, extent == dynamicExtent ? knownFactor : extent, factor))
       *this = {1, false};
   }
 
@@ -79,7 +79,8 @@ struct Axis {
 /// `factors` divide the dynamic extents.
 static Axis getAxis(ArrayRef<int64_t> shape, size_t axis,
                     ArrayRef<int64_t> factors) {
-  Axis result{{}, shape[axis], size_t(llvm::count(shape.take_front(axis), 1)) == axis};
+  Axis result{
+      {}, shape[axis], size_t(llvm::count(shape.take_front(axis), 1)) == axis};
   for (size_t inner : llvm::seq(axis + 1, shape.size()))
     result.stride.multiply(shape[inner], factors[inner]);
   return result;
@@ -126,7 +127,8 @@ static int64_t cutReshaped(Axis from, int64_t block, Axis to, bool isAligned) {
 
 static Shape cutReshape(const Movement &movement, ArrayRef<int64_t> cuts) {
   ArrayRef<int64_t> source = movement.sources.front(), result = movement.result;
-  Shape factors(source.size(), 1), ones(result.size(), 1), all(result.size(), 0);
+  Shape factors(source.size(), 1), ones(result.size(), 1),
+      all(result.size(), 0);
   for (auto [factor, cut] : llvm::zip(factors, cuts))
     factor = movement.isAligned ? std::max<int64_t>(cut, 1) : 1;
   for (auto [from, block] : llvm::enumerate(cuts))
@@ -153,7 +155,8 @@ static Shape cutConcat(const Movement &movement, ArrayRef<Scheme> schemes) {
     if (shape[axis] != dynamicExtent)
       known += shape[axis];
     else
-      unknown = std::gcd(unknown, movement.isAligned && cuts[axis] ? cuts[axis] : 1);
+      unknown =
+          std::gcd(unknown, movement.isAligned && cuts[axis] ? cuts[axis] : 1);
   }
   return all;
 }
@@ -196,7 +199,9 @@ static Shape cutResult(const Movement &movement, ArrayRef<Scheme> schemes) {
 
 static Shape findCuts(const Movement &movement, ArrayRef<Scheme> schemes) {
   Shape cuts(movement.result.size(), 0);
-  auto isEmpty = [](const Shape &shape) { return llvm::is_contained(shape, 0); };
+  auto isEmpty = [](const Shape &shape) {
+    return llvm::is_contained(shape, 0);
+  };
   if (isEmpty(movement.result) || llvm::all_of(movement.sources, isEmpty))
     return cuts;
   cuts = cutResult(movement, schemes);
@@ -223,7 +228,8 @@ SmallVector<Alignment> qnt::getAlignments(const Movement &movement,
   SmallVector<Alignment> alignments;
   if (!movement.isAligned)
     return alignments;
-  for (auto [index, shape, scheme] : llvm::enumerate(movement.sources, sources)) {
+  for (auto [index, shape, scheme] :
+       llvm::enumerate(movement.sources, sources)) {
     for (auto [number, block] : llvm::enumerate(getCuts(scheme, shape))) {
       auto axis = int64_t(number);
       bool isOnAxis = llvm::is_contained(movement.axes, axis);
@@ -278,23 +284,23 @@ Scheme qnt::inferScheme(const Movement &movement, ArrayRef<Scheme> sources) {
   // Units stay whole if the same elements stay packed together.
   int64_t packed = int64_t(movement.sources.front().size()) + scheme.packedAxis;
   if (movement.kind == MoveKind::Permute && rank > 0)
-    scheme.packedAxis =
-        llvm::find(movement.axes, packed) - movement.axes.end();
+    scheme.packedAxis = llvm::find(movement.axes, packed) - movement.axes.end();
   if (movement.kind == MoveKind::Select && packed < movement.getAxis())
     scheme.packedAxis = packed - rank;
   if (scheme.packedAxis < -rank)
     scheme.packedAxis = -1;
   if (rank == 0)
-    scheme.store =
-        scheme.getValueInfo().bits == 8 ? StoreKind::Native : StoreKind::Widened;
+    scheme.store = scheme.getValueInfo().bits == 8 ? StoreKind::Native
+                                                   : StoreKind::Widened;
   setLevel(scheme, findCuts(movement, sources), movement.result);
   return scheme;
 }
 
 static Error checkNumbers(const Scheme &from, const Scheme &to, bool isJoined) {
   const ValueInfo &narrow = from.getValueInfo(), &wide = to.getValueInfo();
-  if (from.value != to.value && (narrow.isFloat() || wide.isFloat() ||
-                                 wide.min > narrow.min || wide.max < narrow.max))
+  if (from.value != to.value &&
+      (narrow.isFloat() || wide.isFloat() || wide.min > narrow.min ||
+       wide.max < narrow.max))
     return makeError("moves codes as they are, and {0} doesn't hold those of "
                      "{1}; use value = {1}",
                      stringifyEnum(to.value), stringifyEnum(from.value));
@@ -308,9 +314,10 @@ static Error checkNumbers(const Scheme &from, const Scheme &to, bool isJoined) {
     return makeError("must fold a global scale into the block scales, which "
                      "only f32 holds exactly; use scale = f32 at level block");
   }
-  for (auto [source, result] : {std::pair(from.scale, to.scale),
-                                from.hasGlobal() ? std::pair(from.globalScale, to.globalScale)
-                                                 : std::pair(to.scale, to.scale)})
+  for (auto [source, result] :
+       {std::pair(from.scale, to.scale),
+        from.hasGlobal() ? std::pair(from.globalScale, to.globalScale)
+                         : std::pair(to.scale, to.scale)})
     if (!holds(result, source))
       return makeError("would round scales of type {0} to {1}; use {0} or f32",
                        stringifyEnum(source), stringifyEnum(result));

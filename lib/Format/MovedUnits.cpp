@@ -72,9 +72,11 @@ static bool startAtUnits(const Movement &movement, const Scheme &result) {
     return true;
   int64_t axis = movement.getAxis();
   int64_t unit = result.getUnitExtents(int64_t(movement.result.size()))[axis];
-  return llvm::all_of(llvm::drop_end(movement.sources), [&](const Shape &shape) {
-    return unit == 1 || (shape[axis] != dynamicExtent && shape[axis] % unit == 0);
-  });
+  return llvm::all_of(
+      llvm::drop_end(movement.sources), [&](const Shape &shape) {
+        return unit == 1 ||
+               (shape[axis] != dynamicExtent && shape[axis] % unit == 0);
+      });
 }
 
 static bool haveSameFields(const Scheme &a, const Scheme &b) {
@@ -94,10 +96,12 @@ static std::string findWhyUnitsBreak(const Movement &movement,
   std::optional<Walk> walk = getWalk(movement, axis, &source);
   if (!walk || walk->step != 1)
     return "the packed axis isn't known to be taken in order";
-  if (walk->axis != int64_t(movement.sources.front().size()) + source.packedAxis)
+  if (walk->axis !=
+      int64_t(movement.sources.front().size()) + source.packedAxis)
     return "the result packs other elements together than the source does";
   if (walk->alignment % unit != 0 || !startAtUnits(movement, result))
-    return llvm::formatv("lines aren't known to start at multiples of {0}", unit);
+    return llvm::formatv("lines aren't known to start at multiples of {0}",
+                         unit);
   int64_t extent = movement.result[axis];
   if (result.store == StoreKind::PackedBase3 &&
       (extent == dynamicExtent || extent % unit != 0))

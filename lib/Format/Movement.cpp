@@ -52,7 +52,9 @@ static Error checkAxes(const Movement &movement) {
 }
 
 /// The more static of two extents that must be equal.
-static int64_t merge(int64_t a, int64_t b) { return a == dynamicExtent ? b : a; }
+static int64_t merge(int64_t a, int64_t b) {
+  return a == dynamicExtent ? b : a;
+}
 
 static Expected<Shape> inferReshape(ArrayRef<int64_t> source,
                                     ArrayRef<int64_t> result) {
@@ -102,7 +104,8 @@ static Expected<Shape> inferGather(const Movement &movement) {
   ArrayRef<int64_t> source = movement.sources.front();
   Shape shape = movement.indices;
   bool fits = shape.size() == source.size();
-  for (auto [axis, from, to] : llvm::zip(llvm::seq<int64_t>(source.size()), source, shape)) {
+  for (auto [axis, from, to] :
+       llvm::zip(llvm::seq<int64_t>(source.size()), source, shape)) {
     if (axis == movement.getAxis() || from == 1)
       continue;
     fits &= to == 1 || mayBeEqual(from, to);

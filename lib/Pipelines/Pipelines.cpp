@@ -35,7 +35,8 @@ static void addCleanup(OpPassManager &pm) {
   pm.addPass(createCSEPass());
 }
 
-/// Leaves `qnt` ops, and one `linalg.generic` for each chain of elementwise ops.
+/// Leaves `qnt` ops, and one `linalg.generic` for each chain of elementwise
+/// ops.
 static void addRewrites(OpPassManager &pm) {
   pm.addPass(createRaisePass());
   pm.addPass(createRewritePass());
@@ -63,7 +64,8 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options,
   pm.addPass(createFoldConstantsPass());
   pm.addPass(createHoistWeightsPass({options.keepOriginal}));
   pm.addPass(createApplyCallingConventionPass({onDevice}));
-  pm.addPass(createToStoragePass({/*fuseActivations=*/!onDevice, /*allElementwise=*/true}));
+  pm.addPass(createToStoragePass(
+      {/*fuseActivations=*/!onDevice, /*allElementwise=*/true}));
   addCleanup(pm);
   pm.addPass(bufferization::createOneShotBufferizePass());
   addCleanup(pm);

@@ -51,7 +51,8 @@ Expected<HostValue> reference::subview(const HostValue &view,
     if (isDropped(axis))
       continue;
     result.shape.push_back(stretch.size);
-    result.layout.push_back(layout[axis] * (stretch.size > 1 ? stretch.step : 1));
+    result.layout.push_back(layout[axis] *
+                            (stretch.size > 1 ? stretch.step : 1));
   }
   result.layout.push_back(offset);
   return result;

@@ -100,7 +100,8 @@ static void moveParameters(const Movement &movement,
   if (scheme.hasGlobal() && first.scheme->hasGlobal())
     copyNumber(first.parts.back(), 0, result.parts.back(), 0);
   else if (scheme.hasGlobal())
-    result.parts.back().setBits(0, castFloat(1, result.parts.back().getElement()));
+    result.parts.back().setBits(0,
+                                castFloat(1, result.parts.back().getElement()));
   if (llvm::is_contained(result.shape, 0))
     return;
 
@@ -111,8 +112,9 @@ static void moveParameters(const Movement &movement,
       position.push_back(at * extent);
     Origin origin = findOrigin(movement, indices, position);
     const HostValue &from = sources[origin.source];
-    int64_t source = Grid(from.shape, from.scheme->getBlockExtents(from.shape.size()))
-                         .find(origin.position);
+    int64_t source =
+        Grid(from.shape, from.scheme->getBlockExtents(from.shape.size()))
+            .find(origin.position);
     if (from.scheme->hasGlobal() && !scheme.hasGlobal())
       result.parts[1].setBits(
           index, castFloat(float(getFloat(from.parts[1], source)) *

@@ -23,7 +23,9 @@ static const float *findMatrix(const HostTensor &operand,
          index * shape.back() * shape[shape.size() - 2];
 }
 
-static Expected<HostTensor> multiply(const HostValue &lhs, const HostValue &rhs, bool transposeRhs, ElementKind element, bool zeroHides) {
+static Expected<HostTensor> multiply(const HostValue &lhs, const HostValue &rhs,
+                                     bool transposeRhs, ElementKind element,
+                                     bool zeroHides) {
   Expected<Shape> shape = inferMatmulShape(lhs.shape, rhs.shape, transposeRhs);
   if (!shape)
     return shape.takeError();
@@ -56,10 +58,15 @@ static Expected<HostTensor> multiply(const HostValue &lhs, const HostValue &rhs,
   return result;
 }
 
-Expected<HostTensor> reference::matmul(const HostValue &lhs, const HostValue &rhs, bool transposeRhs, ElementKind element) {
+Expected<HostTensor> reference::matmul(const HostValue &lhs,
+                                       const HostValue &rhs, bool transposeRhs,
+                                       ElementKind element) {
   return multiply(lhs, rhs, transposeRhs, element, /*zeroHides=*/false);
 }
 
-Expected<HostTensor> reference::ternaryMatmul(const HostValue &lhs, const HostValue &rhs, bool transposeRhs, ElementKind element) {
+Expected<HostTensor> reference::ternaryMatmul(const HostValue &lhs,
+                                              const HostValue &rhs,
+                                              bool transposeRhs,
+                                              ElementKind element) {
   return multiply(lhs, rhs, transposeRhs, element, /*zeroHides=*/!lhs.scheme);
 }

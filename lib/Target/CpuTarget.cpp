@@ -187,12 +187,12 @@ Expr CpuTarget::narrowToBytes(Expr words, bool isSigned) const {
     halves.push_back(callX86(
         {"sse2.packssdw.128", "avx2.packssdw", "avx512.packssdw.512"}, e.i16,
         {words.slice(start, lanes), words.slice(start + lanes, lanes)}));
-  Expr bytes =
-      isSigned
-          ? callX86({"sse2.packsswb.128", "avx2.packsswb", "avx512.packsswb.512"},
-                    e.i8, halves)
-          : callX86({"sse2.packuswb.128", "avx2.packuswb", "avx512.packuswb.512"},
-                    e.i8, halves);
+  Expr bytes = isSigned ? callX86({"sse2.packsswb.128", "avx2.packsswb",
+                                   "avx512.packsswb.512"},
+                                  e.i8, halves)
+                        : callX86({"sse2.packuswb.128", "avx2.packuswb",
+                                   "avx512.packuswb.512"},
+                                  e.i8, halves);
   // The packs work within 128 bits, which leaves groups of four transposed.
   int64_t parts = lanes / 4;
   return bytes.bitcast(e.i32)
@@ -204,7 +204,8 @@ Expr CpuTarget::joinPairs(Expr values, int64_t weight) const {
   Emitter &e = values.getEmitter();
   Type element = values.getElementType();
   int64_t bits = values.lanes() * element.getIntOrFloatBitWidth();
-  if (!hasSsse3 || bits < 128 || bits > 32 * lanes || !llvm::isPowerOf2_64(bits))
+  if (!hasSsse3 || bits < 128 || bits > 32 * lanes ||
+      !llvm::isPowerOf2_64(bits))
     return Target::joinPairs(values, weight);
   Expr weights = e.integers(element, values.lanes(),
                             [&](int64_t i) { return i % 2 ? weight : 1; });

@@ -171,7 +171,8 @@ Expr qnt::isNan(Expr a) {
 }
 
 Expr qnt::abs(Expr floats) {
-  return floats.getEmitter().intrinsic("llvm.fabs", floats.get().getType(), floats);
+  return floats.getEmitter().intrinsic("llvm.fabs", floats.get().getType(),
+                                       floats);
 }
 
 Expr qnt::min(Operand a, Operand b) {

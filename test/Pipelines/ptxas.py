@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from layouts import Move
 from programs import Program, Scheme, run_tool
 
 layer, scratch = sys.argv[1:]
@@ -17,6 +18,18 @@ x = program.argument(np.zeros((64, 64), np.float16), dynamic=(0, 1))
 wide = program.quantize(w, Scheme("q2s", (64,), "widened"))
 packed = program.change_store(wide, Scheme("q2s", (64,), axis=-2))
 program.returns(program.dequantize(wide), program.matmul(x, packed, (None, None), False))
+nvfp4 = program.quantize(w, Scheme("e2m1", (16,), "packed_native", -1, "ue4m3", "f32"))
+rows = program.move(
+    Move("select", "axis = 0", None, indices=np.int32([0])), [nvfp4], (1, None), nvfp4.scheme
+)
+codes = program.quantize(w, Scheme("q2s"))
+program.returns(
+    rows, program.move(Move("permute", "axes = [1, 0]", None), [codes], (None, None), codes.scheme)
+)
+program.returns(*program.emit(f"argmax {rows.name} axis = 1", [rows], ((1, 1), "i32")))
+product = program.matmul(x, nvfp4, (None, None))
+program.returns(program.upstream(f"math.tanh {product.name} : $T", product.shape))
+program.returns(program.cast(w, "f8E4M3FN"))
 Path(f"{scratch}.mlir").write_text(str(program))
 
 known = re.findall(r"sm_\w+", run_tool("ptxas", "--help").stdout)

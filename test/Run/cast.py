@@ -28,7 +28,9 @@ def narrow(values, name):
         # Upward, from its nearest. It takes every subnormal above 2^-127 to 2^-126.
         result = (nearest.view("u1") + (nearest.astype(values.dtype) < clamped)).view(dtype)
     else:
-        result = (np.clip(values, -largest, largest) if dtype(1).itemsize == 1 else values).astype(dtype)
+        result = (np.clip(values, -largest, largest) if dtype(1).itemsize == 1 else values).astype(
+            dtype
+        )
     result.view(f"u{result.itemsize}")[np.isnan(values)] = NANS.get(name, 0)
     return result
 

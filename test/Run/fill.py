@@ -63,7 +63,9 @@ def case_strided_arguments(flags):
         type_ = f"memref<3x70x{element}, strided<[300, {step}], offset: 5>>"
         program.arguments.append(f"%m{number}: {type_}")
         program.inputs.append(np.ones(900, DTYPES[element]))
-        program.lines.append(f"qnt.fill {scalar.name} into %m{number} : ({scalar.type}, {type_}) -> ()")
+        program.lines.append(
+            f"qnt.fill {scalar.name} into %m{number} : ({scalar.type}, {type_}) -> ()"
+        )
         expected.append(np.ones(900, DTYPES[element]))
         expected[-1].reshape(3, 300)[:, 5 : 5 + 70 * step : step] = stored
     with tempfile.TemporaryDirectory() as name:
@@ -80,7 +82,8 @@ def fill_subview(offset, size, step):
     program.lines += [
         "%m = memref.alloc() : memref<2x200xf16>",
         f"qnt.fill {one.name} into %m : (f32, memref<2x200xf16>) -> ()",
-        f"%s = memref.subview %m[1, {offset}] [1, {size}] [1, {step}] : memref<2x200xf16> to {view}",
+        f"%s = memref.subview %m[1, {offset}] [1, {size}] [1, {step}] "
+        f": memref<2x200xf16> to {view}",
         f"qnt.fill {two.name} into %s : (f32, {view}) -> ()",
         "%t = bufferization.to_tensor %m : memref<2x200xf16> to tensor<2x200xf16>",
     ]

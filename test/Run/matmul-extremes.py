@@ -32,7 +32,9 @@ def check_integers(rng, program, transposed):
     rhs, w = add_side(rng, program, 3, depth, pick(rng, ["q8f", "q8f", *INTEGERS]), transposed)
     program.returns(program.matmul(lhs, rhs, (2, 3), transposed))
     if all(set(side.scheme.block) <= {1, "*"} for side in (lhs, rhs)):
-        return lambda y: assert_array_equal(y, np.float32(np.float64(x) @ np.float64(w).T), str(program))
+        return lambda y: assert_array_equal(
+            y, np.float32(np.float64(x) @ np.float64(w).T), str(program)
+        )
     return lambda y: assert_within_matmul_bound(y, x, w.T, program)
 
 
@@ -40,7 +42,9 @@ def check_scales(rng, program, transposed):
     """Scales at the ends of their types, with activations that bring the products back."""
     scale, value, depth = pick(rng, list(SCALES)), pick(rng, list(RANGES)), pick(rng, [67, 1001])
     info = ml_dtypes.finfo(FLOATS[SCALES[scale]])
-    factor = pick(rng, [max(float(info.smallest_subnormal), 2.0**-120), min(float(info.max), 2.0**100)])
+    factor = pick(
+        rng, [max(float(info.smallest_subnormal), 2.0**-120), min(float(info.max), 2.0**100)]
+    )
     rhs, w = add_side(rng, program, 19, depth, value, transposed, scale, factor)
     x = np.float32(rng.standard_normal((3, depth)) * factor**-0.5)
     program.returns(program.matmul(program.argument(x), rhs, (3, 19), transposed))

@@ -27,7 +27,9 @@ def add_case(program, node, inputs, outputs, value):
     store = "native" if BITS[value] == 8 else "widened"
     mode = "symmetric" if value.startswith("e") else "zero_point"
     if not parameters:
-        program.returns(program.quantize(program.argument(data), Scheme(value, (), store, mode=mode)))
+        program.returns(
+            program.quantize(program.argument(data), Scheme(value, (), store, mode=mode))
+        )
         return [to_codes(outputs[0]), outputs[1], outputs[2].astype(np.int16)]
 
     attributes = {"axis": 1, "block_size": 0} | {a.name: a.i for a in node.attribute}

@@ -70,7 +70,9 @@ def check(rng):
     value = add_leaf(shape, draw_scheme(rng, len(shape)))
     for _ in range(rng.integers(1, 4)):
         move = draw_move(rng, shape)
-        if move.name == "gather" and any(n == 1 != known for n, known in zip(shape, value.shape, strict=True)):
+        if move.name == "gather" and any(
+            n == 1 != known for n, known in zip(shape, value.shape, strict=True)
+        ):
             continue
         result = move.apply(*map(np.zeros, [shape, *move.other_shapes])).shape
         if np.prod(result) > 200_000 or len(result) > 4:

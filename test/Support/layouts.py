@@ -89,7 +89,9 @@ def draw_concat(rng, shape, axis):
 
 
 def draw_move(rng, shape):
-    draw = pick(rng, [draw_reshape, draw_expand, draw_permute, draw_flip, draw_slice] * 2 + [None] * 6)
+    draw = pick(
+        rng, [draw_reshape, draw_expand, draw_permute, draw_flip, draw_slice] * 2 + [None] * 6
+    )
     if draw or not shape:
         return (draw or draw_reshape)(rng, shape)
     axis = int(rng.integers(len(shape)))
@@ -134,7 +136,9 @@ def verify(texts):
     done = subprocess.run(command, input=whole, capture_output=True, text=True, check=False)
     ends = np.cumsum([text.count("\n") + 2 for text in texts])
     errors = [""] * len(texts)
-    for first, message in re.findall(r"^(?:within split at )?<stdin>:(\d+).* error: (.*)", done.stderr, re.M):
+    for first, message in re.findall(
+        r"^(?:within split at )?<stdin>:(\d+).* error: (.*)", done.stderr, re.M
+    ):
         errors[min(np.searchsorted(ends, int(first)), len(texts) - 1)] = message
     assert done.returncode == any(errors), done.stderr
     return errors

@@ -169,6 +169,16 @@ class Program:
         )
         return made
 
+    def upstream(self, text, shape, element="f32"):
+        """An op of another dialect. $T stands for its result's type."""
+        value = Value(f"%v{len(self.lines)}", shape, element)
+        self.lines.append(f"{value.name} = {text.replace('$T', value.type)}")
+        return value
+
+    def dim(self, source, axis):
+        at = self.upstream(f"arith.constant {axis} : index", ())
+        return self.upstream(f"tensor.dim {source.name}, {at.name} : {source.type}", ()).name
+
     def with_given(self, name, first, given, options, *results):
         text = " ".join([name, first.name, *(f"{k}({v.name})" for k, v in given.items()), options])
         return self.emit(text, [first, *given.values()], *results)
@@ -225,7 +235,10 @@ class Program:
 
     def matmul(self, lhs, rhs, shape, transposed=True, element="f32", scheme=None):
         is_ternary = rhs.scheme and (rhs.scheme.value, rhs.scheme.mode) == ("q2s", "symmetric")
-        text = f"{'ternary_' if is_ternary else ''}matmul {lhs.name}, {rhs.name}" + " transpose_rhs" * transposed
+        text = (
+            f"{'ternary_' if is_ternary else ''}matmul {lhs.name}, {rhs.name}"
+            + " transpose_rhs" * transposed
+        )
         return self.emit(text, [lhs, rhs], (shape, element, scheme))[0]
 
     def returns(self, *values):

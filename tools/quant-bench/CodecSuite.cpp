@@ -59,9 +59,9 @@ void CodecSuite::timeQuantize(const Preset &preset) {
       makeFunction("quantize", plain("f32"), options, quantized(preset.scheme)),
       HostValue::plain(floats));
   ArrayRef<char> source = floats.getBytes();
-  SmallVector<Contender> contenders = {op.getContender(), [&](int64_t) {
-                                         readMemory(source.data(), source.size());
-                                       }};
+  SmallVector<Contender> contenders = {
+      op.getContender(),
+      [&](int64_t) { readMemory(source.data(), source.size()); }};
   StringRef peer = llvm::StringSwitch<StringRef>(preset.name)
                        .Case("bitnet", "tq2_0")
                        .Case("int8", "q8_0")
@@ -81,9 +81,9 @@ void CodecSuite::timeQuantize(const Preset &preset) {
   }
   SmallVector<double> seconds = harness.race(contenders);
   double gigabytes = double(source.size()) / 1e9;
-  llvm::outs() << llvm::formatv("| {0,-6} | {1,5:F1} | {2,5:F1} | {3,5:P0} |",
-                                preset.name, gigabytes / seconds[0],
-                                gigabytes / seconds[1], seconds[1] / seconds[0]);
+  llvm::outs() << llvm::formatv(
+      "| {0,-6} | {1,5:F1} | {2,5:F1} | {3,5:P0} |", preset.name,
+      gigabytes / seconds[0], gigabytes / seconds[1], seconds[1] / seconds[0]);
   if (result)
     llvm::outs() << llvm::formatv(" {0,-5} | {1,5:F2} | {2,6:F2}x |", peer,
                                   gigabytes / seconds[2],
@@ -96,8 +96,8 @@ void CodecSuite::time(const Twine &name, StringRef op, const std::string &from,
                       StringRef to, function_ref<HostValue()> getInput) {
   std::string label = (op + " " + name).str();
   if (StringRef(label).contains(filter))
-    printCopyRow(label,
-                 StreamingOp(harness, makeFunction(op, from, "", to), getInput()));
+    printCopyRow(label, StreamingOp(harness, makeFunction(op, from, "", to),
+                                    getInput()));
   inputs.clear();
 }
 
@@ -107,9 +107,11 @@ void CodecSuite::timeOtherOps(const Preset &preset) {
     other.store = StoreKind::Widened;
   std::string type = quantized(preset.scheme), widened = quantized(other);
   auto quantizeInto = [&](const Scheme &scheme) {
-    return [&] { return makeQuantized(harness, {rows, columns}, scheme, inputs); };
+    return
+        [&] { return makeQuantized(harness, {rows, columns}, scheme, inputs); };
   };
-  time(preset.name, "dequantize", type, plain("f32"), quantizeInto(preset.scheme));
+  time(preset.name, "dequantize", type, plain("f32"),
+       quantizeInto(preset.scheme));
   time(preset.name, "fill", "f32", type,
        [&] { return HostValue::plain(value); });
   if (!preset.scheme.isPacked())
@@ -126,15 +128,18 @@ void CodecSuite::timePlainOps(const ElementInfo &info) {
     return;
   time("f32 to " + element, "cast", wide, type,
        [&] { return HostValue::plain(floats); });
-  time(element + " to f32", "cast", type, wide,
-       [&] { return copyValue(HostValue::plain(orExit(reference::cast(floats, info.kind))), inputs); });
+  time(element + " to f32", "cast", type, wide, [&] {
+    return copyValue(
+        HostValue::plain(orExit(reference::cast(floats, info.kind))), inputs);
+  });
 }
 
 void qnt::runCodecSuite(Harness &harness, StringRef filter) {
   CodecSuite suite(harness, filter);
-  llvm::outs() << "\nQuantizing 64 MiB of f32 on one thread, in GB/s of f32.\n\n"
-                  "| Preset |   qnt |  read | share | ggml  |  peer |   ratio |\n"
-                  "|---|---|---|---|---|---|---|\n";
+  llvm::outs()
+      << "\nQuantizing 64 MiB of f32 on one thread, in GB/s of f32.\n\n"
+         "| Preset |   qnt |  read | share | ggml  |  peer |   ratio |\n"
+         "|---|---|---|---|---|---|---|\n";
   for (const Preset &preset : getPresets())
     suite.timeQuantize(preset);
   printCopyHeading("Other ops on 4096x4096 elements");

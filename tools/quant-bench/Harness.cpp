@@ -56,14 +56,19 @@ Harness::Harness(StringRef cpu, StringRef ggmlFolder, int rounds)
 void Harness::loadOpenBlas() {
   // Its threads spin only within their own turn.
   setenv("OPENBLAS_THREAD_TIMEOUT", "23", /*replace=*/0);
-  setenv("OPENBLAS_NUM_THREADS", std::to_string(mostThreads).c_str(), /*replace=*/1);
-  auto library = llvm::sys::DynamicLibrary::getPermanentLibrary("libopenblas.so.0");
-  using Gemv = void(int, int, int, int, float, const float *, int, const float *,
-                    int, float, float *, int);
-  if (auto *gemv = reinterpret_cast<Gemv *>(library.getAddressOfSymbol("cblas_sgemv")))
-    openBlas = [gemv](const float *weights, const float *x, float *y, int rows, int depth) {
+  setenv("OPENBLAS_NUM_THREADS", std::to_string(mostThreads).c_str(),
+         /*replace=*/1);
+  auto library =
+      llvm::sys::DynamicLibrary::getPermanentLibrary("libopenblas.so.0");
+  using Gemv = void(int, int, int, int, float, const float *, int,
+                    const float *, int, float, float *, int);
+  if (auto *gemv =
+          reinterpret_cast<Gemv *>(library.getAddressOfSymbol("cblas_sgemv")))
+    openBlas = [gemv](const float *weights, const float *x, float *y, int rows,
+                      int depth) {
       constexpr int rowMajor = 101, notTransposed = 111;
-      gemv(rowMajor, notTransposed, rows, depth, 1, weights, depth, x, 1, 0, y, 1);
+      gemv(rowMajor, notTransposed, rows, depth, 1, weights, depth, x, 1, 0, y,
+           1);
     };
 }
 

@@ -46,7 +46,8 @@ static Scheme getResultScheme(const Case &c, Scheme scheme) {
 static void timeCase(Harness &harness, const Case &c, const Preset &preset,
                      const HostValue &source) {
   SmallVector<std::shared_ptr<char>> memory;
-  SmallVector<std::string> types = {spellType(harness, source.shape, source.scheme)};
+  SmallVector<std::string> types = {
+      spellType(harness, source.shape, source.scheme)};
   HostValues inputs = {source};
   if (c.op == "concat") {
     types.push_back(std::string(types.front()));
@@ -57,7 +58,8 @@ static void timeCase(Harness &harness, const Case &c, const Preset &preset,
   }
   StreamingOp op(harness,
                  makeFunction(c.op, types, c.options,
-                              spellType(harness, c.shape, getResultScheme(c, preset.scheme))),
+                              spellType(harness, c.shape,
+                                        getResultScheme(c, preset.scheme))),
                  inputs);
   // What isn't moved isn't read.
   op.bytes = 0;

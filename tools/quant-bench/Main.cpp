@@ -16,7 +16,8 @@ struct Flags : ToolFlags {
   cl::opt<std::string> ggml{"ggml", cl::desc("The build folder of a ggml"),
                             cl::cat(category)};
   cl::list<std::string> suites{
-      "suite", cl::desc("ternary, presets, codec or layout; repeats. By default all"),
+      "suite",
+      cl::desc("ternary, presets, codec or layout; repeats. By default all"),
       cl::cat(category)};
   cl::list<std::string> shapes{"shape", cl::desc("NxK; repeats"),
                                cl::cat(category)};
@@ -41,7 +42,9 @@ int main(int argc, char **argv) {
     orExit(makeError("expected --rounds of 1 or more"));
   for (StringRef suite : flags.suites)
     if (!llvm::is_contained({"ternary", "presets", "codec", "layout"}, suite))
-      orExit(makeError("unknown suite '{0}'; expected ternary, presets, codec or layout", suite));
+      orExit(makeError(
+          "unknown suite '{0}'; expected ternary, presets, codec or layout",
+          suite));
   MatmulOptions matmul{{}, flags.filter, flags.kernel};
   for (StringRef shape : flags.shapes) {
     auto &[columns, depth] = matmul.shapes.emplace_back();

@@ -12,7 +12,8 @@ static void checkProduct(StringRef who, ArrayRef<float> y, ArrayRef<float> x,
                          ArrayRef<float> weights) {
   for (size_t row = 0; row < y.size(); row += 7) {
     double sum = 0, size = 0;
-    for (auto [value, weight] : llvm::zip(x, weights.drop_front(row * x.size()))) {
+    for (auto [value, weight] :
+         llvm::zip(x, weights.drop_front(row * x.size()))) {
       sum += double(value) * weight;
       size += std::abs(double(value) * weight);
     }
@@ -28,7 +29,8 @@ static SmallVector<double> measure(Harness &harness, const Preset &preset,
   SmallVector<std::shared_ptr<char>> memory;
   HostTensor x = makeTensor({{1, depth}, ElementKind::F32}, memory);
   fillRandomly(x);
-  HostValue weights = makeQuantized(harness, {columns, depth}, preset.scheme, memory);
+  HostValue weights =
+      makeQuantized(harness, {columns, depth}, preset.scheme, memory);
   HostTensor dense = orExit(reference::dequantize(weights, ElementKind::F32));
   constexpr const char *text = R"(
     func.func @main(%x: {0}, %w: {1} {{qnt.weight}) -> {2} {{
@@ -42,7 +44,8 @@ static SmallVector<double> measure(Harness &harness, const Preset &preset,
           .str());
   qnt_context *context = harness.getContext(Harness::mostThreads);
   std::vector<Call> calls;
-  for (size_t bytes = 0; bytes < coldBytes; bytes += weights.parts[0].getBytes().size())
+  for (size_t bytes = 0; bytes < coldBytes;
+       bytes += weights.parts[0].getBytes().size())
     calls.push_back(orExit(
         Call::prepare(*executable, context, {HostValue::plain(x), weights})));
   orExit(check(context, calls[0].run()));
@@ -69,11 +72,12 @@ static SmallVector<double> measure(Harness &harness, const Preset &preset,
 }
 
 void qnt::runPresetSuite(Harness &harness, const MatmulOptions &options) {
-  llvm::outs() << "\nMatmul of f32 by each preset, M=1 cold on two threads, in "
-                  "GMAC/s.\nThe peer is OpenBLAS on f32 weights. Figures are the "
-                  "shapes' geometric mean.\n\n"
-                  "| Preset |   qnt |  peer |  ratio | least ratio |\n"
-                  "|---|---|---|---|---|\n";
+  llvm::outs()
+      << "\nMatmul of f32 by each preset, M=1 cold on two threads, in "
+         "GMAC/s.\nThe peer is OpenBLAS on f32 weights. Figures are the "
+         "shapes' geometric mean.\n\n"
+         "| Preset |   qnt |  peer |  ratio | least ratio |\n"
+         "|---|---|---|---|---|\n";
   for (const Preset &preset : getPresets()) {
     if (!preset.name.contains(options.filter))
       continue;
@@ -85,7 +89,8 @@ void qnt::runPresetSuite(Harness &harness, const MatmulOptions &options) {
       peer *= std::pow(speeds.back(), share);
       least = std::min(least, speeds.front() / speeds.back());
     }
-    llvm::outs() << llvm::formatv("| {0,-6} | {1,5:F1} |", preset.name, ours / 1e9);
+    llvm::outs() << llvm::formatv("| {0,-6} | {1,5:F1} |", preset.name,
+                                  ours / 1e9);
     if (harness.openBlas)
       llvm::outs() << llvm::formatv(" {0,5:F1} | {1,5:F2}x | {2,10:F2}x |",
                                     peer / 1e9, ours / peer, least);

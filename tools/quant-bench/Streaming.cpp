@@ -28,9 +28,10 @@ StreamingOp::StreamingOp(Harness &harness, StringRef text,
                          ArrayRef<HostValue> inputs)
     : harness(harness), executable(harness.compile(text)) {
   qnt_context *context = harness.getContext(1);
-  call = orExit(Call::prepare(*executable, context, inputs, [&](TensorSpec spec) {
-    return Expected<HostTensor>(makeTensor(std::move(spec), memory));
-  }));
+  call =
+      orExit(Call::prepare(*executable, context, inputs, [&](TensorSpec spec) {
+        return Expected<HostTensor>(makeTensor(std::move(spec), memory));
+      }));
   orExit(check(context, call->run()));
   outputs = orExit(call->getOutputs());
   if (harness.checksEveryBit)
@@ -51,18 +52,21 @@ SmallVector<double> StreamingOp::raceWithCopy() const {
 std::string qnt::spellType(Harness &harness, ArrayRef<int64_t> shape,
                            const std::optional<Scheme> &scheme) {
   Type f32 = Float32Type::get(&harness.session.context);
-  return llvm::formatv("{0}", scheme ? Type(QuantizedTensorType::get(shape, f32, *scheme))
-                                     : Type(RankedTensorType::get(shape, f32)));
+  return llvm::formatv(
+      "{0}", scheme ? Type(QuantizedTensorType::get(shape, f32, *scheme))
+                    : Type(RankedTensorType::get(shape, f32)));
 }
 
-HostValue qnt::makeQuantized(Harness &harness, const Shape &shape, const Scheme &scheme,
-                             SmallVectorImpl<std::shared_ptr<char>> &keepAlive) {
+HostValue
+qnt::makeQuantized(Harness &harness, const Shape &shape, const Scheme &scheme,
+                   SmallVectorImpl<std::shared_ptr<char>> &keepAlive) {
   SmallVector<std::shared_ptr<char>> memory;
   HostTensor floats = makeTensor({shape, ElementKind::F32}, memory);
   fillRandomly(floats);
   llvm::SaveAndRestore unchecked(harness.checksEveryBit, false);
   std::string options =
-      ("calibration = " + stringifyEnum(getDefaultRecipe(scheme).calibration)).str();
+      ("calibration = " + stringifyEnum(getDefaultRecipe(scheme).calibration))
+          .str();
   StreamingOp op(harness,
                  makeFunction("quantize", spellType(harness, shape), options,
                               spellType(harness, shape, scheme)),
@@ -86,10 +90,11 @@ std::string qnt::makeFunction(StringRef op, ArrayRef<std::string> operandTypes,
 }
 
 void qnt::printCopyHeading(StringRef title) {
-  llvm::outs() << "\n"
-               << title << ", on one thread, in GB/s read and written.\n\n"
-               << "| Case                           |    qnt | memcpy | share |\n"
-                  "|---|---|---|---|\n";
+  llvm::outs()
+      << "\n"
+      << title << ", on one thread, in GB/s read and written.\n\n"
+      << "| Case                           |    qnt | memcpy | share |\n"
+         "|---|---|---|---|\n";
 }
 
 void qnt::printCopyRow(StringRef name, const StreamingOp &op) {

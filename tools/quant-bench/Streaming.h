@@ -34,7 +34,8 @@ private:
 std::string spellType(Harness &harness, ArrayRef<int64_t> shape,
                       const std::optional<Scheme> &scheme = std::nullopt);
 /// Seeded weights in a scheme, on huge pages.
-HostValue makeQuantized(Harness &harness, const Shape &shape, const Scheme &scheme,
+HostValue makeQuantized(Harness &harness, const Shape &shape,
+                        const Scheme &scheme,
                         SmallVectorImpl<std::shared_ptr<char>> &keepAlive);
 
 /// A function `@main` of one op. `text` is what follows the operands.

@@ -20,10 +20,12 @@ static Error checkCount(func::FuncOp function, TypeRange types, size_t given,
   SmallVector<std::string> wanted;
   for (Type type : types) {
     auto quantized = dyn_cast<QuantizedTensorType>(type);
-    if (!(isPassable(type) || isBuffer(type)) || (quantized && quantized.getLayoutAttr()))
-      return makeError("@{0} has an {1} of {2}, which no file can hold; "
-                       "expected scalars, ranked tensors, strided memrefs and !qnt.tensor",
-                       function.getName(), flag, type);
+    if (!(isPassable(type) || isBuffer(type)) ||
+        (quantized && quantized.getLayoutAttr()))
+      return makeError(
+          "@{0} has an {1} of {2}, which no file can hold; "
+          "expected scalars, ranked tensors, strided memrefs and !qnt.tensor",
+          function.getName(), flag, type);
     for (const StoragePart &part : getStorageParts(type))
       wanted.push_back(llvm::formatv(
           "\n  {0}{1}",
@@ -83,10 +85,11 @@ static Error prepareBuffer(HostValue &view, Type type) {
   view.layout = getBufferLayout(type);
   if (llvm::is_contained(view.layout, dynamicExtent) ||
       llvm::is_contained(view.shape, dynamicExtent))
-    return makeError("a file doesn't show the layout of {0}; use static strides "
-                     "and offset, with --shape for dynamic extents, or take a "
-                     "memref.subview inside the function",
-                     type);
+    return makeError(
+        "a file doesn't show the layout of {0}; use static strides "
+        "and offset, with --shape for dynamic extents, or take a "
+        "memref.subview inside the function",
+        type);
   if (Error error = reference::checkView(view))
     return error;
   return view.parts[0].clone().moveInto(view.parts[0]);
@@ -115,7 +118,8 @@ Expected<HostValues> qnt::readInputs(func::FuncOp function,
         input.shape = shapes->contains(index)
                           ? shapes->at(index)
                           : inferShape(type, *tensor, index);
-      if (getBufferLayout(type).empty() && tensor->getShape() != ArrayRef(part.getSpec(input.shape).shape))
+      if (getBufferLayout(type).empty() &&
+          tensor->getShape() != ArrayRef(part.getSpec(input.shape).shape))
         return makeError("argument {0}: '{1}': expected {2} of shape {3}, but "
                          "found {4}",
                          index, source, part.name,
@@ -127,7 +131,8 @@ Expected<HostValues> qnt::readInputs(func::FuncOp function,
       input.scheme = quantized.getScheme();
     if (isBuffer(type))
       if (Error error = prepareBuffer(input, type))
-        return makeError("argument {0}: {1}", index, toString(std::move(error)));
+        return makeError("argument {0}: {1}", index,
+                         toString(std::move(error)));
   }
   return inputs;
 }
@@ -147,7 +152,8 @@ Error qnt::checkOutputs(func::FuncOp function, ArrayRef<std::string> paths) {
 Error qnt::writeOutputs(func::FuncOp function, ArrayRef<HostValue> outputs,
                         ArrayRef<std::string> paths) {
   OutputFiles files;
-  for (auto [type, output] : llvm::zip(getOutputTypes(function.getFunctionType()), outputs)) {
+  for (auto [type, output] :
+       llvm::zip(getOutputTypes(function.getFunctionType()), outputs)) {
     bool isUnsigned = getElementTypeOrSelf(type).isUnsignedInteger();
     for (const HostTensor &tensor : output.parts) {
       ArrayRef<char> data = tensor.getBytes();
@@ -161,7 +167,8 @@ Error qnt::writeOutputs(func::FuncOp function, ArrayRef<HostValue> outputs,
 }
 
 void qnt::printOutputs(func::FuncOp function, ArrayRef<HostValue> outputs) {
-  for (auto [type, output] : llvm::zip(getOutputTypes(function.getFunctionType()), outputs)) {
+  for (auto [type, output] :
+       llvm::zip(getOutputTypes(function.getFunctionType()), outputs)) {
     for (const HostTensor &tensor : output.parts) {
       ShapedType printed = getTensorType(type.getContext(), tensor.getSpec());
       if (Type element = getElementTypeOrSelf(type); element.isInteger())

@@ -1,8 +1,8 @@
 //===- DecodingKernel.cpp - Matmul of any formats on a CPU ----------------===//
 //
-// A task takes a few rows and a block of columns. For each chunk of K it decodes
-// those rows into the L1 cache, and the right side into registers. The chunks'
-// sums are added in f64.
+// A task takes a few rows and a block of columns. For each chunk of K it
+// decodes those rows into the L1 cache, and the right side into registers. The
+// chunks' sums are added in f64.
 //
 //===----------------------------------------------------------------------===//
 
@@ -55,17 +55,20 @@ private:
 
 } // namespace
 
-DecodingKernel::DecodingKernel(CpuSchedule &schedule, const DecodedMatmul &matmul)
+DecodingKernel::DecodingKernel(CpuSchedule &schedule,
+                               const DecodedMatmul &matmul)
     : schedule(schedule), matmul(matmul), e(schedule.e) {
   bool alongDepth = matmul.transposeRhs;
-  tileRows = std::clamp<int64_t>(matmul.rows.getConstant().value_or(4), 1,
-                                 schedule.cpu.vectorRegisters / (alongDepth ? 4 : 8));
+  tileRows =
+      std::clamp<int64_t>(matmul.rows.getConstant().value_or(4), 1,
+                          schedule.cpu.vectorRegisters / (alongDepth ? 4 : 8));
   columnLanes = alongDepth ? 1
                            : schedule.chooseRunLanes(matmul.columns,
                                                      matmul.rhs.getUnitWidth());
   tileColumns = alongDepth ? 64 : columnLanes * (columnLanes % 5 == 0 ? 2 : 8);
   // Along K, this is a multiple of every run, and gives a lane 640 terms at
-  // most. Otherwise it is as many lines of the right side as the L1 cache holds.
+  // most. Otherwise it is as many lines of the right side as the L1 cache
+  // holds.
   chunkLength = alongDepth ? 2560 : 64;
   static_assert(2560 / 4 <= DecodedMatmul::mostExactTerms);
   decodedStride = chunkLength + 2 * schedule.getRunLanes();
@@ -82,16 +85,18 @@ int64_t DecodingKernel::getLanes(const SourceView &side) const {
 Exprs DecodingKernel::forEachRun(const Exprs &line, Chunk chunk, int64_t lanes,
                                  const Exprs &initial,
                                  function_ref<Exprs(const Run &, Exprs)> body) {
-  return e.loop(chunk.begin, chunk.end, lanes, initial, [&](Expr k, Exprs sofar) {
-    Run run = matmul.getRun(line, k, chunk.end, lanes, chunkLength);
-    sofar = body(run.getPart(0), sofar);
-    for (int64_t index = 1; index < run.countParts(); ++index) {
-      Run part = run.getPart(index);
-      sofar = e.chooseAll(
-          part.count > 0, [&] { return body(part, sofar); }, [&] { return sofar; });
-    }
-    return sofar;
-  });
+  return e.loop(
+      chunk.begin, chunk.end, lanes, initial, [&](Expr k, Exprs sofar) {
+        Run run = matmul.getRun(line, k, chunk.end, lanes, chunkLength);
+        sofar = body(run.getPart(0), sofar);
+        for (int64_t index = 1; index < run.countParts(); ++index) {
+          Run part = run.getPart(index);
+          sofar = e.chooseAll(
+              part.count > 0, [&] { return body(part, sofar); },
+              [&] { return sofar; });
+        }
+        return sofar;
+      });
 }
 
 void DecodingKernel::addToTotals(int64_t row, Expr column, Expr sums) const {
@@ -123,10 +128,11 @@ Exprs DecodingKernel::dot(const Exprs &line, Chunk piece, Expr chunkBegin) {
     Expr weights = matmul.load(matmul.rhs, run);
     for (int64_t start = 0; start < run.lanes; start += width)
       for (auto [row, sum] : llvm::enumerate(sums))
-        sum = multiplyAdd(
-            weights.slice(start, width),
-            locateDecoded(row, run.getColumn() - chunkBegin + start).load(width),
-            sum);
+        sum =
+            multiplyAdd(weights.slice(start, width),
+                        locateDecoded(row, run.getColumn() - chunkBegin + start)
+                            .load(width),
+                        sum);
     return sums;
   };
   return forEachRun(line, piece, lanes,
@@ -164,14 +170,16 @@ void DecodingKernel::addAlongColumns(Chunk chunk, const Run &columns) {
     run.position.end()[-2] = k;
     return run;
   };
-  Exprs sums = e.loop(
-      chunk.begin, chunk.end, 1,
-      Exprs(tileRows, e.constant(e.f32, 0, columns.lanes)), [&](Expr k, Exprs sofar) {
-        Expr weights = matmul.load(matmul.rhs, getLine(k));
-        for (auto [row, sum] : llvm::enumerate(sofar))
-          sum = multiplyAdd(weights, locateDecoded(row, k - chunk.begin).load(), sum);
-        return sofar;
-      });
+  Exprs sums =
+      e.loop(chunk.begin, chunk.end, 1,
+             Exprs(tileRows, e.constant(e.f32, 0, columns.lanes)),
+             [&](Expr k, Exprs sofar) {
+               Expr weights = matmul.load(matmul.rhs, getLine(k));
+               for (auto [row, sum] : llvm::enumerate(sofar))
+                 sum = multiplyAdd(
+                     weights, locateDecoded(row, k - chunk.begin).load(), sum);
+               return sofar;
+             });
   Expr scales = matmul.loadScale(matmul.rhs, getLine(chunk.begin));
   for (auto [row, sum] : llvm::enumerate(sums)) {
     Expr scale = matmul.loadScale(matmul.lhs, getLhsLine(row), chunk.begin);
@@ -204,9 +212,9 @@ void DecodingKernel::emitTile() {
   e.loop(0, min(matmul.rows - firstRow, tileRows), 1, [&](Expr row) {
     e.loop(firstColumn, endColumn, lanes, [&](Expr column) {
       Pointer sums = totals + (row * tileColumns + column - firstColumn);
-      matmul.storeColumns(batch, firstRow + row, column,
-                          sums.load(lanes).to(e.f32),
-                          makeRun({column}, lanes, matmul.columns, lanes).count);
+      matmul.storeColumns(
+          batch, firstRow + row, column, sums.load(lanes).to(e.f32),
+          makeRun({column}, lanes, matmul.columns, lanes).count);
     });
   });
 }
@@ -230,6 +238,7 @@ void qnt::emitDecodingKernel(CpuSchedule &schedule, DecodedMatmul matmul) {
   int64_t linesAhead = matmul.transposeRhs ? 3 : 64;
   Pointer &data = matmul.rhs.getData();
   Expr lineLength = matmul.transposeRhs ? matmul.depth : matmul.columns;
-  data = data.prefetching(ceilDiv(lineLength, matmul.rhs.getUnitWidth()) * linesAhead);
+  data = data.prefetching(ceilDiv(lineLength, matmul.rhs.getUnitWidth()) *
+                          linesAhead);
   DecodingKernel(schedule, matmul).emit();
 }

@@ -18,8 +18,8 @@ static constexpr int64_t freePieceLength = 1 << 16;
 
 BlockTraversal::BlockTraversal(Schedule &schedule, const FloatView &source,
                                Grid grid, const Calibrator &calibrator)
-    : schedule(schedule), e(schedule.e), source(source), summarized(source), visited(source),
-      blocks(std::move(grid)), calibrator(calibrator),
+    : schedule(schedule), e(schedule.e), source(source), summarized(source),
+      visited(source), blocks(std::move(grid)), calibrator(calibrator),
       firstInnerAxis(blocks.cell.size() - 1) {
   while (firstInnerAxis > 0 && blocks.cell[firstInnerAxis] == wholeAxis)
     --firstInnerAxis;
@@ -34,7 +34,8 @@ BlockTraversal::Strategy BlockTraversal::chooseStrategy() const {
   int64_t width = blocks.cell.back(), lanes = e.target.lanes;
   if (width == 1 && (!calibrator.isOrdered() || areWithinLines()))
     return Strategy::Columns;
-  if (areWithinLines() && formsGroups(width, lanes, calibrator.getCalibration()))
+  if (areWithinLines() &&
+      formsGroups(width, lanes, calibrator.getCalibration()))
     return Strategy::Groups;
   Block largest = getLargestBlock();
   bool isSmall = countPieces(largest).getConstant().value_or(2) <= 1;
@@ -46,7 +47,8 @@ void BlockTraversal::visit(const BlockVisitor &visitor) {
   if (!visitor.onRun)
     summarized.data = source.data.streaming();
   Strategy strategy = chooseStrategy();
-  assert(!visitor.onRun || strategy == Strategy::Groups || strategy == Strategy::Blocks);
+  assert(!visitor.onRun || strategy == Strategy::Groups ||
+         strategy == Strategy::Blocks);
   switch (strategy) {
   case Strategy::Columns:
     return visitColumns(visitor);
@@ -104,8 +106,8 @@ Exprs BlockTraversal::summarize(Pointer data, int64_t lanes, Expr count) const {
 Exprs BlockTraversal::summarizeAcrossLanes(Expr stored, Expr count) const {
   // Magnitudes of 16 bits order as integers, two to a register.
   if (calibrator.needsOnlyLargest() && stored.getElementType() == e.i16) {
-    stored = foldLanes(stored & INT16_MAX,
-                       [](Expr a, Expr b) { return max(a, b); });
+    stored =
+        foldLanes(stored & INT16_MAX, [](Expr a, Expr b) { return max(a, b); });
     count = e.index(1);
   }
   return calibrator.fold(calibrator.summarize(
@@ -265,7 +267,8 @@ static Parameters asTame(Parameters parameters) {
   return parameters;
 }
 
-/// Repeats the number of each block, from element `offset` on, for its elements.
+/// Repeats the number of each block, from element `offset` on, for its
+/// elements.
 static Expr spreadOverRun(Pointer numbers, Expr offset, int64_t lanes,
                           int64_t width) {
   int64_t piece = std::min(lanes, offset.getEmitter().target.lanes);
@@ -306,8 +309,9 @@ void BlockTraversal::visitGroups(const BlockVisitor &visitor) {
       if (!visitor.onRun)
         return areTame;
       stored = asTame(stored);
-      for (auto [memory, numbers] : llvm::zip_equal(
-               kept, std::array{stored.scale, stored.zero, stored.reciprocal})) {
+      for (auto [memory, numbers] :
+           llvm::zip_equal(kept, std::array{stored.scale, stored.zero,
+                                            stored.reciprocal})) {
         if (!numbers)
           continue;
         memory = schedule.allocateLocal(e.f32, strip.lanes / width);
@@ -316,8 +320,8 @@ void BlockTraversal::visitGroups(const BlockVisitor &visitor) {
       return Exprs{areTame[0] & all(isTame(ideal, stored) |
                                     ~e.firstLanes(e.target.lanes, count))};
     };
-    Expr areTame = e.loop(0, end, groupLength, e.constant(e.getI1Type(), 1),
-                          calibrate)[0];
+    Expr areTame =
+        e.loop(0, end, groupLength, e.constant(e.getI1Type(), 1), calibrate)[0];
     if (!visitor.onRun)
       return;
 
@@ -330,9 +334,9 @@ void BlockTraversal::visitGroups(const BlockVisitor &visitor) {
                                      run.lanes, width)
                      : Expr();
         };
-        return std::pair(visited.load(run),
-                         Parameters{spread(kept[0]), spread(kept[1]),
-                                    spread(kept[2])});
+        return std::pair(
+            visited.load(run),
+            Parameters{spread(kept[0]), spread(kept[1]), spread(kept[2])});
       };
       e.loop(0, end, lanes,
              [&](Expr offset) { visitor.onRun(getRun(offset, lanes), read); });
@@ -365,8 +369,8 @@ int64_t BlockTraversal::countHeldRuns(const BlockVisitor &visitor,
   constexpr int64_t mostRuns = 4;
   int64_t lanes = schedule.getRunLanes();
   std::optional<int64_t> width = getLargestBlock().width.getConstant();
-  if (!visitor.onRun || e.target.lanes > 1 || calibrator.isOrdered() || !width ||
-      *width % lanes != 0 || lanes % visitor.runMultiple != 0)
+  if (!visitor.onRun || e.target.lanes > 1 || calibrator.isOrdered() ||
+      !width || *width % lanes != 0 || lanes % visitor.runMultiple != 0)
     return 0;
   int64_t runs = llvm::divideCeil(*width, lanes * teamSize);
   return runs <= mostRuns ? runs : 0;
@@ -399,7 +403,8 @@ void BlockTraversal::visitHeldBlock(const BlockVisitor &visitor, Expr index,
   Exprs summary = calibrator.getIdentity(1);
   for (auto [run, stored] : llvm::zip_equal(runs, held)) {
     stored = stored.bitcast(source.data.getElementType());
-    summary = calibrator.combine(summary, summarizeAcrossLanes(stored, run.count));
+    summary =
+        calibrator.combine(summary, summarizeAcrossLanes(stored, run.count));
   }
   IdealBlock ideal = calibrator.finish(reduce(summary, team), block.width);
   Parameters parameters = visitor.onBlocks(ideal, index, e.index(1));

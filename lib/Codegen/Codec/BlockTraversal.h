@@ -72,7 +72,8 @@ private:
   void visitRunsOfBlock(const BlockVisitor &visitor, const Block &block,
                         const Team &team, Parameters parameters);
   int64_t countHeldRuns(const BlockVisitor &visitor, int64_t teamSize) const;
-  void visitHeldBlock(const BlockVisitor &visitor, Expr index, const Team &team);
+  void visitHeldBlock(const BlockVisitor &visitor, Expr index,
+                      const Team &team);
   void visitPieces(const BlockVisitor &visitor);
 
   Schedule &schedule;

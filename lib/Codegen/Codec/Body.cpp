@@ -74,8 +74,8 @@ Expr Body::load(const Input &input, const Run &run) const {
 }
 
 static Expr callIntrinsic(StringRef name, ArrayRef<Expr> operands) {
-  return operands[0].getEmitter().intrinsic("llvm." + name,
-                                            operands[0].get().getType(), operands);
+  return operands[0].getEmitter().intrinsic(
+      "llvm." + name, operands[0].get().getType(), operands);
 }
 
 /// LLVM's own roundings would call a library on older CPUs.
@@ -99,7 +99,8 @@ static Expr emit(Emitter &e, Operation *op, ArrayRef<Expr> x) {
       .Case([&](arith::ConstantOp constant) {
         if (auto real = dyn_cast<FloatAttr>(constant.getValue()))
           return e.constant(type, real.getValueAsDouble());
-        return e.constant(type, cast<IntegerAttr>(constant.getValue()).getInt());
+        return e.constant(type,
+                          cast<IntegerAttr>(constant.getValue()).getInt());
       })
       .Case<arith::ExtFOp, arith::TruncFOp, arith::IndexCastOp>(
           [&](Operation *) { return x[0].to(type); })
@@ -108,8 +109,12 @@ static Expr emit(Emitter &e, Operation *op, ArrayRef<Expr> x) {
       .Case<arith::MinimumFOp>(intrinsic("minimum"))
       .Case<math::CopySignOp>(intrinsic("copysign"))
       .Case<math::SqrtOp>(intrinsic("sqrt"))
-      .Case([&](arith::MaxNumFOp) { return select(isNan(x[1]), x[0], max(x[0], x[1])); })
-      .Case([&](arith::MinNumFOp) { return select(isNan(x[1]), x[0], min(x[0], x[1])); })
+      .Case([&](arith::MaxNumFOp) {
+        return select(isNan(x[1]), x[0], max(x[0], x[1]));
+      })
+      .Case([&](arith::MinNumFOp) {
+        return select(isNan(x[1]), x[0], min(x[0], x[1]));
+      })
       .Case([&](math::RsqrtOp) { return 1 / callIntrinsic("sqrt", x); })
       .Case([&](math::AbsFOp) { return abs(x[0]); })
       .Case([&](math::RoundEvenOp) { return roundToEven(x[0]); })
@@ -117,19 +122,19 @@ static Expr emit(Emitter &e, Operation *op, ArrayRef<Expr> x) {
       .Case([&](math::CeilOp) { return roundDown(x[0] * -1) * -1; })
       .Case([&](math::PowFOp power) {
         Expr result = x[0];
-        for (int left = getSmallExponent(power.getRhs()).value_or(1); left > 1; --left)
+        for (int left = getSmallExponent(power.getRhs()).value_or(1); left > 1;
+             --left)
           result = result * x[0];
         return result;
       })
-      .Case([&](math::FmaOp) {
-        return multiplyAdd(x[0], x[1], x[2]);
-      })
+      .Case([&](math::FmaOp) { return multiplyAdd(x[0], x[1], x[2]); })
       .Default([&](Operation *) {
         Operation *copy = e.clone(*op);
         for (auto [operand, value] : llvm::zip_equal(copy->getOpOperands(), x))
           operand.set(value.get());
         int64_t lanes = x[0].lanes();
-        copy->getResult(0).setType(lanes == 1 ? type : VectorType::get(lanes, type));
+        copy->getResult(0).setType(lanes == 1 ? type
+                                              : VectorType::get(lanes, type));
         return e.wrap(copy->getResult(0));
       });
 }
@@ -137,7 +142,8 @@ static Expr emit(Emitter &e, Operation *op, ArrayRef<Expr> x) {
 Expr Body::compute(const Run &run, Expr product) const {
   DenseMap<Value, Expr> values;
   if (product)
-    values[block->getArgument(0)] = roundTo(product, block->getArgument(0).getType());
+    values[block->getArgument(0)] =
+        roundTo(product, block->getArgument(0).getType());
   for (auto [argument, input] :
        llvm::zip_equal(block->getArguments().take_back(inputs.size()), inputs))
     values[argument] = load(input, run);

@@ -56,7 +56,9 @@ public:
 
   /// Reads the source from memory once, if its blocks and units allow.
   void quantize(const QuantizedView &result) {
-    if (!findWhyTwoPasses(scheme, source.extents.size(), e.target.lanes, recipe.calibration).empty()) {
+    if (!findWhyTwoPasses(scheme, source.extents.size(), e.target.lanes,
+                          recipe.calibration)
+             .empty()) {
       calibrate(result.parameters);
       return encode(result);
     }
@@ -89,7 +91,8 @@ private:
     return visitor;
   }
 
-  Expr getCodes(const QuantizedView &result, const Run &run, Expr values, Parameters known) {
+  Expr getCodes(const QuantizedView &result, const Run &run, Expr values,
+                Parameters known) {
     return result.values.encode(
         values, known.scale ? known : result.parameters.load(run),
         recipe.rounding);
@@ -170,8 +173,9 @@ static void generate(StorageDecodeOp op, Schedule &schedule) {
   QuantizedView from(e, op.getInputs(), op.getScheme().getValue(), extents);
   from.codes.data = from.codes.data.streaming();
   FloatView to = stream(FloatView(e, op.getOutputs().front(), extents));
-  schedule.forEachPlainRun(extents, from.codes.getUnitWidth(),
-                  [&](const Run &run) { to.store(run, from.load(run)); });
+  schedule.forEachPlainRun(
+      extents, from.codes.getUnitWidth(),
+      [&](const Run &run) { to.store(run, from.load(run)); });
 }
 
 static void generate(StorageChangeStoreOp op, Schedule &schedule) {
@@ -182,7 +186,8 @@ static void generate(StorageChangeStoreOp op, Schedule &schedule) {
               extents);
   from.data = from.data.streaming();
   Type laneType = e.target.hasByteLanes ? e.i8 : e.i32;
-  schedule.fillCodes(stream(to), [&](const Run &run) { return from.load(run, laneType); },
+  schedule.fillCodes(
+      stream(to), [&](const Run &run) { return from.load(run, laneType); },
       from.getUnitWidth());
 }
 
@@ -211,5 +216,7 @@ void qnt::generateCodecOp(Operation *op, Schedule &schedule) {
             StorageQuantizeOp, StorageRoundScalesOp, StorageDecodeOp,
             StorageCastOp, StorageChangeStoreOp, StorageRepackOp>(
           [&](auto typed) { ::generate(typed, schedule); })
-.Case<StorageFillOp, StorageFillQuantizedOp, StorageMoveOp, StorageSearchOp, StorageMapOp>([&](auto typed) { qnt::generate(typed, schedule); });
+      .Case<StorageFillOp, StorageFillQuantizedOp, StorageMoveOp,
+            StorageSearchOp, StorageMapOp>(
+          [&](auto typed) { qnt::generate(typed, schedule); });
 }

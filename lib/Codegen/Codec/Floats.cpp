@@ -33,8 +33,9 @@ static Expr decodeThroughF16(Expr bits, const FloatFormat &format) {
   unsigned gap = half.exponentBits - format.exponentBits;
   unsigned shift = half.mantissaBits - format.mantissaBits;
   int64_t magnitude = int64_t(format.getSignBit() - 1) << shift;
-  Expr fields = (bits.toUnsigned(e.i16) << (shift + gap)).shiftRightSigned(gap) &
-                (half.getSignBit() | magnitude);
+  Expr fields =
+      (bits.toUnsigned(e.i16) << (shift + gap)).shiftRightSigned(gap) &
+      (half.getSignBit() | magnitude);
   if (format.specials == FloatFormat::Specials::NanOnly)
     fields = select(equal(fields & magnitude, magnitude), -1, fields);
   return fields.bitcast(e.getF16Type()).to(e.f32) *
@@ -167,11 +168,11 @@ Expr qnt::encodeNumber(Expr value, ElementKind kind, Rounding rounding) {
   if (Expr bytes = isEven ? e.target.encodeFloat(value, kind) : Expr())
     return bytes;
   bool byLines = isEven && format.exponentBits == 2;
-  Expr magnitude =
-      byLines ? encodeByLines(abs(value), format)
-              : encodeMagnitude(min(getMagnitudeBits(value),
-                                    getBitsOf(e, format.getLargest())),
-                                format, rounding);
+  Expr magnitude = byLines
+                       ? encodeByLines(abs(value), format)
+                       : encodeMagnitude(min(getMagnitudeBits(value),
+                                             getBitsOf(e, format.getLargest())),
+                                         format, rounding);
   Expr sign = value.bitcast(e.i32);
   // What is left is done on four times the lanes at once.
   if (e.target.packsToBytes(magnitude)) {
@@ -206,16 +207,21 @@ Expr qnt::castFloat(Expr value, ElementKind kind) {
   Type type = getMemoryType(e, kind);
   const FloatFormat &format = getFloatFormat(kind);
   if (kind == ElementKind::F32)
-    return select(isNan(value), e.constant(e.i32, f32Nan).bitcast(e.f32), value);
+    return select(isNan(value), e.constant(e.i32, f32Nan).bitcast(e.f32),
+                  value);
   if (kind == ElementKind::F16 && e.target.convertsF16) {
     Expr bits = value.to(e.getF16Type()).bitcast(type);
     // GPUs give their own NaN whatever they are given.
     return select((bits & 0x7FFF) > 0x7C00, format.getNanBits(), bits);
   }
   if (format.isExponentOnly())
-    return e.target.narrowToBytes(encodeExponent(value, max(value.bitcast(e.i32), 0), true), /*isSigned=*/false);
+    return e.target.narrowToBytes(
+        encodeExponent(value, max(value.bitcast(e.i32), 0), true),
+        /*isSigned=*/false);
   if (getInfo(kind).bytes == 1)
-    return e.target.narrowToBytes(encodeSaturating(value, kind, Rounding::NearestEven), /*isSigned=*/false);
+    return e.target.narrowToBytes(
+        encodeSaturating(value, kind, Rounding::NearestEven),
+        /*isSigned=*/false);
   if (kind == ElementKind::BF16) {
     // Rounding carries no number into the sign, so that can stay in place.
     Expr bits =

@@ -26,7 +26,9 @@ Mapping::Mapping(Emitter &e, StorageMoveOp op)
     movement.sources.push_back(getStatic(shape));
     sources.push_back({take(inputs, getStorageParts(type).size()),
                        getSchemeOrNull(getSchemeAttr(type)),
-                       getExtents(e, shape), {}, {}});
+                       getExtents(e, shape),
+                       {},
+                       {}});
   }
   if (!inputs.empty()) {
     indices = getPointer(e, inputs.front());
@@ -69,9 +71,10 @@ static Exprs broadcast(ArrayRef<Expr> position, ArrayRef<Expr> extents) {
 }
 
 Expr Mapping::loadIndices(ArrayRef<Expr> position) const {
-  Expr offset = position.empty()
-                    ? e.index(0)
-                    : linearize(e, broadcast(position, indexExtents), indexExtents);
+  Expr offset =
+      position.empty()
+          ? e.index(0)
+          : linearize(e, broadcast(position, indexExtents), indexExtents);
   return indices.gather(offset).to(e.i64);
 }
 
@@ -122,7 +125,8 @@ std::optional<Walk> Mapping::getLastWalk(const Source &source) const {
     return std::nullopt;
   std::optional<Walk> walk =
       getWalk(movement, int64_t(movement.result.size()) - 1, source.scheme);
-  if (walk && walk->step != 0 && walk->axis + 1 != int64_t(source.extents.size()))
+  if (walk && walk->step != 0 &&
+      walk->axis + 1 != int64_t(source.extents.size()))
     return std::nullopt;
   return walk;
 }

@@ -39,7 +39,8 @@ private:
   void unlessBad(function_ref<void()> body) {
     isBad ? e.when(equal(isBad.load(), 0), body) : body();
   }
-  /// The position of each lane of a run of cells. Missing lanes repeat the last.
+  /// The position of each lane of a run of cells. Missing lanes repeat the
+  /// last.
   Exprs spread(const Run &run, ArrayRef<int64_t> cell) const;
   bool tryTransposing(const Source &source, const Array &from, const Array &to);
   std::optional<int64_t> getStride(const Source &source, const Grid &from,
@@ -88,10 +89,9 @@ bool Mover::tryTransposing(const Source &source, const Array &from,
   for (Expr count : {before.counts.back(), after.counts.back()})
     if (count.getConstant().value_or(INT64_MAX) < 4)
       return false;
-  permuteFields(schedule,
-                {from.data, before.counts, before.counts.back() * (bits / 8)},
-                {to.data, after.counts, after.counts.back() * (bits / 8)}, axes,
-                bits);
+  permuteFields(
+      schedule, {from.data, before.counts, before.counts.back() * (bits / 8)},
+      {to.data, after.counts, after.counts.back() * (bits / 8)}, axes, bits);
   return true;
 }
 
@@ -121,7 +121,8 @@ void Mover::moveArray(const Source &source, const Array &from, const Array &to,
   Grid after(mapping.extents, to.cell);
   inOrder &= kind == MoveKind::Reshape;
   Shape cell(share.counts.size(), 1);
-  int64_t &lanes = cell.back() = schedule.chooseRunLanes(share.counts.back(), 1);
+  int64_t &lanes = cell.back() =
+      schedule.chooseRunLanes(share.counts.back(), 1);
   std::optional<int64_t> stride =
       inOrder ? 1 : getStride(source, before, share, lanes);
   auto load = [&](const Run &run, ArrayRef<Expr> origin) {
@@ -161,7 +162,8 @@ void Mover::moveArray(const Source &source, const Array &from, const Array &to,
 void Mover::movePlain() {
   Array to{getPointer(e, outputs[0]), Shape(mapping.extents.size(), 1)};
   for (const Source &source : mapping.sources) {
-    Array from{getPointer(e, source.storage[0]), Shape(source.extents.size(), 1)};
+    Array from{getPointer(e, source.storage[0]),
+               Shape(source.extents.size(), 1)};
     if (!tryTransposing(source, from, to))
       moveArray(source, from, to, /*inOrder=*/true);
   }
@@ -172,17 +174,20 @@ void Mover::moveUnits(const Source &source, const CodeView &codes) {
   Array from{getPointer(e, source.storage[0]),
              source.scheme->getUnitExtents(source.extents.size())};
   Array to{codes.data, codes.unitExtents};
-  int64_t perUnit = scheme.getValuesPerUnit(), bits = scheme.getValueInfo().bits;
+  int64_t perUnit = scheme.getValuesPerUnit(),
+          bits = scheme.getValueInfo().bits;
   size_t axis = source.share.size() + scheme.packedAxis;
   bool hasPadding = source.share[axis].getConstant().value_or(1) % perUnit != 0;
-  bool hasSpareBits = scheme.store == StoreKind::PackedU32 && perUnit * bits < 32;
+  bool hasSpareBits =
+      scheme.store == StoreKind::PackedU32 && perUnit * bits < 32;
   auto clear = [&](Expr units, ArrayRef<Expr> origin) {
     Type unit = units.getElementType();
     if (!hasPadding)
       return hasSpareBits ? units & llvm::maxUIntN(perUnit * bits) : units;
     int64_t step = axis + 1 == origin.size() ? perUnit : 0;
     Expr left = min(source.share[axis] - origin[axis], units.lanes() * perUnit);
-    Expr kept = max(min(left.to(e.i32) - e.iota(units.lanes()) * step, perUnit), 1);
+    Expr kept =
+        max(min(left.to(e.i32) - e.iota(units.lanes()) * step, perUnit), 1);
     return units & (-1 >> (32 - kept * bits)).to(unit);
   };
   if (!tryTransposing(source, from, to))
@@ -256,12 +261,13 @@ void Mover::moveCodes(const Scheme &scheme) {
   auto getCodes = [&](const Run &run) {
     if (path == MovePath::Codes || !walk)
       return gatherCodes(views, run);
-    return views[0].load({mapping.map(first, run.position), run.lanes, run.count,
-                          std::gcd(run.alignment, walk->alignment)},
+    return views[0].load({mapping.map(first, run.position), run.lanes,
+                          run.count, std::gcd(run.alignment, walk->alignment)},
                          e.i32);
   };
   Shape cell = to.unitExtents;
-  cell.back() = schedule.chooseRunLanes(mapping.extents.back(), to.getUnitWidth());
+  cell.back() =
+      schedule.chooseRunLanes(mapping.extents.back(), to.getUnitWidth());
   schedule.forEachRun(mapping.extents, cell, [&](const Run &run) {
     unlessBad([&] { to.store(run, getCodes); });
   });

@@ -95,7 +95,8 @@ Run DecodedMatmul::getRun(Exprs line, Expr column, Expr end, int64_t lanes,
   if (plan.segment != wholeAxis)
     alignment = std::gcd(alignment, plan.segment);
   line.push_back(column);
-  bool isFull = alignment == lanes && depth.getConstant().value_or(1) % lanes == 0;
+  bool isFull =
+      alignment == lanes && depth.getConstant().value_or(1) % lanes == 0;
   return {std::move(line), lanes, isFull ? e.index(lanes) : end - column,
           alignment};
 }

@@ -9,7 +9,8 @@ using namespace mlir::qnt;
 static Expr getKeys(Expr values, bool findsLeast) {
   Expr magnitude = getMagnitudeBits(values);
   Expr loses = findsLeast ? values > 0 : values < 0;
-  return select(isNan(values), INT32_MAX, select(loses, 0 - magnitude, magnitude));
+  return select(isNan(values), INT32_MAX,
+                select(loses, 0 - magnitude, magnitude));
 }
 
 /// `best` is each lane's key and index so far.
@@ -27,20 +28,24 @@ void qnt::generate(StorageSearchOp op, Schedule &schedule) {
   size_t axis = op.getAxis();
   lines[axis] = e.index(1);
   auto getWorst = [&](int64_t lanes) {
-    return Exprs{e.constant(e.i32, INT32_MIN, lanes), e.constant(e.i64, 0, lanes)};
+    return Exprs{e.constant(e.i32, INT32_MIN, lanes),
+                 e.constant(e.i64, 0, lanes)};
   };
 
   if (axis + 1 < extents.size())
-    return schedule.forEachPlainRun(lines, source.getUnitWidth(), [&](const Run &run) {
-      auto visit = [&](Expr index, const Exprs &best) {
-        Run line = run;
-        line.position[axis] = index;
-        return keepBetter(best, getKeys(source.load(line), op.getLeast()), index);
-      };
-      Expr found = e.loop(0, extents[axis], 1, getWorst(run.lanes), visit)[1];
-      (result + linearize(e, run.position, lines))
-          .store(found.to(result.getElementType()), run.count);
-    });
+    return schedule.forEachPlainRun(
+        lines, source.getUnitWidth(), [&](const Run &run) {
+          auto visit = [&](Expr index, const Exprs &best) {
+            Run line = run;
+            line.position[axis] = index;
+            return keepBetter(best, getKeys(source.load(line), op.getLeast()),
+                              index);
+          };
+          Expr found =
+              e.loop(0, extents[axis], 1, getWorst(run.lanes), visit)[1];
+          (result + linearize(e, run.position, lines))
+              .store(found.to(result.getElementType()), run.count);
+        });
 
   source.getData() = source.getData().streaming();
   Expr items = product(e, lines), length = extents.back();

@@ -70,8 +70,9 @@ Expr CodeView::load(const Run &run, Type laneType) const {
   int64_t lanes = run.lanes, width = getUnitWidth();
 
   auto narrow = [&](Expr codes) {
-    return laneType == e.i8 ? e.target.narrowToBytes(codes, info.isSignedInteger())
-                            : codes;
+    return laneType == e.i8
+               ? e.target.narrowToBytes(codes, info.isSignedInteger())
+               : codes;
   };
 
   if (!scheme.isPacked()) {
@@ -102,10 +103,13 @@ Expr CodeView::load(const Run &run, Type laneType) const {
   }
   if (width == 5 && run.columnModFive) {
     int64_t skipped = *run.columnModFive;
-    int64_t touched = llvm::PowerOf2Ceil(llvm::divideCeil(skipped + lanes, width));
+    int64_t touched =
+        llvm::PowerOf2Ceil(llvm::divideCeil(skipped + lanes, width));
     Expr left = units.counts.back() - run.getColumn() / width;
-    Expr repeated = first.load(touched, left).toUnsigned(e.i32).shuffle(
-        lanes, [&](int64_t i) { return (skipped + i) / width; });
+    Expr repeated =
+        first.load(touched, left)
+            .toUnsigned(e.i32)
+            .shuffle(lanes, [&](int64_t i) { return (skipped + i) / width; });
     Expr slots = e.integers(e.i32, lanes,
                             [&](int64_t i) { return (skipped + i) % width; });
     return narrow(extract(repeated, slots, scheme));
@@ -183,7 +187,9 @@ static Exprs packFives(ArrayRef<Expr> parts, int64_t radix) {
         high);
     Expr fifth = high.shuffle(
         4 * lanes,
-        [&](int64_t i) { return i % 4 ? 4 * lanes : i / 16 * 16 + i % 16 / 4 * 5; },
+        [&](int64_t i) {
+          return i % 4 ? 4 * lanes : i / 16 * 16 + i % 16 / 4 * 5;
+        },
         e.constant(e.i8, 0, 4 * lanes));
     int64_t square = radix * radix;
     results.push_back(
@@ -257,7 +263,9 @@ void CodeView::store(const Run &run,
   Exprs packed = e.loop(0, slots, 1, initial, [&](Expr slot, Exprs sofar) {
     Run line = run;
     line.position[axis] = run.position[axis] + slot;
-    Expr codes = (line.countParts() == 1 ? getCodes(line) : concat(getParts(line))).to(e.i32);
+    Expr codes =
+        (line.countParts() == 1 ? getCodes(line) : concat(getParts(line)))
+            .to(e.i32);
     Expr term = isBase3 ? codes * sofar[1]
                         : (codes & ((1 << bits) - 1)) << slot.to(e.i32) * bits;
     return Exprs{sofar[0] + term, sofar[1] * 3};

@@ -29,7 +29,9 @@ static void transposeTile(Pointer tile, int64_t lanes, int64_t bits) {
   int64_t perWord = 32 / bits;
   auto update = [&](Expr first, int64_t count, int64_t stride,
                     function_ref<Exprs(Exprs)> change) {
-    auto locate = [&](int64_t i) { return tile + (first + i * stride) * lanes; };
+    auto locate = [&](int64_t i) {
+      return tile + (first + i * stride) * lanes;
+    };
     Exprs rows;
     for (int64_t i : llvm::seq(count))
       rows.push_back(locate(i).load(lanes));
@@ -38,8 +40,9 @@ static void transposeTile(Pointer tile, int64_t lanes, int64_t bits) {
   };
   if (perWord > 1)
     e.loop(0, lanes * perWord, perWord, [&](Expr first) {
-      update(first, perWord, 1,
-             [&](Exprs rows) { return transposeInLanes(std::move(rows), bits); });
+      update(first, perWord, 1, [&](Exprs rows) {
+        return transposeInLanes(std::move(rows), bits);
+      });
     });
   e.loop(0, perWord, 1,
          [&](Expr first) { update(first, lanes, perWord, transpose); });
@@ -78,9 +81,11 @@ void qnt::permuteFields(Schedule &schedule, const FieldArray &from,
         e.loop(from.extents[across] - origin[across], side, 1, [&](Expr row) {
           (tile + row * lanes).store(e.constant(e.i32, 0, lanes));
         });
-        forEachRow(from, origin, across, [&](Expr row, Pointer data, Expr count) {
-          (tile + row * lanes).store(data.load(rowBytes, count).bitcast(e.i32));
-        });
+        forEachRow(from, origin, across,
+                   [&](Expr row, Pointer data, Expr count) {
+                     (tile + row * lanes)
+                         .store(data.load(rowBytes, count).bitcast(e.i32));
+                   });
         transposeTile(tile, lanes, bits);
         for (int64_t axis : axes)
           moved.push_back(origin[axis]);

@@ -121,7 +121,8 @@ Pointer qnt::getPointer(Emitter &e, Value buffer) {
 }
 
 FloatView::FloatView(Emitter &e, Value buffer, ArrayRef<Expr> extents)
-    : data(getPointer(e, buffer)), kind(getKind(buffer.getType())), extents(extents) {}
+    : data(getPointer(e, buffer)), kind(getKind(buffer.getType())),
+      extents(extents) {}
 
 Pointer FloatView::locate(ArrayRef<Expr> position) const {
   return data + linearize(position[0].getEmitter(), position, extents);

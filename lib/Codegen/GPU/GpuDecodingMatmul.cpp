@@ -17,8 +17,8 @@ class DecodingWarp {
 public:
   DecodingWarp(const DecodedMatmul &matmul, const Team &team, Expr batch,
                Expr firstRow, int64_t rows)
-      : matmul(matmul), team(team), e(matmul.e), batch(batch), firstRow(firstRow),
-        sumType(matmul.plan.sumsIntegers ? e.f64 : e.f32) {
+      : matmul(matmul), team(team), e(matmul.e), batch(batch),
+        firstRow(firstRow), sumType(matmul.plan.sumsIntegers ? e.f64 : e.f32) {
     for (int64_t row : llvm::seq(rows))
       lines.push_back(
           matmul.getLhsLine(batch, min(firstRow + row, matmul.rows - 1)));
@@ -50,16 +50,17 @@ Exprs DecodingWarp::sumAlongDepth(Expr column, int64_t lanes) const {
   rhsLine.push_back(column);
   auto addChunk = [&](Expr index, Exprs totals) {
     auto [begin, end] = matmul.getChunk(index, lanes);
-    Expr weights =
-        matmul.load(matmul.rhs, matmul.getRun(rhsLine, begin, end, lanes, lanes));
+    Expr weights = matmul.load(
+        matmul.rhs, matmul.getRun(rhsLine, begin, end, lanes, lanes));
     Expr scale = matmul.loadScale(matmul.rhs, rhsLine, begin);
     for (auto [line, total] : llvm::zip_equal(lines, totals)) {
-      Expr values =
-          matmul.load(matmul.lhs, matmul.getRun(line, begin, end, lanes, lanes));
+      Expr values = matmul.load(matmul.lhs,
+                                matmul.getRun(line, begin, end, lanes, lanes));
       Expr sum = e.constant(e.f32, 0);
       for (int64_t lane : llvm::seq(lanes))
         sum = multiplyAdd(values.lane(lane), weights.lane(lane), sum);
-      total = addScaled(total, sum, matmul.loadScale(matmul.lhs, line, begin) * scale);
+      total = addScaled(total, sum,
+                        matmul.loadScale(matmul.lhs, line, begin) * scale);
     }
     return totals;
   };
@@ -81,7 +82,8 @@ Exprs DecodingWarp::sumAlongColumns(const Run &columns) const {
     return totals;
   };
   return e.loop(team.member, matmul.depth, team.size,
-                Exprs(lines.size(), e.constant(sumType, 0, columns.lanes)), addLine);
+                Exprs(lines.size(), e.constant(sumType, 0, columns.lanes)),
+                addLine);
 }
 
 void DecodingWarp::store(Exprs sums, Expr column, Expr count) const {

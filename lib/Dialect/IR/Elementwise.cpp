@@ -34,9 +34,10 @@ static bool isComputable(Operation &op) {
     return !truncation.getRoundingmode();
   if (isa_and_present<arith::ArithDialect>(op.getDialect()))
     return op.getNumResults() == 1 && isSpeculatable(&op) &&
-           !isa<arith::RemFOp, arith::RemSIOp, arith::RemUIOp, arith::FloorDivSIOp,
-                arith::CeilDivSIOp, arith::CeilDivUIOp, arith::BitcastOp,
-                arith::ScalingExtFOp, arith::ScalingTruncFOp>(op);
+           !isa<arith::RemFOp, arith::RemSIOp, arith::RemUIOp,
+                arith::FloorDivSIOp, arith::CeilDivSIOp, arith::CeilDivUIOp,
+                arith::BitcastOp, arith::ScalingExtFOp, arith::ScalingTruncFOp>(
+               op);
   if (auto power = dyn_cast<math::PowFOp>(op))
     return getSmallExponent(power.getRhs()).has_value();
   return isa<math::AbsFOp, math::CeilOp, math::CopySignOp, math::CosOp,
@@ -91,7 +92,8 @@ Expected<ElementwiseOp> ElementwiseOp::of(Operation *op) {
   for (Value value : captured)
     if (!value.getDefiningOp<arith::ConstantOp>())
       result.inputs.push_back(
-          {value, value, AffineMap::get(toLoops.getNumDims(), 0, op->getContext())});
+          {value, value,
+           AffineMap::get(toLoops.getNumDims(), 0, op->getContext())});
   return result;
 }
 

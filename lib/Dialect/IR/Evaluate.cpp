@@ -97,9 +97,9 @@ public:
     }
     Shape shape = getResultShape(op, op.getSizes());
     auto type = dyn_cast<QuantizedTensorType>(op.getResult().getType());
-    Expected<HostTensor> filled = reference::fill(
-        value,
-        {shape, type ? getKind(type.getExpressedType()) : getResultKind(op)});
+    Expected<HostTensor> filled =
+        reference::fill(value, {shape, type ? getKind(type.getExpressedType())
+                                            : getResultKind(op)});
     if (!filled || !type)
       return one(std::move(filled));
     return one(reference::quantize(*filled, type.getScheme(), op.getRecipe()));
@@ -161,7 +161,10 @@ public:
 
   Results run(memref::SubViewOp op) const {
     llvm::SmallBitVector dropped = op.getDroppedDims();
-    return one(reference::subview(get(op.getSource()), getStretches(op.getMixedOffsets(), op.getMixedSizes(), op.getMixedStrides()),
+    return one(reference::subview(get(op.getSource()),
+                                  getStretches(op.getMixedOffsets(),
+                                               op.getMixedSizes(),
+                                               op.getMixedStrides()),
                                   [&](int64_t axis) { return dropped[axis]; }));
   }
 
@@ -276,11 +279,12 @@ private:
       return Error::success();
     for (Alignment promise :
          getAlignments(known, op.getSchemes(), scheme.getValue())) {
-      int64_t number = promise.of == Alignment::Of::Offset
-                           ? actual.stretches[promise.axis].offset + promise.bias
-                       : promise.of == Alignment::Of::ResultExtent
-                           ? actual.result[promise.axis]
-                           : actual.sources[promise.source][promise.axis];
+      int64_t number =
+          promise.of == Alignment::Of::Offset
+              ? actual.stretches[promise.axis].offset + promise.bias
+          : promise.of == Alignment::Of::ResultExtent
+              ? actual.result[promise.axis]
+              : actual.sources[promise.source][promise.axis];
       if (number % promise.multiple != 0)
         return makeError("is aligned, so {0} must be a multiple of {1}, but is "
                          "{2}",
@@ -303,7 +307,8 @@ private:
                  scheme ? ElementKind::F32 : getResultKind(op));
     if (!product || !scheme)
       return one(std::move(product));
-    return one(reference::quantize(*product, scheme.getValue(), op.getRecipe()));
+    return one(
+        reference::quantize(*product, scheme.getValue(), op.getRecipe()));
   }
 
   static ElementKind getKind(Type type) {
@@ -387,7 +392,8 @@ bool qnt::isBufferOp(Operation *op) {
     return false;
   if (isa<bufferization::ToTensorOp>(op))
     return isa_and_present<memref::AllocOp>(op->getOperand(0).getDefiningOp());
-  return !isa<memref::AllocOp>(op) || getBufferLayout(op->getResult(0).getType()).empty();
+  return !isa<memref::AllocOp>(op) ||
+         getBufferLayout(op->getResult(0).getType()).empty();
 }
 
 FailureOr<HostValues> qnt::evaluate(Operation *op,
@@ -410,8 +416,9 @@ FailureOr<HostValues> qnt::evaluate(Operation *op,
   Results results =
       TypeSwitch<Operation *, Results>(op)
           .Case<CalibrateOp, QuantizeOp, DequantizeOp, PackOp, UnpackOp,
-                RepackOp, AssembleOp, DisassembleOp, ConstantOp, DimOp,
-                FillOp, CastOp, ArgmaxOp, ArgminOp, MatmulOp, tensor::EmptyOp, TernaryMatmulOp, tensor::CastOp, tensor::DimOp>(run)
+                RepackOp, AssembleOp, DisassembleOp, ConstantOp, DimOp, FillOp,
+                CastOp, ArgmaxOp, ArgminOp, MatmulOp, tensor::EmptyOp,
+                TernaryMatmulOp, tensor::CastOp, tensor::DimOp>(run)
           .Default(runOther);
   if (!results)
     return op->emitOpError(toString(results.takeError()));

@@ -14,7 +14,8 @@ static OpFoldResult foldChangeOfStore(OpTy op) {
   Operation *producer = source.getDefiningOp();
   if (source.getType() == op.getType() &&
       (!op.getType().getScheme().isPacked() ||
-       isa_and_present<QuantizeOp, PackOp, FillOp>(producer) || LayoutOperands::of(producer)))
+       isa_and_present<QuantizeOp, PackOp, FillOp>(producer) ||
+       LayoutOperands::of(producer)))
     return source;
   if (!isa_and_present<PackOp, UnpackOp>(producer) ||
       getLogicalShape(producer->getOperand(0).getType()) !=

@@ -107,7 +107,8 @@ LogicalResult StorageRepackOp::verify() {
 }
 
 LogicalResult StorageMoveOp::verify() {
-  size_t inputs = getKind() == MoveKind::Select || getKind() == MoveKind::Gather;
+  size_t inputs =
+      getKind() == MoveKind::Select || getKind() == MoveKind::Gather;
   SmallVector<Type> types(getSourceTypes().getAsValueRange<TypeAttr>());
   if (types.empty() || !llvm::all_of(types, isPassable) ||
       !isPassable(getResultType()))
@@ -161,7 +162,9 @@ OperandRange StorageMatmulOp::getLhs() {
 }
 
 OperandRange StorageMatmulOp::getRhs() {
-  return getInputs().drop_back(getMaps().size()).take_back(countRhsParts(*this));
+  return getInputs()
+      .drop_back(getMaps().size())
+      .take_back(countRhsParts(*this));
 }
 
 OperandRange StorageMatmulOp::getLhsExtents() {

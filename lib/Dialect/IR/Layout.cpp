@@ -16,8 +16,9 @@ std::optional<LayoutOperands> LayoutOperands::of(Operation *op) {
     return getMixedValues(known, dynamic, op->getContext());
   };
   auto resize = [&](MoveKind kind, auto typed) {
-    return LayoutOperands(kind, typed.getSource(), {}, {},
-                          mix(getLogicalShape(typed.getType()), typed.getSizes()));
+    return LayoutOperands(
+        kind, typed.getSource(), {}, {},
+        mix(getLogicalShape(typed.getType()), typed.getSizes()));
   };
   auto index = [](MoveKind kind, auto typed) {
     return LayoutOperands(kind, typed.getSource(), typed.getIndices(),
@@ -39,13 +40,17 @@ std::optional<LayoutOperands> LayoutOperands::of(Operation *op) {
         operands = {MoveKind::Concat, o.getSources(), {}, int64_t(o.getAxis())};
       })
       .Case([&](SliceOp o) {
-        operands = {MoveKind::Slice, o.getSource(), {}, {},
+        operands = {MoveKind::Slice,
+                    o.getSource(),
+                    {},
+                    {},
                     mix(o.getStaticSizes(), o.getSizes()),
                     mix(o.getStaticOffsets(), o.getOffsets()),
                     mix(o.getStaticSteps(), o.getSteps())};
       });
   if (operands)
-    operands->isAligned = bool(op->getInherentAttr("aligned").value_or(nullptr));
+    operands->isAligned =
+        bool(op->getInherentAttr("aligned").value_or(nullptr));
   return operands;
 }
 

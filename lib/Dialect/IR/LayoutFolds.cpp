@@ -12,8 +12,8 @@ using namespace mlir::qnt;
 /// loses its scales.
 static bool isStatic(Operation *op) {
   auto isKnown = [](Type type) {
-    return !type.isIndex() && llvm::all_of(getLogicalShape(type),
-                                           [](int64_t n) { return n > 0; });
+    return !type.isIndex() &&
+           llvm::all_of(getLogicalShape(type), [](int64_t n) { return n > 0; });
   };
   return llvm::all_of(op->getOperandTypes(), isKnown) &&
          isKnown(op->getResult(0).getType());
@@ -54,9 +54,11 @@ static LogicalResult compose(LayoutOperands &outer, const LayoutOperands &inner,
     return success();
   case MoveKind::Slice:
     for (auto [axis, size, offset, step, innerOffset, innerStep] :
-         llvm::enumerate(toIntegers(outer.sizes), toIntegers(outer.offsets), toIntegers(outer.steps),
-                         toIntegers(inner.offsets), toIntegers(inner.steps))) {
-      outer.offsets[axis] = builder.getIndexAttr(innerOffset + offset * innerStep);
+         llvm::enumerate(toIntegers(outer.sizes), toIntegers(outer.offsets),
+                         toIntegers(outer.steps), toIntegers(inner.offsets),
+                         toIntegers(inner.steps))) {
+      outer.offsets[axis] =
+          builder.getIndexAttr(innerOffset + offset * innerStep);
       outer.steps[axis] = builder.getIndexAttr(size > 1 ? step * innerStep : 1);
     }
     return success();
@@ -73,14 +75,17 @@ LogicalResult qnt::simplifyLayoutOp(Operation *op, PatternRewriter &rewriter) {
   Type type = op->getResult(0).getType();
   if (source.getType() == type && movesNothing(*outer)) {
     // Packing clears any padding, as the op would have, and folds if it can.
-    if (SchemeAttr scheme = getSchemeAttr(type); scheme && scheme.getValue().isPacked())
+    if (SchemeAttr scheme = getSchemeAttr(type);
+        scheme && scheme.getValue().isPacked())
       source = PackOp::create(rewriter, op->getLoc(), type, source);
     rewriter.replaceOp(op, source);
     return success();
   }
 
-  std::optional<LayoutOperands> inner = LayoutOperands::of(source.getDefiningOp());
-  if (!inner || inner->kind != outer->kind || !isStatic(source.getDefiningOp()) ||
+  std::optional<LayoutOperands> inner =
+      LayoutOperands::of(source.getDefiningOp());
+  if (!inner || inner->kind != outer->kind ||
+      !isStatic(source.getDefiningOp()) ||
       failed(compose(*outer, *inner, rewriter)))
     return rewriter.notifyMatchFailure(op, "it ends no chain");
   outer->sources = inner->sources;
@@ -118,7 +123,7 @@ LogicalResult MatmulOp::canonicalize(MatmulOp op, PatternRewriter &rewriter) {
   SchemeAttr scheme = getSchemeAttr(op.getRhs().getType());
   if (!scheme || !scheme.getValue().isTernary())
     return absorbTranspose(op, rewriter);
-  rewriter.replaceOpWithNewOp<TernaryMatmulOp>(op, op->getResultTypes(),
-                                               op->getOperands(), op->getAttrs());
+  rewriter.replaceOpWithNewOp<TernaryMatmulOp>(
+      op, op->getResultTypes(), op->getOperands(), op->getAttrs());
   return success();
 }

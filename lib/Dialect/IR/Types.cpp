@@ -101,7 +101,8 @@ SchemeAttr qnt::getSchemeAttr(Type type) {
 bool qnt::isPassable(Type type) {
   if (auto plain = dyn_cast<RankedTensorType>(type))
     return getElementKind(plain) && !plain.getEncoding();
-  return isa<QuantizedTensorType>(type) || (type.isIntOrIndexOrFloat() && getElementKind(type));
+  return isa<QuantizedTensorType>(type) ||
+         (type.isIntOrIndexOrFloat() && getElementKind(type));
 }
 
 bool qnt::isBuffer(Type type) {

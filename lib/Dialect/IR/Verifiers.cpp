@@ -287,13 +287,12 @@ LogicalResult FillOp::verify() {
   if (getTarget() && !getSizes().empty())
     return emitOpError("takes its extents from the memref; drop sizes(...)");
   auto quantized = dyn_cast<QuantizedTensorType>(type);
-  return success(
-      (getTarget() || succeeded(verifySizes(*this, getSizes()))) &&
-      succeeded(verifyNoLayout(*this, type)) &&
-      succeeded(verifyRecipe(*this, type)) &&
-      succeeded(verifyFillValue(*this, quantized
-                                           ? quantized.getExpressedType()
-                                           : getElementTypeOrSelf(type))));
+  return success((getTarget() || succeeded(verifySizes(*this, getSizes()))) &&
+                 succeeded(verifyNoLayout(*this, type)) &&
+                 succeeded(verifyRecipe(*this, type)) &&
+                 succeeded(verifyFillValue(
+                     *this, quantized ? quantized.getExpressedType()
+                                      : getElementTypeOrSelf(type))));
 }
 
 LogicalResult CastOp::verify() {
@@ -329,7 +328,8 @@ static LogicalResult verifyMatmul(OpTy op) {
     return failure();
   Expected<Shape> shape = inferMatmulShape(
       getLogicalShape(lhs), getLogicalShape(rhs), op.getTransposeRhs());
-  return shape ? verifyResultShape(op, *shape) : reportOn(op, shape.takeError());
+  return shape ? verifyResultShape(op, *shape)
+               : reportOn(op, shape.takeError());
 }
 
 LogicalResult MatmulOp::verify() {

@@ -104,8 +104,7 @@ static Expr encode(Expr value, const Fields &to, Mode mode) {
   Fields from(value.getElementType());
   Expr bits = value.bitcast(e.getIntegerType(from.width));
   Expr magnitude = bits & from.magnitudeMask;
-  Expr isNegative =
-      to.isSigned ? bits < 0 : e.constant(e.getI1Type(), false);
+  Expr isNegative = to.isSigned ? bits < 0 : e.constant(e.getI1Type(), false);
   Expr exponent = magnitude >> from.mantissa;
   Expr significand = magnitude - ((max(exponent, 1) - 1) << from.mantissa);
   int least = to.minExponent - from.minExponent + 1;
@@ -124,8 +123,8 @@ static Expr encode(Expr value, const Fields &to, Mode mode) {
     return to.isSigned ? select(isNegative, to.convert(-number, mode), positive)
                        : positive;
   };
-  Expr result = code | select(isNegative, to.magnitudeMask + 1,
-                              e.constant(e.i32, 0));
+  Expr result =
+      code | select(isNegative, to.magnitudeMask + 1, e.constant(e.i32, 0));
   if (to.isSigned && to.convert(-0.0) == 0)
     result = select(equal(code, 0), 0, result);
   result = select(code > to.largest, like(DBL_MAX), result);

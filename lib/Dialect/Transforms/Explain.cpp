@@ -67,28 +67,33 @@ static void explain(TernaryMatmulOp op, Stage weights, const Machine &machine) {
 static void explain(MatmulOp op) {
   const Scheme *rhs = getSchemeOrNull(getSchemeAttr(op.getRhs().getType()));
   SumPlan plan(getSchemeOrNull(getSchemeAttr(op.getLhs().getType())), rhs,
-               op.getTransposeRhs(), getLogicalShape(op.getLhs().getType()).back());
+               op.getTransposeRhs(),
+               getLogicalShape(op.getLhs().getType()).back());
   InFlightDiagnostic remark = emitRemark(op.getLoc());
   remark << "decoding kernel with vectors along "
          << (op.getTransposeRhs() ? "K" : "N") << ", summing "
          << (plan.sumsIntegers ? "integers exactly" : "f32")
          << "; weights in their store";
   explainEpilogue(op, remark);
-  remark.attachNote() << (rhs && rhs->isTernary()
-                              ? "qnt-rewrite or canonicalize gives these weights "
-                                "the ternary kernels, which are faster"
-                              : "only symmetric q2s weights have tuned kernels "
-                                "and a kernel layout");
+  remark.attachNote()
+      << (rhs && rhs->isTernary()
+              ? "qnt-rewrite or canonicalize gives these weights "
+                "the ternary kernels, which are faster"
+              : "only symmetric q2s weights have tuned kernels "
+                "and a kernel layout");
   if (!plan.sumsIntegers && isa<QuantizedTensorType>(op.getLhs().getType()))
-    remark.attachNote() << "both sides are dequantized, because " << plan.reason;
+    remark.attachNote() << "both sides are dequantized, because "
+                        << plan.reason;
 }
 
 static void explain(QuantizeOp op, const Machine &machine) {
   const Scheme &scheme = op.getType().getScheme();
-  int64_t lanes = std::visit([](const Target &target) { return target.lanes; }, machine);
-  StringRef reason = op.getScales() ? ""
-                                    : findWhyTwoPasses(scheme, op.getType().getRank(),
-                                                       lanes, op.getCalibration());
+  int64_t lanes =
+      std::visit([](const Target &target) { return target.lanes; }, machine);
+  StringRef reason = op.getScales()
+                         ? ""
+                         : findWhyTwoPasses(scheme, op.getType().getRank(),
+                                            lanes, op.getCalibration());
   bool findsGlobal = scheme.hasGlobal() && !op.getGlobal();
   if (op->hasOneUse() && isa<TernaryMatmulOp>(*op->user_begin()) &&
       op->use_begin()->getOperandNumber() == 0 && scheme.isSymmetricInteger() &&
@@ -98,10 +103,11 @@ static void explain(QuantizeOp op, const Machine &machine) {
   }
   int passes = 1 + !reason.empty() + findsGlobal;
   InFlightDiagnostic remark = emitRemark(op.getLoc())
-                              << "streaming kernel that reads the source " << passes
-                              << (passes == 1 ? " time" : " times");
+                              << "streaming kernel that reads the source "
+                              << passes << (passes == 1 ? " time" : " times");
   if (!reason.empty())
-    remark.attachNote() << "calibrating is a pass of its own, because " << reason;
+    remark.attachNote() << "calibrating is a pass of its own, because "
+                        << reason;
   if (findsGlobal)
     remark.attachNote() << "finding the global scale is a pass of its own; "
                            "global(...) would give it";
@@ -126,7 +132,8 @@ static void explain(Operation *op, const LayoutOperands &operands) {
   if (!reason.empty())
     remark.attachNote() << "whole units can't move, because " << reason;
   Scheme coarsest = inferScheme(movement, sources);
-  if (getScalesShape(coarsest, movement.result) != getScalesShape(scheme, movement.result) &&
+  if (getScalesShape(coarsest, movement.result) !=
+          getScalesShape(scheme, movement.result) &&
       countElements(getScalesShape(scheme, movement.result)) != 1)
     remark.attachNote() << "level " << formatLevel(coarsest)
                         << " is exact too, with fewer scales to write";

@@ -25,14 +25,16 @@ static int64_t countBytes(Type type) {
   for (const StoragePart &part : getStorageParts(type)) {
     Shape factors = part.getSpec(getLogicalShape(type)).shape;
     factors.push_back(getInfo(part.element).bytes);
-    total += std::min(countElements(factors).value_or(INT64_MAX), INT64_MAX / 64);
+    total +=
+        std::min(countElements(factors).value_or(INT64_MAX), INT64_MAX / 64);
   }
   return total;
 }
 
 /// What a constant takes in the IR, where a splat is one element.
 static int64_t countStoredBytes(Value constant) {
-  auto splat = dyn_cast_if_present<ElementsAttr>(constant.getDefiningOp()->getAttr("value"));
+  auto splat = dyn_cast_if_present<ElementsAttr>(
+      constant.getDefiningOp()->getAttr("value"));
   return splat && splat.isSplat() ? 0 : countBytes(constant.getType());
 }
 
@@ -56,8 +58,8 @@ static bool isFoldable(Operation *op) {
   auto isStatic = [](Type type) {
     return !llvm::is_contained(getLogicalShape(type), dynamicExtent);
   };
-  return (isa<CalibrateOp, QuantizeOp, PackOp, AssembleOp, DisassembleOp, CastOp,
-              RepackOp>(op) ||
+  return (isa<CalibrateOp, QuantizeOp, PackOp, AssembleOp, DisassembleOp,
+              CastOp, RepackOp>(op) ||
           LayoutOperands::of(op)) &&
          llvm::all_of(op->getOperands(), isConstant) &&
          llvm::all_of(op->getResultTypes(), isStatic) && !wouldGrow(op);

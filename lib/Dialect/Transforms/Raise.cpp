@@ -55,11 +55,13 @@ struct Raiser {
 } // namespace
 
 static LogicalResult raiseOp(tensor::ExtractSliceOp op, const Raiser &raiser) {
-  LayoutOperands slice(MoveKind::Slice, op.getSource(), {}, {}, op.getMixedSizes(),
-                       op.getMixedOffsets(), op.getMixedStrides());
+  LayoutOperands slice(MoveKind::Slice, op.getSource(), {}, {},
+                       op.getMixedSizes(), op.getMixedOffsets(),
+                       op.getMixedStrides());
   if (op.getDroppedDims().none())
     return raiser.replace(slice);
-  if (!raiser.takes(op.getSource()) || errorToBool(slice.inferType().takeError()))
+  if (!raiser.takes(op.getSource()) ||
+      errorToBool(slice.inferType().takeError()))
     return failure();
   SmallVector<OpFoldResult> kept;
   for (auto [axis, size] : llvm::enumerate(slice.sizes))
@@ -72,7 +74,8 @@ static LogicalResult raiseOp(tensor::ExtractSliceOp op, const Raiser &raiser) {
 static LogicalResult raiseOp(tensor::ExpandShapeOp op, const Raiser &raiser) {
   if (!raiser.takes(op.getSrc()))
     return failure();
-  return raiser.replaceAndCast(raiser.reshape(op.getSrc(), op.getMixedOutputShape()));
+  return raiser.replaceAndCast(
+      raiser.reshape(op.getSrc(), op.getMixedOutputShape()));
 }
 
 static LogicalResult raiseOp(tensor::CollapseShapeOp op, const Raiser &raiser) {
@@ -91,7 +94,8 @@ static LogicalResult raiseOp(tensor::CollapseShapeOp op, const Raiser &raiser) {
 }
 
 static LogicalResult raiseOp(tensor::ConcatOp op, const Raiser &raiser) {
-  return raiser.replace({MoveKind::Concat, op.getInputs(), {}, int64_t(op.getDim())});
+  return raiser.replace(
+      {MoveKind::Concat, op.getInputs(), {}, int64_t(op.getDim())});
 }
 
 static bool hasIndices(Value tensor) {
@@ -101,7 +105,8 @@ static bool hasIndices(Value tensor) {
 
 /// Only the form that takes whole slices of the first axis.
 static LogicalResult raiseOp(tensor::GatherOp op, const Raiser &raiser) {
-  if (!raiser.takes(op.getSource()) || op.getGatherDims() != ArrayRef<int64_t>{0} ||
+  if (!raiser.takes(op.getSource()) ||
+      op.getGatherDims() != ArrayRef<int64_t>{0} ||
       !hasIndices(op.getIndices()))
     return failure();
   SmallVector<OpFoldResult> sizes =
@@ -112,20 +117,25 @@ static LogicalResult raiseOp(tensor::GatherOp op, const Raiser &raiser) {
   Value indices = op.getIndices();
   if (dropsAxis)
     indices = raiser.reshape(indices, ArrayRef(sizes).drop_back());
-  return raiser.replaceAndCast(
-      SelectOp::create(raiser.rewriter, op.getLoc(), op.getSource(), indices, 0));
+  return raiser.replaceAndCast(SelectOp::create(raiser.rewriter, op.getLoc(),
+                                                op.getSource(), indices, 0));
 }
 
 static LogicalResult raiseOp(linalg::TransposeOp op, const Raiser &raiser) {
-  return raiser.replace({MoveKind::Permute, op.getInput(), {}, op.getPermutation()});
+  return raiser.replace(
+      {MoveKind::Permute, op.getInput(), {}, op.getPermutation()});
 }
 
 /// An embedding lookup: `table[index_cast(input), linalg.index last]`.
 static LogicalResult raiseOp(linalg::GenericOp op, const Raiser &raiser) {
-  auto extract = op.getBody()->getTerminator()->getOperand(0).getDefiningOp<tensor::ExtractOp>();
-  if (!extract || extract.getIndices().size() != 2 || !op.hasPureTensorSemantics() ||
-      op.getNumDpsInputs() != 1 || !hasIndices(op.getInputs()[0]) ||
-      !isMemoryEffectFree(op) || op.getNumReductionLoops() != 0 ||
+  auto extract = op.getBody()
+                     ->getTerminator()
+                     ->getOperand(0)
+                     .getDefiningOp<tensor::ExtractOp>();
+  if (!extract || extract.getIndices().size() != 2 ||
+      !op.hasPureTensorSemantics() || op.getNumDpsInputs() != 1 ||
+      !hasIndices(op.getInputs()[0]) || !isMemoryEffectFree(op) ||
+      op.getNumReductionLoops() != 0 ||
       op.getRegion().isAncestor(extract.getTensor().getParentRegion()))
     return failure();
   auto row = extract.getIndices()[0].getDefiningOp<arith::IndexCastOp>();
@@ -138,7 +148,8 @@ static LogicalResult raiseOp(linalg::GenericOp op, const Raiser &raiser) {
       maps[0] != maps[1].getMajorSubMap(last) || width == dynamicExtent ||
       width != getLogicalShape(raiser.getType()).back())
     return failure();
-  return raiser.replace({MoveKind::Select, extract.getTensor(), op.getInputs()[0], 0});
+  return raiser.replace(
+      {MoveKind::Select, extract.getTensor(), op.getInputs()[0], 0});
 }
 
 /// Whether the body is `sum + a * b`, in floats that only widen.
@@ -165,10 +176,12 @@ static std::optional<bool> matchMatmul(linalg::LinalgOp op) {
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   ArrayRef<AffineExpr> lhs = maps[0].getResults(), rhs = maps[1].getResults(),
                        out = maps[2].getResults();
-  if (!llvm::all_of(maps, [](AffineMap map) { return map.isProjectedPermutation(); }) ||
+  if (!llvm::all_of(
+          maps, [](AffineMap map) { return map.isProjectedPermutation(); }) ||
       out.size() + 1 != op.getNumLoops() || lhs.size() != out.size() ||
       rhs.size() < 2 || rhs.size() > out.size() ||
-      lhs.drop_back() != out.drop_back() || llvm::is_contained(out, lhs.back()) ||
+      lhs.drop_back() != out.drop_back() ||
+      llvm::is_contained(out, lhs.back()) ||
       rhs.drop_back(2) != out.drop_back(2).take_back(rhs.size() - 2))
     return std::nullopt;
   if (rhs.take_back(2) == ArrayRef{lhs.back(), out.back()})
@@ -187,7 +200,8 @@ static bool isZero(Value tensor) {
 static LogicalResult raiseOp(linalg::LinalgOp op, const Raiser &raiser) {
   std::optional<bool> transposeRhs = matchMatmul(op);
   auto isFloat = [](Type type) {
-    return isa<Float32Type, Float16Type, BFloat16Type>(getElementTypeOrSelf(type));
+    return isa<Float32Type, Float16Type, BFloat16Type>(
+        getElementTypeOrSelf(type));
   };
   if (!transposeRhs || !raiser.takes(op.getDpsInputs()) ||
       !llvm::all_of(op->getOperandTypes(), isFloat))
@@ -196,7 +210,8 @@ static LogicalResult raiseOp(linalg::LinalgOp op, const Raiser &raiser) {
   Value outs = op.getDpsInits()[0];
   auto type = cast<RankedTensorType>(outs.getType());
   auto multiply = [&](Type result) -> Value {
-    return MatmulOp::create(builder, result, op->getOperand(0), op->getOperand(1),
+    return MatmulOp::create(builder, result, op->getOperand(0),
+                            op->getOperand(1),
                             *transposeRhs ? builder.getUnitAttr() : UnitAttr(),
                             nullptr, nullptr, nullptr);
   };
@@ -218,8 +233,10 @@ static LogicalResult raiseOp(linalg::LinalgOp op, const Raiser &raiser) {
   return raiser.replaceAndCast(
       linalg::GenericOp::create(
           builder, type, product, outs,
-          SmallVector<AffineMap>(2, builder.getMultiDimIdentityMap(type.getRank())),
-          SmallVector<utils::IteratorType>(type.getRank(), utils::IteratorType::parallel),
+          SmallVector<AffineMap>(
+              2, builder.getMultiDimIdentityMap(type.getRank())),
+          SmallVector<utils::IteratorType>(type.getRank(),
+                                           utils::IteratorType::parallel),
           addOuts)
           .getResult(0));
 }
@@ -230,7 +247,8 @@ struct Raising : Base {
   Raising(MLIRContext *context, bool everything)
       : Base(context), everything(everything) {}
 
-  LogicalResult matchAndRewrite(OpTy op, PatternRewriter &rewriter) const override {
+  LogicalResult matchAndRewrite(OpTy op,
+                                PatternRewriter &rewriter) const override {
     return raiseOp(op, {op, rewriter, everything});
   }
 
@@ -238,15 +256,18 @@ struct Raising : Base {
 };
 } // namespace
 
-void qnt::populateTensorRaisingPatterns(RewritePatternSet &patterns, bool everything) {
+void qnt::populateTensorRaisingPatterns(RewritePatternSet &patterns,
+                                        bool everything) {
   patterns.add<Raising<tensor::ExtractSliceOp>, Raising<tensor::ExpandShapeOp>,
                Raising<tensor::CollapseShapeOp>, Raising<tensor::ConcatOp>,
                Raising<tensor::GatherOp>>(patterns.getContext(), everything);
 }
 
-void qnt::populateLinalgRaisingPatterns(RewritePatternSet &patterns, bool everything) {
-  patterns.add<Raising<linalg::TransposeOp>, Raising<linalg::GenericOp>,
-               Raising<linalg::LinalgOp, OpInterfaceRewritePattern<linalg::LinalgOp>>>(
+void qnt::populateLinalgRaisingPatterns(RewritePatternSet &patterns,
+                                        bool everything) {
+  patterns.add<
+      Raising<linalg::TransposeOp>, Raising<linalg::GenericOp>,
+      Raising<linalg::LinalgOp, OpInterfaceRewritePattern<linalg::LinalgOp>>>(
       patterns.getContext(), everything);
 }
 

@@ -8,8 +8,10 @@
 namespace mlir::qnt {
 
 /// Unless they take `everything`, these need an operand that is dequantized.
-void populateTensorRaisingPatterns(RewritePatternSet &patterns, bool everything);
-void populateLinalgRaisingPatterns(RewritePatternSet &patterns, bool everything);
+void populateTensorRaisingPatterns(RewritePatternSet &patterns,
+                                   bool everything);
+void populateLinalgRaisingPatterns(RewritePatternSet &patterns,
+                                   bool everything);
 
 } // namespace mlir::qnt
 

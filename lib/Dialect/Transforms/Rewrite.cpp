@@ -26,10 +26,12 @@ static Value getQuantized(Value floats) {
 }
 
 /// Asking for an extent mustn't keep a `dequantize` alive.
-static LogicalResult readExtentOfSource(tensor::DimOp op, PatternRewriter &rewriter) {
+static LogicalResult readExtentOfSource(tensor::DimOp op,
+                                        PatternRewriter &rewriter) {
   Value source = getQuantized(op.getSource());
   std::optional<int64_t> axis = op.getConstantIndex();
-  if (!source || !axis || uint64_t(*axis) >= getLogicalShape(source.getType()).size())
+  if (!source || !axis ||
+      uint64_t(*axis) >= getLogicalShape(source.getType()).size())
     return failure();
   rewriter.replaceOpWithNewOp<DimOp>(op, op.getType(), source, *axis);
   return success();
@@ -42,8 +44,9 @@ static LogicalResult absorbDequantize(MatmulOp op, PatternRewriter &rewriter) {
   Type activations = getElementTypeOrSelf(op.getLhs());
   Type weights = getElementTypeOrSelf(op.getRhs());
   Value lhs = activations.isF32() ? getQuantized(op.getLhs()) : Value();
-  Value rhs = weights.isF32() || weights == activations ? getQuantized(op.getRhs())
-                                                        : Value();
+  Value rhs = weights.isF32() || weights == activations
+                  ? getQuantized(op.getRhs())
+                  : Value();
   if (!lhs && !rhs)
     return failure();
   rewriter.modifyOpInPlace(op, [&] {
@@ -59,7 +62,8 @@ struct SinkDequantize : RewritePattern {
   explicit SinkDequantize(MLIRContext *context)
       : RewritePattern(MatchAnyOpTypeTag(), /*benefit=*/1, context) {}
 
-  LogicalResult matchAndRewrite(Operation *op, PatternRewriter &rewriter) const override {
+  LogicalResult matchAndRewrite(Operation *op,
+                                PatternRewriter &rewriter) const override {
     std::optional<LayoutOperands> operands = LayoutOperands::of(op);
     if (!operands)
       return failure();
@@ -92,7 +96,8 @@ struct RewritePass : qnt::impl::RewritePassBase<RewritePass> {
     all.add(readExtentOfSource);
     // Before the op becomes ternary, which is less free with NaNs.
     all.add(absorbDequantize, /*benefit=*/2);
-    for (RegisteredOperationName name : context->getRegisteredOperationsByDialect(
+    for (RegisteredOperationName name :
+         context->getRegisteredOperationsByDialect(
              QntDialect::getDialectNamespace()))
       name.getCanonicalizationPatterns(all, context);
     patterns = std::move(all);

@@ -9,8 +9,8 @@
 #include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVMPass.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
-#include "mlir/Transforms/Passes.h"
 #include "mlir/Target/LLVMIR/Export.h"
+#include "mlir/Transforms/Passes.h"
 #include "qnt/Dialect/Transforms/Passes.h"
 #include "qnt/Pipelines/Pipelines.h"
 #include "qnt/Target/CpuTarget.h"
@@ -57,8 +57,8 @@ static std::vector<uint64_t> getInputs(FloatType type) {
     return inputs;
   }
   for (uint64_t half : llvm::seq<uint64_t>(1 << 16)) {
-    uint64_t bits =
-        getBits(convert(make(BFloat16Type::get(type.getContext()), half), type));
+    uint64_t bits = getBits(
+        convert(make(BFloat16Type::get(type.getContext()), half), type));
     inputs.insert(inputs.end(), {bits - 1, bits, bits + 1});
   }
   return inputs;
@@ -127,8 +127,10 @@ static std::vector<Conversion> listConversions(MLIRContext &context) {
     for (StringRef wide : {"f16", "bf16", "f32"})
       for (StringRef scale : {"f8E8M0FNU", "f32"}) {
         RoundingMode even = RoundingMode::NearestTiesToEven;
-        all.push_back({get(narrow), get(wide), "scaling_extf", "", even, get(scale)});
-        all.push_back({get(wide), get(narrow), "scaling_truncf", "", even, get(scale)});
+        all.push_back(
+            {get(narrow), get(wide), "scaling_extf", "", even, get(scale)});
+        all.push_back(
+            {get(wide), get(narrow), "scaling_truncf", "", even, get(scale)});
       }
   return all;
 }
@@ -140,9 +142,9 @@ static bool agrees(const Conversion &c, Function *function) {
   uint64_t scale = 0, step = 0;
   for (uint64_t bits : getInputs(c.from)) {
     if (c.scale)
-      scale = getBits(convert(APFloat(std::ldexp(1 + double(step % 4) / 4,
-                                                 int(step % 19) - 9)),
-                              c.scale));
+      scale = getBits(convert(
+          APFloat(std::ldexp(1 + double(step % 4) / 4, int(step % 19) - 9)),
+          c.scale));
     ++step;
     APFloat wanted = expect(c, bits, scale);
     APFloat got = make(c.to, function(bits, scale));
