@@ -10,6 +10,15 @@ static unsigned getBytes(Type element) {
   return element.getIntOrFloatBitWidth() / 8;
 }
 
+/// LLVM would merge the two sides of a test of alignment into the slower one.
+static void keepApart(Emitter &e) {
+  if (e.target.needsAlignedVectors)
+    LLVM::InlineAsmOp::create(e, Type(), ValueRange(), "", "~{memory}",
+                              /*has_side_effects=*/true,
+                              /*is_align_stack=*/false,
+                              LLVM::tailcallkind::TailCallKind::None, {}, {});
+}
+
 Pointer Pointer::operator+(Operand offset) const {
   Emitter &e = address.getEmitter();
   Pointer result = *this;
@@ -92,8 +101,11 @@ Expr Pointer::load(int64_t lanes, Expr count) const {
     if (lanes == 1)
       return zero;
     Expr mask = e.firstLanes(lanes, count ? count : e.index(lanes));
-    return carry(LLVM::MaskedLoadOp::create(e, type, address.get(), mask.get(),
-                                            zero.get(), getBytes(element)));
+    keepApart(e);
+    Value loaded = LLVM::MaskedLoadOp::create(
+        e, type, address.get(), mask.get(), zero.get(), getBytes(element));
+    keepApart(e);
+    return carry(loaded);
   };
   return e.choose(isPlain, loadAll, loadSome).bitcast(element);
 }
@@ -111,8 +123,10 @@ void Pointer::store(Expr value, Expr count) const {
     if (lanes == 1)
       return;
     Expr mask = e.firstLanes(lanes, count ? count : e.index(lanes));
+    keepApart(e);
     LLVM::MaskedStoreOp::create(e, value.get(), address.get(), mask.get(),
                                 getBytes(element));
+    keepApart(e);
   };
   e.when(isPlain, storeAll, storeSome);
 }

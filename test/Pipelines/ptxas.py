@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from layouts import Move
-from programs import Program, Scheme, run_tool
+from programs import FLOATS, Program, Scheme, run_tool
 
 layer, scratch = sys.argv[1:]
 
@@ -30,6 +30,8 @@ program.returns(*program.emit(f"argmax {rows.name} axis = 1", [rows], ((1, 1), "
 product = program.matmul(x, nvfp4, (None, None))
 program.returns(program.upstream(f"math.tanh {product.name} : $T", product.shape))
 program.returns(program.cast(w, "f8E4M3FN"))
+six_bits = program.argument(FLOATS["f6E2M3FN"](1), is_scalar=True)
+program.returns(program.fill(six_bits, (100,), "f6E2M3FN"))
 Path(f"{scratch}.mlir").write_text(str(program))
 
 known = re.findall(r"sm_\w+", run_tool("ptxas", "--help").stdout)

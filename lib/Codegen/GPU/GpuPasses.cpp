@@ -2,9 +2,11 @@
 
 #include "../Generate.h"
 #include "GpuSchedule.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/GPU/Utils/GPUUtils.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Transforms/RegionUtils.h"
 #include "qnt/Codegen/Codec/Matmul.h"
 #include "qnt/Codegen/Passes.h"
 
@@ -24,9 +26,21 @@ static FailureOr<GpuTarget> getTarget(ModuleOp module, StringRef chip) {
   return std::move(*target);
 }
 
+/// PTX has no parameters of 4 or 6 bits.
+static void passAsByte(Value value, gpu::LaunchOp launch) {
+  ImplicitLocOpBuilder builder(launch.getLoc(), launch);
+  Value byte = arith::ExtUIOp::create(builder, builder.getI8Type(), value);
+  builder.setInsertionPointToStart(&launch.getBody().front());
+  replaceAllUsesInRegionWith(
+      value, arith::TruncIOp::create(builder, value.getType(), byte),
+      launch.getBody());
+}
+
 static void outline(gpu::LaunchOp launch, gpu::GPUModuleOp device,
                     KernelSet &kernels) {
-  captureValues(launch.getBody());
+  for (Value value : captureValues(launch.getBody()))
+    if (value.getType().isInteger(4) || value.getType().isInteger(6))
+      passAsByte(value, launch);
   SmallVector<Value> operands;
   OpBuilder builder(launch);
   gpu::GPUFuncOp kernel = outlineKernelFunc(launch, "qnt_kernel", operands);
