@@ -11,6 +11,6 @@ foreach(tool quant-opt quant-run quant-compile quant-bench)
   target_compile_options(${tool} PRIVATE -O1 -fPIC)
 endforeach()
 
-# The baseline and the limits must be optimized as well as anything they face.
-set_source_files_properties(quant-bench/Baselines.cpp PROPERTIES
-  SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O3)
+# Peers and limits must be optimized as well as anything they face.
+set_source_files_properties(quant-bench/Baselines.cpp quant-bench/BitNet.cpp
+  PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O3)

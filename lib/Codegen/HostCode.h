@@ -36,6 +36,12 @@ public:
     symbols.insert(op, symbols.getOp()->getRegion(0).front().begin());
     return op;
   }
+  /// The symbol must have no uses.
+  void rename(Operation *op, const Twine &name) {
+    symbols.remove(op);
+    SymbolTable::setSymbolName(op, name.str());
+    symbols.insert(op);
+  }
   /// A string that ends in a null.
   LLVM::GlobalOp getString(Location loc, StringRef text);
   /// Fails if the name is taken by something else.

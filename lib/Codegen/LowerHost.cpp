@@ -147,7 +147,6 @@ LogicalResult HostLowering::run() {
   function.setFunctionType(
       builder.getFunctionType(function.getArgumentTypes(), status));
   function.removeArgAttrsAttr();
-  function->removeAttr(QntDialect::entryAttrName);
   // From the end, so that each split moves only a few ops.
   return success(llvm::all_of(
       llvm::reverse(ops), [&](Operation *op) { return succeeded(lower(op)); }));

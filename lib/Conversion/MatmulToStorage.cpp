@@ -2,6 +2,7 @@
 
 #include "StorageBuilder.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "qnt/Format/Plans.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -16,8 +17,8 @@ static Value broadcast(StorageBuilder &builder, Value lhs, Value rhs) {
 
 /// Checks the operands against each other, and gives the result's extents.
 static Extents inferExtents(StorageBuilder &builder, Extents &lhs, Extents &rhs,
-                            PanelLayout layout) {
-  Value &depth = rhs[layout.getDepthAxis(rhs.size())];
+                            MatrixAxes axes) {
+  Value &depth = rhs[axes.getDepthAxis(rhs.size())];
   requireEqual(builder, builder.describe("K of the left side"), lhs.back(),
                depth);
   if (getConstantIntValue(depth))
@@ -29,7 +30,7 @@ static Extents inferExtents(StorageBuilder &builder, Extents &lhs, Extents &rhs,
     result.end()[-back] =
         broadcast(builder, lhs.end()[-back], rhs.end()[-back]);
   result.end()[-2] = lhs.end()[-2];
-  result.back() = rhs[layout.getRowAxis(rhs.size())];
+  result.back() = rhs[axes.getRowAxis(rhs.size())];
   return result;
 }
 
@@ -57,18 +58,27 @@ void qnt::resolveDims(MatmulOpInterface op) {
           getLogicalShape(op.getLhs().getType()), "the left side");
       Extents rhs = getExtents(builder, op.getRhs());
       result =
-          inferExtents(builder, lhs, rhs, PanelLayout{op.getTransposeRhs()});
+          inferExtents(builder, lhs, rhs, MatrixAxes{op.getTransposeRhs()});
     }
     if (*axis >= 0 && *axis < int64_t(result->size()))
       StorageBuilder(dim).replace((*result)[*axis]);
   }
 }
 
-/// The `quantize` that a ternary kernel does itself, if any.
+/// The scheme of the weights, if the kernel reads them as panels.
+static const Scheme *getPanelScheme(MatmulOpInterface op) {
+  Type type = op.getRhs().getType();
+  const Scheme *scheme = getSchemeOrNull(getSchemeAttr(type));
+  return scheme && (scheme->isTernary() || getLayoutAttr(type)) ? scheme
+                                                                : nullptr;
+}
+
+/// The `quantize` that the kernel does itself, if any.
 static QuantizeOp findFusedQuantize(MatmulOpInterface op) {
   auto quantize = op.getLhs().getDefiningOp<QuantizeOp>();
-  bool fuses = isa<TernaryMatmulOp>(op) && quantize && quantize->hasOneUse() &&
-               quantize.getType().getScheme().isSymmetricInteger();
+  const Scheme *rhs = getPanelScheme(op);
+  bool fuses = rhs && quantize && quantize->hasOneUse() &&
+               multipliesCodes(&quantize.getType().getScheme(), *rhs);
   return fuses ? quantize : nullptr;
 }
 
@@ -78,16 +88,15 @@ static void configure(StorageMatmulOp storage, MatmulOpInterface op,
   storage.setRhsSchemeAttr(getSchemeAttr(op.getRhs().getType()));
   storage.setTransposeRhs(op.getTransposeRhs());
   storage.setMapsAttr(ArrayAttr::get(op.getContext(), {}));
-  auto ternary = dyn_cast<TernaryMatmulOp>(*op);
-  if (!ternary)
+  if (!getPanelScheme(op))
     return;
   auto kernel = op->getAttrOfType<KernelAttr>(QntDialect::kernelAttrName);
-  storage.setKernelAttr(
-      kernel ? kernel
-             : KernelAttr::get(op.getContext(), 1, PanelLayout::rows, 1, 0, 0));
+  storage.setKernelAttr(kernel ? kernel
+                               : KernelAttr::get(op.getContext(), 1,
+                                                 PanelLayout::rows, 1, 0, 0, 0));
   storage.setQuantizeLhs(bool(fused));
   storage.setRecipe(fused ? fused.getRecipe() : Recipe());
-  storage.setRhsInPanels(bool(ternary.getRhsType().getLayoutAttr()));
+  storage.setRhsLayoutAttr(getLayoutAttr(op.getRhs().getType()));
 }
 
 void qnt::lowerMatmul(MatmulOpInterface op, bool fuseActivations,
@@ -108,7 +117,7 @@ void qnt::lowerMatmul(MatmulOpInterface op, bool fuseActivations,
   Type type = op.getResult().getType();
   Extents rhs = getExtents(builder, op.getRhs());
   Extents result = builder.refine(
-      inferExtents(builder, extents, rhs, PanelLayout{op.getTransposeRhs()}),
+      inferExtents(builder, extents, rhs, MatrixAxes{op.getTransposeRhs()}),
       getLogicalShape(type), "the result");
   if (epilogue) {
     type = epilogue->output.getType();

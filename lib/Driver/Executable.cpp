@@ -44,6 +44,7 @@ static orc::SymbolMap getRuntimeSymbols(orc::LLJIT &jit) {
 #define QNT_EXPORT(name)                                                       \
   symbols[jit.mangleAndIntern(#name)] = {orc::ExecutorAddr::fromPtr(&(name)),  \
                                          llvm::JITSymbolFlags::Exported}
+  QNT_EXPORT(qnt_rt_require_cpu);
   QNT_EXPORT(qnt_rt_threads);
   QNT_EXPORT(qnt_rt_parallel);
   QNT_EXPORT(qnt_rt_workspace);

@@ -31,15 +31,10 @@ StringRef qnt::findWhyTwoPasses(const Scheme &scheme, int64_t rank,
   return "";
 }
 
-static int64_t getBlockExtent(const Scheme &scheme, size_t fromEnd) {
-  if (scheme.level == LevelKind::Tensor)
-    return wholeAxis;
-  return fromEnd < scheme.block.size() ? scheme.block.rbegin()[fromEnd] : 1;
-}
+static constexpr int64_t shortestSegment = 16;
 
 SumPlan::SumPlan(const Scheme *lhs, const Scheme *rhs, bool transposeRhs,
                  int64_t depth) {
-  constexpr int64_t shortestSegment = 16;
   if (!lhs || !rhs || !lhs->isSymmetricInteger() ||
       !rhs->isSymmetricInteger()) {
     reason = "not both sides are symmetric integers";
@@ -52,4 +47,19 @@ SumPlan::SumPlan(const Scheme *lhs, const Scheme *rhs, bool transposeRhs,
     segment = length;
   else
     reason = "a scale changes within every 16 elements of K";
+}
+
+bool qnt::multipliesCodes(const Scheme *lhs, const Scheme &rhs) {
+  return lhs && lhs->isSymmetricInteger() && WeightBytes::of(rhs) &&
+         (rhs.isTernary() || getBlockExtent(*lhs, 0) >= shortestSegment);
+}
+
+bool qnt::suitsSumsInMemory(const Scheme *lhs, const Scheme &rhs,
+                            PanelForm form, int64_t segment) {
+  if (!rhs.isTernary() || form != PanelForm::Words)
+    return false;
+  // A segment is one step of the kernel, whose sum must fit in 16 bits.
+  double largest = multipliesCodes(lhs, rhs) ? -lhs->getValueInfo().min : 0;
+  return segment == wholeAxis || (segment % 64 == 0 && segment <= 256 &&
+                                  double(segment) * largest <= INT16_MAX);
 }

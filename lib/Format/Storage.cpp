@@ -39,34 +39,32 @@ static SmallVector<StorageExtent, 4> divideAxes(ArrayRef<int64_t> divisors) {
   return extents;
 }
 
-static SmallVector<StoragePart, 4>
-getPanelParts(const Scheme &scheme, int64_t rank, PanelLayout layout) {
-  int64_t depthAxis = layout.getDepthAxis(rank);
-  auto inPanels = [&](int64_t depthDivisor) {
-    SmallVector<StorageExtent, 4> extents = divideAxes(Shape(rank - 2, 1));
-    extents.push_back({layout.getRowAxis(rank), PanelLayout::rows});
-    extents.push_back({depthAxis, depthDivisor});
-    extents.push_back({std::nullopt, PanelLayout::rows});
-    return extents;
-  };
-  StoragePart scales{"scales", ElementKind::F32, {}};
-  if (scheme.level != LevelKind::Tensor)
-    scales.extents = inPanels(scheme.getBlockExtents(rank)[depthAxis]);
-  return {{"codes", ElementKind::I32, inPanels(PanelLayout::wordDepth)},
-          scales};
+static SmallVector<StorageExtent, 4>
+inPanels(MatrixAxes axes, int64_t rank, int64_t depthDivisor, int64_t each) {
+  SmallVector<StorageExtent, 4> extents = divideAxes(Shape(rank - 2, 1));
+  extents.push_back({axes.getRowAxis(rank), PanelLayout::rows});
+  extents.push_back({axes.getDepthAxis(rank), depthDivisor});
+  extents.push_back({std::nullopt, each * PanelLayout::rows});
+  return extents;
 }
 
 SmallVector<StoragePart, 4>
 qnt::getStorageParts(const Scheme &scheme, int64_t rank,
                      std::optional<PanelLayout> layout) {
-  if (layout)
-    return getPanelParts(scheme, rank, *layout);
+  StoragePart codes{"codes", scheme.getUnitKind(),
+                    divideAxes(scheme.getUnitExtents(rank))};
   SmallVector<StorageExtent, 4> grid;
-  if (scheme.level != LevelKind::Tensor)
+  if (layout) {
+    codes.element = ElementKind::I32;
+    codes.extents =
+        inPanels(*layout, rank, layout->stepDepth, layout->getWordsPerStep());
+    grid = inPanels(*layout, rank,
+                    getBlockExtent(scheme, !layout->depthIsLast), 1);
+  } else if (scheme.level != LevelKind::Tensor) {
     grid = divideAxes(scheme.getBlockExtents(rank));
+  }
   SmallVector<StoragePart, 4> parts = {
-      {"codes", scheme.getUnitKind(), divideAxes(scheme.getUnitExtents(rank))},
-      {"scales", getElementKind(scheme.scale), grid}};
+      codes, {"scales", getElementKind(scheme.scale), grid}};
   if (scheme.hasZeros())
     parts.push_back({"zeros", scheme.getZerosKind(), grid});
   if (std::optional<ElementKind> kind = scheme.getGlobalKind())

@@ -75,53 +75,6 @@ Expected<HostValue> reference::changeStore(const HostValue &source,
   return result;
 }
 
-Expected<SmallVector<HostTensor, 2>> reference::repack(const HostValue &source,
-                                                       PanelLayout layout) {
-  using P = PanelLayout;
-  const Scheme &scheme = *source.scheme;
-  ArrayRef<int64_t> shape = source.shape;
-  int64_t rank = shape.size();
-  SmallVector<HostTensor, 2> parts;
-  for (const StoragePart &part : getStorageParts(scheme, rank, layout)) {
-    Expected<HostTensor> tensor = HostTensor::create(part.getSpec(shape));
-    if (!tensor)
-      return tensor.takeError();
-    parts.push_back(*tensor);
-  }
-  HostTensor &words = parts[0], &scales = parts[1];
-  llvm::fill(words.getBytes(), 0x55 * P::codeBias);
-
-  CodeAccess codes(source.parts.front(), scheme, shape);
-  std::vector<BlockParameters> parameters =
-      decodeParameters(ArrayRef(source.parts).drop_front(), scheme);
-  Grid blocks(shape, scheme.getBlockExtents(rank));
-  int64_t rowAxis = layout.getRowAxis(rank);
-  int64_t depthAxis = layout.getDepthAxis(rank);
-  int64_t wordCount = countGroups(shape[depthAxis], P::wordDepth);
-  Shape cell(rank, 1);
-  cell[rowAxis] = P::rows;
-  cell[depthAxis] = wholeAxis;
-  Grid panels(shape, cell);
-
-  bool isUniform = scheme.level == LevelKind::Tensor;
-  if (isUniform)
-    scales.setBits(0, castFloat(parameters[0].scale, ElementKind::F32));
-  forEachPosition(shape, [&](ArrayRef<int64_t> position, int64_t) {
-    int64_t panel = panels.find(position), row = position[rowAxis] % P::rows;
-    int64_t k = position[depthAxis], blockDepth = blocks.cell[depthAxis];
-    int64_t word = P::locate(panel, wordCount, k / P::wordDepth, row);
-    int64_t step = int64_t(1) << (k % P::wordDepth * P::codeBits);
-    int weight = codes.get(position);
-    words.setBits(word,
-                  words.getBits(word) + (weight < -1 ? 0 : weight * step));
-    if (!isUniform && k % blockDepth == 0)
-      scales.setBits(
-          P::locate(panel, blocks.counts[depthAxis], k / blockDepth, row),
-          castFloat(parameters[blocks.find(position)].scale, ElementKind::F32));
-  });
-  return parts;
-}
-
 Error reference::checkCodes(const HostTensor &tensor, const Scheme &scheme,
                             ArrayRef<int64_t> shape) {
   const ValueInfo &info = scheme.getValueInfo();

@@ -191,9 +191,10 @@ Expr qnt::ceilDiv(Operand a, Operand b) {
 }
 
 Expr qnt::fma(Expr a, Expr b, Expr addend) {
-  auto [x, y] = unify(a, b);
-  return x.getEmitter().intrinsic("llvm.fma", x.get().getType(),
-                                  {x, y, addend});
+  int64_t lanes = std::max({a.lanes(), b.lanes(), addend.lanes()});
+  a = a.splat(lanes);
+  return a.getEmitter().intrinsic("llvm.fma", a.get().getType(),
+                                  {a, b.splat(lanes), addend.splat(lanes)});
 }
 
 Expr qnt::multiplyAdd(Expr a, Expr b, Expr addend) {

@@ -1,4 +1,4 @@
-//===- Ggml.cpp - A build of ggml as a peer, loaded at run time -----------===//
+//===- Ggml.cpp - A build of ggml, or of ik_llama.cpp's fork, as a peer ---===//
 
 #include "Harness.h"
 #include "llvm/Support/FileSystem.h"
@@ -25,121 +25,179 @@ struct Opaque {
 
 } // namespace
 
-Expected<std::unique_ptr<Ggml>> Ggml::load(StringRef folder, int threads) {
-  std::string path;
+static std::string findFile(StringRef folder, StringRef name) {
   std::error_code problem;
   for (llvm::sys::fs::recursive_directory_iterator entry(folder, problem), end;
-       entry != end && !problem && path.empty(); entry.increment(problem))
-    if (llvm::sys::path::filename(entry->path()) == "libggml-cpu.so")
-      path = entry->path();
+       entry != end && !problem; entry.increment(problem))
+    if (llvm::sys::path::filename(entry->path()) == name)
+      return entry->path();
+  return "";
+}
+
+Expected<std::unique_ptr<Ggml>> Ggml::load(StringRef folder, int threads) {
+  auto ggml = std::make_unique<Ggml>();
+  std::string path = findFile(folder, "libggml-cpu.so");
   if (path.empty())
-    return makeError("expected libggml-cpu.so under '{0}'; name the build "
-                     "folder of a ggml with shared libraries",
+    path = findFile(folder, "libggml.so");
+  if (path.empty())
+    return makeError("expected libggml-cpu.so or libggml.so under '{0}'; name "
+                     "the build folder of a ggml with shared libraries",
                      folder);
   // Its threads are pinned as ours are, and spin only within their own turn.
   setenv("OMP_PROC_BIND", "true", /*replace=*/0);
   setenv("KMP_BLOCKTIME", "3", /*replace=*/0);
-  auto ggml = std::make_unique<Ggml>();
-  std::string reason;
-  ggml->library = llvm::sys::DynamicLibrary::getLibrary(path.c_str(), &reason);
-  if (!ggml->library.isValid())
-    return makeError("can't load ggml: {0}", reason);
-  ggml->call<void>("ggml_cpu_init");
+  if (Error error = PeerLibrary::open(path).moveInto(ggml->api))
+    return error;
+  ggml->name = llvm::sys::path::filename(folder.rtrim('/'));
+  ggml->isFork = ggml->api.has("iqk_mul_mat");
+  if (!ggml->isFork) {
+    ggml->api.call<void>("ggml_cpu_init");
+    void (*ignore)(int, const char *, void *) = [](int, const char *, void *) {};
+    ggml->api.call<void>("ggml_log_set", ignore, nullptr);
+  }
   if (llvm::sys::getHostCPUFeatures().lookup("avx2") &&
-      !ggml->call<int>("ggml_cpu_has_avx2"))
+      !ggml->api.call<int>("ggml_cpu_has_avx2"))
     return makeError(
         "'{0}' doesn't use this CPU's AVX2, so it is no fair peer; "
         "build ggml with -DGGML_AVX2=ON",
         path);
-  SmallVector<float> ones(256, 1);
-  ggml->prepareMatmul("tq2_0", ones, ones, ones.size(), 1, threads).run(0);
+  // Starts its threads.
+  SmallVector<float> ones(4096, 1);
+  ggml->getKernel("f32", ones, 256).prepare(ones, 1, threads).run(0);
   return ggml;
 }
 
-void *Ggml::find(const char *name) {
-  void *function = library.getAddressOfSymbol(name);
-  if (!function)
-    orExit(makeError("this ggml has no {0}; use a newer one", name));
-  return function;
-}
-
-int Ggml::findType(StringRef name) {
-  constexpr int mostTypes = 42;
-  for (int type : llvm::seq(mostTypes))
-    if (name == call<const char *>("ggml_type_name", type))
-      return type;
-  orExit(makeError("this ggml has no type {0}; use a newer one", name));
+int Ggml::findType(StringRef type) const {
+  for (int number : llvm::seq(isFork ? 400 : 42))
+    if (const char *found = api.call<const char *>("ggml_type_name", number);
+        found && type == found)
+      return number;
+  orExit(makeError("{0} has no type {1}; use a newer one", name, type));
   return 0;
 }
 
-std::string Ggml::describe() {
-  std::string text = "ggml " + std::string(call<const char *>("ggml_version"));
+std::string Ggml::describe() const {
+  std::string text =
+      name + ": " +
+      (isFork ? "ik_llama.cpp" : api.call<const char *>("ggml_version"));
   for (StringRef feature : {"avx2", "avx512", "avx512_vnni", "llamafile"})
-    if (call<int>(("ggml_cpu_has_" + feature).str().c_str()))
+    if (std::string query = "ggml_cpu_has_" + feature.str();
+        api.has(query.c_str()) && api.call<int>(query.c_str()))
       text += " +" + feature.str();
   return text;
 }
 
-size_t Ggml::getBytes(StringRef type, int64_t rows, int64_t depth) {
-  return rows * call<size_t>("ggml_row_size", findType(type), depth);
+size_t Ggml::getBytes(StringRef type, int64_t rows, int64_t depth) const {
+  return rows * api.call<size_t>("ggml_row_size", findType(type), depth);
 }
 
 void Ggml::quantize(StringRef type, const float *values, void *result,
-                    int64_t rows, int64_t depth) {
-  call<size_t>("ggml_quantize_chunk", findType(type), values, result,
-               int64_t(0), rows, depth, static_cast<float *>(nullptr));
+                    int64_t rows, int64_t depth) const {
+  // Only the fork reads the last argument.
+  api.call<size_t>("ggml_quantize_chunk", findType(type), values, result,
+                   int64_t(0), rows, depth, nullptr, nullptr);
 }
 
 void Ggml::quantizeRows(StringRef type, const float *values, void *result,
-                        int64_t count) {
+                        int64_t count) const {
   // The traits start with this function.
   using FromFloat = void (*)(const float *, void *, int64_t);
-  (*call<FromFloat *>("ggml_get_type_traits_cpu", findType(type)))(
+  (*api.call<FromFloat *>("ggml_get_type_traits_cpu", findType(type)))(
       values, result, count);
 }
 
-Ggml::Product Ggml::prepareMatmul(StringRef type, ArrayRef<float> activations,
-                                  ArrayRef<float> weights, int64_t depth,
-                                  int64_t copies, int threads) {
-  constexpr size_t overhead = 4096, graphNodes = 4;
-  int64_t rows = activations.size() / depth, columns = weights.size() / depth;
-  size_t weightBytes = getBytes(type, columns, depth);
-  size_t bytes =
-      activations.size() * sizeof(float) + overhead +
-      copies * (weightBytes + rows * columns * sizeof(float) + overhead);
-  std::shared_ptr<char> memory = allocateHuge(bytes);
-  void *context = call("ggml_init", InitParameters{bytes, memory.get(), false});
-  auto getData = [&](void *tensor) { return call("ggml_get_data", tensor); };
+std::shared_ptr<void> Ggml::allocateRepacked(size_t bytes) const {
+  void *registry = api.call("ggml_backend_cpu_reg");
+  auto listTypes = api.call<void **(*)(void *)>(
+      "ggml_backend_reg_get_proc_address", registry,
+      "ggml_backend_dev_get_extra_bufts");
+  void **type =
+      listTypes(api.call("ggml_backend_reg_dev_get", registry, size_t(0)));
+  while (*type && StringRef("CPU_REPACK") !=
+                      api.call<const char *>("ggml_backend_buft_name", *type))
+    ++type;
+  if (!*type)
+    orExit(makeError("{0} can't repack; build it with -DGGML_CPU_REPACK=ON", name));
+  return {api.call("ggml_backend_buft_alloc_buffer", *type, bytes),
+          api.get<void, void *>("ggml_backend_buffer_free")};
+}
 
-  void *x = call("ggml_new_tensor_2d", context, findType("f32"), depth, rows);
-  llvm::copy(activations, static_cast<float *>(getData(x)));
-  std::vector<char> quantized(weightBytes);
-  quantize(type, weights.data(), quantized.data(), columns, depth);
+PeerProduct Ggml::prepare(const Weights &weights, ArrayRef<float> activations,
+                          int64_t copies, int threads) const {
+  constexpr size_t overhead = 4096, graphNodes = 4;
+  int64_t rows = int64_t(activations.size()) / weights.depth;
+  size_t size = weights.bytes.size(), stride = llvm::alignTo(size, 64);
+  size_t bytes = activations.size() * sizeof(float) + overhead +
+                 copies * (rows * weights.columns * sizeof(float) + overhead);
+  std::shared_ptr<char> memory = allocateHuge(bytes);
+  void *context = api.call("ggml_init", InitParameters{bytes, memory.get(), false});
+  void *x = api.call("ggml_new_tensor_2d", context, findType("f32"),
+                     weights.depth, rows);
+  llvm::copy(activations, api.call<float *>("ggml_get_data", x));
+
+  std::shared_ptr<char> plain;
+  std::shared_ptr<void> buffer;
+  if (weights.isRepacked) {
+    buffer = allocateRepacked(copies * stride + 2 * hugePage);
+    plain = {buffer, adviseHuge(api.call<char *>("ggml_backend_buffer_get_base",
+                                                 buffer.get()),
+                                copies * stride)};
+  } else {
+    plain = allocateHuge(copies * stride);
+    buffer = {api.call("ggml_backend_cpu_buffer_from_ptr", plain.get(),
+                       copies * stride),
+              api.get<void, void *>("ggml_backend_buffer_free")};
+  }
   SmallVector<void *> graphs;
   const float *result = nullptr;
   for (int64_t copy : llvm::seq(copies)) {
-    void *w =
-        call("ggml_new_tensor_2d", context, findType(type), depth, columns);
-    llvm::copy(quantized, static_cast<char *>(getData(w)));
-    void *y = call("ggml_mul_mat", context, w, x);
-    if (copy == 0)
-      result = static_cast<float *>(getData(y));
-    graphs.push_back(call("ggml_new_graph_custom", context, graphNodes, false));
-    call<void>("ggml_build_forward_expand", graphs.back(), y);
+    api.call<void>("ggml_set_no_alloc", context, true);
+    void *w = api.call("ggml_new_tensor_2d", context, weights.type,
+                       weights.depth, weights.columns);
+    api.call<void>("ggml_set_no_alloc", context, false);
+    char *data = plain.get() + copy * stride;
+    api.call<void>("ggml_backend_tensor_alloc", buffer.get(), w, data);
+    void *y = api.call("ggml_mul_mat", context, w, x);
+    if (copy == 0) {
+      api.call<void>("ggml_backend_tensor_set", w, weights.bytes.data(),
+                     size_t(0), size);
+      result = api.call<float *>("ggml_get_data", y);
+    } else {
+      std::copy_n(plain.get(), size, data);
+    }
+    graphs.push_back(
+        api.call("ggml_new_graph_custom", context, graphNodes, false));
+    api.call<void>("ggml_build_forward_expand", graphs.back(), y);
   }
-  call<void>("ggml_free", context);
+  api.call<void>("ggml_free", context);
 
-  auto poolParameters = call<Opaque>("ggml_threadpool_params_default", threads);
-  std::shared_ptr<void> pool(
-      call("ggml_threadpool_new", &poolParameters),
-      [this](void *owned) { call<void>("ggml_threadpool_free", owned); });
-  auto plan = call<Opaque>("ggml_graph_plan", graphs[0], threads, pool.get());
+  std::shared_ptr<void> pool;
+  if (!isFork) {
+    auto parameters = api.call<Opaque>("ggml_threadpool_params_default", threads);
+    pool = {api.call("ggml_threadpool_new", &parameters),
+            api.get<void, void *>("ggml_threadpool_free")};
+  }
+  auto plan = api.call<Opaque>("ggml_graph_plan", graphs[0], threads, pool.get());
   std::shared_ptr<char> work = allocateHuge(plan.workBytes);
   plan.work = work.get();
-  auto compute =
-      reinterpret_cast<int (*)(void *, Opaque *)>(find("ggml_graph_compute"));
-  return {[graphs, plan, compute, memory, pool, work](int64_t call) mutable {
+  auto compute = api.get<int, void *, Opaque *>("ggml_graph_compute");
+  return {[graphs, plan, compute, memory, plain, buffer, pool,
+           work](int64_t call) mutable {
             compute(graphs[call % graphs.size()], &plan);
           },
           result};
+}
+
+PeerKernel Ggml::getKernel(StringRef kernel, ArrayRef<float> floats,
+                           int64_t depth) const {
+  auto [type, option] = kernel.split(' ');
+  int64_t columns = int64_t(floats.size()) / depth;
+  auto weights = std::make_shared<Weights>(
+      Weights{findType(type), columns, depth, !option.empty(),
+              std::vector<char>(getBytes(type, columns, depth))});
+  quantize(type, floats.data(), weights->bytes.data(), columns, depth);
+  return {name + " " + kernel.str(), weights->bytes.size(),
+          [this, weights](ArrayRef<float> x, int64_t copies, int threads) {
+            return prepare(*weights, x, copies, threads);
+          }};
 }

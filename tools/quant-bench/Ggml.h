@@ -1,53 +1,52 @@
-//===- Ggml.h - A build of ggml as a peer, loaded at run time -------------===//
+//===- Ggml.h - A build of ggml, or of ik_llama.cpp's fork, as a peer -----===//
 
 #ifndef QNT_TOOLS_QUANT_BENCH_GGML_H
 #define QNT_TOOLS_QUANT_BENCH_GGML_H
 
-#include "qnt/Format/Support.h"
-#include "llvm/Support/DynamicLibrary.h"
-
-#include <functional>
+#include "Peers.h"
 
 namespace mlir::qnt {
 
 class Ggml {
 public:
-  /// `folder` holds `libggml-cpu.so`, at any depth. A build that doesn't use
-  /// this CPU's AVX2 is refused.
+  /// `folder` holds `libggml-cpu.so`, or the fork's `libggml.so`, at any depth.
+  /// A build that doesn't use this CPU's AVX2 is refused.
   static Expected<std::unique_ptr<Ggml>> load(StringRef folder, int threads);
 
   /// The version, and the instructions that it was built for.
-  std::string describe();
+  std::string describe() const;
   /// The bytes of `rows` x `depth` values in a type such as `tq2_0`.
-  size_t getBytes(StringRef type, int64_t rows, int64_t depth);
+  size_t getBytes(StringRef type, int64_t rows, int64_t depth) const;
   void quantize(StringRef type, const float *values, void *result, int64_t rows,
-                int64_t depth);
-
+                int64_t depth) const;
   /// Quantizes with the vectorized routine that ggml has for activations.
   void quantizeRows(StringRef type, const float *values, void *result,
-                    int64_t count);
+                    int64_t count) const;
 
-  struct Product {
-    /// Multiplies by one of the copies of the weights.
-    std::function<void(int64_t)> run;
-    /// That of the first copy.
-    const float *result;
-  };
-  /// One plan and one thread pool serve a graph for each copy.
-  Product prepareMatmul(StringRef type, ArrayRef<float> activations,
-                        ArrayRef<float> weights, int64_t depth, int64_t copies,
-                        int threads);
+  /// A kernel is a type, and ` repacked` after it asks for the `CPU_REPACK`
+  /// buffer. One plan and one thread pool serve a graph for each copy.
+  PeerKernel getKernel(StringRef kernel, ArrayRef<float> weights,
+                       int64_t depth) const;
+
+  bool isFork = false;
 
 private:
-  /// Calls a function of ggml's C API. All its structs are opaque here.
-  template <typename Result = void *, typename... Args>
-  Result call(const char *name, Args... args) {
-    return reinterpret_cast<Result (*)(Args...)>(find(name))(args...);
-  }
-  void *find(const char *name);
-  int findType(StringRef name);
+  /// Of a matrix that is quantized already.
+  struct Weights {
+    int type;
+    int64_t columns, depth;
+    bool isRepacked;
+    std::vector<char> bytes;
+  };
 
-  llvm::sys::DynamicLibrary library;
+  int findType(StringRef name) const;
+  std::shared_ptr<void> allocateRepacked(size_t bytes) const;
+  PeerProduct prepare(const Weights &weights, ArrayRef<float> activations,
+                      int64_t copies, int threads) const;
+
+  /// All of ggml's structs are opaque here.
+  PeerLibrary api;
+  std::string name;
 };
 
 } // namespace mlir::qnt

@@ -3,6 +3,8 @@
 #include "Harness.h"
 
 #include "qnt/Dialect/IR/Types.h"
+#include "qnt/Runtime/Internal.h"
+#include "llvm/Support/DynamicLibrary.h"
 
 #include <chrono>
 #include <random>
@@ -26,31 +28,43 @@ static double getMedian(SmallVector<double> values) {
   return values[values.size() / 2];
 }
 
-static void pinTo(int core) {
-  cpu_set_t cores;
-  CPU_ZERO(&cores);
-  CPU_SET(core, &cores);
-  sched_setaffinity(0, sizeof(cores), &cores);
+static void pinTo(ArrayRef<int> cores) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (int core : cores)
+    CPU_SET(core, &set);
+  sched_setaffinity(0, sizeof(set), &set);
 }
 
-Harness::Harness(StringRef cpu, StringRef ggmlFolder, int rounds)
+Harness::Harness(StringRef cpu, ArrayRef<std::string> ggmlFolders, int rounds)
     : cpu(cpu), rounds(rounds) {
   session.context.loadDialect<QntDialect>();
   cpu_set_t allowed;
   sched_getaffinity(0, sizeof(allowed), &allowed);
-  SmallVector<int> cores;
   for (int core : llvm::seq(CPU_SETSIZE))
-    if (CPU_ISSET(core, &allowed))
+    if (CPU_ISSET(core, &allowed) && cores.size() < mostThreads)
       cores.push_back(core);
-  // OpenMP must see all cores before this thread is pinned.
-  if (!ggmlFolder.empty())
-    ggml = orExit(Ggml::load(ggmlFolder, mostThreads));
+  for (const std::string &folder : ggmlFolders) {
+    // Each OpenMP library must see both cores, and then pins this thread.
+    pinTo(cores);
+    ggmls.push_back(orExit(Ggml::load(folder, mostThreads)));
+    if (!ggml && !ggmls.back()->isFork)
+      ggml = ggmls.back().get();
+  }
+  pinTo(cores);
   loadOpenBlas();
   // A worker inherits the core of the thread that starts it.
-  pinTo(cores[1 % cores.size()]);
+  pinTo(cores.back());
   for (int threads : llvm::seq_inclusive(1, mostThreads))
     contexts.push_back(orExit(createContext(threads)));
-  pinTo(cores[0]);
+  pinTo(cores.front());
+}
+
+RuntimeHandle<qnt_context> Harness::createUnpinnedContext(int threads) {
+  pinTo(cores);
+  RuntimeHandle<qnt_context> context = orExit(createContext(threads));
+  pinTo(cores.front());
+  return context;
 }
 
 void Harness::loadOpenBlas() {
@@ -114,13 +128,28 @@ SmallVector<double> Harness::race(ArrayRef<Contender> contenders) const {
   });
 }
 
+void qnt::runOnThreads(qnt_context *context, int threads,
+                       function_ref<void(int64_t)> body) {
+  qnt_rt_parallel(
+      context,
+      [](void *closure, int64_t task) {
+        (*static_cast<function_ref<void(int64_t)> *>(closure))(task);
+      },
+      &body, threads);
+}
+
+char *qnt::adviseHuge(char *memory, size_t bytes) {
+  memory += llvm::offsetToAlignedAddr(memory, llvm::Align(hugePage));
+  madvise(memory, llvm::alignTo(bytes, hugePage), MADV_HUGEPAGE);
+  return memory;
+}
+
 std::shared_ptr<char> qnt::allocateHuge(size_t bytes) {
-  constexpr size_t page = size_t(2) << 20;
-  bytes = llvm::alignTo(bytes + 1, page);
-  auto *memory = static_cast<char *>(std::aligned_alloc(page, bytes));
+  bytes = llvm::alignTo(bytes + 1, hugePage);
+  auto *memory = static_cast<char *>(std::aligned_alloc(hugePage, bytes));
   if (!memory)
     orExit(makeError("can't allocate {0} bytes", bytes));
-  madvise(memory, bytes, MADV_HUGEPAGE);
+  adviseHuge(memory, bytes);
   std::fill_n(memory, bytes, 1);
   return {memory, std::free};
 }

@@ -13,19 +13,18 @@
 
 namespace mlir::qnt {
 
-/// One call. It gets its own number, so that it can rotate through buffers.
-using Contender = std::function<void(int64_t)>;
-
 /// What suites share. A benchmark has no use for half a result, so its errors
 /// end the program.
 class Harness {
 public:
   static constexpr int mostThreads = 2;
 
-  Harness(StringRef cpu, StringRef ggmlFolder, int rounds);
+  Harness(StringRef cpu, ArrayRef<std::string> ggmlFolders, int rounds);
 
   /// Threads are pinned to the first cores that the process may use.
   qnt_context *getContext(int threads) { return contexts[threads - 1].get(); }
+  /// One whose threads may run on the cores that the others use.
+  RuntimeHandle<qnt_context> createUnpinnedContext(int threads);
   /// Compiles the function `@main`.
   std::unique_ptr<Executable> compile(StringRef text);
   /// Each contender's seconds a call, from turns that alternate. The first's
@@ -34,7 +33,9 @@ public:
 
   Session session;
   std::string cpu;
-  std::unique_ptr<Ggml> ggml;
+  SmallVector<std::unique_ptr<Ggml>> ggmls;
+  /// The first that is no fork, if any.
+  const Ggml *ggml = nullptr;
   /// Multiplies `rows` x `depth` weights by a vector on two threads. It is null
   /// if OpenBLAS isn't installed.
   std::function<void(const float *weights, const float *x, float *y, int rows,
@@ -49,11 +50,18 @@ private:
   void loadOpenBlas();
 
   int rounds;
+  SmallVector<int> cores;
   SmallVector<RuntimeHandle<qnt_context>> contexts;
 };
 
 extern const llvm::ExitOnError orExit;
 
+void runOnThreads(qnt_context *context, int threads,
+                  function_ref<void(int64_t)> body);
+
+inline constexpr size_t hugePage = size_t(2) << 20;
+/// Asks for huge pages from the next one's start, and returns that.
+char *adviseHuge(char *memory, size_t bytes);
 /// Memory on huge pages, where the system has them.
 std::shared_ptr<char> allocateHuge(size_t bytes);
 /// A tensor over new huge pages, which `keepAlive` then owns.
@@ -75,8 +83,20 @@ struct MatmulOptions {
   std::string filter;
   /// A `#qnt.kernel` to use in place of the compiler's choice.
   std::string kernel;
+  /// In place of the usual cases, each M on hot weights. 0 is M=1 on cold ones.
+  SmallVector<int64_t> rows;
+  /// Whether to race a function of dynamic M too.
+  bool racesDynamic;
+  /// Libraries with bitnet.cpp's kernels.
+  SmallVector<std::string> bitNets;
 };
 void runMatmulSuite(Harness &harness, const MatmulOptions &options);
+void runSweepSuite(Harness &harness, const MatmulOptions &options);
+void runThreadSuite(Harness &harness);
+
+/// `weights` are ternary.
+PeerKernel getBitNetKernel(Harness &harness, const std::string &path,
+                           ArrayRef<float> weights, int64_t depth);
 
 /// Runs only the cases whose name holds `filter`.
 void runCodecSuite(Harness &harness, StringRef filter);

@@ -13,12 +13,22 @@ namespace {
 struct Flags : ToolFlags {
   cl::opt<std::string> cpu{"cpu", cl::desc("The CPU to compile for"),
                            cl::init("native"), cl::cat(category)};
-  cl::opt<std::string> ggml{"ggml", cl::desc("The build folder of a ggml"),
-                            cl::cat(category)};
+  cl::list<std::string> ggml{
+      "ggml", cl::desc("The build folder of a ggml or an ik_llama.cpp; repeats"),
+      cl::cat(category)};
+  cl::list<std::string> bitNet{
+      "bitnet", cl::desc("A library with bitnet.cpp's I2_S kernels; repeats"),
+      cl::cat(category)};
   cl::list<std::string> suites{
       "suite",
-      cl::desc("ternary, presets, codec or layout; repeats. By default all"),
+      cl::desc("matmul, presets, threads, codec, layout or sweep; repeats. By "
+               "default all but sweep"),
       cl::cat(category)};
+  cl::list<int64_t> rows{
+      "rows", cl::desc("An M for matmuls, or 0 for M=1 on cold weights; repeats"),
+      cl::cat(category)};
+  cl::opt<bool> dynamic{"dynamic", cl::desc("Time matmuls of a dynamic M too"),
+                        cl::cat(category)};
   cl::list<std::string> shapes{"shape", cl::desc("NxK; repeats"),
                                cl::cat(category)};
   cl::opt<std::string> filter{
@@ -34,6 +44,8 @@ struct Flags : ToolFlags {
 };
 } // namespace
 
+static constexpr StringLiteral suites[] = {"matmul", "presets", "threads", "codec", "layout", "sweep"};
+
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   Flags flags;
@@ -41,11 +53,13 @@ int main(int argc, char **argv) {
   if (flags.rounds < 1)
     orExit(makeError("expected --rounds of 1 or more"));
   for (StringRef suite : flags.suites)
-    if (!llvm::is_contained({"ternary", "presets", "codec", "layout"}, suite))
-      orExit(makeError(
-          "unknown suite '{0}'; expected ternary, presets, codec or layout",
-          suite));
-  MatmulOptions matmul{{}, flags.filter, flags.kernel};
+    if (!llvm::is_contained(suites, suite))
+      orExit(makeError("unknown suite '{0}'; expected one of {1}", suite,
+                       llvm::join(ArrayRef(suites), ", ")));
+  if (llvm::any_of(flags.rows, [](int64_t rows) { return rows < 0; }))
+    orExit(makeError("expected --rows of 0 or more"));
+  MatmulOptions matmul{{}, flags.filter, flags.kernel, llvm::to_vector(flags.rows),
+                       flags.dynamic, llvm::to_vector(flags.bitNet)};
   for (StringRef shape : flags.shapes) {
     auto &[columns, depth] = matmul.shapes.emplace_back();
     if (!llvm::to_integer(shape.split('x').first, columns, 10) ||
@@ -59,15 +73,21 @@ int main(int argc, char **argv) {
   Harness harness(flags.cpu, flags.ggml, flags.rounds);
   harness.checksEveryBit = !flags.unchecked;
   llvm::outs() << "Host " << llvm::sys::getHostCPUName() << ", compiling for "
-               << flags.cpu << ", against "
-               << (harness.ggml ? harness.ggml->describe() : "no ggml") << "\n";
+               << flags.cpu << "\n";
+  for (const std::unique_ptr<Ggml> &ggml : harness.ggmls)
+    llvm::outs() << ggml->describe() << "\n";
   auto isWanted = [&](StringRef suite) {
-    return flags.suites.empty() || llvm::is_contained(flags.suites, suite);
+    return flags.suites.empty() ? suite != "sweep"
+                                : llvm::is_contained(flags.suites, suite);
   };
-  if (isWanted("ternary"))
+  if (isWanted("matmul"))
     runMatmulSuite(harness, matmul);
   if (isWanted("presets"))
     runPresetSuite(harness, matmul);
+  if (isWanted("threads"))
+    runThreadSuite(harness);
+  if (isWanted("sweep"))
+    runSweepSuite(harness, matmul);
   if (isWanted("codec"))
     runCodecSuite(harness, flags.filter);
   if (isWanted("layout"))

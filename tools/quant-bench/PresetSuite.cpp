@@ -1,58 +1,24 @@
 //===- PresetSuite.cpp - Decoding with each preset, against OpenBLAS ------===//
 
-#include "Streaming.h"
+#include "Baselines.h"
+#include "Layers.h"
 
 #include <cmath>
 
 using namespace mlir;
 using namespace mlir::qnt;
 
-/// Checks `y` on a spread of the weights' rows.
-static void checkProduct(StringRef who, ArrayRef<float> y, ArrayRef<float> x,
-                         ArrayRef<float> weights) {
-  for (size_t row = 0; row < y.size(); row += 7) {
-    double sum = 0, size = 0;
-    for (auto [value, weight] :
-         llvm::zip(x, weights.drop_front(row * x.size()))) {
-      sum += double(value) * weight;
-      size += std::abs(double(value) * weight);
-    }
-    if (!(std::abs(y[row] - sum) <= 1e-5 * size))
-      orExit(makeError("output {0} of {1} is {2:E}, but should be {3:E}", row,
-                       who, y[row], sum));
-  }
-}
-
 /// Multiply-adds a second: ours, and then any of OpenBLAS.
 static SmallVector<double> measure(Harness &harness, const Preset &preset,
                                    int64_t columns, int64_t depth) {
   SmallVector<std::shared_ptr<char>> memory;
-  HostTensor x = makeTensor({{1, depth}, ElementKind::F32}, memory);
-  fillRandomly(x);
-  HostValue weights =
-      makeQuantized(harness, {columns, depth}, preset.scheme, memory);
-  HostTensor dense = orExit(reference::dequantize(weights, ElementKind::F32));
-  constexpr const char *text = R"(
-    func.func @main(%x: {0}, %w: {1} {{qnt.weight}) -> {2} {{
-      %y = qnt.matmul %x, %w transpose_rhs : ({0}, {1}) -> {2}
-      return %y : {2}
-    })";
-  std::unique_ptr<Executable> executable = harness.compile(
-      llvm::formatv(text, spellType(harness, x.getShape()),
-                    spellType(harness, weights.shape, preset.scheme),
-                    spellType(harness, {1, columns}))
-          .str());
-  qnt_context *context = harness.getContext(Harness::mostThreads);
-  std::vector<Call> calls;
-  for (size_t bytes = 0; bytes < coldBytes;
-       bytes += weights.parts[0].getBytes().size())
-    calls.push_back(orExit(
-        Call::prepare(*executable, context, {HostValue::plain(x), weights})));
-  orExit(check(context, calls[0].run()));
-  checkProduct("qnt", getFloats(orExit(calls[0].getOutputs())[0].parts[0]),
-               getFloats(x), getFloats(dense));
-  SmallVector<Contender> contenders = {
-      [&](int64_t call) { calls[call % calls.size()].run(); }};
+  HostTensor x = makeWeights(1, depth, /*areTernary=*/false, memory);
+  HostTensor dense = makeWeights(columns, depth, /*areTernary=*/false, memory);
+  std::string scheme = ("<" + preset.name + ">").str();
+  Layer layer(harness, {preset.name, scheme, ""}, dense);
+  SmallVector<Contender> contenders = {layer.prepare(
+      layer.compile(1, ""), harness.getContext(Harness::mostThreads), x,
+      int64_t(llvm::divideCeil(coldBytes, layer.bytes)))};
 
   std::vector<float> y(columns);
   HostValues copies;
@@ -64,11 +30,38 @@ static SmallVector<double> measure(Harness &harness, const Preset &preset,
                        getFloats(x).data(), y.data(), int(columns), int(depth));
     });
     contenders.back()(0);
-    checkProduct("OpenBLAS", y, getFloats(x), getFloats(dense));
+    checkProduct("OpenBLAS", y.data(), x, dense, 1e-5);
   }
   return llvm::map_to_vector(harness.race(contenders), [&](double seconds) {
     return double(columns * depth) / seconds;
   });
+}
+
+/// Ternary weights on one thread, against a loop that adds and subtracts.
+static void raceScalarLoop(Harness &harness, int64_t columns, int64_t depth) {
+  SmallVector<std::shared_ptr<char>> memory;
+  HostTensor x = makeWeights(1, depth, /*areTernary=*/false, memory);
+  HostTensor dense = makeWeights(columns, depth, /*areTernary=*/true, memory);
+  std::vector<int8_t> bytes(dense.size());
+  for (auto [index, value] : llvm::enumerate(getFloats(dense)))
+    bytes[index % depth * columns + index / depth] =
+        int8_t((value > 0) - (value < 0));
+  float scale = *llvm::max_element(getFloats(dense));
+  std::vector<float> y(columns);
+  Contender loop = [&](int64_t) {
+    multiplyScalar(getFloats(x).data(), bytes.data(), scale, depth, columns,
+                   y.data());
+  };
+  loop(0);
+  checkProduct("the scalar loop", y.data(), x, dense, 1e-5);
+  Layer layer(harness, {"bitnet", "<bitnet>", ""}, dense);
+  SmallVector<double> seconds = harness.race(
+      {layer.prepare(layer.compile(1, ""), harness.getContext(1), x), loop});
+  llvm::outs() << llvm::formatv(
+      "\nOn one thread and hot {0}x{1} weights, bitnet is {2:F0}x the scalar "
+      "loop, which reaches {3:F2} GMAC/s.\n",
+      columns, depth, seconds[1] / seconds[0],
+      double(dense.size()) / seconds[1] / 1e9);
 }
 
 void qnt::runPresetSuite(Harness &harness, const MatmulOptions &options) {
@@ -97,4 +90,6 @@ void qnt::runPresetSuite(Harness &harness, const MatmulOptions &options) {
     llvm::outs() << "\n";
     llvm::outs().flush();
   }
+  if (StringRef("bitnet").contains(options.filter))
+    raceScalarLoop(harness, options.shapes[0].first, options.shapes[0].second);
 }

@@ -25,9 +25,9 @@ static void checkOutputs(Harness &harness, StringRef text,
 }
 
 StreamingOp::StreamingOp(Harness &harness, StringRef text,
-                         ArrayRef<HostValue> inputs)
+                         ArrayRef<HostValue> inputs, int threads)
     : harness(harness), executable(harness.compile(text)) {
-  qnt_context *context = harness.getContext(1);
+  qnt_context *context = harness.getContext(threads);
   call =
       orExit(Call::prepare(*executable, context, inputs, [&](TensorSpec spec) {
         return Expected<HostTensor>(makeTensor(std::move(spec), memory));

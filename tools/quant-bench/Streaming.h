@@ -7,11 +7,12 @@
 
 namespace mlir::qnt {
 
-/// A compiled function on one thread, with its outputs on huge pages.
+/// A compiled function, with its outputs on huge pages.
 class StreamingOp {
 public:
   /// The outputs are checked against the interpreter's, bit for bit.
-  StreamingOp(Harness &harness, StringRef text, ArrayRef<HostValue> inputs);
+  StreamingOp(Harness &harness, StringRef text, ArrayRef<HostValue> inputs,
+              int threads = 1);
 
   Contender getContender() const {
     return [this](int64_t) { call->run(); };

@@ -62,6 +62,10 @@ def LowerHostPass : Pass<"qnt-lower-host", "ModuleOp"> {
 
 def AttachCpuPass : Pass<"qnt-attach-cpu", "ModuleOp"> {
   let summary = "Records the CPU in each `llvm.func`, and the triple";
+  let description = [{
+    Each function with the calling convention first checks that the CPU has the
+    features that its code may use.
+  }];
   let options = GenerateCpuKernelsPass.options;
 }
 

@@ -80,4 +80,9 @@ def Qnt_MoveKind : Qnt_Enum<"MoveKind", "layout op", [
   I32EnumCase<"Gather", 6, "gather">,
   I32EnumCase<"Concat", 7, "concat">]>;
 
+def Qnt_PanelForm : Qnt_Enum<"PanelForm", "arrangement of a panel's word", [
+  I32EnumCase<"Words", 0, "words">,
+  I32EnumCase<"Bytes", 1, "bytes">,
+  I32EnumCase<"Base3", 2, "base3">]>;
+
 #endif // QNT_FORMAT_ENUMS_TD

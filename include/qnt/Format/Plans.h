@@ -29,6 +29,14 @@ struct SumPlan {
   StringRef reason;
 };
 
+/// Whether kernels on panels multiply integers. Else they dequantize the left
+/// side, whose scheme is null if it is plain.
+bool multipliesCodes(const Scheme *lhs, const Scheme &rhs);
+
+/// Whether the CPU's spread and table kernels can compute a matmul.
+bool suitsSumsInMemory(const Scheme *lhs, const Scheme &rhs, PanelForm form,
+                       int64_t segment);
+
 } // namespace mlir::qnt
 
 #endif // QNT_FORMAT_PLANS_H

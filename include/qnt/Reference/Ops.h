@@ -57,9 +57,9 @@ Expected<HostValue> assemble(const Scheme &scheme, ArrayRef<int64_t> shape,
 /// `pack` and `unpack`: the same codes in the store of `scheme`.
 Expected<HostValue> changeStore(const HostValue &source, const Scheme &scheme);
 
-/// The storage of ternary weights in the kernel layout.
+/// The storage of weights in the kernel layout.
 Expected<SmallVector<HostTensor, 2>> repack(const HostValue &source,
-                                            PanelLayout layout);
+                                            const PanelLayout &layout);
 
 /// Refuses a code that the value type doesn't use. Padding is ignored.
 Error checkCodes(const HostTensor &codes, const Scheme &scheme,

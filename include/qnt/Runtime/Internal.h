@@ -14,6 +14,8 @@ extern "C" {
 
 using qnt_rt_task = void (*)(void *closure, int64_t task);
 
+/// Fails unless the CPU has these bits of `cpuFeatures`.
+qnt_status qnt_rt_require_cpu(qnt_context *context, uint64_t features);
 qnt_status qnt_rt_threads(qnt_context *context, int64_t *threads);
 qnt_status qnt_rt_parallel(qnt_context *context, qnt_rt_task body,
                            void *closure, int64_t tasks);

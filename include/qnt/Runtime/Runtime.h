@@ -16,7 +16,8 @@ typedef enum qnt_status {
   QNT_INVALID_ARGUMENT = 1,
   QNT_OUT_OF_MEMORY = 2,
   QNT_NO_DEVICE = 3,
-  QNT_DEVICE_ERROR = 4
+  QNT_DEVICE_ERROR = 4,
+  QNT_UNSUPPORTED_CPU = 5
 } qnt_status;
 
 typedef enum qnt_memory { QNT_HOST = 0, QNT_CUDA = 1 } qnt_memory;

@@ -15,6 +15,19 @@ namespace mlir::qnt {
 /// Registers LLVM's back ends, once.
 void initializeBackends();
 
+/// An instruction that multiplies unsigned by signed integers, and adds the
+/// products of neighbors.
+struct Dot {
+  /// Both of these are 8 or 16, and 16 or 32.
+  unsigned operandBits, sumBits;
+  /// The greatest unsigned operand.
+  int largest;
+  /// What it takes off each unsigned operand.
+  int offset = 0;
+
+  int64_t getProductsPerSum() const { return sumBits / operandBits; }
+};
+
 class CpuTarget : public Target {
 public:
   /// `cpu` is an LLVM CPU name or `native`. An empty triple is the host's.
@@ -30,12 +43,16 @@ public:
   Expr narrowToBytes(Expr words, bool isSigned) const override;
   Expr joinPairs(Expr values, int64_t weight) const override;
 
-  /// Adds the products of unsigned and signed bytes to `sums`: in fours to
-  /// `i32` lanes if `dotsIntoWords`, else in pairs to `i16` lanes. No pair may
-  /// overflow `i16`. The byte operands come as `i32` lanes.
-  Expr dot(Expr sums, Expr unsignedBytes, Expr signedBytes) const;
-  /// Zero, as the `sums` of `dot`.
-  Expr startDot(Emitter &e) const;
+  /// Each byte of `i32` lanes picks one of up to 16 entries.
+  Expr lookupBytes(ArrayRef<uint8_t> table, Expr indices) const;
+
+  /// The fastest for unsigned operands up to `largest`, and signed bytes.
+  Dot chooseDot(int largest) const;
+  /// Zero, as the `sums` of `addProducts`.
+  Expr startDot(Emitter &e, Dot dot) const;
+  /// The operands come as `i32` lanes.
+  Expr addProducts(Dot dot, Expr sums, Expr unsignedOperands,
+                   Expr signedOperands) const;
   /// Those sums in `i32` lanes.
   Expr finishDot(Expr sums) const;
   /// The same value, hidden from LLVM, which would otherwise reorder a chain of
@@ -44,7 +61,14 @@ public:
 
   std::string triple, name, features;
   int64_t vectorRegisters = 16;
+  /// Of one core, in bytes.
+  int64_t l1Cache = 32 << 10, l2Cache = 512 << 10;
+  /// Whether one instruction adds four products of bytes to an `i32` lane.
   bool dotsIntoWords = false;
+  /// Whether `lookupBytes` is one instruction.
+  bool shufflesBytes = false;
+  /// The bits of `runtime::cpuFeatures` that code for this CPU may use.
+  uint64_t neededFeatures = 0;
 
 private:
   CpuTarget() = default;
@@ -55,7 +79,7 @@ private:
   Expr multiplyBytePairs(Expr unsignedBytes, Expr signedBytes) const;
   Expr multiplyWordPairs(Expr a, Expr b) const;
 
-  bool isX86 = false, hasSsse3 = false;
+  bool isX86 = false, hasSsse3 = false, hasI8mm = false;
   SmallVector<std::string> missingOnHost;
 };
 

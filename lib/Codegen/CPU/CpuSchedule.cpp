@@ -32,7 +32,7 @@ TaskMemory CpuSchedule::allocateForTasks(Expr tasks, Type element,
 // call to call. The rest goes in parts to whichever claims them first.
 void CpuSchedule::forEachShare(Expr tasks, Expr lines, Expr length,
                                function_ref<void(Expr, Expr, Expr, Expr)> body,
-                               function_ref<void(Expr, Expr)> enterLine) {
+                               function_ref<void(Expr, Expr)> enterLine, Balance balance) {
   constexpr int64_t certainParts = 9, openParts = 6;
   constexpr int64_t parts = 2 * certainParts + openParts;
   Expr pairs = ceilDiv(tasks, 2);
@@ -67,6 +67,10 @@ void CpuSchedule::forEachShare(Expr tasks, Expr lines, Expr length,
     return e.loop(begin / divisor, ceilDiv(end, divisor), 1, lastLine,
                   visitLine)[0];
   };
+  if (balance == Balance::Fixed) {
+    visit(units * task / tasks, units * (task + 1) / tasks, e.index(-1));
+    return;
+  }
   // The values that are carried: the parts done, the last line, and whether
   // there may be more to claim.
   Exprs initial = {e.index(0), e.index(-1), e.constant(e.getI1Type(), 1)};

@@ -16,6 +16,9 @@ struct TaskMemory {
   Expr stride;
 };
 
+/// Whether a task that is done early takes over work of its neighbor.
+enum class Balance : uint8_t { Claimed, Fixed };
+
 class CpuSchedule : public Schedule {
 public:
   CpuSchedule(Emitter &e, const CpuTarget &cpu) : Schedule(e), cpu(cpu) {}
@@ -37,7 +40,8 @@ public:
   void forEachShare(
       Expr tasks, Expr lines, Expr length,
       function_ref<void(Expr task, Expr line, Expr begin, Expr end)> body,
-      function_ref<void(Expr task, Expr line)> enterLine = nullptr);
+      function_ref<void(Expr task, Expr line)> enterLine = nullptr,
+ Balance balance = Balance::Claimed);
 
   const CpuTarget &cpu;
 };

@@ -32,7 +32,9 @@ struct GenerateCpuKernelsPass
       if (!matmulOp.getKernelAttr())
         return emitDecodingKernel(schedule, DecodedMatmul(e, matmulOp));
       Matmul matmul(e, matmulOp);
-      Expr nextRow = emitTableKernel(schedule, matmul);
+      Expr nextRow = matmul.rhsScheme.isTernary()
+                         ? emitTableKernel(schedule, matmul)
+                         : emitStagedKernel(schedule, matmul);
       nextRow = emitSpreadKernel(schedule, matmul, nextRow);
       emitRowKernel(schedule, matmul, nextRow);
     };

@@ -1,4 +1,4 @@
-//===- MatmulKernels.h - The CPU's loop nests for ternary matmul ----------===//
+//===- MatmulKernels.h - The CPU's loop nests for matmul ------------------===//
 
 #ifndef QNT_LIB_CODEGEN_CPU_MATMULKERNELS_H
 #define QNT_LIB_CODEGEN_CPU_MATMULKERNELS_H
@@ -14,6 +14,9 @@ void emitRowKernel(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow);
 /// Computes as many of each batch's first rows as suit it, with rows in the
 /// lanes, and returns their number.
 Expr emitTableKernel(CpuSchedule &schedule, const Matmul &matmul);
+
+/// Computes all rows or none, and returns their number.
+Expr emitStagedKernel(CpuSchedule &schedule, const Matmul &matmul);
 
 /// Computes whole tiles of rows from `firstRow` on, and returns the next row.
 Expr emitSpreadKernel(CpuSchedule &schedule, const Matmul &matmul,

@@ -3,12 +3,21 @@
 #ifndef QNT_LIB_CODEGEN_CPU_MICROKERNELS_H
 #define QNT_LIB_CODEGEN_CPU_MICROKERNELS_H
 
-#include "qnt/Target/CpuTarget.h"
+#include "PreparedRows.h"
 
 namespace mlir::qnt {
 
 /// A tile of outputs over one segment. Each lane is one output column.
 struct Tile {
+  /// Loads each vector's word, and prefetches.
+  Exprs loadWords(Expr word, int64_t lanes) const;
+  /// Asks for the weights of some steps later. Hardware prefetchers stop at
+  /// each page, and alone reach far less bandwidth.
+  void prefetch(Expr word, int64_t lanes) const;
+  /// Carries `sums` through the words from `begin` to `end`.
+  Exprs forEachWord(Expr begin, Expr end, int64_t unroll, Exprs sums,
+                    function_ref<void(Expr, Exprs &)> addWord) const;
+
   /// The first prepared slot of each row.
   SmallVector<Pointer> slots;
   /// The first word of each vector of columns. The next is a panel row on.
@@ -16,7 +25,7 @@ struct Tile {
   Expr wordCount;
   /// How many words on the weights are that will be needed soon.
   Operand wordsAhead = 32;
-  /// Whether each four activations are already repeated across a vector.
+  /// Whether each 32 bits of activations are already repeated across a vector.
   bool areSpread = false;
 };
 
@@ -24,20 +33,21 @@ class Microkernel {
 public:
   virtual ~Microkernel() = default;
 
-  /// How many elements the activations of one word are prepared into.
-  virtual int64_t getSlotLength() const = 0;
-  /// Prepares the activations of one or more words.
-  virtual void writeSlots(Pointer slots, Expr activations) const = 0;
   /// The unscaled sums, row by row and then vector by vector.
   virtual Exprs sum(const Tile &tile) const = 0;
+
+  SlotFormat slots;
 };
 
-/// For `i8` activations. Its sums are of activation x (weight + 1).
-std::unique_ptr<Microkernel> createDotMicrokernel(Emitter &e,
-                                                  const CpuTarget &cpu);
-/// For `f32` activations, which it only adds and subtracts.
-std::unique_ptr<Microkernel> createLookupMicrokernel(Emitter &e,
-                                                     const CpuTarget &cpu);
+/// Multiplies integers.
+std::unique_ptr<Microkernel> createDotMicrokernel(const CpuTarget &cpu,
+                                                  const Matmul &matmul);
+/// For ternary weights and `f32` activations, which it only adds and subtracts.
+std::unique_ptr<Microkernel> createLookupMicrokernel(const CpuTarget &cpu,
+                                                     const Matmul &matmul);
+/// Decodes weights to `f32` in registers.
+std::unique_ptr<Microkernel> createFmaMicrokernel(const CpuTarget &cpu,
+                                                  const Matmul &matmul);
 
 } // namespace mlir::qnt
 

@@ -8,39 +8,52 @@
 
 namespace mlir::qnt {
 
+/// How a kernel wants the activations that meet one word of weights.
+struct SlotFormat {
+  Type element;
+  int64_t length;
+  /// Fills slots from the `i8` or `f32` activations of one or more words.
+  std::function<void(Pointer, Expr)> write;
+  /// The kernel's integer weights stand for (weight - `bias`) x `unit`.
+  int bias = 0;
+  float unit = 1;
+};
+
 /// Each task's own copy of a few rows of the left side, decoded or quantized.
 ///
-/// A row has one slot for each word of each segment, padded with zeros to an
-/// even count. What a slot holds is up to the kernel.
+/// A row has one slot for each word of each segment. Long segments are padded
+/// with zeros to an even count.
 class PreparedRows {
 public:
-  /// A slot has `slotLength` elements: `i8` for integers, else `f32`.
   PreparedRows(CpuSchedule &schedule, const Matmul &matmul, Expr tasks,
-               Expr rows, int64_t slotLength);
+               Expr rows, SlotFormat format);
 
-  /// Fills the first `count` rows. `write` gets the activations of two slots.
-  void prepare(Expr task, Expr batch, Expr firstRow, Expr count,
-               function_ref<void(Pointer, Expr)> write) const;
+  /// Fills the first `count` rows.
+  void prepare(Expr task, Expr batch, Expr firstRow, Expr count) const;
 
   Pointer locateSlots(Expr task, Expr row, Expr segment) const;
-  /// Of integer activations; null for floats.
+  /// Of integer activations, times the format's unit. Null for floats.
   Expr loadScale(Expr task, Expr row, Expr segment) const;
+  /// What the format's bias adds to an integer sum.
+  Expr loadExcess(Expr task, Expr row, Expr segment) const;
+  /// The `f32` sum of the unscaled activations, if the weights have zeros.
   Expr loadSum(Expr task, Expr row, Expr segment) const;
   /// In elements.
   Expr getRowStride() const { return rowStride; }
 
 private:
-  void prepareRow(Expr task, Expr row, ArrayRef<Expr> line,
-                  function_ref<void(Pointer, Expr)> write) const;
+  Pointer locate(const TaskMemory &memory, Expr task, Expr row,
+                 Expr segment) const;
+  void prepareRow(Expr task, Expr row, ArrayRef<Expr> line) const;
   void prepareSegment(Expr task, Expr row, ArrayRef<Expr> line, Expr segment,
-                      Expr scale,
-                      function_ref<void(Pointer, Expr)> write) const;
+                      Expr scale) const;
 
   const CpuTarget &cpu;
   const Matmul &matmul;
-  int64_t slotLength;
+  SlotFormat format;
+  int64_t slotsPerRun;
   Expr segmentStride, rowStride;
-  TaskMemory slots, scales, sums;
+  TaskMemory slots, scales, excesses, sums;
 };
 
 } // namespace mlir::qnt

@@ -1,4 +1,4 @@
-//===- RowKernel.cpp - Ternary matmul with columns in the lanes -----------===//
+//===- RowKernel.cpp - Matmul with its sums in registers ------------------===//
 //
 // Each task prepares a chunk of rows for itself, so there is no barrier, and
 // then sweeps its share of the columns a tile at a time.
@@ -7,7 +7,6 @@
 
 #include "MatmulKernels.h"
 #include "Microkernels.h"
-#include "PreparedRows.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -39,12 +38,16 @@ private:
   void emitTiles(const Chunk &chunk, const ColumnGroup &group) const;
   void emitTile(const Chunk &chunk, Expr row, int64_t height,
                 const ColumnGroup &group) const;
+  Exprs sumSegment(const Chunk &chunk, Expr row, int64_t height,
+                   const ColumnGroup &group, Expr segment) const;
+  void addScaled(const Chunk &chunk, Expr row, const ColumnGroup &group,
+                 Expr segment, const Exprs &sums, Exprs &totals) const;
 
   CpuSchedule &schedule;
   Emitter &e;
   const Matmul &matmul;
   std::unique_ptr<Microkernel> microkernel;
-  int64_t tileRows, tilePanels;
+  int64_t lanes, tileRows, tilePanels, vectors;
   Expr firstRow, rows, chunkRows, chunks, groups, tasks;
   PreparedRows prepared;
   /// Weights in their store are rearranged into these, a group at a time.
@@ -55,46 +58,49 @@ private:
 
 RowKernel::RowKernel(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow)
     : schedule(schedule), e(schedule.e), matmul(matmul),
-      microkernel(matmul.lhs.areIntegers()
-                      ? createDotMicrokernel(e, schedule.cpu)
-                      : createLookupMicrokernel(e, schedule.cpu)),
-      tileRows(matmul.kernel.getRows()),
-      tilePanels(matmul.kernel.getColumns() / P::rows), firstRow(firstRow),
+      microkernel((matmul.lhs.areIntegers()       ? createDotMicrokernel
+                   : matmul.rhsScheme.isTernary() ? createLookupMicrokernel
+                                                  : createFmaMicrokernel)(
+          schedule.cpu, matmul)),
+      lanes(schedule.cpu.lanes), tileRows(matmul.kernel.getRows()),
+      tilePanels(matmul.kernel.getColumns() / P::rows),
+      vectors(tilePanels * P::rows / lanes), firstRow(firstRow),
       rows(matmul.rows - firstRow), chunkRows(chooseChunkRows()),
       chunks(ceilDiv(rows, chunkRows)),
       groups(ceilDiv(matmul.columns, tilePanels * P::rows)),
       tasks(countTasks(schedule, matmul, rows, chunks * groups)),
-      prepared(schedule, matmul, tasks, chunkRows,
-               microkernel->getSlotLength()) {
+      prepared(schedule, matmul, tasks, chunkRows, microkernel->slots) {
   if (!matmul.stored)
     return;
-  PanelView shape = matmul.stored->getPanels({}, {});
+  const PanelView &shape = matmul.panels;
   scratchWords = schedule.allocateForTasks(
       tasks, e.i32, shape.wordCount * tilePanels * P::rows);
   scratchScales = schedule.allocateForTasks(
-      tasks, e.f32,
-      shape.blockCount ? shape.blockCount * tilePanels * P::rows : e.index(1));
+      tasks, shape.parameters.scales.getElementType(),
+      shape.blockCount * tilePanels * P::rows);
 }
 
-/// Equal chunks whose prepared rows stay in the L2 cache. Tables of `f32` sums
-/// are large, so they are shared only to save rearranging weights again.
+/// Equal chunks whose prepared rows fill half of the L2 cache at most, unless
+/// more save rearranging weights again.
 Expr RowKernel::chooseChunkRows() const {
-  int64_t most = matmul.lhs.areIntegers() ? 32 : matmul.stored ? 4 : 1;
-  Expr some = max(rows, 1);
+  const SlotFormat &slots = microkernel->slots;
+  int64_t slotBytes = slots.length * slots.element.getIntOrFloatBitWidth() / 8;
+  Expr fitting = e.index(schedule.cpu.l2Cache / 2 / slotBytes) /
+                 max(matmul.panels.wordCount, 1);
+  Expr most = max(min(fitting, 32), matmul.stored ? 4 : 1), some = max(rows, 1);
   return ceilDiv(ceilDiv(some, ceilDiv(some, most)), tileRows) * tileRows;
 }
 
 ColumnGroup RowKernel::getGroup(const Chunk &chunk, Expr group) const {
   Expr firstPanel = group * tilePanels;
-  ColumnGroup result{{}, {}, firstPanel * P::rows};
-  if (matmul.panels) {
-    result.view = *matmul.panels;
+  ColumnGroup result{matmul.panels, {}, firstPanel * P::rows};
+  if (!matmul.stored) {
     for (int64_t panel : llvm::seq(tilePanels))
       result.panels.push_back(matmul.getPanel(chunk.batch, firstPanel + panel));
     return result;
   }
-  result.view = matmul.stored->getPanels(scratchWords.get(chunk.task),
-                                         scratchScales.get(chunk.task));
+  result.view.words = scratchWords.get(chunk.task);
+  result.view.parameters.scales = scratchScales.get(chunk.task);
   Expr count = min(ceilDiv(matmul.columns, P::rows) - firstPanel, tilePanels);
   e.loop(0, count, 1, [&](Expr panel) {
     matmul.stored->copyPanel(matmul.getRhsBatch(chunk.batch),
@@ -106,42 +112,76 @@ ColumnGroup RowKernel::getGroup(const Chunk &chunk, Expr group) const {
   return result;
 }
 
+Exprs RowKernel::sumSegment(const Chunk &chunk, Expr row, int64_t height,
+                            const ColumnGroup &group, Expr segment) const {
+  const Segments &segments = matmul.segments;
+  Tile tile{{}, {}, segments.countWords(segment)};
+  for (int64_t r : llvm::seq(height))
+    tile.slots.push_back(prepared.locateSlots(chunk.task, row + r, segment));
+  for (int64_t v : llvm::seq(vectors))
+    tile.weights.push_back(group.view.locateWords(
+        group.panels[v * lanes / P::rows], v * lanes % P::rows,
+        segments.getFirstWord(segment)));
+  Exprs sums = microkernel->sum(tile);
+  if (matmul.lhs.areIntegers())
+    for (auto [index, sum] : llvm::enumerate(sums))
+      sum = sum - prepared.loadExcess(chunk.task, row + index / vectors, segment);
+  return sums;
+}
+
+void RowKernel::addScaled(const Chunk &chunk, Expr row,
+                          const ColumnGroup &group, Expr segment,
+                          const Exprs &sums, Exprs &totals) const {
+  constexpr int64_t blocksAhead = 8;
+  Expr block = matmul.segments.getBlock(segment, matmul.rhsBlockDepth);
+  for (int64_t v : llvm::seq(vectors)) {
+    Expr panel = group.panels[v * lanes / P::rows];
+    int64_t column = v * lanes % P::rows;
+    Parameters rhs = group.view.loadParameters(panel, column, lanes, block);
+    if (column == 0 && matmul.segments.haveOwnScales)
+      group.view.prefetchParameters(panel, block + blocksAhead);
+    for (size_t index = v; index < sums.size(); index += vectors) {
+      Expr r = row + index / vectors, sum = sums[index], &total = totals[index];
+      Expr lhsScale = prepared.loadScale(chunk.task, r, segment);
+      if (matmul.rhsScheme.mode == ModeKind::ZeroPoint)
+        sum = multiplyAdd(rhs.zero, prepared.loadSum(chunk.task, r, segment) * -1,
+                          sum.to(e.f32));
+      total = matmul.addScaled(total, sum, lhsScale, rhs.scale);
+      if (matmul.rhsScheme.mode == ModeKind::Offset)
+        total = matmul.addScaled(total, prepared.loadSum(chunk.task, r, segment),
+                                 lhsScale, rhs.zero);
+    }
+  }
+}
+
 void RowKernel::emitTile(const Chunk &chunk, Expr row, int64_t height,
                          const ColumnGroup &group) const {
   const Segments &segments = matmul.segments;
-  int64_t lanes = schedule.cpu.lanes;
-  int64_t vectors = tilePanels * P::rows / lanes;
-  auto getPanel = [&](int64_t vector) {
-    return group.panels[vector * lanes / P::rows];
-  };
-
-  auto addSegment = [&](Expr segment, Exprs totals) {
-    Expr firstWord = segments.getFirstWord(segment);
-    Tile tile{{}, {}, segments.getEndWord(segment) - firstWord};
-    for (int64_t r : llvm::seq(height))
-      tile.slots.push_back(prepared.locateSlots(chunk.task, row + r, segment));
-    for (int64_t v : llvm::seq(vectors))
-      tile.weights.push_back(
-          group.view.locateWords(getPanel(v), v * lanes % P::rows, firstWord));
-    Exprs sums = microkernel->sum(tile);
-
-    Expr block = segments.getBlock(segment, matmul.rhsBlockDepth);
-    for (auto [index, total, sum] : llvm::enumerate(totals, sums)) {
-      Expr r = row + index / vectors;
-      int64_t v = index % vectors;
-      if (matmul.lhs.areIntegers())
-        sum = sum - prepared.loadSum(chunk.task, r, segment) * P::codeBias;
-      Expr rhsScales =
-          group.view.loadScales(getPanel(v), v * lanes % P::rows, lanes, block);
-      total =
-          total + matmul.scale(sum, prepared.loadScale(chunk.task, r, segment),
-                               rhsScales);
-    }
-    return totals;
-  };
-  Exprs totals =
-      e.loop(0, segments.count, 1,
-             Exprs(height * vectors, e.constant(e.f32, 0, lanes)), addSegment);
+  Exprs totals(height * vectors, e.constant(e.f32, 0, lanes));
+  // Segments that only keep sums from overflowing are joined exactly.
+  if (!segments.haveOwnScales && matmul.lhs.areIntegers() &&
+      !matmul.rhsScheme.hasZeros() && segments.count.getConstant() != 1) {
+    Exprs joined = e.loop(
+        0, segments.count, 1, Exprs(totals.size(), e.constant(e.f64, 0, lanes)),
+        [&](Expr segment, Exprs sofar) {
+          for (auto [total, sum] :
+               llvm::zip(sofar, sumSegment(chunk, row, height, group, segment)))
+            total = total + sum.to(e.f64);
+          return sofar;
+        });
+    auto scale = [&] {
+      Exprs scaled = totals;
+      addScaled(chunk, row, group, e.index(0), joined, scaled);
+      return scaled;
+    };
+    totals = e.chooseAll(segments.count > 0, scale, [&] { return totals; });
+  } else {
+    totals = e.loop(0, segments.count, 1, totals, [&](Expr segment, Exprs sofar) {
+      addScaled(chunk, row, group, segment,
+                sumSegment(chunk, row, height, group, segment), sofar);
+      return sofar;
+    });
+  }
   for (int64_t r : llvm::seq(height))
     matmul.store(chunk.batch, chunk.firstRow + row + r, group.firstColumn,
                  concat(ArrayRef(totals).slice(r * vectors, vectors)));
@@ -177,10 +217,7 @@ void RowKernel::emit() {
       },
       [&](Expr task, Expr line) {
         Chunk chunk = getChunk(task, line);
-        prepared.prepare(task, chunk.batch, chunk.firstRow, chunk.rowCount,
-                         [&](Pointer slots, Expr activations) {
-                           microkernel->writeSlots(slots, activations);
-                         });
+        prepared.prepare(task, chunk.batch, chunk.firstRow, chunk.rowCount);
       });
 }
 

@@ -9,18 +9,25 @@ using namespace mlir::qnt;
 
 using P = PanelLayout;
 
-ShareLoop::ShareLoop(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow,
-                     Expr endRow, int64_t tileRows)
-    : schedule(schedule), matmul(matmul), firstRow(firstRow), endRow(endRow),
-      tileRows(tileRows), tiles(ceilDiv(endRow - firstRow, tileRows)),
-      panels(ceilDiv(matmul.columns, P::rows)),
-      tasks(countTasks(schedule, matmul, endRow - firstRow, tiles * panels)),
-      prepared(schedule, matmul, tasks, schedule.e.index(tileRows),
-               P::wordDepth) {}
+bool qnt::suitsSumsInMemory(const Matmul &matmul) {
+  const Segments &segments = matmul.segments;
+  return !matmul.stored &&
+         suitsSumsInMemory(matmul.lhs.getScheme(), matmul.rhsScheme,
+                           matmul.layout.form,
+                           segments.haveOwnScales ? segments.length : wholeAxis);
+}
 
-void ShareLoop::emit(int64_t mostPanels,
-                     function_ref<void(Pointer, Expr)> write,
-                     function_ref<void(const Share &)> body) const {
+ShareLoop::ShareLoop(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow,
+                     Expr endRow, Operand tileRows, int64_t panelStep)
+    : schedule(schedule), matmul(matmul), firstRow(firstRow), endRow(endRow),
+      tileRows(schedule.e.index(tileRows)), panelStep(panelStep),
+      tiles(ceilDiv(endRow - firstRow, tileRows)),
+      panels(ceilDiv(matmul.columns, P::rows)),
+      tasks(countTasks(schedule, matmul, endRow - firstRow,
+                       tiles * ceilDiv(panels, panelStep))) {}
+
+void ShareLoop::emit(int64_t mostPanels, function_ref<void(const Share &)> body,
+                     function_ref<void(const Share &)> enterTile, Balance balance) const {
   Emitter &e = schedule.e;
   auto getTile = [&](Expr task, Expr line) {
     Exprs at = delinearize(line, {matmul.batches, tiles});
@@ -28,32 +35,36 @@ void ShareLoop::emit(int64_t mostPanels,
     return Share{task, at[0], first, min(endRow - first, tileRows), {}, {}};
   };
   schedule.forEachShare(
-      tasks, matmul.batches * tiles, panels,
+      tasks, matmul.batches * tiles, ceilDiv(panels, panelStep),
       [&](Expr task, Expr line, Expr begin, Expr end) {
         Share share = getTile(task, line);
         Expr some = max(end - begin, 1);
-        Expr blockPanels = ceilDiv(some, ceilDiv(some, mostPanels));
-        e.loop(begin, end, blockPanels, [&](Expr first) {
-          share.firstPanel = first;
-          share.panelCount = min(end - first, blockPanels);
+        Expr each = ceilDiv(some, ceilDiv(some, mostPanels / panelStep));
+        e.loop(begin, end, each, [&](Expr first) {
+          share.firstPanel = first * panelStep;
+          share.panelCount =
+              min(min(first + each, end) * panelStep, panels) - share.firstPanel;
           body(share);
         });
       },
       [&](Expr task, Expr line) {
-        Share tile = getTile(task, line);
-        prepared.prepare(task, tile.batch, tile.firstRow, tile.rowCount, write);
-      });
+        if (enterTile)
+          enterTile(getTile(task, line));
+      }, balance);
+}
+
+Expr ShareLoop::loadRhsScales(const Share &share, Expr column, int64_t lanes,
+                              Expr segment) const {
+  return matmul.panels
+      .loadParameters(
+          matmul.getPanel(share.batch, share.firstPanel + column / P::rows),
+          column % P::rows, lanes,
+          matmul.segments.getBlock(segment, matmul.rhsBlockDepth))
+      .scale;
 }
 
 void ShareLoop::store(const Share &share, Expr row, Expr column,
-                      Expr sums) const {
-  Expr zero = schedule.e.index(0);
-  Expr rhsScales = matmul.panels->loadScales(
-      matmul.getPanel(share.batch, share.firstPanel + column / P::rows),
-      column % P::rows, sums.lanes(), zero);
-  Expr scaled =
-      matmul.scale(sums, prepared.loadScale(share.task, row, zero), rhsScales);
-  // Adding zero turns -0 into +0, as summing over segments does.
+                      Expr values) const {
   matmul.store(share.batch, share.firstRow + row,
-               share.firstPanel * P::rows + column, scaled + 0);
+               share.firstPanel * P::rows + column, values);
 }

@@ -3,7 +3,8 @@
 #ifndef QNT_LIB_CODEGEN_CPU_SHARES_H
 #define QNT_LIB_CODEGEN_CPU_SHARES_H
 
-#include "PreparedRows.h"
+#include "CpuSchedule.h"
+#include "qnt/Codegen/Codec/Matmul.h"
 
 namespace mlir::qnt {
 
@@ -14,32 +15,33 @@ struct Share {
   Expr firstPanel, panelCount;
 };
 
-/// Such kernels need weights in panels, and one scale for all of K.
-inline bool suitsShares(const Matmul &matmul) {
-  return matmul.panels && !matmul.segments.haveOwnScales;
-}
+/// Whether the spread and table kernels can compute a matmul.
+bool suitsSumsInMemory(const Matmul &matmul);
 
 /// Splits some of each batch's rows among tasks, by tiles and then by panels.
 class ShareLoop {
 public:
+  /// Shares start at multiples of `panelStep`.
   ShareLoop(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow,
-            Expr endRow, int64_t tileRows);
+            Expr endRow, Operand tileRows, int64_t panelStep = 1);
 
   TaskMemory allocate(Type element, Operand count) const {
     return schedule.allocateForTasks(tasks, element, count);
   }
-  /// Prepares each tile's rows through `write`, and visits its shares.
-  void emit(int64_t mostPanels, function_ref<void(Pointer, Expr)> write,
-            function_ref<void(const Share &)> body) const;
-  /// Scales and stores a vector of sums. `row` and `column` are in the share.
-  void store(const Share &share, Expr row, Expr column, Expr sums) const;
+  /// A task calls `enterTile` before its first share of a tile.
+  void emit(int64_t mostPanels, function_ref<void(const Share &)> body,
+            function_ref<void(const Share &)> enterTile = nullptr,
+ Balance balance = Balance::Claimed) const;
+  /// `column` is in the share.
+  Expr loadRhsScales(const Share &share, Expr column, int64_t lanes,
+                     Expr segment) const;
+  void store(const Share &share, Expr row, Expr column, Expr values) const;
 
   CpuSchedule &schedule;
   const Matmul &matmul;
-  Expr firstRow, endRow;
-  int64_t tileRows;
+  Expr firstRow, endRow, tileRows;
+  int64_t panelStep;
   Expr tiles, panels, tasks;
-  PreparedRows prepared;
 };
 
 } // namespace mlir::qnt

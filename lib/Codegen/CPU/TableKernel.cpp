@@ -8,6 +8,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "MatmulKernels.h"
+#include "PreparedRows.h"
 #include "Shares.h"
 
 using namespace mlir;
@@ -19,67 +20,126 @@ using P = PanelLayout;
 static constexpr int64_t wordsPerStep = 2, tablesPerWord = 4, tableDepth = 4;
 static constexpr int64_t tablesPerStep = wordsPerStep * tablesPerWord;
 static constexpr int64_t tableEntries = 81;
-/// The sums of this many panels stay in the L2 cache.
-static constexpr int64_t mostPanels = 112;
 
 namespace {
 
 class TableKernel {
 public:
-  explicit TableKernel(const ShareLoop &loop);
+  TableKernel(const ShareLoop &loop, int64_t tileRows);
 
   void emit() const {
     loop.emit(
-        mostPanels, [](Pointer slots, Expr values) { slots.store(values); },
-        [&](const Share &share) { emitShare(share); });
+        mostPanels, [&](const Share &share) { emitShare(share); },
+        [&](const Share &tile) {
+          prepared.prepare(tile.task, tile.batch, tile.firstRow, tile.rowCount);
+        },
+        // Each further share would build all the tables again.
+        Balance::Fixed);
   }
 
 private:
   void emitShare(const Share &share) const;
+  void transposeStep(const Share &share, Expr step) const;
   void buildTables(const Share &share, Expr step) const;
   void findEntries(Pointer words, Pointer offsets) const;
-  void addEntries(const Share &share, Expr step, bool widens) const;
+  void addEntries(const Share &share, Expr step, bool endsSpan) const;
+  void gatherRowScales(const Share &share, Expr segment) const;
+  void addToTotals(const Share &share, Expr at, Expr row, Expr sum) const;
   void storeResults(const Share &share) const;
 
   const ShareLoop &loop;
   Emitter &e;
   const Matmul &matmul;
-  bool areIntegers;
+  bool areIntegers, haveOwnScales;
   /// Of tables and running sums: `i16` or `f32`.
   Type laneType;
-  int64_t tileRows;
-  /// `i16` sums move into `wideSums` before they can overflow.
-  TaskMemory tables, offsets, sums, wideSums;
+  int64_t tileRows, mostPanels;
+  /// After this many steps, `sums` move into `totals`: before they can overflow,
+  /// or to be scaled. It is 0 if they never do.
+  int64_t span = 0;
+  PreparedRows prepared;
+  TaskMemory transposed, tables, offsets, sums, totals, rowScales, columnScales;
 };
 
 } // namespace
 
-TableKernel::TableKernel(const ShareLoop &loop)
+TableKernel::TableKernel(const ShareLoop &loop, int64_t tileRows)
     : loop(loop), e(loop.schedule.e), matmul(loop.matmul),
       areIntegers(matmul.lhs.areIntegers()),
-      laneType(areIntegers ? e.i16 : e.f32), tileRows(loop.tileRows) {
+      haveOwnScales(matmul.segments.haveOwnScales),
+      laneType(areIntegers ? e.i16 : e.f32), tileRows(tileRows),
+      // Their running sums take under half of the L2 cache.
+      mostPanels(loop.schedule.cpu.l2Cache * 7 / 16 / (P::rows * 64)),
+      prepared(loop.schedule, matmul, loop.tasks, loop.tileRows,
+               {areIntegers ? e.i8 : e.f32, matmul.layout.wordDepth,
+                [](Pointer slots, Expr values) { slots.store(values); }}) {
+  int64_t stepDepth = wordsPerStep * matmul.layout.wordDepth;
+  if (haveOwnScales)
+    span = matmul.segments.length / stepDepth;
+  else if (areIntegers)
+    span = INT16_MAX /
+           (int64_t(-matmul.lhs.getScheme()->getValueInfo().min) * stepDepth);
   Expr sumCount = min(loop.panels, mostPanels) * (P::rows * tileRows);
+  transposed = loop.allocate(e.i32, tablesPerStep * tableDepth * tileRows);
   tables = loop.allocate(laneType, tablesPerStep * tableEntries * tileRows);
   offsets = loop.allocate(e.i16, 2 * tablesPerStep * P::rows);
-  sums = loop.allocate(laneType, sumCount);
-  if (areIntegers)
-    wideSums = loop.allocate(e.i32, sumCount);
+  totals = sums = loop.allocate(laneType, sumCount);
+  if (span)
+    totals = loop.allocate(haveOwnScales ? e.f32 : e.i32, sumCount);
+  rowScales = loop.allocate(e.f32, tileRows);
+  columnScales = loop.allocate(e.f32, P::rows);
+}
+
+void TableKernel::gatherRowScales(const Share &share, Expr segment) const {
+  e.loop(0, tileRows, 1, [&](Expr row) {
+    (rowScales.get(share.task) + row)
+        .store(prepared.loadScale(share.task, min(row, share.rowCount - 1),
+                                  segment));
+  });
+}
+
+void TableKernel::addToTotals(const Share &share, Expr at, Expr row,
+                              Expr sum) const {
+  Pointer place = totals.get(share.task) + at;
+  Expr total = place.load(tileRows);
+  if (!haveOwnScales)
+    return place.store(total + sum.to(e.i32));
+  place.store(matmul.addScaled(
+      total, sum, areIntegers ? rowScales.get(share.task).load(tileRows) : Expr(),
+      (columnScales.get(share.task) + row).load()));
+}
+
+/// Puts a step's activations into `transposed`, 32 bits of each row at a time.
+void TableKernel::transposeStep(const Share &share, Expr step) const {
+  int64_t side = std::min<int64_t>(e.target.lanes, 8);
+  int64_t length = tablesPerStep * (areIntegers ? 1 : tableDepth);
+  e.loop(0, tileRows, side, [&](Expr firstRow) {
+    e.loop(0, length, side, [&](Expr offset) {
+      Exprs rows;
+      for (int64_t i : llvm::seq(side)) {
+        // Lanes past the last row repeat it.
+        Expr row = min(firstRow + i, share.rowCount - 1);
+        Pointer slots = prepared.locateSlots(share.task, row, e.index(0));
+        rows.push_back((slots.as(e.i32) + (step * length + offset)).load(side));
+      }
+      for (auto [i, values] : llvm::enumerate(transpose(rows)))
+        (transposed.get(share.task) + ((offset + i) * tileRows + firstRow))
+            .store(values);
+    });
+  });
 }
 
 void TableKernel::buildTables(const Share &share, Expr step) const {
-  Pointer first = loop.prepared.locateSlots(share.task, e.index(0), e.index(0));
-  // Lanes past the last row repeat it.
-  Expr rowOffsets = min(e.iota(tileRows), (share.rowCount - 1).to(e.i32)) *
-                    loop.prepared.getRowStride().to(e.i32);
+  transposeStep(share, step);
+  auto load = [&](Expr index) {
+    return (transposed.get(share.task) + index * tileRows).load(tileRows);
+  };
   e.loop(0, tablesPerStep, 1, [&](Expr table) {
-    Pointer columns = first + (step * tablesPerStep + table) * tableDepth;
     Exprs x;
-    Expr bytes =
-        areIntegers ? columns.as(e.i32).gather(rowOffsets >> 2) : Expr();
     for (int64_t k : llvm::seq(tableDepth))
       x.push_back(areIntegers
-                      ? (bytes << (24 - 8 * k)).shiftRightSigned(24).to(e.i16)
-                      : (columns + k).gather(rowOffsets));
+                      ? (load(table) << (24 - 8 * k)).shiftRightSigned(24).to(e.i16)
+                      : load(table * tableDepth + k).bitcast(e.f32));
 
     // Digit `k` of an entry's number in base 3 is weight `k` + 1.
     Pointer entries =
@@ -97,19 +157,17 @@ void TableKernel::buildTables(const Share &share, Expr step) const {
   });
 }
 
-/// Turns one word of each of a panel's rows into the byte offsets of entries:
-/// bytes 0 and 2 of every row, then bytes 1 and 3.
+/// Turns one word of each of a panel's rows into the byte offsets of entries.
 void TableKernel::findEntries(Pointer words, Pointer to) const {
   int64_t entryBytes = tileRows * laneType.getIntOrFloatBitWidth() / 8;
   Expr base4 = words.load(P::rows).bitcast(e.i16);
   Expr base9 = base4 - ((base4 >> 2) & 0x3333);
   Expr base81 = base9 - ((base9 >> 4) & 0x0F0F) * 7;
-  to.store((base81 & 0xFF) * entryBytes);
-  (to + 2 * P::rows).store((base81 >> 8) * entryBytes);
+  to.store(base81.bitcast(e.i8).toUnsigned(e.i16) * entryBytes);
 }
 
-void TableKernel::addEntries(const Share &share, Expr step, bool widens) const {
-  const PanelView &weights = *matmul.panels;
+void TableKernel::addEntries(const Share &share, Expr step, bool endsSpan) const {
+  const PanelView &weights = matmul.panels;
   Expr firstPanel = matmul.getPanel(share.batch, share.firstPanel);
   constexpr int64_t perWord = tablesPerWord * P::rows, panelsAhead = 8;
   auto getOffsets = [&](Expr panel) {
@@ -130,31 +188,35 @@ void TableKernel::addEntries(const Share &share, Expr step, bool widens) const {
   e.loop(0, share.panelCount, 1, [&](Expr panel) {
     find(panel + 1);
     Pointer found = getOffsets(panel);
+    if (endsSpan && haveOwnScales)
+      columnScales.get(share.task)
+          .store(loop.loadRhsScales(share, panel * P::rows, P::rows, step / span));
     auto addRow = [&](Expr row) {
       Expr at = (panel * P::rows + row) * tileRows;
       Pointer running = sums.get(share.task) + at;
       Exprs terms;
       for (int64_t table : llvm::seq(tablesPerStep)) {
-        int64_t byte = table % tablesPerWord;
-        int64_t place =
-            table / tablesPerWord * perWord + byte % 2 * 2 * P::rows + byte / 2;
-        Expr offset = (found + (row * 2 + place)).load().toUnsigned(e.i64);
+        // Loads are the bottleneck, so one fetches four offsets.
+        Pointer four = found + (row * tablesPerWord + table / tablesPerWord * perWord);
+        Expr offset = (four.as(e.i64).load() >> table % tablesPerWord * 16) & 0xFFFF;
         Pointer entries =
             tables.get(share.task) + table * tableEntries * tileRows;
         terms.push_back(
             (entries.as(e.i8) + offset).as(laneType).load(tileRows));
       }
-      Expr sum = running.load(tileRows);
-      for (Expr term : terms)
-        sum = sum + term;
-      if (!widens)
+      // Two chains halve the wait for each addition.
+      Expr sum = running.load(tileRows), other = terms.pop_back_val();
+      for (auto [index, term] : llvm::enumerate(terms))
+        (index < 4 ? sum : other) = (index < 4 ? sum : other) + term;
+      sum = sum + other;
+      if (!endsSpan)
         return running.store(sum);
-      Pointer wide = wideSums.get(share.task) + at;
-      wide.store(wide.load(tileRows) + sum.to(e.i32));
+      addToTotals(share, at, row, sum);
       running.store(e.constant(laneType, 0, tileRows));
     };
-    e.loop(0, P::rows, 4, [&](Expr first) {
-      for (int64_t i : llvm::seq(4))
+    int64_t unroll = endsSpan ? 1 : 4;
+    e.loop(0, P::rows, unroll, [&](Expr first) {
+      for (int64_t i : llvm::seq(unroll))
         addRow(first + i);
     });
   });
@@ -162,19 +224,25 @@ void TableKernel::addEntries(const Share &share, Expr step, bool widens) const {
 
 void TableKernel::storeResults(const Share &share) const {
   int64_t lanes = e.target.lanes;
-  Pointer totals = (areIntegers ? wideSums : sums).get(share.task);
+  Pointer results = totals.get(share.task);
+  Expr zero = e.index(0);
   e.loop(0, share.panelCount * P::rows, lanes, [&](Expr column) {
     e.loop(0, share.rowCount, lanes, [&](Expr firstRow) {
       Exprs columns;
       for (int64_t i : llvm::seq(lanes))
         columns.push_back(
-            (totals + ((column + i) * tileRows + firstRow)).load(lanes));
+            (results + ((column + i) * tileRows + firstRow)).load(lanes));
       // Going back through memory lets one loop finish all the rows.
       for (auto [i, values] : llvm::enumerate(transpose(columns)))
-        (totals + ((column + i) * tileRows + firstRow)).store(values);
+        (results + ((column + i) * tileRows + firstRow)).store(values);
       e.loop(0, min(share.rowCount - firstRow, lanes), 1, [&](Expr i) {
         Expr values =
-            (totals + ((column + i) * tileRows + firstRow)).load(lanes);
+            (results + ((column + i) * tileRows + firstRow)).load(lanes);
+        if (!haveOwnScales)
+          values = matmul.addScaled(
+              e.constant(e.f32, 0, lanes), values,
+              prepared.loadScale(share.task, firstRow + i, zero),
+              loop.loadRhsScales(share, column, lanes, zero));
         loop.store(share, firstRow + i, column, values);
       });
     });
@@ -184,27 +252,30 @@ void TableKernel::storeResults(const Share &share) const {
 void TableKernel::emitShare(const Share &share) const {
   e.loop(0, share.panelCount * P::rows * tileRows, tileRows, [&](Expr at) {
     (sums.get(share.task) + at).store(e.constant(laneType, 0, tileRows));
-    if (areIntegers)
-      (wideSums.get(share.task) + at).store(e.constant(e.i32, 0, tileRows));
+    if (span)
+      (totals.get(share.task) + at)
+          .store(e.constant(totals.base.getElementType(), 0, tileRows));
   });
-  Expr steps = ceilDiv(matmul.panels->wordCount, wordsPerStep);
+  Expr steps = ceilDiv(matmul.panels.wordCount, wordsPerStep);
   e.loop(0, steps, 1, [&](Expr step) {
     buildTables(share, step);
-    if (!areIntegers)
-      return addEntries(share, step, /*widens=*/false);
-    auto largest = int64_t(-matmul.lhs.getScheme().getValueInfo().min);
-    int64_t span = INT16_MAX / (largest * wordsPerStep * P::wordDepth);
+    if (!span)
+      return addEntries(share, step, /*endsSpan=*/false);
     e.when(
         equal((step + 1) % span, 0) | equal(step + 1, steps),
-        [&] { addEntries(share, step, /*widens=*/true); },
-        [&] { addEntries(share, step, /*widens=*/false); });
+        [&] {
+          if (haveOwnScales && areIntegers)
+            gatherRowScales(share, step / span);
+          addEntries(share, step, /*endsSpan=*/true);
+        },
+        [&] { addEntries(share, step, /*endsSpan=*/false); });
   });
   storeResults(share);
 }
 
 Expr qnt::emitTableKernel(CpuSchedule &schedule, const Matmul &matmul) {
   Expr zero = schedule.e.index(0);
-  if (!matmul.kernel.getTablesFrom() || !suitsShares(matmul))
+  if (!matmul.kernel.getTablesFrom() || !suitsSumsInMemory(matmul))
     return zero;
   // An entry is a cache line, or half of one if the rows are known to be few.
   int64_t tileRows = matmul.lhs.areIntegers() ? 32 : 16;
@@ -215,8 +286,9 @@ Expr qnt::emitTableKernel(CpuSchedule &schedule, const Matmul &matmul) {
   Expr spare = matmul.rows % tileRows;
   Expr rows =
       matmul.rows - select(spare < matmul.kernel.getTablesFrom(), spare, 0);
-  rows = select(equal(matmul.segments.count, 1), rows, 0);
+  if (!matmul.segments.haveOwnScales)
+    rows = select(equal(matmul.segments.count, 1), rows, 0);
   if (rows.getConstant() != 0)
-    TableKernel(ShareLoop(schedule, matmul, zero, rows, tileRows)).emit();
+    TableKernel(ShareLoop(schedule, matmul, zero, rows, tileRows), tileRows).emit();
   return rows;
 }

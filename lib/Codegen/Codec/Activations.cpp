@@ -7,7 +7,10 @@ using namespace mlir;
 using namespace mlir::qnt;
 
 Activations::Activations(Emitter &e, StorageMatmulOp op)
-    : extents(getExtents(e, op.getLhsExtents())), e(e), recipe(op.getRecipe()) {
+    : extents(getExtents(e, op.getLhsExtents())), e(e),
+      isMultipliedAsCodes(multipliesCodes(getSchemeOrNull(op.getLhsSchemeAttr()),
+                                          op.getRhsSchemeAttr().getValue())),
+      recipe(op.getRecipe()) {
   OperandRange buffers = op.getLhs();
   if (SchemeAttr attribute = op.getLhsSchemeAttr()) {
     scheme = &attribute.getValue();
@@ -74,7 +77,7 @@ Expr Activations::areAligned() const {
   Pointer data = floats ? floats->data : codes->data;
   bool hasPlainLines = floats || !scheme->isPacked();
   return data.isMultipleOf(16) &
-         equal(extents.back() % PanelLayout::wordDepth, 0) &
+         equal(extents.back() % 16, 0) &
          e.constant(e.getI1Type(), hasPlainLines);
 }
 

@@ -194,14 +194,21 @@ static void generate(StorageChangeStoreOp op, Schedule &schedule) {
 static void generate(StorageRepackOp op, Schedule &schedule) {
   Emitter &e = schedule.e;
   Exprs extents = getExtents(e, op.getExtents());
-  StoredWeights from(e, op.getInputs(), op.getScheme().getValue(), extents,
-                     PanelLayout{op.getLayout().getDepthIsLast()});
-  PanelView to = from.getPanels(getPointer(e, op.getOutputs()[0]),
-                                getPointer(e, op.getOutputs()[1]));
+  const Scheme &scheme = op.getScheme().getValue();
+  PanelLayout layout = op.getLayout().getValue(scheme);
+  StoredWeights from(e, op.getInputs(), scheme, extents, layout);
+  PanelView to(e, op.getOutputs(), scheme, extents, layout);
+  if (scheme.hasGlobal())
+    schedule.once([&, global = getPointer(e, op.getInputs().back())] {
+      to.parameters.global.store(global.load());
+    });
   Exprs grid(extents.begin(), extents.end() - 2);
   grid.push_back(ceilDiv(from.rows, PanelLayout::rows));
   Expr panels = product(e, grid), elements = from.depth * PanelLayout::rows;
-  schedule.forEachItem(panels, elements, schedule.getTeamSize(panels, elements),
+  // Panels of floats are read again once they are written.
+  int64_t teamSize =
+      scheme.getValueInfo().isFloat() ? 1 : schedule.getTeamSize(panels, elements);
+  schedule.forEachItem(panels, elements, teamSize,
                        [&](Expr panel, const Team &team) {
                          Exprs batch = delinearize(panel, grid);
                          Expr row = batch.pop_back_val() * PanelLayout::rows;

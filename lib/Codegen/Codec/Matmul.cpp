@@ -1,4 +1,4 @@
-//===- Matmul.cpp - The segments and panels of a ternary matmul -----------===//
+//===- Matmul.cpp - The segments and panels of a matmul -------------------===//
 
 #include "qnt/Codegen/Codec/Matmul.h"
 
@@ -9,31 +9,45 @@ using namespace mlir::qnt;
 
 using P = PanelLayout;
 
-Segments::Segments(Expr depth, int64_t lhsBlock, int64_t rhsBlock)
-    : depth(depth) {
+Segments::Segments(Expr depth, int64_t lhsBlock, int64_t rhsBlock,
+                   const PanelLayout &layout)
+    : depth(depth), wordDepth(layout.wordDepth), stepDepth(layout.stepDepth) {
+  // Keeps every integer sum within `i32`.
+  bool isTernary = layout.bias == 1;
+  int64_t longest = isTernary ? wordDepth << 18 : 1 << 15;
   std::optional<int64_t> known = depth.getConstant();
   length = getSegmentLength(lhsBlock, rhsBlock, known.value_or(dynamicExtent));
   haveOwnScales = length != wholeAxis;
   if (length > longest)
     length = haveOwnScales ? std::gcd(length, longest) : longest;
   count = ceilDiv(depth, length);
-  int64_t reach = areWholeWords() ? length : length + P::wordDepth - 1;
-  words = ceilDiv(min(depth, reach), P::wordDepth);
+  int64_t reach = areWholeWords() ? length : length + wordDepth - 1;
+  words = stepDepth % length == 0 && areWholeWords()
+              ? depth.getEmitter().index(length / wordDepth)
+              : ceilDiv(min(depth, reach), wordDepth);
 }
 
-bool Segments::areWholeWords() const { return length % P::wordDepth == 0; }
+bool Segments::areWholeWords() const { return length % wordDepth == 0; }
 
 Expr Segments::getEnd(Expr segment) const {
   return min(getBegin(segment) + length, depth);
 }
 
 Expr Segments::getFirstWord(Expr segment) const {
-  return areWholeWords() ? segment * (length / P::wordDepth)
-                         : getBegin(segment) / P::wordDepth;
+  return areWholeWords() ? segment * (length / wordDepth)
+                         : getBegin(segment) / wordDepth;
 }
 
 Expr Segments::getEndWord(Expr segment) const {
-  return ceilDiv(getEnd(segment), P::wordDepth);
+  return ceilDiv(getEnd(segment), wordDepth);
+}
+
+Expr Segments::countWords(Expr segment) const {
+  bool areAllWhole = stepDepth % length == 0 ||
+                     depth.getConstant().value_or(1) % length == 0;
+  if (areAllWhole && areWholeWords())
+    return depth.getEmitter().index(length / wordDepth);
+  return getEndWord(segment) - getFirstWord(segment);
 }
 
 Expr Segments::getBlock(Expr segment, int64_t block) const {
@@ -52,26 +66,18 @@ Expr Segments::mask(Expr values, const Run &run, Expr segment) const {
   return select(inside, values, 0);
 }
 
-static int64_t getRhsBlockDepth(StorageMatmulOp op) {
-  int64_t rank = op.getRhsExtents().size();
-  return op.getRhsSchemeAttr().getValue().getBlockExtents(
-      rank)[P{op.getTransposeRhs()}.getDepthAxis(rank)];
-}
-
 Matmul::Matmul(Emitter &e, StorageMatmulOp op)
     : Product(e, op), kernel(op.getKernelAttr()), lhs(e, op),
-      rhsBlockDepth(getRhsBlockDepth(op)),
-      segments(depth, lhs.getBlockDepth(), rhsBlockDepth) {
-  Exprs rhsExtents = getExtents(e, op.getRhsExtents());
-  const Scheme &scheme = op.getRhsSchemeAttr().getValue();
-  if (!op.getRhsInPanels()) {
-    stored.emplace(e, op.getRhs(), scheme, rhsExtents, P{op.getTransposeRhs()});
-    return;
-  }
-  panels = {getPointer(e, op.getRhs()[0]), getPointer(e, op.getRhs()[1]),
-            ceilDiv(depth, P::wordDepth), Expr()};
-  if (scheme.level != LevelKind::Tensor)
-    panels->blockCount = Grid(depth, rhsBlockDepth).size();
+      rhsScheme(op.getRhsSchemeAttr().getValue()),
+      layout(op.getRhsLayoutAttr() ? op.getRhsLayoutAttr().getValue(rhsScheme)
+                                   : P(rhsScheme, op.getTransposeRhs())),
+      panels(e, op.getRhs(), rhsScheme, getExtents(e, op.getRhsExtents()),
+             layout),
+      rhsBlockDepth(getBlockExtent(rhsScheme, !layout.depthIsLast)),
+      segments(depth, lhs.getBlockDepth(), rhsBlockDepth, layout) {
+  if (!op.getRhsLayoutAttr())
+    stored.emplace(e, op.getRhs(), rhsScheme,
+                   getExtents(e, op.getRhsExtents()), layout);
 }
 
 Expr Matmul::getPanel(Expr batch, Expr panelInBatch) const {
@@ -80,11 +86,13 @@ Expr Matmul::getPanel(Expr batch, Expr panelInBatch) const {
          min(panelInBatch, count - 1);
 }
 
-Expr Matmul::scale(Expr sums, Expr lhsScale, Expr rhsScales) const {
-  if (lhsScale)
-    return sums.to(e.f32) * (lhsScale * rhsScales);
+Expr Matmul::addScaled(Expr total, Expr sums, Expr lhsScale,
+                       Expr rhsScales) const {
+  sums = sums.to(e.f32);
   // Under a scale of zero every weight is zero, and hides its activation.
-  return select(equal(rhsScales, 0), 0, sums * rhsScales);
+  if (!lhsScale && rhsScheme.isTernary())
+    sums = select(equal(rhsScales, 0), 0, sums);
+  return multiplyAdd(sums, lhsScale ? lhsScale * rhsScales : rhsScales, total);
 }
 
 void Matmul::store(Expr batch, Expr row, Expr column, Expr values) const {

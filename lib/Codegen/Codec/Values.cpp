@@ -5,6 +5,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/Matchers.h"
 #include "qnt/Codegen/Codec/Views.h"
+#include "qnt/Format/Panels.h"
 #include "llvm/Support/xxhash.h"
 
 #include <cmath>
@@ -48,26 +49,13 @@ static float findThreshold(ArrayRef<float> table, int low, int high) {
 }
 
 ValueCodec::ValueCodec(Emitter &e, const Scheme &scheme) : scheme(scheme) {
-  const ValueInfo &info = scheme.getValueInfo();
-  if (info.floatKind && 1 << info.bits <= 2 * e.target.lanes) {
-    // Without hardware conversions, decoding constants folds to a constant.
-    Target plain;
-    Emitter folder(&*e.getInsertionPoint(), plain);
-    SmallVector<float> values;
-    for (int code : llvm::seq(1 << info.bits)) {
-      FloatAttr value;
-      matchPattern(
-          decodeFloat(folder.constant(e.i32, code), *info.floatKind).get(),
-          m_Constant(&value));
-      values.push_back(value.getValue().convertToFloat());
-    }
-    decoded.emplace(e, values);
-  }
-  if (scheme.mode != ModeKind::Lookup)
+  SmallVector<float, 16> table = getValueTable(scheme);
+  bool isLookup = scheme.mode == ModeKind::Lookup;
+  if (isLookup || (!table.empty() && int64_t(table.size()) <= 2 * e.target.lanes))
+    decoded.emplace(e, table);
+  if (!isLookup)
     return;
 
-  ArrayRef<float> table = scheme.table;
-  decoded.emplace(e, table);
   SmallVector<int> order = llvm::to_vector(llvm::seq<int>(table.size()));
   llvm::sort(order, [&](int a, int b) {
     return std::pair(table[a], a) < std::pair(table[b], b);
@@ -159,8 +147,7 @@ Expr ValueCodec::decodeUnscaled(Expr codes) const {
   return kind ? decodeFloat(codes, *kind) : codes.to(codes.getEmitter().f32);
 }
 
-Expr ValueCodec::decode(Expr codes, Parameters parameters) const {
-  Expr values = decodeUnscaled(codes);
+Expr ValueCodec::applyParameters(Expr values, Parameters parameters) const {
   if (scheme.mode == ModeKind::ZeroPoint)
     values = values - parameters.zero;
   values = values * parameters.scale;

@@ -1,40 +1,52 @@
-//===- Weights.cpp - Ternary weights as the words of panels ---------------===//
+//===- Weights.cpp - Weights as the words of panels -----------------------===//
 
-#include "qnt/Codegen/Codec/Matmul.h"
+#include "qnt/Codegen/Codec/Weights.h"
+
+#include <cmath>
 
 using namespace mlir;
 using namespace mlir::qnt;
 
 using P = PanelLayout;
 
+PanelView::PanelView(Emitter &e, ValueRange storage, const Scheme &scheme,
+                     ArrayRef<Expr> extents, const PanelLayout &layout)
+    : words(getPointer(e, storage.front()).as(e.i32)),
+      parameters(e, storage.drop_front(), scheme, extents) {
+  int64_t axis = layout.getDepthAxis(int64_t(extents.size()));
+  wordCount =
+      ceilDiv(extents[axis], layout.stepDepth) * layout.getWordsPerStep();
+  blockCount = parameters.blocks.counts[axis];
+}
+
 Pointer PanelView::locateWords(Expr panel, Operand row, Expr word) const {
   return words.aligned() + P::locate(panel, wordCount, word, row);
 }
 
-Pointer PanelView::locateScales(Expr panel, Operand row, Expr block) const {
-  return scales.aligned() + P::locate(panel, blockCount, block, row);
+Expr PanelView::findBlock(Expr panel, Operand row, Expr block) const {
+  return P::locate(panel, blockCount, block, row);
 }
 
-Expr PanelView::loadScales(Expr panel, Operand row, int64_t lanes,
-                           Expr block) const {
-  return blockCount ? locateScales(panel, row, block).load(lanes)
-                    : scales.load();
+Parameters PanelView::loadParameters(Expr panel, Operand row, int64_t lanes,
+                                     Expr block) const {
+  ParameterView view = parameters;
+  view.scales = view.scales.aligned();
+  return view.loadBlocks(findBlock(panel, row, block), lanes);
+}
+
+void PanelView::prefetchParameters(Expr panel, Expr block) const {
+  for (const Pointer &part : {parameters.scales, parameters.zeros})
+    if (part)
+      (part + findBlock(panel, 0, block)).prefetch();
 }
 
 StoredWeights::StoredWeights(Emitter &e, ValueRange storage,
                              const Scheme &scheme, ArrayRef<Expr> extents,
-                             PanelLayout layout)
+                             const PanelLayout &layout)
     : rows(extents[layout.getRowAxis(extents.size())]),
       depth(extents[layout.getDepthAxis(extents.size())]), e(e), layout(layout),
       codes(e, storage.front(), scheme, extents),
       parameters(e, storage.drop_front(), scheme, extents) {}
-
-PanelView StoredWeights::getPanels(Pointer words, Pointer scales) const {
-  PanelView view{words, scales, ceilDiv(depth, P::wordDepth), {}};
-  if (codes.scheme.level != LevelKind::Tensor)
-    view.blockCount = parameters.blocks.counts.end()[layout.depthIsLast - 2];
-  return view;
-}
 
 Exprs StoredWeights::getPosition(ArrayRef<Expr> batch, Expr row, Expr k) const {
   Exprs position(batch);
@@ -42,25 +54,38 @@ Exprs StoredWeights::getPosition(ArrayRef<Expr> batch, Expr row, Expr k) const {
   return position;
 }
 
-bool StoredWeights::hasWordsAlongDepth() const {
-  return codes.unitExtents.end()[layout.depthIsLast - 2] == P::wordDepth;
+bool StoredWeights::hasFieldsAlongDepth() const {
+  int64_t unitDepth = codes.unitExtents.end()[layout.depthIsLast - 2];
+  return layout.form != PanelForm::Base3 &&
+         codes.scheme.getValueInfo().bits == layout.fieldBits &&
+         unitDepth * layout.fieldBits ==
+             codes.data.getElementType().getIntOrFloatBitWidth();
 }
 
-/// From two's complement to weight + 1. Padding and the unused code, `10`,
-/// become zero weights, so that no kernel meets a fourth code.
-Expr StoredWeights::recode(Expr packed, Expr word) const {
-  static_assert(P::codeBias == 1 && P::codeBits == 2);
-  if (depth.getConstant().value_or(1) % P::wordDepth != 0) {
-    Expr codesInWord = min(depth - word * P::wordDepth, P::wordDepth);
-    packed = packed & ((1 << codesInWord * P::codeBits) - 1).to(e.i32);
+/// From two's complement, without whatever the store has as padding. The code
+/// that `q2s` doesn't use becomes a zero weight, so that no kernel meets it.
+Expr StoredWeights::addBias(Expr packed, Expr word) const {
+  if (depth.getConstant().value_or(1) % layout.wordDepth != 0) {
+    Expr codesInWord = min(depth - word * layout.wordDepth, layout.wordDepth);
+    packed = packed & ((1 << codesInWord * layout.fieldBits) - 1).to(e.i32);
   }
-  return ~packed & ((packed << 1) | 0x55555555);
+  return codes.scheme.isTernary() ? ~packed & ((packed << 1) | 0x55555555)
+                                  : packed ^ layout.getZeroWord();
+}
+
+Expr StoredWeights::toFields(const Run &run) const {
+  Expr loaded = run.fillTail(codes.load(run, e.i32), 0);
+  if (codes.scheme.isTernary())
+    return select((loaded < -1) | (loaded > 1), 0, loaded) + layout.bias;
+  return (loaded + layout.bias) & llvm::maxUIntN(layout.fieldBits);
 }
 
 /// Builds a vector from the first `count` of `getLane`, in a compact loop.
-static Expr collectLanes(Emitter &e, Type type, int64_t lanes, Expr count,
+static Expr collectLanes(Expr initial, Expr count,
                          function_ref<Expr(Expr)> getLane) {
-  return e.loop(0, min(count, lanes), 1, e.constant(type, 0, lanes),
+  Emitter &e = initial.getEmitter();
+  int64_t lanes = initial.lanes();
+  return e.loop(0, min(count, lanes), 1, initial,
                 [&](Expr lane, const Exprs &sofar) {
                   Expr value = getLane(lane);
                   return Exprs{select(equal(e.iota(lanes), lane.to(e.i32)),
@@ -68,84 +93,137 @@ static Expr collectLanes(Emitter &e, Type type, int64_t lanes, Expr count,
                 })[0];
 }
 
-Expr StoredWeights::loadPackedWords(ArrayRef<Expr> batch, Expr row,
-                                    int64_t lanes, Expr word) const {
-  Expr k = word * P::wordDepth, count = rows - row;
-  Exprs position = getPosition(batch, row, k);
-  if (hasWordsAlongDepth()) {
-    Pointer first = codes.data + codes.units.find(position);
-    if (!layout.depthIsLast)
-      return first.load(lanes, count);
-    return first.gather(e.iota(lanes).to(e.i64) * codes.units.counts.back(),
-                        e.firstLanes(lanes, count));
-  }
+Expr StoredWeights::collectWords(ArrayRef<Expr> batch, Expr row, int64_t lanes,
+                                 Expr word) const {
+  int64_t wordDepth = layout.wordDepth, span = llvm::PowerOf2Ceil(wordDepth);
+  Expr k = word * wordDepth, count = rows - row;
+  Expr places = e.integers(e.i32, span, [&](int64_t i) {
+    return i < wordDepth ? layout.getPlace(i) : 0;
+  });
+  Expr padding = e.constant(e.i32, layout.getZeroWord(), lanes);
   if (layout.depthIsLast)
-    return collectLanes(e, e.i32, lanes, count, [&](Expr lane) {
-      Run run = makeRun(getPosition(batch, row + lane, k), P::wordDepth, depth,
-                        P::wordDepth);
-      return packFields(codes.load(run, e.i8), P::codeBits, e.i32);
+    return collectLanes(padding, count, [&](Expr lane) {
+      Expr fields = toFields(makeRun(getPosition(batch, row + lane, k),
+                                     wordDepth, depth, wordDepth));
+      return foldLanes(
+          fields.shuffle(span, [&](int64_t i) { return i % wordDepth; }) *
+              places,
+          add);
     });
 
-  Expr steps = select(count > 0, min(depth - k, P::wordDepth), 0);
-  return e.loop(
-      0, steps, 1, e.constant(e.i32, 0, lanes),
-      [&](Expr step, const Exprs &sofar) {
-        Run run =
-            makeRun(getPosition(batch, row, k + step), lanes, rows, lanes);
-        Expr fields = codes.load(run, e.i32) & 3;
-        return Exprs{sofar[0] | fields << step.to(e.i32) * P::codeBits};
-      })[0];
+  Expr steps = select(count > 0, min(depth - k, wordDepth), 0);
+  return e.loop(0, steps, 1, padding, [&](Expr step, const Exprs &sofar) {
+    Run run = makeRun(getPosition(batch, row, k + step), lanes, rows, lanes);
+    Expr place =
+        foldLanes(select(equal(e.iota(span), step.to(e.i32)), places, 0), add);
+    return Exprs{sofar[0] + (toFields(run) - layout.bias) * place};
+  })[0];
 }
 
 Expr StoredWeights::loadWords(ArrayRef<Expr> batch, Expr row, int64_t lanes,
                               Expr word) const {
-  return recode(loadPackedWords(batch, row, lanes, word), word);
+  if (!hasFieldsAlongDepth() || codes.data.getElementType() != e.i32)
+    return collectWords(batch, row, lanes, word);
+  Expr count = rows - row;
+  Pointer first = codes.data + codes.units.find(getPosition(
+                                   batch, row, word * layout.wordDepth));
+  return addBias(layout.depthIsLast
+                     ? first.gather(e.iota(lanes).to(e.i64) *
+                                        codes.units.counts.back(),
+                                    e.firstLanes(lanes, count))
+                     : first.load(lanes, count),
+                 word);
+}
+
+Expr StoredWeights::loadStored(Pointer from, ArrayRef<Expr> batch, Expr row,
+                               int64_t lanes, Expr block) const {
+  if (codes.scheme.level == LevelKind::Tensor)
+    return from.load().splat(lanes);
+  const Grid &blocks = parameters.blocks;
+  int64_t blockDepth = blocks.cell.end()[layout.depthIsLast - 2];
+  Expr k = block * (blockDepth == wholeAxis ? 0 : blockDepth);
+  return collectLanes(
+      e.constant(from.getElementType(), 0, lanes), rows - row, [&](Expr lane) {
+        return (from + blocks.find(getPosition(batch, row + lane, k))).load();
+      });
 }
 
 Expr StoredWeights::loadScales(ArrayRef<Expr> batch, Expr row, int64_t lanes,
                                Expr block) const {
-  const Grid &blocks = parameters.blocks;
-  int64_t blockDepth = blocks.cell.end()[layout.depthIsLast - 2];
-  Expr k = block * (blockDepth == wholeAxis ? 0 : blockDepth);
-  auto loadOne = [&](Expr lane) {
-    return parameters.loadBlocks(blocks.find(getPosition(batch, row + lane, k)))
-        .scale;
+  return parameters
+      .decode(loadStored(parameters.scales, batch, row, lanes, block))
+      .scale;
+}
+
+/// Looks for NaNs, and transposes the words of form `bytes`.
+void StoredWeights::finishWords(const PanelView &to, Expr panel) const {
+  bool mayHaveNan = codes.scheme.value == ValueKind::E4M3;
+  if (!mayHaveNan && layout.form != PanelForm::Bytes)
+    return;
+  auto finish = [&](Expr word, const Exprs &nans) {
+    Pointer place = to.locateWords(panel, 0, word);
+    Expr words = place.load(P::rows);
+    if (layout.form == PanelForm::Bytes)
+      place.as(e.i8).store(
+          words.bitcast(e.i8).shuffle(4 * P::rows, [](int64_t i) {
+            return i % P::rows * 4 + i / P::rows;
+          }));
+    return Exprs{nans[0] | ((words & 0x7F7F7F7F) + 0x01010101)};
   };
-  if (codes.scheme.level == LevelKind::Tensor)
-    return loadOne(e.index(0));
-  return collectLanes(e, e.f32, lanes, rows - row, loadOne);
+  Expr nans = e.loop(0, to.wordCount, 1, e.constant(e.i32, 0, P::rows),
+                     finish)[0];
+  if (!mayHaveNan)
+    return;
+  e.when(depth > 0, [&] {
+    Pointer first = to.parameters.scales + to.findBlock(panel, 0, e.index(0));
+    Expr nan = castFloat(e.constant(e.f32, NAN, P::rows),
+                         getElementKind(codes.scheme.scale));
+    first.store(select(equal(nans & 0x80808080, 0), first.load(P::rows), nan));
+  });
 }
 
 void StoredWeights::copyPanel(ArrayRef<Expr> batch, Expr row,
                               const PanelView &to, Expr panel, Operand member,
                               int64_t teamSize) const {
   int64_t lanes = std::max<int64_t>(e.target.lanes, 4);
+  Expr filled = ceilDiv(depth, layout.wordDepth);
   // Whole words along K come a vector a row, and are transposed in registers.
-  bool transposes = hasWordsAlongDepth() && layout.depthIsLast && teamSize == 1;
-  Expr transposed = transposes ? to.wordCount / lanes * lanes : e.index(0);
+  bool transposes =
+      hasFieldsAlongDepth() && layout.depthIsLast && teamSize == 1;
+  Expr transposed =
+      transposes ? depth / layout.wordDepth / lanes * lanes : e.index(0);
+  int64_t units =
+      lanes * 32 / codes.data.getElementType().getIntOrFloatBitWidth();
   e.loop(0, P::rows, lanes, [&](Expr offset) {
     Expr first = row + offset;
     e.loop(0, transposed, lanes, [&](Expr word) {
       Exprs tile;
       for (int64_t lane : llvm::seq(lanes)) {
         Exprs position = getPosition(batch, min(first + lane, rows - 1),
-                                     word * P::wordDepth);
-        tile.push_back((codes.data + codes.units.find(position)).load(lanes));
+                                     word * layout.wordDepth);
+        tile.push_back((codes.data + codes.units.find(position))
+                           .load(units)
+                           .bitcast(e.i32));
       }
       for (auto [step, words] : llvm::enumerate(transpose(tile)))
         to.locateWords(panel, offset, word + step)
-            .store(recode(words, word + step));
+            .store(addBias(words, word + step));
     });
-    e.loop(transposed + member, to.wordCount, teamSize, [&](Expr word) {
+    e.loop(transposed + member, filled, teamSize, [&](Expr word) {
       to.locateWords(panel, offset, word)
           .store(loadWords(batch, first, lanes, word));
     });
-    if (to.blockCount)
-      e.loop(member, to.blockCount, teamSize, [&](Expr block) {
-        to.locateScales(panel, offset, block)
-            .store(loadScales(batch, first, lanes, block));
+    if (layout.getWordsPerStep() > 1)
+      e.loop(filled + member, to.wordCount, teamSize, [&](Expr word) {
+        to.locateWords(panel, offset, word)
+            .store(e.constant(e.i32, layout.getZeroWord(), lanes));
       });
+    e.loop(member, to.blockCount, teamSize, [&](Expr block) {
+      for (auto part : {&ParameterView::scales, &ParameterView::zeros})
+        if (parameters.*part)
+          (to.parameters.*part + to.findBlock(panel, offset, block))
+              .store(loadStored(parameters.*part, batch, first, lanes, block));
+    });
   });
-  if (!to.blockCount)
-    to.scales.store(loadScales(batch, row, 1, e.index(0)));
+  finishWords(to, panel);
 }

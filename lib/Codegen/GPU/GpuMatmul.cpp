@@ -16,6 +16,7 @@ using namespace mlir::qnt;
 using P = PanelLayout;
 
 static constexpr int64_t quad = 4, quadsPerPanel = P::rows / quad;
+static constexpr int64_t codeBits = 2, wordDepth = 16;
 static constexpr int64_t warpSize = GpuTarget::warpSize;
 
 namespace {
@@ -88,9 +89,10 @@ Expr GpuMatmul::loadRhsScales(Expr column, int64_t lanes, Expr segment) const {
   if (matmul.stored)
     return matmul.stored->loadScales(
         matmul.getRhsBatch(batch), firstPanel * P::rows + column, lanes, block);
-  return matmul.panels->loadScales(
-      matmul.getPanel(batch, firstPanel + column / P::rows), column % P::rows,
-      lanes, block);
+  return matmul.panels
+      .loadParameters(matmul.getPanel(batch, firstPanel + column / P::rows),
+                      column % P::rows, lanes, block)
+      .scale;
 }
 
 Step GpuMatmul::load(const Activations &lhs, Expr segment, Expr slot,
@@ -107,17 +109,16 @@ Step GpuMatmul::load(const Activations &lhs, Expr segment, Expr slot,
         matmul.stored ? matmul.stored->loadWords(matmul.getRhsBatch(batch),
                                                  index * P::rows + firstInQuad,
                                                  quad, word)
-                      : matmul.panels
-                            ->locateWords(matmul.getPanel(batch, index),
+                      : matmul.panels.locateWords(matmul.getPanel(batch, index),
                                           firstInQuad, word)
                             .load(quad));
   }
   for (int64_t row : llvm::seq(tileRows)) {
     Exprs position = getLine(row);
-    position.push_back(word * P::wordDepth);
-    Run run = makeRun(position, P::wordDepth, matmul.depth, P::wordDepth);
+    position.push_back(word * wordDepth);
+    Run run = makeRun(position, wordDepth, matmul.depth, wordDepth);
     if (isAligned)
-      run.count = e.index(P::wordDepth);
+      run.count = e.index(wordDepth);
     Expr values = segments.mask(lhs.load(run), run, segment);
     step.activations.push_back(
         select(isValid, areIntegers ? values.bitcast(e.i32) : values, 0));
@@ -150,8 +151,8 @@ void GpuMatmul::addIntegers(const Step &step, Exprs &sums) const {
       Expr *sum = &sums[group * outputs + row * tilePanels * quad];
       for (Expr words : step.weights) {
         for (int64_t column : llvm::seq(quad)) {
-          Expr codes = (words.lane(column) >> P::codeBits * (plane - group)) &
-                       (int64_t(0x03030303) << P::codeBits * group);
+          Expr codes = (words.lane(column) >> codeBits * (plane - group)) &
+                       (int64_t(0x03030303) << codeBits * group);
           *sum = gpu.dot(*sum, codes, activations);
           ++sum;
         }
@@ -169,9 +170,9 @@ void GpuMatmul::addFloats(const Step &step, Exprs &sums) const {
     // is twice its value.
     Expr inverse = ~step.weights[column / quad].lane(column % quad);
     Expr word = inverse & ((inverse << 1) | 0x55555555);
-    for (int64_t k : llvm::seq(P::wordDepth)) {
+    for (int64_t k : llvm::seq(wordDepth)) {
       Expr weight =
-          ((word << (30 - P::codeBits * k)) & 0xC0000000).bitcast(e.f32);
+          ((word << (30 - codeBits * k)) & 0xC0000000).bitcast(e.f32);
       for (auto [row, x] : llvm::enumerate(halves)) {
         Expr &sum = sums[row * tilePanels * quad + column];
         sum = fma(weight, x.lane(k), sum);
@@ -186,9 +187,9 @@ Exprs GpuMatmul::finishSums(const Exprs &sums) const {
   Exprs results;
   for (int64_t output : llvm::seq(outputs)) {
     Expr rowSum = sums[outputs * planeGroups + output / (tilePanels * quad)];
-    Expr sum = sums[output] - rowSum * P::codeBias;
+    Expr sum = sums[output] - rowSum;
     for (int64_t group = 1; group < planeGroups; ++group)
-      sum = sum + sums[group * outputs + output].shiftRightSigned(P::codeBits *
+      sum = sum + sums[group * outputs + output].shiftRightSigned(codeBits *
                                                                   group);
     results.push_back(sum);
   }
@@ -208,8 +209,7 @@ void GpuMatmul::addScaled(const Step &step, Exprs &totals) const {
           areIntegers ? matmul.lhs.getScale(getLine(row), block) : Expr();
       for (int64_t column : llvm::seq(quad)) {
         int64_t output = (row * tilePanels + panel) * quad + column;
-        totals[output] = totals[output] + matmul.scale(sums[output], lhsScale,
-                                                       rhsScales.lane(column));
+        totals[output] = matmul.addScaled(totals[output], sums[output], lhsScale, rhsScales.lane(column));
       }
     }
   }
@@ -294,12 +294,12 @@ void GpuMatmul::findTile(Expr block) {
 /// Starts the tile's first weights on their way into the L2 cache.
 void GpuMatmul::prefetch(Expr thread) const {
   constexpr int64_t mostWords = 512;
-  if (!matmul.panels)
+  if (matmul.stored)
     return;
   Expr panel = matmul.getPanel(batch, firstPanel);
-  e.loop(thread, min(matmul.panels->wordCount, mostWords), threads,
+  e.loop(thread, min(matmul.panels.wordCount, mostWords), threads,
          [&](Expr word) {
-           gpu.prefetch(matmul.panels->locateWords(panel, 0, word));
+           gpu.prefetch(matmul.panels.locateWords(panel, 0, word));
          });
 }
 
@@ -350,7 +350,7 @@ void GpuMatmul::emitBlock(Expr thread) {
       for (int64_t warp = 1; warp < warps; ++warp)
         total = total + partials.load(owned[i] + warp * tileSize);
       if (scalesLast)
-        total = 0 + matmul.scale(total, lhsScales[i], rhsScales[i]);
+        total = matmul.addScaled(e.constant(e.f32, 0), total, lhsScales[i], rhsScales[i]);
       matmul.store(batch, row, firstPanel * P::rows + owned[i] % tileColumns,
                    total.to(e.f32));
     });

@@ -66,7 +66,12 @@ struct GenerateGpuKernelsPass
 
   void runOnOperation() override {
     FailureOr<GpuTarget> target = getTarget(getOperation(), chip);
-    WalkResult fused = getOperation().walk([](StorageMatmulOp op) {
+    WalkResult forCpu = getOperation().walk([](StorageMatmulOp op) {
+      if (LayoutAttr layout = op.getRhsLayoutAttr();
+          layout && (layout.getForm() != PanelForm::Words ||
+                     !op.getRhsSchemeAttr().getValue().isTernary()))
+        return WalkResult(op.emitOpError(
+            "has weights in a CPU's layout; run --qnt-select-kernels with chip"));
       if (!op.getQuantizeLhs())
         return WalkResult::advance();
       return WalkResult(
@@ -83,7 +88,7 @@ struct GenerateGpuKernelsPass
         return emitGpuMatmul(schedule, DecodedMatmul(e, matmul));
       emitGpuMatmul(schedule, Matmul(e, matmul));
     };
-    if (failed(target) || fused.wasInterrupted() ||
+    if (failed(target) || forCpu.wasInterrupted() ||
         failed(replaceStorageOps(getOperation(), generate)))
       signalPassFailure();
   }

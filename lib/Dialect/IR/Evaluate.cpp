@@ -49,7 +49,7 @@ public:
   Results run(RepackOp op) const {
     HostValue value = get(op.getSource());
     auto parts = reference::repack(
-        value, PanelLayout{op.getType().getLayoutAttr().getDepthIsLast()});
+        value, op.getType().getLayoutAttr().getValue(op.getType().getScheme()));
     if (!parts)
       return parts.takeError();
     value.parts = *parts;

@@ -103,7 +103,7 @@ LogicalResult StorageFillQuantizedOp::verify() {
 }
 
 LogicalResult StorageRepackOp::verify() {
-  return verifyCounts(*this, countParts(getScheme()), 2);
+  return verifyCounts(*this, countParts(getScheme()), countParts(getScheme()));
 }
 
 LogicalResult StorageMoveOp::verify() {
@@ -137,13 +137,15 @@ LogicalResult StorageMapOp::verify() {
 }
 
 static size_t countRhsParts(StorageMatmulOp op) {
-  return op.getRhsInPanels() ? 2 : countParts(op.getRhsSchemeAttr());
+  return countParts(op.getRhsSchemeAttr());
 }
 
 LogicalResult StorageMatmulOp::verify() {
-  if (getKernelAttr() ? !getRhsSchemeAttr()
-                      : getQuantizeLhs() || getRhsInPanels())
-    return emitOpError("expected a kernel just with ternary weights");
+  const Scheme *rhs = getSchemeOrNull(getRhsSchemeAttr());
+  bool readsPanels = rhs && (rhs->isTernary() || getRhsLayoutAttr());
+  if (getKernelAttr() ? !readsPanels : getQuantizeLhs() || getRhsLayoutAttr())
+    return emitOpError("expected a kernel just with weights that are ternary "
+                       "or have a layout");
   if ((!getBody().empty() || !getMaps().empty()) &&
       failed(verifyBody(*this, 1 + getMaps().size())))
     return failure();

@@ -120,6 +120,11 @@ Shape qnt::getBufferLayout(Type type) {
   return Shape(ArrayRef(strides));
 }
 
+LayoutAttr qnt::getLayoutAttr(Type type) {
+  auto quantized = dyn_cast<QuantizedTensorType>(type);
+  return quantized ? quantized.getLayoutAttr() : nullptr;
+}
+
 SmallVector<StoragePart, 4> qnt::getStorageParts(Type type) {
   if (auto quantized = dyn_cast<QuantizedTensorType>(type))
     return quantized.getStorageParts();
@@ -136,7 +141,7 @@ LogicalResult SchemeAttr::verify(ErrorEmitter emitError, Scheme value) {
 }
 
 LogicalResult LayoutAttr::verify(ErrorEmitter emitError, unsigned version,
-                                 bool) {
+                                 bool, PanelForm) {
   if (version == PanelLayout::version)
     return success();
   return emitError() << "kernel layout version " << version
@@ -147,7 +152,7 @@ LogicalResult LayoutAttr::verify(ErrorEmitter emitError, unsigned version,
 
 LogicalResult KernelAttr::verify(ErrorEmitter emitError, unsigned rows,
                                  unsigned columns, unsigned warps, unsigned,
-                                 unsigned spreadRows) {
+                                 unsigned spreadRows, unsigned) {
   if (rows >= 1 && rows <= 16 && spreadRows <= 16 && columns >= 16 &&
       columns <= 128 && llvm::isPowerOf2_32(columns) && warps >= 1 &&
       warps <= 32)
@@ -166,8 +171,14 @@ LogicalResult QuantizedTensorType::verify(ErrorEmitter emitError,
   if (!countElements(known))
     return emitError() << "shape " << formatShape(shape)
                        << " must have from 0 to 2^63 - 1 elements";
-  if (layout && (shape.size() < 2 || !scheme.isTernary()))
-    return emitError() << "only matrices of symmetric q2s have a kernel layout";
+  if (layout) {
+    StringRef reason = shape.size() < 2
+                           ? "it is no matrix"
+                           : findWhyNoPanels(scheme, layout.getDepthIsLast(),
+                                             layout.getForm());
+    if (!reason.empty())
+      return emitError() << "can't have this kernel layout, because " << reason;
+  }
   if (failed(verifyFloatType(expressedType, emitError)))
     return failure();
   return report(checkRank(scheme, shape.size()), emitError);
@@ -202,7 +213,7 @@ void QuantizedTensorType::print(AsmPrinter &printer) const {
 
 std::optional<PanelLayout> QuantizedTensorType::getLayout() const {
   if (LayoutAttr layout = getLayoutAttr())
-    return PanelLayout{layout.getDepthIsLast()};
+    return layout.getValue(getScheme());
   return std::nullopt;
 }
 

@@ -23,8 +23,7 @@ static LogicalResult verifyFloats(Operation *op, Type type) {
 }
 
 static LogicalResult verifyNoLayout(Operation *op, Type type) {
-  auto quantized = dyn_cast<QuantizedTensorType>(type);
-  if (!quantized || !quantized.getLayoutAttr())
+  if (!getLayoutAttr(type))
     return success();
   return op->emitOpError("can't use a tensor in a kernel layout; use the "
                          "tensor in its store");
@@ -326,16 +325,17 @@ static LogicalResult verifyMatmul(OpTy op) {
       return failure();
   if (failed(verifyFloats(op, rhs)) || failed(verifyRecipe(op, op.getType())))
     return failure();
+  if (LayoutAttr layout = getLayoutAttr(rhs);
+      layout && layout.getDepthIsLast() != op.getTransposeRhs())
+    return op.emitOpError("has weights in the kernel layout of the other "
+                          "orientation");
   Expected<Shape> shape = inferMatmulShape(
       getLogicalShape(lhs), getLogicalShape(rhs), op.getTransposeRhs());
   return shape ? verifyResultShape(op, *shape)
                : reportOn(op, shape.takeError());
 }
 
-LogicalResult MatmulOp::verify() {
-  return success(succeeded(verifyNoLayout(*this, getRhs().getType())) &&
-                 succeeded(verifyMatmul(*this)));
-}
+LogicalResult MatmulOp::verify() { return verifyMatmul(*this); }
 
 LogicalResult TernaryMatmulOp::verify() {
   auto rhs = dyn_cast<QuantizedTensorType>(getRhs().getType());
@@ -343,8 +343,5 @@ LogicalResult TernaryMatmulOp::verify() {
     return emitOpError() << "only adds and subtracts, so its right side must "
                             "be symmetric q2s, but it is "
                          << getRhs().getType() << "; use qnt.matmul [V10]";
-  if (rhs.getLayout() && rhs.getLayout()->depthIsLast != getTransposeRhs())
-    return emitOpError("has weights in the kernel layout of the other "
-                       "orientation");
   return verifyMatmul(*this);
 }

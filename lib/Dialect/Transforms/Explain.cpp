@@ -26,47 +26,58 @@ static void explainEpilogue(MatmulOpInterface op, InFlightDiagnostic &remark) {
                         << reason;
 }
 
-static void explain(TernaryMatmulOp op, Stage weights, const Machine &machine) {
-  bool inPanels = weights != Stage::Call || op.getRhsType().getLayoutAttr();
-  KernelAttr kernel = chooseKernel(op, inPanels, machine);
-  MatmulProblem problem(op);
-  bool onGpu = std::holds_alternative<GpuTarget>(machine);
+static constexpr StringLiteral makeInvariant =
+    "make them constant, or mark their arguments {qnt.weight}";
 
-  InFlightDiagnostic remark = emitRemark(op.getLoc());
+static void explainTuned(const MatmulProblem &problem,
+                         std::optional<PanelLayout> layout, Stage weights,
+                         const Machine &machine) {
+  KernelAttr kernel = problem.chooseKernel(layout, machine);
+  bool onGpu = std::holds_alternative<GpuTarget>(machine);
+  bool isTernary = problem.rhs->isTernary();
+
+  InFlightDiagnostic remark = emitRemark(problem.op->getLoc());
   remark << (problem.hasIntegerLhs ? "int8 dot"
-             : onGpu               ? "f32 FMA"
+             : onGpu || !isTernary ? "f32 FMA"
                                    : "f32 lookup")
          << " kernel with " << kernel.getRows() << "x" << kernel.getColumns()
          << " tiles";
   if (onGpu)
     remark << " and " << kernel.getWarps() << " warps along K";
-  if (kernel.getSpreadRows())
-    remark << ", the spread kernel from " << kernel.getSpreadRows() << " rows";
-  if (kernel.getTablesFrom())
-    remark << ", the table kernel from " << kernel.getTablesFrom() << " rows";
+  for (auto [name, rows] : {std::pair("spread", kernel.getSpreadRows()),
+                            std::pair("table", kernel.getTablesFrom()),
+                            std::pair("staged", kernel.getStagedFrom())})
+    if (rows)
+      remark << ", the " << name << " kernel from " << rows << " rows";
   remark << "; weights "
-         << (!inPanels                   ? "in their store"
+         << (!layout                     ? "in their store"
              : weights == Stage::Compile ? "repacked at compile time"
                                          : "repacked at load");
-  explainEpilogue(op, remark);
+  explainEpilogue(problem.op, remark);
 
-  if (!inPanels)
+  if (!layout)
     remark.attachNote() << "the weights may change from call to call, so each "
-                           "call rearranges them; make them constant, or mark "
-                           "their arguments {qnt.weight}";
-  if (problem.segment == wholeAxis)
+                           "call rearranges them; "
+                        << makeInvariant;
+  if (layout && layout->form == PanelForm::Base3)
+    remark.attachNote() << "weights stay in base 3; store packed_u32 is a "
+                           "quarter larger, and faster";
+  if (problem.lhs && !problem.hasIntegerLhs)
+    remark.attachNote() << "the left side is dequantized, because its codes "
+                           "and the weights' aren't both small integers in "
+                           "long blocks";
+  if (problem.segment == wholeAxis || !isTernary)
     return;
   Diagnostic &note = remark.attachNote()
                      << "a scale changes every " << problem.segment
                      << " elements of K, and sums are scaled that often";
-  if (problem.segment % PanelLayout::wordDepth != 0)
-    note << "; blocks of a multiple of " << PanelLayout::wordDepth
-         << " would avoid reading words twice";
+  if (problem.segment % 16 != 0)
+    note << "; blocks of a multiple of 16 would avoid reading words twice";
 }
 
-static void explain(MatmulOp op) {
-  const Scheme *rhs = getSchemeOrNull(getSchemeAttr(op.getRhs().getType()));
-  SumPlan plan(getSchemeOrNull(getSchemeAttr(op.getLhs().getType())), rhs,
+static void explainDecoding(MatmulOpInterface op, StringRef whyUntuned) {
+  SumPlan plan(getSchemeOrNull(getSchemeAttr(op.getLhs().getType())),
+               getSchemeOrNull(getSchemeAttr(op.getRhs().getType())),
                op.getTransposeRhs(),
                getLogicalShape(op.getLhs().getType()).back());
   InFlightDiagnostic remark = emitRemark(op.getLoc());
@@ -75,15 +86,39 @@ static void explain(MatmulOp op) {
          << (plan.sumsIntegers ? "integers exactly" : "f32")
          << "; weights in their store";
   explainEpilogue(op, remark);
-  remark.attachNote()
-      << (rhs && rhs->isTernary()
-              ? "qnt-rewrite or canonicalize gives these weights "
-                "the ternary kernels, which are faster"
-              : "only symmetric q2s weights have tuned kernels "
-                "and a kernel layout");
+  if (whyUntuned.empty())
+    remark.attachNote() << "tuned kernels need weights that stay the same from "
+                           "call to call; "
+                        << makeInvariant;
+  else
+    remark.attachNote() << whyUntuned;
   if (!plan.sumsIntegers && isa<QuantizedTensorType>(op.getLhs().getType()))
     remark.attachNote() << "both sides are dequantized, because "
                         << plan.reason;
+}
+
+static void explain(MatmulOpInterface op, Stage weights,
+                    const Machine &machine) {
+  std::optional<MatmulProblem> problem = MatmulProblem::of(op);
+  if (!problem)
+    return explainDecoding(op, "only quantized weights have tuned kernels");
+  std::optional<PanelLayout> layout = problem->chooseLayout(weights, machine);
+  if (layout || problem->rhs->isTernary())
+    return explainTuned(*problem, layout, weights, machine);
+  explainDecoding(op, problem->findWhyUntuned(machine));
+}
+
+static bool isFused(QuantizeOp op, const InvarianceAnalysis &invariance,
+                    const Machine &machine) {
+  if (!op->hasOneUse() || op->use_begin()->getOperandNumber() != 0 ||
+      !std::holds_alternative<CpuTarget>(machine))
+    return false;
+  auto user = dyn_cast<MatmulOpInterface>(*op->user_begin());
+  std::optional<MatmulProblem> problem =
+      user ? MatmulProblem::of(user) : std::nullopt;
+  return problem && problem->hasIntegerLhs &&
+         (problem->rhs->isTernary() ||
+          problem->chooseLayout(invariance.getStage(user.getRhs()), machine));
 }
 
 static void explain(QuantizeOp op, const Machine &machine) {
@@ -95,12 +130,6 @@ static void explain(QuantizeOp op, const Machine &machine) {
                          : findWhyTwoPasses(scheme, op.getType().getRank(),
                                             lanes, op.getCalibration());
   bool findsGlobal = scheme.hasGlobal() && !op.getGlobal();
-  if (op->hasOneUse() && isa<TernaryMatmulOp>(*op->user_begin()) &&
-      op->use_begin()->getOperandNumber() == 0 && scheme.isSymmetricInteger() &&
-      std::holds_alternative<CpuTarget>(machine)) {
-    emitRemark(op.getLoc(), "fused into the matmul that uses it");
-    return;
-  }
   int passes = 1 + !reason.empty() + findsGlobal;
   InFlightDiagnostic remark = emitRemark(op.getLoc())
                               << "streaming kernel that reads the source "
@@ -152,11 +181,15 @@ struct ExplainPass : qnt::impl::ExplainPassBase<ExplainPass> {
       if (std::optional<LayoutOperands> operands = LayoutOperands::of(op))
         return explain(op, *operands);
       TypeSwitch<Operation *>(op)
-          .Case([&](TernaryMatmulOp matmul) {
+          .Case([&](MatmulOpInterface matmul) {
             explain(matmul, invariance.getStage(matmul.getRhs()), *machine);
           })
-          .Case([&](MatmulOp matmul) { explain(matmul); })
-          .Case([&](QuantizeOp quantize) { explain(quantize, *machine); })
+          .Case([&](QuantizeOp quantize) {
+            if (isFused(quantize, invariance, *machine))
+              emitRemark(op->getLoc(), "fused into the matmul that uses it");
+            else
+              explain(quantize, *machine);
+          })
           .Case<CalibrateOp, DequantizeOp, PackOp, UnpackOp, FillOp, CastOp,
                 ArgmaxOp, ArgminOp>([](Operation *other) {
             emitRemark(other->getLoc(),

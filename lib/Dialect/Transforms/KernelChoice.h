@@ -3,6 +3,7 @@
 #ifndef QNT_LIB_DIALECT_TRANSFORMS_KERNELCHOICE_H
 #define QNT_LIB_DIALECT_TRANSFORMS_KERNELCHOICE_H
 
+#include "Invariance.h"
 #include "qnt/Dialect/IR/Ops.h"
 #include "qnt/Target/CpuTarget.h"
 #include "qnt/Target/GpuTarget.h"
@@ -19,19 +20,30 @@ FailureOr<Machine> getMachine(Operation *op, StringRef cpu, StringRef triple,
 
 /// What the choice of a kernel depends on. Extents may be dynamic.
 struct MatmulProblem {
-  explicit MatmulProblem(TernaryMatmulOp op);
+  /// Nothing if the right side is plain.
+  static std::optional<MatmulProblem> of(MatmulOpInterface op);
 
+  /// Why no kernel of this machine reads such weights as panels, if none does.
+  StringRef findWhyUntuned(const Machine &machine) const;
+  /// Nothing if weights that are known at this stage stay in their store.
+  std::optional<PanelLayout> chooseLayout(Stage stage, const Machine &machine) const;
+  /// The op's own `qnt.kernel` if it has one, else the best for the machine.
+  /// `layout` is absent for weights in their store.
+  KernelAttr chooseKernel(std::optional<PanelLayout> layout,
+                          const Machine &machine) const;
+
+  MatmulOpInterface op;
+  /// The first is null if it is plain.
+  const Scheme *lhs, *rhs;
+  bool depthIsLast;
   /// The rows of the left side that share one matrix of weights.
   int64_t rows;
   int64_t columns, depth;
+  /// See `multipliesCodes`.
+  bool hasIntegerLhs;
   /// See `getSegmentLength`.
   int64_t segment;
-  bool hasIntegerLhs;
 };
-
-/// The op's own `qnt.kernel` if it has one, else the best for the machine.
-KernelAttr chooseKernel(TernaryMatmulOp op, bool weightsInPanels,
-                        const Machine &machine);
 
 } // namespace mlir::qnt
 

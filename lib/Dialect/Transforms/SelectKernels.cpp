@@ -23,20 +23,22 @@ struct SelectKernelsPass : qnt::impl::SelectKernelsPassBase<SelectKernelsPass> {
       return signalPassFailure();
     InvarianceAnalysis invariance(getOperation());
     DenseMap<std::pair<Value, Attribute>, Value> repacked;
-    getOperation()->walk([&](TernaryMatmulOp op) {
-      QuantizedTensorType type = op.getRhsType();
-      if (!type.getLayoutAttr() &&
-          invariance.getStage(op.getRhs()) != Stage::Call) {
-        auto layout =
-            LayoutAttr::get(&getContext(), PanelLayout{op.getTransposeRhs()});
-        Value &weights = repacked[{op.getRhs(), layout}];
+    getOperation()->walk([&](MatmulOpInterface op) {
+      std::optional<MatmulProblem> problem = MatmulProblem::of(op);
+      if (!problem)
+        return;
+      std::optional<PanelLayout> layout =
+          problem->chooseLayout(invariance.getStage(op.getRhs()), *machine);
+      if (layout && !getLayoutAttr(op.getRhs().getType())) {
+        auto attribute = LayoutAttr::get(&getContext(), *layout);
+        Value &weights = repacked[{op.getRhs(), attribute}];
         if (!weights)
-          weights = repack(op.getRhs(), layout);
+          weights = repack(op.getRhs(), attribute);
         op.getRhsMutable().set(weights);
       }
-      op->setAttr(
-          QntDialect::kernelAttrName,
-          chooseKernel(op, bool(op.getRhsType().getLayoutAttr()), *machine));
+      if (layout || problem->rhs->isTernary())
+        op->setAttr(QntDialect::kernelAttrName,
+                    problem->chooseKernel(layout, *machine));
     });
   }
 

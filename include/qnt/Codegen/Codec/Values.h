@@ -43,7 +43,10 @@ public:
   Expr encode(Expr values, Parameters parameters, Rounding rounding) const;
   /// What a code stands for before scales and zeros apply.
   Expr decodeUnscaled(Expr codes) const;
-  Expr decode(Expr codes, Parameters parameters) const;
+  Expr applyParameters(Expr unscaled, Parameters parameters) const;
+  Expr decode(Expr codes, Parameters parameters) const {
+    return applyParameters(decodeUnscaled(codes), parameters);
+  }
 
 private:
   Expr divide(Expr values, Parameters tame) const;

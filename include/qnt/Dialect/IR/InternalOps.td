@@ -11,7 +11,7 @@ include "mlir/Interfaces/DestinationStyleOpInterface.td"
 include "qnt/Dialect/IR/OpBase.td"
 
 def Qnt_RepackOp : Qnt_Op<"repack", [Pure]> {
-  let summary = "Moves ternary weights into a kernel layout";
+  let summary = "Moves weights into a kernel layout";
   let arguments = (ins Qnt_Tensor:$source);
   let results = (outs Qnt_Tensor:$result);
   let assemblyFormat =
@@ -138,15 +138,17 @@ def Qnt_StorageMapOp : Qnt_ElementwiseStorageOp<"map", (ins)> {
 
 def Qnt_StorageMatmulOp : Qnt_ElementwiseStorageOp<"matmul", (ins
     OptionalAttr<Qnt_SchemeAttr>:$lhs_scheme, UnitAttr:$quantize_lhs,
-    OptionalAttr<Qnt_SchemeAttr>:$rhs_scheme, UnitAttr:$rhs_in_panels,
-    UnitAttr:$transpose_rhs, OptionalAttr<Qnt_KernelAttr>:$kernel)> {
+    OptionalAttr<Qnt_SchemeAttr>:$rhs_scheme,
+    OptionalAttr<Qnt_LayoutAttr>:$rhs_layout, UnitAttr:$transpose_rhs,
+    OptionalAttr<Qnt_KernelAttr>:$kernel)> {
   let summary = "left side, right side, any epilogue's inputs -> result";
   let description = [{
-    Each side is floats, or storage if it has a scheme. Only ternary matmul has
-    a `kernel`. With `quantize_lhs` its left side is floats that the kernel
-    quantizes, followed by their parameters unless it also calibrates. `extents`
-    holds the shapes of the left side, the right side and the result. Any `body`
-    is the epilogue, whose first argument is the product.
+    Each side is floats, or storage if it has a scheme. There is a `kernel` if
+    the weights are ternary or have a layout. With `quantize_lhs` the left side
+    is floats that the kernel quantizes, followed by their parameters unless it
+    also calibrates. `extents` holds the shapes of the left side, the right side
+    and the result. Any `body` is the epilogue, whose first argument is the
+    product.
   }];
   let extraClassDeclaration = Qnt_Recipe.accessors # [{
     MutableOperandRange getDpsInitsMutable() { return getOutputsMutable(); }

@@ -239,6 +239,7 @@ def Qnt_MatmulOpInterface : OpInterface<"MatmulOpInterface"> {
   let methods = [
     InterfaceMethod<"", "::mlir::Value", "getLhs">,
     InterfaceMethod<"", "::mlir::Value", "getRhs">,
+    InterfaceMethod<"", "::mlir::OpOperand &", "getRhsMutable">,
     InterfaceMethod<"", "::mlir::Value", "getResult">,
     InterfaceMethod<"", "bool", "getTransposeRhs">,
     InterfaceMethod<"", "::mlir::qnt::Recipe", "getRecipe">];
@@ -251,6 +252,7 @@ class Qnt_AnyMatmulOp<string mnemonic> : Qnt_PublicOp<mnemonic, !strconcat([{
                             UnitAttr:$transpose_rhs), Qnt_Recipe.options);
   let results = (outs Qnt_AnyTensor:$result);
   let hasCanonicalizeMethod = 1;
+  let extraClassDeclaration = Qnt_Recipe.accessors;
 }
 
 def Qnt_MatmulOp : Qnt_AnyMatmulOp<"matmul"> {
@@ -267,7 +269,6 @@ def Qnt_MatmulOp : Qnt_AnyMatmulOp<"matmul"> {
         -> tensor<2x8xf32>
     ```
   }];
-  let extraClassDeclaration = Qnt_Recipe.accessors;
 }
 
 def Qnt_TernaryMatmulOp : Qnt_AnyMatmulOp<"ternary_matmul"> {
@@ -281,11 +282,6 @@ def Qnt_TernaryMatmulOp : Qnt_AnyMatmulOp<"ternary_matmul"> {
         : (tensor<2x64xf32>, !qnt.tensor<8x64xf32, #qnt.scheme<bitnet>>)
         -> tensor<2x8xf32>
     ```
-  }];
-  let extraClassDeclaration = Qnt_Recipe.accessors # [{
-    QuantizedTensorType getRhsType() {
-      return cast<QuantizedTensorType>(getRhs().getType());
-    }
   }];
 }
 

@@ -40,6 +40,8 @@ ArrayRef<int64_t> getLogicalShape(Type type);
 
 /// Null unless the type is a quantized tensor.
 SchemeAttr getSchemeAttr(Type type);
+/// Null unless the type is in a kernel layout.
+LayoutAttr getLayoutAttr(Type type);
 inline const Scheme *getSchemeOrNull(SchemeAttr attribute) {
   return attribute ? &attribute.getValue() : nullptr;
 }

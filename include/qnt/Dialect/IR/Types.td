@@ -32,19 +32,25 @@ def Qnt_SchemeAttr : AttrDef<Qnt_Dialect, "Scheme"> {
 
 def Qnt_LayoutAttr : AttrDef<Qnt_Dialect, "Layout"> {
   let mnemonic = "panels";
-  let summary = "Internal: the kernel layout of ternary weights";
+  let summary = "Internal: the kernel layout of weights";
   let description = [{
     The compiler chooses this layout, and promises nothing about it across
     versions. One from another version is refused.
 
     ```mlir
-    #qnt.panels<version = 1, depth_is_last = true>
+    #qnt.panels<version = 2, depth_is_last = true, form = base3>
     ```
   }];
-  let parameters = (ins "unsigned":$version, "bool":$depth_is_last);
-  let builders = [AttrBuilder<(ins "PanelLayout":$layout), [{
-    return $_get($_ctxt, PanelLayout::version, layout.depthIsLast);
+  let parameters = (ins "unsigned":$version, "bool":$depth_is_last,
+      DefaultValuedParameter<"PanelForm", "PanelForm::Words">:$form);
+  let builders = [AttrBuilder<(ins "const PanelLayout &":$layout), [{
+    return $_get($_ctxt, PanelLayout::version, layout.depthIsLast, layout.form);
   }]>];
+  let extraClassDeclaration = [{
+    PanelLayout getValue(const Scheme &scheme) const {
+      return {scheme, getDepthIsLast(), getForm()};
+    }
+  }];
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
 }
@@ -56,8 +62,9 @@ def Qnt_KernelAttr : AttrDef<Qnt_Dialect, "Kernel"> {
     A tile of `rows` by `columns` outputs is summed in registers. On the GPU,
     `warps` warps share a tile and split K. On the CPU, `tables_from` or more
     rows are summed through tables of partial sums instead, and tiles of
-    `spread_rows` rows from activations that are broadcast in memory. For both,
-    0 means never.
+    `spread_rows` rows from activations that are broadcast in memory. For
+    `staged_from` or more rows, weights are first decoded into the L1 cache. For
+    all three, 0 means never.
 
     ```mlir
     #qnt.kernel<rows = 4, columns = 16, tables_from = 24>
@@ -66,7 +73,8 @@ def Qnt_KernelAttr : AttrDef<Qnt_Dialect, "Kernel"> {
   let parameters = (ins "unsigned":$rows, "unsigned":$columns,
                         DefaultValuedParameter<"unsigned", "1">:$warps,
                         DefaultValuedParameter<"unsigned", "0">:$tables_from,
-                        DefaultValuedParameter<"unsigned", "0">:$spread_rows);
+                        DefaultValuedParameter<"unsigned", "0">:$spread_rows,
+                        DefaultValuedParameter<"unsigned", "0">:$staged_from);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
 }

@@ -1,0 +1,43 @@
+//===- PanelDecoder.h - From the words of panels to operands --------------===//
+
+#ifndef QNT_LIB_CODEGEN_CPU_PANELDECODER_H
+#define QNT_LIB_CODEGEN_CPU_PANELDECODER_H
+
+#include "qnt/Codegen/Codec/Matmul.h"
+#include "qnt/Target/CpuTarget.h"
+
+namespace mlir::qnt {
+
+/// A word's *plane* `p` is the `p`th weight of each of its four bytes. Gives it
+/// as `WeightBytes`, in `i32` lanes.
+Expr getPlane(const CpuTarget &cpu, const Matmul &matmul, Expr words,
+              int64_t plane);
+
+/// Decodes panels into `f32`, before scales and zeros apply.
+class FloatDecoder {
+public:
+  /// Must be made outside the kernel.
+  FloatDecoder(const CpuTarget &cpu, const Matmul &matmul);
+
+  /// Gives each weight of the word at `first`, for `getColumns()` rows, divided
+  /// by `unit`. They come as (index in the word, values).
+  void decode(Pointer first, function_ref<void(int64_t, Expr)> use) const;
+  int64_t getColumns() const;
+
+  ValueCodec values;
+  /// A power of two that is cheaper to apply to sums.
+  float unit = 1;
+
+private:
+  Expr decodeBytes(Expr bytes) const;
+  Exprs lookUp(Expr indices) const;
+
+  const CpuTarget &cpu;
+  const Matmul &matmul;
+  /// Set if its entries are put together from bytes.
+  SmallVector<float, 16> table;
+};
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_CODEGEN_CPU_PANELDECODER_H

@@ -1,0 +1,96 @@
+//===- Panels.cpp - The kernel layout of weights --------------------------===//
+
+#include "qnt/Format/Panels.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+static int getBias(const Scheme &scheme) {
+  const ValueInfo &value = scheme.getValueInfo();
+  return scheme.isTernary()        ? 1
+         : value.isSignedInteger() ? 1 << (value.bits - 1)
+                                   : 0;
+}
+
+PanelLayout::PanelLayout(const Scheme &scheme, bool depthIsLast, PanelForm form)
+    : MatrixAxes{depthIsLast}, form(form),
+      fieldBits(std::max(llvm::bit_ceil(scheme.getValueInfo().bits), 2U)),
+      bias(getBias(scheme)),
+      wordDepth(form == PanelForm::Base3 ? 20 : 32 / fieldBits),
+      // The usual blocks, of 16 and 32, are then never short.
+      stepDepth(scheme.isTernary() ? wordDepth : 32) {}
+
+uint32_t PanelLayout::getPlace(int64_t k) const {
+  constexpr uint32_t powers[] = {1, 3, 9, 27, 81};
+  return form == PanelForm::Base3 ? powers[k % 5] << (k / 5 * 8)
+                                  : uint32_t(1) << (k * fieldBits);
+}
+
+uint32_t PanelLayout::getZeroWord() const {
+  uint32_t word = 0;
+  for (int64_t k = 0; k < wordDepth; ++k)
+    word += bias * getPlace(k);
+  return word;
+}
+
+int64_t qnt::getBlockExtent(const Scheme &scheme, size_t fromEnd) {
+  if (scheme.level == LevelKind::Tensor)
+    return wholeAxis;
+  return fromEnd < scheme.block.size() ? scheme.block.rbegin()[fromEnd] : 1;
+}
+
+StringRef qnt::findWhyNoPanels(const Scheme &scheme, bool depthIsLast,
+                               PanelForm form) {
+  const ValueInfo &value = scheme.getValueInfo();
+  if (form == PanelForm::Base3 && !scheme.isTernary())
+    return "only symmetric q2s has form base3";
+  if (form == PanelForm::Bytes && (!value.isFloat() || value.bits <= 4))
+    return "only floats of 6 or 8 bits have form bytes";
+  int64_t depth = getBlockExtent(scheme, !depthIsLast);
+  if (!scheme.isTernary() && depth != wholeAxis && depth % 16 != 0)
+    return "the blocks' extent along K is no multiple of 16";
+  return "";
+}
+
+SmallVector<float, 16> qnt::getValueTable(const Scheme &scheme) {
+  const ValueInfo &value = scheme.getValueInfo();
+  SmallVector<float, 16> table(scheme.table.begin(), scheme.table.end());
+  if (!value.floatKind || value.bits > 4)
+    return table;
+  const FloatFormat &format = getFloatFormat(*value.floatKind);
+  int one = 1 << format.mantissaBits;
+  for (float sign : {1.0F, -1.0F}) {
+    for (int code = 0; code < int(format.getSignBit()); ++code) {
+      int exponent = std::max(code / one - 1, 0);
+      float significand = float(code - exponent * one) / float(one);
+      table.push_back(
+          sign * std::ldexp(significand, exponent + format.getMinExponent()));
+    }
+  }
+  return table;
+}
+
+std::optional<WeightBytes> WeightBytes::of(const Scheme &scheme) {
+  const ValueInfo &value = scheme.getValueInfo();
+  SmallVector<float, 16> values = getValueTable(scheme);
+  if (values.empty() && !value.isFloat())
+    return WeightBytes{getBias(scheme), scheme.isTernary()
+                                            ? 2
+                                            : int(llvm::maxUIntN(value.bits))};
+  if (values.empty() || values.size() > 16)
+    return std::nullopt;
+  float least = std::min(*llvm::min_element(values), 0.0F);
+  float range = *llvm::max_element(values) - least;
+  for (float unit : {1.0F, 0.5F, 0.25F, 0.125F}) {
+    if (least / unit < -128 || (range + least) / unit > 127 ||
+        llvm::any_of(values, [&](float v) { return std::fmod(v, unit) != 0; }))
+      continue;
+    WeightBytes bytes{int(-least / unit), int(range / unit), unit};
+    for (float entry : values)
+      bytes.table.push_back(uint8_t((entry - least) / unit));
+    return bytes;
+  }
+  return std::nullopt;
+}

@@ -1,0 +1,181 @@
+//===- CpuPrimitives.cpp - A CPU's vector primitives ----------------------===//
+
+#include "qnt/Target/CpuTarget.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+Expr CpuTarget::lookup(Expr table, Expr indices) const {
+  int64_t count = indices.lanes(), entries = table.lanes();
+  if (lanes < 8 || !table.getElementType().isF32())
+    return Target::lookup(table, indices);
+  if (count < lanes)
+    return lookup(table,
+                  indices.shuffle(lanes, [&](int64_t i) { return i % count; }))
+        .slice(0, count);
+  if (count > lanes) {
+    Exprs parts;
+    for (int64_t start = 0; start < count; start += lanes) {
+      auto pick = [&](int64_t i) { return std::min(start + i, count - 1); };
+      parts.push_back(lookup(table, indices.shuffle(lanes, pick)));
+    }
+    return concat(parts).slice(0, count);
+  }
+  if (entries > lanes) {
+    int64_t half = entries / 2;
+    Expr low = lookup(table.slice(0, half), indices);
+    Expr high = lookup(table.slice(half, half), indices);
+    return select((indices << (31 - llvm::Log2_64(half))) < 0, high, low);
+  }
+  table = table.shuffle(lanes, [&](int64_t i) { return i % entries; });
+  return table.getEmitter().intrinsic(
+      lanes == 16 ? "llvm.x86.avx512.permvar.sf.512" : "llvm.x86.avx2.permps",
+      table.get().getType(), {table, indices});
+}
+
+Expr CpuTarget::callX86(std::array<StringRef, 3> names, Type element,
+                        ArrayRef<Expr> operands) const {
+  Expr first = operands.front();
+  int64_t bits = first.lanes() * first.getElementType().getIntOrFloatBitWidth();
+  return first.getEmitter().intrinsic(
+      "llvm.x86." + names[llvm::Log2_64(bits / 128)],
+      VectorType::get(bits / element.getIntOrFloatBitWidth(), element),
+      operands);
+}
+
+Expr CpuTarget::multiplyBytePairs(Expr unsignedBytes, Expr signedBytes) const {
+  return callX86(
+      {"ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512"},
+      signedBytes.getEmitter().i16, {unsignedBytes, signedBytes});
+}
+
+Expr CpuTarget::multiplyWordPairs(Expr a, Expr b) const {
+  return callX86({"sse2.pmadd.wd", "avx2.pmadd.wd", "avx512.pmaddw.d.512"},
+                 a.getEmitter().i32, {a, b});
+}
+
+Expr CpuTarget::roundEven(Expr values) const {
+  Emitter &e = values.getEmitter();
+  if (!isX86 || values.lanes() % lanes != 0)
+    return Target::roundEven(values);
+  return e.intrinsic("llvm.lrint", VectorType::get(values.lanes(), e.i32),
+                     values);
+}
+
+bool CpuTarget::packsToBytes(Expr words) const {
+  return isX86 && words.lanes() == 4 * lanes &&
+         words.getElementType().isInteger(32);
+}
+
+Expr CpuTarget::narrowToBytes(Expr words, bool isSigned) const {
+  Emitter &e = words.getEmitter();
+  if (!packsToBytes(words))
+    return Target::narrowToBytes(words, isSigned);
+  Exprs halves;
+  for (int64_t start : {int64_t(0), 2 * lanes})
+    halves.push_back(callX86(
+        {"sse2.packssdw.128", "avx2.packssdw", "avx512.packssdw.512"}, e.i16,
+        {words.slice(start, lanes), words.slice(start + lanes, lanes)}));
+  Expr bytes = isSigned ? callX86({"sse2.packsswb.128", "avx2.packsswb",
+                                   "avx512.packsswb.512"},
+                                  e.i8, halves)
+                        : callX86({"sse2.packuswb.128", "avx2.packuswb",
+                                   "avx512.packuswb.512"},
+                                  e.i8, halves);
+  // The packs work within 128 bits, which leaves groups of four transposed.
+  int64_t parts = lanes / 4;
+  return bytes.bitcast(e.i32)
+      .shuffle(lanes, [&](int64_t i) { return i % parts * 4 + i / parts; })
+      .bitcast(e.i8);
+}
+
+Expr CpuTarget::joinPairs(Expr values, int64_t weight) const {
+  Emitter &e = values.getEmitter();
+  Type element = values.getElementType();
+  int64_t bits = values.lanes() * element.getIntOrFloatBitWidth();
+  if (!hasSsse3 || bits < 128 || bits > 32 * lanes ||
+      !llvm::isPowerOf2_64(bits))
+    return Target::joinPairs(values, weight);
+  Expr weights = e.integers(element, values.lanes(),
+                            [&](int64_t i) { return i % 2 ? weight : 1; });
+  return element == e.i8 ? multiplyBytePairs(values, weights)
+                         : multiplyWordPairs(values, weights);
+}
+
+Expr CpuTarget::lookupBytes(ArrayRef<uint8_t> table, Expr indices) const {
+  Emitter &e = indices.getEmitter();
+  Expr bytes = indices.bitcast(e.i8);
+  Expr entries = e.integers(
+      e.i8, shufflesBytes ? bytes.lanes() : llvm::PowerOf2Ceil(table.size()),
+      [&](size_t i) { return i % 16 < table.size() ? table[i % 16] : 0; });
+  Expr found =
+      !shufflesBytes ? Target::lookup(entries, bytes)
+      : isX86
+          ? callX86({"ssse3.pshuf.b.128", "avx2.pshuf.b", "avx512.pshuf.b.512"},
+                    e.i8, {entries, bytes})
+          : e.intrinsic("llvm.aarch64.neon.tbl1", bytes.get().getType(),
+                        {entries, bytes});
+  return found.bitcast(e.i32);
+}
+
+Dot CpuTarget::chooseDot(int largest) const {
+  if (dotsIntoWords && (isX86 || hasI8mm))
+    return {8, 32, UINT8_MAX};
+  // Here both operands are signed.
+  if (dotsIntoWords)
+    return largest > INT8_MAX ? Dot{8, 32, UINT8_MAX, 128}
+                              : Dot{8, 32, INT8_MAX};
+  // With more, 16-bit sums would have to be widened after every few products.
+  if (largest < 32)
+    return {8, 16, INT8_MAX};
+  return {16, 32, INT16_MAX};
+}
+
+Expr CpuTarget::startDot(Emitter &e, Dot dot) const {
+  return e.constant(e.getIntegerType(dot.sumBits), 0, lanes * 32 / dot.sumBits);
+}
+
+Expr CpuTarget::addProducts(Dot dot, Expr sums, Expr unsignedOperands,
+                            Expr signedOperands) const {
+  Emitter &e = sums.getEmitter();
+  Type operand = e.getIntegerType(dot.operandBits), type = sums.get().getType();
+  Expr u = unsignedOperands.bitcast(operand);
+  Expr s = signedOperands.bitcast(operand);
+  if (dot.getProductsPerSum() == 4)
+    return e.intrinsic(isX86 ? "llvm.x86.avx512.vpdpbusd." + llvm::itostr(32 * lanes)
+                       : hasI8mm ? "llvm.aarch64.neon.usdot"
+                                 : "llvm.aarch64.neon.sdot",
+                       type, {sums, u ^ dot.offset, s});
+  if (isX86 && dot.operandBits == 16)
+    return sums + multiplyWordPairs(u, s);
+  if (hasSsse3)
+    return sums + multiplyBytePairs(u, s);
+  unsigned half = dot.operandBits;
+  u = u.bitcast(sums.getElementType());
+  s = s.bitcast(sums.getElementType());
+  Expr low = (u & llvm::maxUIntN(half)) * (s << half).shiftRightSigned(half);
+  return sums + (low + (u >> half) * s.shiftRightSigned(half));
+}
+
+Expr CpuTarget::finishDot(Expr sums) const {
+  Emitter &e = sums.getEmitter();
+  if (sums.getElementType() == e.i32)
+    return sums;
+  Expr words = sums.bitcast(e.i32);
+  if (!isX86)
+    return (words << 16).shiftRightSigned(16) + words.shiftRightSigned(16);
+  return multiplyWordPairs(sums, e.constant(e.i16, 1, sums.lanes()));
+}
+
+Expr CpuTarget::pin(Expr vector) const {
+  Emitter &e = vector.getEmitter();
+  StringRef constraints = !isX86 ? "=w,0" : lanes == 16 ? "=v,0" : "=x,0";
+  return e.wrap(LLVM::InlineAsmOp::create(
+                    e, vector.get().getType(), vector.get(), "", constraints,
+                    /*has_side_effects=*/false, /*is_align_stack=*/false,
+                    LLVM::tailcallkind::TailCallKind::None, {}, {})
+                    .getRes());
+}
