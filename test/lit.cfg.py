@@ -45,6 +45,9 @@ features = {
     "numpy": succeeds(config.python, "-c", "import numpy, ml_dtypes"),
     "onnx": succeeds(config.python, "-c", "import onnx"),
     "x86": platform.machine() == "x86_64",
+    "qemu": all(
+        map(shutil.which, ["qemu-aarch64", "aarch64-linux-gnu-g++", "x86_64-linux-gnu-g++"])
+    ),
     "ptxas": shutil.which("ptxas"),
     "gpu": runs_here("--target=cuda"),
     "model": "QNT_MODEL" in os.environ,

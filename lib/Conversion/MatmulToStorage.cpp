@@ -91,9 +91,9 @@ static void configure(StorageMatmulOp storage, MatmulOpInterface op,
   if (!getPanelScheme(op))
     return;
   auto kernel = op->getAttrOfType<KernelAttr>(QntDialect::kernelAttrName);
-  storage.setKernelAttr(kernel ? kernel
-                               : KernelAttr::get(op.getContext(), 1,
-                                                 PanelLayout::rows, 1, 0, 0, 0));
+  storage.setKernelAttr(
+      kernel ? kernel
+             : KernelAttr::get(op.getContext(), 1, PanelLayout::rows, 1, 0, 0));
   storage.setQuantizeLhs(bool(fused));
   storage.setRecipe(fused ? fused.getRecipe() : Recipe());
   storage.setRhsLayoutAttr(getLayoutAttr(op.getRhs().getType()));

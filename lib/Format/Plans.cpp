@@ -54,12 +54,12 @@ bool qnt::multipliesCodes(const Scheme *lhs, const Scheme &rhs) {
          (rhs.isTernary() || getBlockExtent(*lhs, 0) >= shortestSegment);
 }
 
-bool qnt::suitsSumsInMemory(const Scheme *lhs, const Scheme &rhs,
-                            PanelForm form, int64_t segment) {
+bool qnt::suitsTables(const Scheme *lhs, const Scheme &rhs, PanelForm form,
+                      int64_t segment) {
   if (!rhs.isTernary() || form != PanelForm::Words)
     return false;
-  // A segment is one step of the kernel, whose sum must fit in 16 bits.
+  // Sums are scaled between steps of 32, and integer ones must fit in 16 bits.
   double largest = multipliesCodes(lhs, rhs) ? -lhs->getValueInfo().min : 0;
-  return segment == wholeAxis || (segment % 64 == 0 && segment <= 256 &&
+  return segment == wholeAxis || (segment % 32 == 0 && segment >= 64 &&
                                   double(segment) * largest <= INT16_MAX);
 }

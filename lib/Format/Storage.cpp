@@ -58,8 +58,8 @@ qnt::getStorageParts(const Scheme &scheme, int64_t rank,
     codes.element = ElementKind::I32;
     codes.extents =
         inPanels(*layout, rank, layout->stepDepth, layout->getWordsPerStep());
-    grid = inPanels(*layout, rank,
-                    getBlockExtent(scheme, !layout->depthIsLast), 1);
+    grid = inPanels(*layout, rank, getBlockExtent(scheme, !layout->depthIsLast),
+                    1);
   } else if (scheme.level != LevelKind::Tensor) {
     grid = divideAxes(scheme.getBlockExtents(rank));
   }

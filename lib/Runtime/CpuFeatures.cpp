@@ -33,8 +33,9 @@ static Host readHost() {
     return r;
   };
   std::array<unsigned, 4> seven = ask(7, 0), more = ask(7, 1);
-  host.words = {ask(1, 0)[2], seven[1], seven[2],           seven[3],
-                more[0],      more[3],  ask(0x80000001, 0)[2]};
+  host.words = {
+      ask(1, 0)[2],         seven[1], seven[2], seven[3], more[0], more[3],
+      ask(0x80000001, 0)[2]};
   constexpr unsigned hasXgetbv = 1 << 27, ymm = 0x06, zmm = 0xE6;
   unsigned saved = 0;
   if (host.words[Leaf1Ecx] & hasXgetbv)

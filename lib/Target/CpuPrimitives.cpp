@@ -145,7 +145,8 @@ Expr CpuTarget::addProducts(Dot dot, Expr sums, Expr unsignedOperands,
   Expr u = unsignedOperands.bitcast(operand);
   Expr s = signedOperands.bitcast(operand);
   if (dot.getProductsPerSum() == 4)
-    return e.intrinsic(isX86 ? "llvm.x86.avx512.vpdpbusd." + llvm::itostr(32 * lanes)
+    return e.intrinsic(isX86     ? "llvm.x86.avx512.vpdpbusd." +
+                                       llvm::itostr(32 * lanes)
                        : hasI8mm ? "llvm.aarch64.neon.usdot"
                                  : "llvm.aarch64.neon.sdot",
                        type, {sums, u ^ dot.offset, s});
@@ -170,12 +171,40 @@ Expr CpuTarget::finishDot(Expr sums) const {
   return multiplyWordPairs(sums, e.constant(e.i16, 1, sums.lanes()));
 }
 
-Expr CpuTarget::pin(Expr vector) const {
-  Emitter &e = vector.getEmitter();
-  StringRef constraints = !isX86 ? "=w,0" : lanes == 16 ? "=v,0" : "=x,0";
+Expr CpuTarget::multiplyHigh(Expr a, uint16_t b) const {
+  Emitter &e = a.getEmitter();
+  if (!isX86)
+    return (a.toUnsigned(e.i32) * b >> 16).to(e.i16);
+  return callX86({"sse2.pmulhu.w", "avx2.pmulhu.w", "avx512.pmulhu.w.512"},
+                 e.i16, {a, e.constant(e.i16, b, a.lanes())});
+}
+
+static Expr passThroughAssembly(Expr value, StringRef constraints) {
+  Emitter &e = value.getEmitter();
   return e.wrap(LLVM::InlineAsmOp::create(
-                    e, vector.get().getType(), vector.get(), "", constraints,
-                    /*has_side_effects=*/false, /*is_align_stack=*/false,
+                    e, value.get().getType(), value.get(), "", constraints,
+                    /*has_side_effects=*/true, /*is_align_stack=*/false,
                     LLVM::tailcallkind::TailCallKind::None, {}, {})
                     .getRes());
+}
+
+Expr CpuTarget::pin(Expr vector) const {
+  return passThroughAssembly(vector, !isX86        ? "=w,0"
+                                     : lanes == 16 ? "=v,0"
+                                                   : "=x,0");
+}
+
+void CpuTarget::vacateRegisters(Emitter &e) const {
+  SmallVector<std::string> clobbers;
+  for (int64_t index : llvm::seq(vectorRegisters))
+    clobbers.push_back((isX86 ? "~{xmm" : "~{v") + llvm::itostr(index) + "}");
+  LLVM::InlineAsmOp::create(e, Type(), ValueRange(), "",
+                            llvm::join(clobbers, ","),
+                            /*has_side_effects=*/true, /*is_align_stack=*/false,
+                            LLVM::tailcallkind::TailCallKind::None, {}, {});
+}
+
+Pointer CpuTarget::disguise(Pointer pointer) const {
+  return {passThroughAssembly(pointer.getAddress(), "=r,0"),
+          pointer.getElementType()};
 }

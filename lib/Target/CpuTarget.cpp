@@ -48,9 +48,12 @@ static std::pair<int64_t, int64_t> getCaches(StringRef cpu) {
   auto [l1, l2] =
       llvm::StringSwitch<Kibibytes>(cpu)
           .Cases({"haswell", "broadwell", "skylake"}, {32, 256})
-          .Cases({"x86-64-v4", "znver4", "skylake-avx512", "cascadelake"}, {32, 1024})
-          .Cases({"znver5", "icelake-server", "tigerlake", "alderlake"}, {48, 1024})
-          .Cases({"sapphirerapids", "emeraldrapids", "graniterapids"}, {48, 2048})
+          .Cases({"x86-64-v4", "znver4", "skylake-avx512", "cascadelake"},
+                 {32, 1024})
+          .Cases({"znver5", "icelake-server", "tigerlake", "alderlake"},
+                 {48, 1024})
+          .Cases({"sapphirerapids", "emeraldrapids", "graniterapids"},
+                 {48, 2048})
           .StartsWith("neoverse", {64, 1024})
           .Default({32, 512});
   return {l1 << 10, l2 << 10};
@@ -100,7 +103,9 @@ Expected<CpuTarget> CpuTarget::create(StringRef cpu, StringRef tripleName) {
 
   target.lanes = has("avx512bw") ? 16 : has("avx2") ? 8 : 4;
   target.vectorRegisters = target.lanes == 16 || !target.isX86 ? 32 : 16;
-  target.dotsIntoWords = has("dotprod") || has(target.lanes == 16 ? "avx512vnni" : "avxvnni");
+  target.dotsIntoWords =
+      has("dotprod") || has(target.lanes == 16 ? "avx512vnni" : "avxvnni");
+  target.convertsFromMemory = target.lanes == 8;
   target.hasI8mm = has("i8mm");
   target.hasSsse3 = has("ssse3");
   target.shufflesBytes = !target.isX86 || target.hasSsse3;

@@ -30,4 +30,4 @@ for cpu in ("x86-64", "x86-64-v3", "x86-64-v4"):
         for loop in summing:
             multiplies = [name for name in loop if re.search("mul|madd|msub|^v?p?dp", name)]
             assert not multiplies, f"{cpu}, M={rows}: {multiplies}"
-        assert "mulps" in assembly, "the scale applies once, outside those loops"
+        assert re.search("mulps|fmadd", assembly), "the scale applies once, outside those loops"

@@ -21,8 +21,9 @@ def add_side(rng, program, lines, depth, value, along_last, scale="f32", factor=
     stored = floats if along_last else floats.T.copy()
     scheme = Scheme(value, block if along_last else block[::-1], *draw_store(rng, value, 2), scale)
     scales = np.full(scheme.storage(stored.shape)[1][1], factor).astype(FLOATS[SCALES[scale]])
-    given = {"scales": program.argument(scales)}
-    return program.quantize(program.argument(stored), scheme, given=given), floats
+    weight = rng.random() < 0.7
+    given = {"scales": program.argument(scales, weight=weight)}
+    return program.quantize(program.argument(stored, weight=weight), scheme, given=given), floats
 
 
 def check_integers(rng, program, transposed):
@@ -46,8 +47,8 @@ def check_scales(rng, program, transposed):
         rng, [max(float(info.smallest_subnormal), 2.0**-120), min(float(info.max), 2.0**100)]
     )
     rhs, w = add_side(rng, program, 19, depth, value, transposed, scale, factor)
-    x = np.float32(rng.standard_normal((3, depth)) * factor**-0.5)
-    program.returns(program.matmul(program.argument(x), rhs, (3, 19), transposed))
+    x = np.float32(rng.standard_normal((pick(rng, [1, 3, 19]), depth)) * factor**-0.5)
+    program.returns(program.matmul(program.argument(x), rhs, (len(x), 19), transposed))
     return lambda y: assert_within_matmul_bound(y, x, w.T, program)
 
 

@@ -1,6 +1,6 @@
 # REQUIRES: numpy
 # RUN: %python %s --target=reference %targets
-"""The promises of ternary matmul that a bound on random data can't show."""
+"""The promises of matmul that a bound on random data can't show."""
 
 import itertools
 
@@ -37,6 +37,40 @@ def case_integer_sums_are_exact_at_the_extremes(flags):
         x = np.repeat(np.resize([least, 127], rows)[:, None], 1100, axis=1)
         scheme = Scheme(value, ("*",), "native")
         assert_array_equal(multiply(flags, x, w, scheme, dynamic=[0] * (rows > 9)), x @ w.T)
+
+
+def case_every_integer_format_is_exact_at_its_extremes(flags):
+    iq4_nl = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+    formats = [
+        (Scheme("q8f", (), "native"), (-128, 127)),
+        (Scheme("q4f", (32,)), (-8, 7)),
+        (Scheme("q2f"), (-2, 1)),
+        (Scheme("e2m1", (32,), "packed_native"), (-6, 6)),
+        (Scheme("u4", mode="lookup", table=iq4_nl), (-127, 113)),
+        (Scheme("q2s", (256,)), (-1, 1)),
+        (Scheme("q2s", (), "packed_base3"), (-1, 1)),
+    ]
+    program, expected = Program(), []
+    x = np.repeat(np.resize([-127, 127], 41)[:, None], 1000, axis=1)
+    lhs = exactly(program, x, ROWS)
+    for scheme, ends in formats:
+        w = np.repeat(np.resize(ends, 272)[:, None], 1000, axis=1)
+        program.returns(program.matmul(lhs, exactly(program, w, scheme, weight=True), (41, 272)))
+        expected.append(x @ w.T)
+    assert_array_equal(program.run(*flags), expected)
+
+
+def case_a_nan_weight_reaches_only_its_column(flags):
+    w = np.ones((20, 70), np.float32)
+    w[3, 69] = w[17, 0] = np.nan
+    for value, rows in itertools.product(["e4m3", "e5m2"], [1, 19]):
+        program, x = Program(), np.ones((rows, 70), np.float32)
+        scheme = Scheme(value, (32,), "native")
+        scales = {"scales": program.constant(np.ones((20, 3), np.float32))}
+        for source in (program.constant(w), program.argument(w, weight=True)):
+            rhs = program.quantize(source, scheme, given=scales)
+            program.returns(program.matmul(program.argument(x), rhs, (rows, 20)))
+        assert_array_equal(program.run(*flags), [x @ w.T] * 2)
 
 
 def case_sums_past_32_bits(flags):
@@ -90,6 +124,9 @@ def case_threads_change_nothing(flags):
     w = program.quantize(w, TERNARY, "calibration = abs_mean")
     x = program.argument(rng.standard_normal((43, 700), np.float32))
     program.returns(*(program.matmul(lhs, w, (43, 531)) for lhs in (x, program.quantize(x, ROWS))))
+    int4 = program.argument(rng.standard_normal((531, 700), np.float32), weight=True)
+    int4 = program.quantize(int4, Scheme("q4f", (32,)))
+    program.returns(*(program.matmul(a, int4, (43, 531)) for a in (x, program.quantize(x, ROWS))))
     alone = program.run(*flags, "--threads=1")
     for threads in (2, 7, 64):
         assert_same_bits(program.run(*flags, f"--threads={threads}"), alone)

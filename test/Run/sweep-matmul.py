@@ -2,6 +2,8 @@
 # RUN: %python %s %targets
 """Checks matmul on every format against its bound, on random programs."""
 
+from dataclasses import replace
+
 import numpy as np
 from draw import draw_calibration, draw_rounding, draw_scheme, pick, some_axes, sweep
 from programs import FLOATS, Program, Scheme, assert_within_matmul_bound, targets
@@ -17,9 +19,27 @@ def draw_lhs_scheme(rng, rank):
     style = rng.random()
     if style < 0.3:
         return None
-    if style < 0.6:
-        return Scheme("q8s", ("*",), "native")
+    if style < 0.7:
+        block = pick(rng, ["*", "*", 32, 32, 256, 16, 48])
+        return Scheme(pick(rng, ["q8s", "q8s", "q8f"]), (block,), "native")
     return draw_scheme(rng, rank, pick(rng, ["q8s", "q8s", "q8f", "q2s", "q4f", None]))
+
+
+def with_long_blocks(rng, scheme, transposed):
+    """Blocks that the tuned kernels take."""
+    block = pick(rng, [1, 1, 1, 24]), pick(rng, ["*", 16, 32, 32, 48, 64, 128, 256, 512])
+    return replace(scheme, block=block if transposed else block[::-1])
+
+
+def find_zero_terms(scheme, storage, shape):
+    if scheme.mode not in ("zero_point", "offset"):
+        return np.zeros(shape)
+    terms = np.float64(storage[2])
+    if scheme.mode == "zero_point":
+        terms = -terms * np.float64(storage[1]) * np.float64(storage[3] if storage[3:] else 1)
+    for axis, size in zip(range(-1, -9, -1), scheme.block[::-1], strict=False):
+        terms = terms if size == "*" else terms.take(np.arange(shape[axis]) // size, axis)
+    return np.broadcast_to(terms, shape)
 
 
 def check(rng):
@@ -45,14 +65,17 @@ def check(rng):
         if rng.random() < 0.7:
             seen = program.quantize(program.argument(x), lhs_scheme, options)
     w = np.float32(rng.standard_normal(rhs_shape))
-    origin = pick(rng, ["call", "load", "load", "compile"])
+    origin = pick(rng, ["call", "load", "load", "load", "compile"])
     if origin == "compile":
         rhs = program.constant(w)
     else:
         rhs = program.argument(w, some_axes(rng, w.ndim), weight=origin == "load")
     scheme = Scheme("q2s") if rng.random() < 0.4 else draw_scheme(rng, w.ndim, "q2s", "symmetric")
-    if rng.random() < 0.55:
-        scheme = draw_scheme(rng, w.ndim, pick(rng, [None, None, "q8f", "q4f"]))
+    if rng.random() < 0.65:
+        values = [None, None, None, "q8f", "q4f", "e2m1", "e4m3", "u4"]
+        scheme = draw_scheme(rng, w.ndim, pick(rng, values))
+    if scheme.block and rng.random() < 0.7:
+        scheme = with_long_blocks(rng, scheme, transposed)
     if rng.random() < 0.95:
         rhs = program.quantize(rhs, scheme, draw_calibration(rng, scheme))
 
@@ -62,14 +85,16 @@ def check(rng):
     element = pick(rng, ["f32", "f32", "f16", "bf16"])
     program.returns(program.matmul(lhs, rhs, shape, transposed, element))
     program.returns(program.dequantize(rhs) if rhs.scheme else rhs)
-    if lhs_scheme:
-        program.returns(program.dequantize(seen))
+    program.returns(program.dequantize(seen) if lhs_scheme else program.cast(lhs, "f32"), rhs)
 
-    product, weights, *activations = program.reference()
-    operands = activations[0] if activations else x, weights.mT if transposed else weights
-    assert_within_matmul_bound(product, *operands, f"the interpreter\n{program}")
+    product, weights, activations, *storage = program.reference()
+    zeros = find_zero_terms(rhs.scheme or Scheme("q2s"), storage, weights.shape)
+    if transposed:
+        weights, zeros = weights.mT, zeros.mT
+    assert_within_matmul_bound(product, activations, weights, f"the interpreter\n{program}")
     for flags in targets():
-        assert_within_matmul_bound(program.run(*flags)[0], *operands, f"{flags}\n{program}")
+        product = program.run(*flags)[0]
+        assert_within_matmul_bound(product, activations, weights, f"{flags}\n{program}", zeros)
 
 
-sweep(check, 60)
+sweep(check, 70)

@@ -71,9 +71,9 @@ int main(void) {
   qnt_context *context = qnt_context_create();
   weights = qnt_prepacked_create();
   assert(prefill_prepack(context, *w, N, weights) == QNT_OK);
-  // Two bits a weight in whole words, and a scale. Both functions share them.
+  // Two bits a weight in whole words, and scales. Both functions share them.
   assert(decode_prepack(context, *w, N, weights) == QNT_OK);
-  assert(qnt_prepacked_bytes(weights) == N * 19 * 4 + 4);
+  assert(qnt_prepacked_bytes(weights) == N * 19 * 4 + N * 4);
 
   int64_t extents[2];
   assert(prefill_prepacked_extents(context, weights, M, extents) == QNT_OK);

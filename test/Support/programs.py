@@ -9,6 +9,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+from emulate import emulate
 
 BITS = {"q8f": 8, "e5m2": 8, "e4m3": 8, "q4f": 4, "e2m1": 4, "q2f": 2, "q8s": 8, "q4s": 4}
 BITS |= {"q2s": 2, "e2m3": 6, "e3m2": 6, "u8": 8, "u4": 4, "u2": 2, "u1": 1}
@@ -137,7 +138,8 @@ class Program:
     """A function @main that grows op by op."""
 
     def __init__(self):
-        self.arguments, self.inputs, self.lines, self.results = [], [], [], []
+        self.arguments, self.parameters, self.inputs = [], [], []
+        self.lines, self.results = [], []
 
     def argument(self, array, dynamic=(), weight=False, is_scalar=False):
         """`dynamic` lists the axes whose extents the type doesn't give."""
@@ -145,12 +147,14 @@ class Program:
         shape = hide(array.shape, dynamic)
         value = Value(f"%a{len(self.inputs)}", shape, NAMES[array.dtype], None, is_scalar)
         self.arguments.append(f"{value.name}: {value.type}" + " {qnt.weight}" * weight)
+        self.parameters.append(value)
         self.inputs.append(array)
         return value
 
     def index(self, number):
         value = Value(f"%a{len(self.inputs)}", (), "index", None, True)
         self.arguments.append(f"{value.name}: index")
+        self.parameters.append(value)
         self.inputs.append(np.int64(number))
         return value
 
@@ -260,7 +264,11 @@ class Program:
         return ["quant-run", folder / "main.mlir", *inputs]
 
     def run(self, *flags):
-        """One array for each storage tensor of each result."""
+        """One array for each storage tensor of each result. --aarch64=CPU runs under QEMU."""
+        if flags and flags[0].startswith("--aarch64="):
+            outputs = emulate(self, "aarch64", flags[0].split("=")[1])
+            assert not isinstance(outputs, str), f"{outputs}\n{self}"
+            return outputs
         elements = [element for value in self.results for element in value.elements]
         with tempfile.TemporaryDirectory() as name:
             paths = [Path(name, f"out{index}.npy") for index in range(len(elements))]
@@ -292,11 +300,16 @@ def assert_same_bits(actual, expected, context=""):
             )
 
 
-def assert_within_matmul_bound(actual, lhs, rhs, context=""):
-    """`lhs` is [..., M, K] and `rhs` is [..., K, N], both dequantized."""
+def assert_within_matmul_bound(actual, lhs, rhs, context="", zeros=0):
+    """`lhs` is [..., M, K] and `rhs` is [..., K, N], both dequantized.
+
+    `zeros` is what each weight's zero point or offset adds to it.
+    """
     lhs, rhs = lhs.astype(np.float64), rhs.astype(np.float64)
     exact = lhs @ rhs
-    bound = max(1e-5, lhs.shape[-1] * 2.0**-24) * (np.abs(lhs) @ np.abs(rhs))
+    bound = max(1e-5, lhs.shape[-1] * 2.0**-24) * (
+        np.abs(lhs) @ (np.abs(rhs - zeros) + np.abs(zeros))
+    )
     info = ml_dtypes.finfo(actual.dtype)
     bound += np.maximum(np.abs(exact) * float(info.eps) / 2, float(info.smallest_subnormal))
     assert actual.shape == exact.shape, f"{actual.shape}, {exact.shape}\n{context}"

@@ -64,7 +64,8 @@ void Driver::run(int64_t call) {
   const auto *x = reinterpret_cast<const int8_t *>(
       quantize->outputs[0].parts[0].getBytes().data());
   for (int64_t row : llvm::seq(rows))
-    sums[row] = float(std::accumulate(x + row * depth, x + (row + 1) * depth, 0));
+    sums[row] =
+        float(std::accumulate(x + row * depth, x + (row + 1) * depth, 0));
   const char *matrix = weights.get() + call % copies * (columns * depth / 4);
   runOnThreads(context, threads, [&](int64_t task) {
     int64_t groups = columns / 4, end = groups * (task + 1) / threads * 4;
@@ -97,7 +98,8 @@ PeerKernel qnt::getBitNetKernel(Harness &harness, const std::string &path,
                allocateHuge(copies * bytes)});
     for (int64_t copy : llvm::seq(copies))
       std::memcpy(driver->weights.get() + copy * bytes, packed->data(), bytes);
-    HostTensor input = makeTensor({{rows, depth}, ElementKind::F32}, driver->memory);
+    HostTensor input =
+        makeTensor({{rows, depth}, ElementKind::F32}, driver->memory);
     llvm::copy(x, getFloats(input).begin());
     driver->quantize = std::make_unique<StreamingOp>(
         harness,

@@ -52,7 +52,8 @@ Expected<std::unique_ptr<Ggml>> Ggml::load(StringRef folder, int threads) {
   ggml->isFork = ggml->api.has("iqk_mul_mat");
   if (!ggml->isFork) {
     ggml->api.call<void>("ggml_cpu_init");
-    void (*ignore)(int, const char *, void *) = [](int, const char *, void *) {};
+    void (*ignore)(int, const char *, void *) = [](int, const char *, void *) {
+    };
     ggml->api.call<void>("ggml_log_set", ignore, nullptr);
   }
   if (llvm::sys::getHostCPUFeatures().lookup("avx2") &&
@@ -117,7 +118,8 @@ std::shared_ptr<void> Ggml::allocateRepacked(size_t bytes) const {
                       api.call<const char *>("ggml_backend_buft_name", *type))
     ++type;
   if (!*type)
-    orExit(makeError("{0} can't repack; build it with -DGGML_CPU_REPACK=ON", name));
+    orExit(makeError("{0} can't repack; build it with -DGGML_CPU_REPACK=ON",
+                     name));
   return {api.call("ggml_backend_buft_alloc_buffer", *type, bytes),
           api.get<void, void *>("ggml_backend_buffer_free")};
 }
@@ -130,7 +132,8 @@ PeerProduct Ggml::prepare(const Weights &weights, ArrayRef<float> activations,
   size_t bytes = activations.size() * sizeof(float) + overhead +
                  copies * (rows * weights.columns * sizeof(float) + overhead);
   std::shared_ptr<char> memory = allocateHuge(bytes);
-  void *context = api.call("ggml_init", InitParameters{bytes, memory.get(), false});
+  void *context =
+      api.call("ggml_init", InitParameters{bytes, memory.get(), false});
   void *x = api.call("ggml_new_tensor_2d", context, findType("f32"),
                      weights.depth, rows);
   llvm::copy(activations, api.call<float *>("ggml_get_data", x));
@@ -173,11 +176,13 @@ PeerProduct Ggml::prepare(const Weights &weights, ArrayRef<float> activations,
 
   std::shared_ptr<void> pool;
   if (!isFork) {
-    auto parameters = api.call<Opaque>("ggml_threadpool_params_default", threads);
+    auto parameters =
+        api.call<Opaque>("ggml_threadpool_params_default", threads);
     pool = {api.call("ggml_threadpool_new", &parameters),
             api.get<void, void *>("ggml_threadpool_free")};
   }
-  auto plan = api.call<Opaque>("ggml_graph_plan", graphs[0], threads, pool.get());
+  auto plan =
+      api.call<Opaque>("ggml_graph_plan", graphs[0], threads, pool.get());
   std::shared_ptr<char> work = allocateHuge(plan.workBytes);
   plan.work = work.get();
   auto compute = api.get<int, void *, Opaque *>("ggml_graph_compute");

@@ -42,11 +42,13 @@ ArrayRef<Family> qnt::getFamilies() {
 
 HostTensor qnt::makeWeights(int64_t columns, int64_t depth, bool areTernary,
                             SmallVectorImpl<std::shared_ptr<char>> &keepAlive) {
-  HostTensor floats = makeTensor({{columns, depth}, ElementKind::F32}, keepAlive);
+  HostTensor floats =
+      makeTensor({{columns, depth}, ElementKind::F32}, keepAlive);
   fillRandomly(floats);
   // These thresholds make the three weights about equally likely.
   for (float &value : getFloats(floats))
-    value = (areTernary ? float((value > 0.43F) - (value < -0.43F)) : value) / 32;
+    value =
+        (areTernary ? float((value > 0.43F) - (value < -0.43F)) : value) / 32;
   return floats;
 }
 
@@ -69,12 +71,12 @@ void qnt::checkProduct(StringRef who, const float *y, const HostTensor &x,
 }
 
 static std::string spell(ArrayRef<int64_t> shape, StringRef scheme) {
-  std::string floats =
-      llvm::formatv("{0}x{1}xf32",
-                    shape[0] == dynamicExtent ? "?" : std::to_string(shape[0]),
-                    shape[1]);
-  return scheme.empty() ? "tensor<" + floats + ">"
-                        : "!qnt.tensor<" + floats + ", #qnt.scheme" + scheme.str() + ">";
+  std::string floats = llvm::formatv(
+      "{0}x{1}xf32", shape[0] == dynamicExtent ? "?" : std::to_string(shape[0]),
+      shape[1]);
+  return scheme.empty()
+             ? "tensor<" + floats + ">"
+             : "!qnt.tensor<" + floats + ", #qnt.scheme" + scheme.str() + ">";
 }
 
 HostValue Layer::convert(StringRef op, const HostValue &source, StringRef from,
@@ -90,7 +92,8 @@ HostValue Layer::convert(StringRef op, const HostValue &source, StringRef from,
 Layer::Layer(Harness &harness, const LayerFormat &format,
              const HostTensor &floats)
     : format(format), harness(harness), dequantized(floats) {
-  bool isTernary = format.weights == "<bitnet>" || format.weights.contains("q2s");
+  bool isTernary =
+      format.weights == "<bitnet>" || format.weights.contains("q2s");
   weights = convert("quantize", HostValue::plain(floats), "", format.weights,
                     isTernary ? "calibration = abs_mean" : "");
   dequantized = convert("dequantize", weights, format.weights, "").parts[0];
@@ -98,7 +101,8 @@ Layer::Layer(Harness &harness, const LayerFormat &format,
     bytes += part.getBytes().size();
 }
 
-std::shared_ptr<Executable> Layer::compile(int64_t rows, StringRef kernel) const {
+std::shared_ptr<Executable> Layer::compile(int64_t rows,
+                                           StringRef kernel) const {
   constexpr const char *text = R"(
     func.func @main(%x: {0}, %w: {2} {{qnt.weight}) -> {3} {{
       {4}
@@ -122,13 +126,17 @@ Contender Layer::prepare(const std::shared_ptr<Executable> &executable,
   HostValue seen = HostValue::plain(x);
   auto calls = std::make_shared<std::vector<Call>>();
   while (int64_t(calls->size()) < copies)
-    calls->push_back(orExit(Call::prepare(*executable, context, {seen, weights})));
+    calls->push_back(
+        orExit(Call::prepare(*executable, context, {seen, weights})));
   orExit(check(context, calls->back().run()));
   if (!format.activations.empty())
-    seen = convert("dequantize", convert("quantize", seen, "", format.activations),
-                   format.activations, "");
+    seen =
+        convert("dequantize", convert("quantize", seen, "", format.activations),
+                format.activations, "");
   checkProduct(format.name,
                getFloats(orExit(calls->back().getOutputs())[0].parts[0]).data(),
                seen.parts[0], dequantized, 1e-5);
-  return [executable, calls](int64_t call) { (*calls)[call % calls->size()].run(); };
+  return [executable, calls](int64_t call) {
+    (*calls)[call % calls->size()].run();
+  };
 }

@@ -14,7 +14,8 @@ struct Flags : ToolFlags {
   cl::opt<std::string> cpu{"cpu", cl::desc("The CPU to compile for"),
                            cl::init("native"), cl::cat(category)};
   cl::list<std::string> ggml{
-      "ggml", cl::desc("The build folder of a ggml or an ik_llama.cpp; repeats"),
+      "ggml",
+      cl::desc("The build folder of a ggml or an ik_llama.cpp; repeats"),
       cl::cat(category)};
   cl::list<std::string> bitNet{
       "bitnet", cl::desc("A library with bitnet.cpp's I2_S kernels; repeats"),
@@ -25,7 +26,8 @@ struct Flags : ToolFlags {
                "default all but sweep"),
       cl::cat(category)};
   cl::list<int64_t> rows{
-      "rows", cl::desc("An M for matmuls, or 0 for M=1 on cold weights; repeats"),
+      "rows",
+      cl::desc("An M for matmuls, or 0 for M=1 on cold weights; repeats"),
       cl::cat(category)};
   cl::opt<bool> dynamic{"dynamic", cl::desc("Time matmuls of a dynamic M too"),
                         cl::cat(category)};
@@ -44,7 +46,8 @@ struct Flags : ToolFlags {
 };
 } // namespace
 
-static constexpr StringLiteral suites[] = {"matmul", "presets", "threads", "codec", "layout", "sweep"};
+static constexpr StringLiteral suites[] = {"matmul", "presets", "threads",
+                                           "codec",  "layout",  "sweep"};
 
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
@@ -58,8 +61,12 @@ int main(int argc, char **argv) {
                        llvm::join(ArrayRef(suites), ", ")));
   if (llvm::any_of(flags.rows, [](int64_t rows) { return rows < 0; }))
     orExit(makeError("expected --rows of 0 or more"));
-  MatmulOptions matmul{{}, flags.filter, flags.kernel, llvm::to_vector(flags.rows),
-                       flags.dynamic, llvm::to_vector(flags.bitNet)};
+  MatmulOptions matmul{{},
+                       flags.filter,
+                       flags.kernel,
+                       llvm::to_vector(flags.rows),
+                       flags.dynamic,
+                       llvm::to_vector(flags.bitNet)};
   for (StringRef shape : flags.shapes) {
     auto &[columns, depth] = matmul.shapes.emplace_back();
     if (!llvm::to_integer(shape.split('x').first, columns, 10) ||

@@ -69,8 +69,8 @@ Race::Race(Harness &harness, const MatmulOptions &options, const Family &family,
       peers.push_back(getBitNetKernel(harness, path, getFloats(floats), depth));
 }
 
-/// What bounds a case: memory if it is cold, else the multipliers. `amount` gets
-/// the bytes or the multiply-adds of one call.
+/// What bounds a case: memory if it is cold, else the multipliers. `amount`
+/// gets the bytes or the multiply-adds of one call.
 Contender Race::makeLimit(const Case &c, double &amount) const {
   qnt_context *context = harness.getContext(c.threads);
   if (c.isCold) {
@@ -136,13 +136,15 @@ SmallVector<Speeds> Race::run(const Case &c) const {
   SmallVector<double> seconds = harness.race(contenders);
   auto products = double(c.rows * floats.size());
   Speeds shared;
-  for (auto [peer, time] : llvm::zip(peers, llvm::drop_begin(seconds, limit + 1)))
+  for (auto [peer, time] :
+       llvm::zip(peers, llvm::drop_begin(seconds, limit + 1)))
     if (products / time > shared.peer)
       shared = {0, 0, products / time, 0, peer.name};
   SmallVector<Speeds> results(layers.size(), shared);
   for (auto [index, layer, speeds] : llvm::enumerate(layers, results)) {
     speeds.ours = products / seconds[index * extents.size()];
-    speeds.dynamic = options.racesDynamic ? products / seconds[2 * index + 1] : 0;
+    speeds.dynamic =
+        options.racesDynamic ? products / seconds[2 * index + 1] : 0;
     speeds.limit = countProducts(layer, c, amount) / seconds[limit];
   }
   return results;
@@ -167,7 +169,8 @@ static void printRow(StringRef format, StringRef name, StringRef shape,
 static Speeds getMean(ArrayRef<Speeds> all) {
   Speeds mean{1, 1, 1, 1, ""};
   for (const Speeds &speeds : all)
-    for (auto field : {&Speeds::ours, &Speeds::dynamic, &Speeds::peer, &Speeds::limit})
+    for (auto field :
+         {&Speeds::ours, &Speeds::dynamic, &Speeds::peer, &Speeds::limit})
       mean.*field *= std::pow(speeds.*field, 1.0 / double(all.size()));
   return mean;
 }
@@ -179,12 +182,13 @@ void qnt::runMatmulSuite(Harness &harness, const MatmulOptions &options) {
     cases = llvm::map_to_vector(options.rows, [&](int64_t rows) {
       return rows ? Case{"M=" + std::to_string(rows), rows} : cases[0];
     });
-  llvm::outs() << "\nMatmul, f32 in and out, in GMAC/s on two threads, against "
-                  "each shape's fastest peer.\nThe limit is DRAM for cold cases, "
-                  "and else the peak of multiplying.\n\n"
-                  "| Format | Case | N x K | qnt | peer | ratio | dynamic | "
-                  "limit | share | Peer |\n"
-                  "|---|---|---|---|---|---|---|---|---|---|\n";
+  llvm::outs()
+      << "\nMatmul, f32 in and out, in GMAC/s on two threads, against "
+         "each shape's fastest peer.\nThe limit is DRAM for cold cases, "
+         "and else the peak of multiplying.\n\n"
+         "| Format | Case | N x K | qnt | peer | ratio | dynamic | "
+         "limit | share | Peer |\n"
+         "|---|---|---|---|---|---|---|---|---|---|\n";
   using Cell = std::pair<StringRef, StringRef>;
   llvm::MapVector<Cell, SmallVector<Speeds>> cells;
   for (const Family &family : getFamilies()) {

@@ -31,8 +31,8 @@ public:
         std::tie(fall, where) = std::pair(1 - speed / last, size);
       last = speed;
     }
-    llvm::outs() << llvm::formatv("| {0} | {1} | {2:P0} at {3} |{4} |\n", format,
-                                  axis, fall, where, points);
+    llvm::outs() << llvm::formatv("| {0} | {1} | {2:P0} at {3} |{4} |\n",
+                                  format, axis, fall, where, points);
     llvm::outs().flush();
   }
 
@@ -58,7 +58,8 @@ static void sweepRows(Harness &harness, const LayerFormat &format,
   for (int64_t rows = 1; rows <= 512; ++rows)
     if (rows <= 40 || (rows + 1) % (rows < 140 ? 16 : 64) < 3)
       sweep.add(rows,
-                layer.prepare(executable, harness.getContext(Harness::mostThreads),
+                layer.prepare(executable,
+                              harness.getContext(Harness::mostThreads),
                               makeInput(rows, side, memory)),
                 rows * side * side);
   sweep.run(harness, format.name, "M");
@@ -69,7 +70,8 @@ static void sweepOddSizes(Harness &harness, const LayerFormat &format,
   SmallVector<std::shared_ptr<char>> memory;
   Sweep sweep;
   for (int64_t size : {2047, 2048, 2049, 2311, 2560, 2577}) {
-    int64_t columns = sweepsDepth ? side : size, depth = sweepsDepth ? size : side;
+    int64_t columns = sweepsDepth ? side : size,
+            depth = sweepsDepth ? size : side;
     Layer layer(harness, format, makeInput(columns, depth, memory));
     sweep.add(size,
               layer.prepare(layer.compile(rows, ""),
@@ -128,8 +130,8 @@ void qnt::runThreadSuite(Harness &harness) {
          harness.race(llvm::map_to_vector(contexts, [&](const auto &context) {
            return layer.prepare(executable, context.get(), x);
          })))
-      llvm::outs() << llvm::formatv(" {0:F0} |",
-                                    double(rows * weights.size()) / seconds / 1e9);
+      llvm::outs() << llvm::formatv(" {0:F0} |", double(rows * weights.size()) /
+                                                     seconds / 1e9);
     llvm::outs() << "\n";
   }
 }

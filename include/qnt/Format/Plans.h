@@ -33,9 +33,9 @@ struct SumPlan {
 /// side, whose scheme is null if it is plain.
 bool multipliesCodes(const Scheme *lhs, const Scheme &rhs);
 
-/// Whether the CPU's spread and table kernels can compute a matmul.
-bool suitsSumsInMemory(const Scheme *lhs, const Scheme &rhs, PanelForm form,
-                       int64_t segment);
+/// Whether the CPU's table kernel can compute a matmul.
+bool suitsTables(const Scheme *lhs, const Scheme &rhs, PanelForm form,
+                 int64_t segment);
 
 } // namespace mlir::qnt
 

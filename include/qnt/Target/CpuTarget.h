@@ -55,9 +55,16 @@ public:
                    Expr signedOperands) const;
   /// Those sums in `i32` lanes.
   Expr finishDot(Expr sums) const;
-  /// The same value, hidden from LLVM, which would otherwise reorder a chain of
-  /// additions until its terms no longer fit in registers.
+  /// The upper halves of the products of unsigned `i16` lanes.
+  Expr multiplyHigh(Expr a, uint16_t b) const;
+
+  /// The same value, computed at just this point. LLVM would otherwise reorder
+  /// a tile's sums until their terms no longer fit in registers.
   Expr pin(Expr vector) const;
+  /// Keeps values that a coming loop doesn't use from holding vector registers.
+  void vacateRegisters(Emitter &e) const;
+  /// The same address, which LLVM takes for another, and so loads again.
+  Pointer disguise(Pointer pointer) const;
 
   std::string triple, name, features;
   int64_t vectorRegisters = 16;
@@ -67,7 +74,9 @@ public:
   bool dotsIntoWords = false;
   /// Whether `lookupBytes` is one instruction.
   bool shufflesBytes = false;
-  /// The bits of `runtime::cpuFeatures` that code for this CPU may use.
+  /// Whether `f16` converts faster from memory than from a register.
+  bool convertsFromMemory = false;
+  /// The bits of `qnt_rt::cpuFeatures` that code for this CPU may use.
   uint64_t neededFeatures = 0;
 
 private:

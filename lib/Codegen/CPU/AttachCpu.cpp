@@ -44,8 +44,8 @@ static void guard(LLVM::LLVMFuncOp function, LLVM::LLVMFuncOp check,
   LLVM::CondBrOp::create(builder, isOk, run, refuse);
   builder.setInsertionPointToStart(run);
   LLVM::ReturnOp::create(
-      builder,
-      LLVM::CallOp::create(builder, function, start->getArguments()).getResult());
+      builder, LLVM::CallOp::create(builder, function, start->getArguments())
+                   .getResult());
   builder.setInsertionPointToStart(refuse);
   LLVM::ReturnOp::create(builder, status);
 }
@@ -57,10 +57,10 @@ static LogicalResult guardEntries(ModuleOp module, const CpuTarget &target) {
         !target.neededFeatures)
       continue;
     Type context = function.getArgumentTypes().front();
-    FailureOr<LLVM::LLVMFuncOp> check = data.declare(
-        function.getLoc(), "qnt_rt_require_cpu",
-        function.getFunctionType().getReturnType(),
-        {context, IntegerType::get(module.getContext(), 64)});
+    FailureOr<LLVM::LLVMFuncOp> check =
+        data.declare(function.getLoc(), "qnt_rt_require_cpu",
+                     function.getFunctionType().getReturnType(),
+                     {context, IntegerType::get(module.getContext(), 64)});
     if (failed(check))
       return failure();
     guard(function, *check, target, data);

@@ -32,9 +32,8 @@ TaskMemory CpuSchedule::allocateForTasks(Expr tasks, Type element,
 // call to call. The rest goes in parts to whichever claims them first.
 void CpuSchedule::forEachShare(Expr tasks, Expr lines, Expr length,
                                function_ref<void(Expr, Expr, Expr, Expr)> body,
-                               function_ref<void(Expr, Expr)> enterLine, Balance balance) {
-  constexpr int64_t certainParts = 9, openParts = 6;
-  constexpr int64_t parts = 2 * certainParts + openParts;
+                               function_ref<void(Expr, Expr)> enterLine,
+                               int64_t fewestUnits) {
   Expr pairs = ceilDiv(tasks, 2);
   TaskMemory claims = allocateForTasks(pairs, e.i64, 1);
   e.loop(0, pairs, 1, [&](Expr pair) { claims.get(pair).store(e.index(0)); });
@@ -52,6 +51,14 @@ void CpuSchedule::forEachShare(Expr tasks, Expr lines, Expr length,
   Expr first = units * lower / tasks;
   Expr size = units * min(lower + 2, tasks) / tasks - first;
   Expr isAlone = equal(lower + 1, tasks), isLower = equal(task, lower);
+  auto pick = [&](int64_t fine, int64_t coarse, int64_t none) {
+    return fewestUnits == 0 ? e.index(fine)
+                            : select(size >= 24 * fewestUnits, fine,
+                                     select(size >= 12 * fewestUnits, coarse,
+                                            e.index(none)));
+  };
+  Expr parts = pick(24, 12, 2), openParts = pick(6, 2, 0);
+  Expr certainParts = (parts - openParts) / 2;
 
   auto visit = [&](Expr begin, Expr end, Expr lastLine) {
     Expr divisor = max(length, 1);
@@ -67,24 +74,19 @@ void CpuSchedule::forEachShare(Expr tasks, Expr lines, Expr length,
     return e.loop(begin / divisor, ceilDiv(end, divisor), 1, lastLine,
                   visitLine)[0];
   };
-  if (balance == Balance::Fixed) {
-    visit(units * task / tasks, units * (task + 1) / tasks, e.index(-1));
-    return;
-  }
   // The values that are carried: the parts done, the last line, and whether
   // there may be more to claim.
   Exprs initial = {e.index(0), e.index(-1), e.constant(e.getI1Type(), 1)};
   e.loop(
-      0, select(isAlone, 1, e.index(openParts + 1)), 1, initial,
+      0, select(isAlone, 1, openParts + 1), 1, initial,
       [&](Expr turn, const Exprs &state) {
         Expr isFirst = equal(turn, 0), done = state[0];
         Expr hasMore = e.choose(
             state[2] & ~isFirst,
             [&] { return claims.get(task / 2).atomicIncrement() < openParts; },
             [&] { return isFirst; });
-        Expr next =
-            select(isFirst, select(isAlone, parts, e.index(certainParts)),
-                   done + hasMore.toUnsigned(e.i64));
+        Expr next = select(isFirst, select(isAlone, parts, certainParts),
+                           done + hasMore.toUnsigned(e.i64));
         Expr begin = first + size * select(isLower, done, parts - next) / parts;
         Expr end = first + size * select(isLower, next, parts - done) / parts;
         Expr line = e.choose(

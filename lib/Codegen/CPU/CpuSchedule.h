@@ -16,9 +16,6 @@ struct TaskMemory {
   Expr stride;
 };
 
-/// Whether a task that is done early takes over work of its neighbor.
-enum class Balance : uint8_t { Claimed, Fixed };
-
 class CpuSchedule : public Schedule {
 public:
   CpuSchedule(Emitter &e, const CpuTarget &cpu) : Schedule(e), cpu(cpu) {}
@@ -36,12 +33,13 @@ public:
   Expr countTasks(Expr units, Expr elements);
   TaskMemory allocateForTasks(Expr tasks, Type element, Operand count);
   /// Splits `lines` x `length` units among tasks, and visits stretches of
-  /// lines. A task calls `enterLine` whenever it comes to another line.
+  /// lines. A task calls `enterLine` whenever it comes to another line. Work
+  /// that is worth moving to another task has `fewestUnits` units or more.
   void forEachShare(
       Expr tasks, Expr lines, Expr length,
       function_ref<void(Expr task, Expr line, Expr begin, Expr end)> body,
       function_ref<void(Expr task, Expr line)> enterLine = nullptr,
- Balance balance = Balance::Claimed);
+      int64_t fewestUnits = 0);
 
   const CpuTarget &cpu;
 };

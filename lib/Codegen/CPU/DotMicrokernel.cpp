@@ -44,17 +44,18 @@ DotMicrokernel::DotMicrokernel(const CpuTarget &cpu, const Matmul &matmul,
     : e(matmul.e), cpu(cpu), matmul(matmul), bytes(bytes),
       dot(cpu.chooseDot(bytes.largest)), planes(matmul.layout.wordDepth / 4),
       stepsPerPlane(dot.operandBits / 8) {
-  slots = {e.getIntegerType(dot.operandBits), matmul.layout.wordDepth,
-           [this](Pointer to, Expr activations) {
-             auto pick = [&](int64_t i) {
-               int64_t byte = stepsPerPlane == 1 ? i % 4 : i / 2 % 2 + i % 2 * 2;
-               int64_t inWord = i % slots.length;
-               return i - inWord + byte * planes + inWord / 4;
-             };
-             to.store(activations.shuffle(activations.lanes(), pick)
-                          .to(slots.element));
-           },
-           bytes.bias - dot.offset, bytes.unit};
+  slots = {
+      e.getIntegerType(dot.operandBits), matmul.layout.wordDepth,
+      [this](Pointer to, Expr activations) {
+        auto pick = [&](int64_t i) {
+          int64_t byte = stepsPerPlane == 1 ? i % 4 : i / 2 % 2 + i % 2 * 2;
+          int64_t inWord = i % slots.length;
+          return i - inWord + byte * planes + inWord / 4;
+        };
+        to.store(
+            activations.shuffle(activations.lanes(), pick).to(slots.element));
+      },
+      bytes.bias - dot.offset, bytes.unit};
 }
 
 int64_t DotMicrokernel::getSpan(int64_t groups) const {
@@ -95,15 +96,14 @@ void DotMicrokernel::addWord(const Tile &tile, Expr word, int64_t groups,
   Exprs words = tile.loadWords(word, cpu.lanes);
   int64_t steps = planes * stepsPerPlane;
   for (int64_t step : llvm::seq(steps)) {
-    int64_t group = step % groups, copies = tile.areSpread ? cpu.lanes : 1;
+    int64_t group = step % groups;
     Exprs operands;
     for (Expr packed : words)
       operands.push_back(getOperand(packed, step, group));
     Expr *sum = &sums[group * tile.slots.size() * words.size()];
     for (Pointer row : tile.slots) {
-      Expr activations = (row.as(e.i32) + (word * steps + step) * copies)
-                             .load(copies)
-                             .splat(cpu.lanes);
+      Expr activations =
+          (row.as(e.i32) + (word * steps + step)).load().splat(cpu.lanes);
       for (Expr operand : operands) {
         *sum = cpu.pin(cpu.addProducts(dot, *sum, operand, activations));
         ++sum;
@@ -134,7 +134,7 @@ Exprs DotMicrokernel::sum(const Tile &tile) const {
   auto addFrom = [&](Expr word, const Exprs &totals) {
     Tile part = tile;
     for (Pointer &row : part.slots)
-      row = row.as(slots.element) + word * slots.length * (tile.areSpread ? cpu.lanes : 1);
+      row = row + word * slots.length;
     for (Pointer &first : part.weights)
       first = first + word * PanelLayout::rows;
     bool isWhole = tile.wordCount.getConstant().value_or(1) % span == 0;
@@ -150,9 +150,9 @@ Exprs DotMicrokernel::sum(const Tile &tile) const {
   return e.loop(0, tile.wordCount, span, totals, addFrom);
 }
 
-std::unique_ptr<Microkernel> qnt::createDotMicrokernel(const CpuTarget &cpu,
+std::unique_ptr<Microkernel> qnt::createDotMicrokernel(CpuSchedule &schedule,
                                                        const Matmul &matmul) {
   std::optional<WeightBytes> bytes = WeightBytes::of(matmul.rhsScheme);
   assert(bytes && "integer activations meet only weights that are bytes");
-  return std::make_unique<DotMicrokernel>(cpu, matmul, *bytes);
+  return std::make_unique<DotMicrokernel>(schedule.cpu, matmul, *bytes);
 }

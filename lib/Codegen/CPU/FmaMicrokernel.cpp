@@ -1,4 +1,4 @@
-//===- FmaMicrokernel.cpp - Weights decoded to floats in registers --------===//
+//===- FmaMicrokernel.cpp - Weights decoded to floats as they are used ----===//
 
 #include "Microkernels.h"
 #include "PanelDecoder.h"
@@ -6,46 +6,32 @@
 using namespace mlir;
 using namespace mlir::qnt;
 
+using P = PanelLayout;
+
 namespace {
 
 class FmaMicrokernel : public Microkernel {
 public:
-  FmaMicrokernel(const CpuTarget &cpu, const Matmul &matmul)
-      : e(matmul.e), cpu(cpu), decoder(cpu, matmul) {
+  FmaMicrokernel(CpuSchedule &schedule, const Matmul &matmul)
+      : schedule(schedule), e(matmul.e), cpu(schedule.cpu),
+        decoder(cpu, matmul) {
     slots = {e.f32, matmul.layout.wordDepth,
              [](Pointer to, Expr activations) { to.store(activations); }};
   }
 
-  Exprs sum(const Tile &tile) const override {
-    Exprs sums = tile.forEachWord(
-        e.index(0), tile.wordCount, 1,
-        Exprs(tile.slots.size() * tile.weights.size(),
-              e.constant(e.f32, 0, cpu.lanes)),
-        [&](Expr word, Exprs &sofar) { addWord(tile, word, sofar); });
-    for (Expr &sum : sums)
-      sum = sum * decoder.unit;
-    return sums;
-  }
+  Exprs sum(const Tile &tile) const override;
 
 private:
-  void addWord(const Tile &tile, Expr word, Exprs &sums) const {
-    tile.prefetch(word, cpu.lanes);
-    size_t vectors = tile.weights.size();
-    size_t together = decoder.getColumns() / cpu.lanes;
-    for (size_t first = 0; first < vectors; first += together) {
-      auto addWeights = [&](int64_t k, Expr weights) {
-        for (auto [row, activations] : llvm::enumerate(tile.slots)) {
-          Expr x = (activations + (word * slots.length + k)).load();
-          for (size_t i : llvm::seq(together)) {
-            Expr &sum = sums[row * vectors + first + i];
-            sum = multiplyAdd(weights.slice(i * cpu.lanes, cpu.lanes), x, sum);
-          }
-        }
-      };
-      decoder.decode(tile.weights[first] + word * PanelLayout::rows, addWeights);
-    }
-  }
+  /// Adds the products of weight `k` of some vectors from `first` on.
+  void addWeights(const Tile &tile, Expr k, int64_t first, Expr weights,
+                  MutableArrayRef<Expr> sums) const;
+  void addWord(const Tile &tile, Expr word, Exprs &sums) const;
+  void addThroughMemory(const Tile &tile, Expr firstWord, Expr wordCount,
+                        Exprs &sums) const;
 
+  static constexpr int64_t wordsInMemory = 16;
+
+  CpuSchedule &schedule;
   Emitter &e;
   const CpuTarget &cpu;
   FloatDecoder decoder;
@@ -53,7 +39,116 @@ private:
 
 } // namespace
 
-std::unique_ptr<Microkernel> qnt::createFmaMicrokernel(const CpuTarget &cpu,
+/// Successive weights take turns among the chains of `sums`.
+static MutableArrayRef<Expr> getChain(const Tile &tile, Exprs &sums,
+                                      size_t turn) {
+  size_t outputs = tile.slots.size() * tile.weights.size();
+  return MutableArrayRef(sums).slice(turn * outputs % sums.size(), outputs);
+}
+
+void FmaMicrokernel::addWeights(const Tile &tile, Expr k, int64_t first,
+                                Expr weights,
+                                MutableArrayRef<Expr> sums) const {
+  for (auto [row, activations] : llvm::enumerate(tile.slots)) {
+    Expr x = (activations + k).load();
+    for (int64_t i : llvm::seq(weights.lanes() / cpu.lanes)) {
+      Expr &sum = sums[row * tile.weights.size() + first + i];
+      sum =
+          cpu.pin(multiplyAdd(weights.slice(i * cpu.lanes, cpu.lanes), x, sum));
+    }
+  }
+}
+
+void FmaMicrokernel::addWord(const Tile &tile, Expr word, Exprs &sums) const {
+  tile.prefetch(word, cpu.lanes);
+  int64_t vectors = tile.weights.size();
+  int64_t together = decoder.countTogether(vectors);
+  for (int64_t first = 0; first < vectors; first += together) {
+    size_t turn = 0;
+    decoder.decode(tile.weights[first] + word * P::rows, together,
+                   [&](int64_t k, Expr weights) {
+                     addWeights(tile, word * slots.length + k, first, weights,
+                                getChain(tile, sums, turn++));
+                   });
+  }
+}
+
+/// Converting an `f16` from memory is almost free, so some words go there
+/// first. They then serve more rows than there are registers for.
+void FmaMicrokernel::addThroughMemory(const Tile &tile, Expr firstWord,
+                                      Expr wordCount, Exprs &sums) const {
+  int64_t depth = slots.length;
+  Pointer halves = cpu.disguise(
+      schedule.allocateLocal(e.i16, wordsInMemory * depth * P::rows));
+  auto locate = [&](Expr word, int64_t k) {
+    return halves + (word * depth + k) * P::rows;
+  };
+  tile.forEachWord(e.index(0), wordCount, 2, {}, [&](Expr word, Exprs &) {
+    tile.prefetch(firstWord + word, cpu.lanes);
+    Pointer bytes = (tile.weights[0] + (firstWord + word) * P::rows).as(e.i8);
+    for (int64_t k : llvm::seq(depth))
+      locate(word, k).store(
+          decoder.toHalves((bytes + k * P::rows).load(P::rows)));
+  });
+
+  size_t vectors = tile.weights.size();
+  size_t passes = llvm::divideCeil(sums.size(), cpu.vectorRegisters * 3 / 4);
+  size_t height = llvm::divideCeil(tile.slots.size(), passes);
+  for (size_t row = 0; row < tile.slots.size(); row += height) {
+    Tile part = tile;
+    part.slots = llvm::to_vector(
+        ArrayRef(tile.slots).drop_front(row).take_front(height));
+    MutableArrayRef<Expr> own = MutableArrayRef(sums).drop_front(row * vectors);
+    if (passes > 1)
+      own = own.take_front(height * vectors);
+    auto add = [&](Expr word, Exprs &sofar) {
+      for (int64_t k : llvm::seq(depth)) {
+        Exprs weights;
+        for (size_t v : llvm::seq(vectors))
+          weights.push_back(
+              decodeFloat((locate(word, k) + v * cpu.lanes).load(cpu.lanes),
+                          ElementKind::F16));
+        addWeights(part, (firstWord + word) * depth + k, 0, concat(weights),
+                   getChain(part, sofar, k));
+      }
+    };
+    llvm::copy(tile.forEachWord(e.index(0), wordCount, 1,
+                                Exprs(own.begin(), own.end()), add),
+               own.begin());
+  }
+}
+
+Exprs FmaMicrokernel::sum(const Tile &tile) const {
+  size_t outputs = tile.slots.size() * tile.weights.size();
+  // With few outputs, several chains for each hide the latency of adding.
+  size_t chains = outputs <= 2 ? 4 : outputs <= 4 ? 2 : 1;
+  Exprs sums(chains * outputs, e.constant(e.f32, 0, cpu.lanes));
+  if (decoder.areHalves() && cpu.convertsFromMemory &&
+      int64_t(tile.weights.size()) * cpu.lanes == P::rows) {
+    bool areWhole =
+        tile.wordCount.getConstant().value_or(1) % wordsInMemory == 0;
+    sums = e.loop(
+        0, tile.wordCount, wordsInMemory, sums, [&](Expr word, Exprs sofar) {
+          addThroughMemory(tile, word,
+                           areWhole ? e.index(wordsInMemory)
+                                    : min(tile.wordCount - word, wordsInMemory),
+                           sofar);
+          return sofar;
+        });
+  } else {
+    sums = tile.forEachWord(
+        e.index(0), tile.wordCount, 1, sums,
+        [&](Expr word, Exprs &sofar) { addWord(tile, word, sofar); });
+  }
+  for (size_t index = outputs; index < sums.size(); ++index)
+    sums[index % outputs] = sums[index % outputs] + sums[index];
+  sums.truncate(outputs);
+  for (Expr &sum : sums)
+    sum = sum * decoder.unit;
+  return sums;
+}
+
+std::unique_ptr<Microkernel> qnt::createFmaMicrokernel(CpuSchedule &schedule,
                                                        const Matmul &matmul) {
-  return std::make_unique<FmaMicrokernel>(cpu, matmul);
+  return std::make_unique<FmaMicrokernel>(schedule, matmul);
 }

@@ -35,7 +35,6 @@ struct GenerateCpuKernelsPass
       Expr nextRow = matmul.rhsScheme.isTernary()
                          ? emitTableKernel(schedule, matmul)
                          : emitStagedKernel(schedule, matmul);
-      nextRow = emitSpreadKernel(schedule, matmul, nextRow);
       emitRowKernel(schedule, matmul, nextRow);
     };
     if (failed(replaceStorageOps(getOperation(), generate)))

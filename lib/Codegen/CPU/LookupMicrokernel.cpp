@@ -1,8 +1,8 @@
 //===- LookupMicrokernel.cpp - Sums of activations, from tables -----------===//
 //
-// With a bit for "add" and a bit for "subtract", a word of ternary weights is 32
-// independent terms. A slot holds the sums of every subset of each few of them,
-// in tables that fit one register. A zero weight sets neither bit, so its
+// With a bit for "add" and a bit for "subtract", a word of ternary weights is
+// 32 independent terms. A slot holds the sums of every subset of each few of
+// them, in tables that fit one register. A zero weight sets neither bit, so its
 // activation reaches no sum that is used.
 //
 //===----------------------------------------------------------------------===//
@@ -121,6 +121,6 @@ Exprs LookupMicrokernel::sum(const Tile &tile) const {
 }
 
 std::unique_ptr<Microkernel>
-qnt::createLookupMicrokernel(const CpuTarget &cpu, const Matmul &matmul) {
-  return std::make_unique<LookupMicrokernel>(cpu, matmul);
+qnt::createLookupMicrokernel(CpuSchedule &schedule, const Matmul &matmul) {
+  return std::make_unique<LookupMicrokernel>(schedule.cpu, matmul);
 }

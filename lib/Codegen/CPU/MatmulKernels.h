@@ -18,10 +18,6 @@ Expr emitTableKernel(CpuSchedule &schedule, const Matmul &matmul);
 /// Computes all rows or none, and returns their number.
 Expr emitStagedKernel(CpuSchedule &schedule, const Matmul &matmul);
 
-/// Computes whole tiles of rows from `firstRow` on, and returns the next row.
-Expr emitSpreadKernel(CpuSchedule &schedule, const Matmul &matmul,
-                      Expr firstRow);
-
 /// How many tasks suit `rows` rows of each batch, in so many units a batch.
 inline Expr countTasks(CpuSchedule &schedule, const Matmul &matmul, Expr rows,
                        Expr units) {

@@ -8,7 +8,8 @@ using namespace mlir::qnt;
 using P = PanelLayout;
 
 void Tile::prefetch(Expr word, int64_t lanes) const {
-  Expr later = word + word.getEmitter().index(wordsAhead);
+  constexpr int64_t wordsAhead = 32;
+  Expr later = word + wordsAhead;
   for (size_t vector = 0; vector < weights.size(); vector += P::rows / lanes)
     (weights[vector] + later * P::rows).prefetch();
 }

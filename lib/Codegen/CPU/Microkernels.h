@@ -23,10 +23,6 @@ struct Tile {
   /// The first word of each vector of columns. The next is a panel row on.
   SmallVector<Pointer> weights;
   Expr wordCount;
-  /// How many words on the weights are that will be needed soon.
-  Operand wordsAhead = 32;
-  /// Whether each 32 bits of activations are already repeated across a vector.
-  bool areSpread = false;
 };
 
 class Microkernel {
@@ -40,13 +36,13 @@ public:
 };
 
 /// Multiplies integers.
-std::unique_ptr<Microkernel> createDotMicrokernel(const CpuTarget &cpu,
+std::unique_ptr<Microkernel> createDotMicrokernel(CpuSchedule &schedule,
                                                   const Matmul &matmul);
 /// For ternary weights and `f32` activations, which it only adds and subtracts.
-std::unique_ptr<Microkernel> createLookupMicrokernel(const CpuTarget &cpu,
+std::unique_ptr<Microkernel> createLookupMicrokernel(CpuSchedule &schedule,
                                                      const Matmul &matmul);
 /// Decodes weights to `f32` in registers.
-std::unique_ptr<Microkernel> createFmaMicrokernel(const CpuTarget &cpu,
+std::unique_ptr<Microkernel> createFmaMicrokernel(CpuSchedule &schedule,
                                                   const Matmul &matmul);
 
 } // namespace mlir::qnt

@@ -8,12 +8,10 @@ using namespace mlir::qnt;
 using P = PanelLayout;
 
 /// Of each byte under 243, in `i16` lanes.
-static Expr divideBytesByNine(Expr pairs) {
-  Emitter &e = pairs.getEmitter();
-  auto divide = [&](Expr x) {
-    return (x.toUnsigned(e.i32) * (65536 / 9 + 1) >> 16).to(e.i16);
-  };
-  return divide(pairs & 0xFF) | (divide(pairs) & 0xFF00);
+static Expr divideBytesByNine(const CpuTarget &cpu, Expr pairs) {
+  constexpr uint16_t ninth = 65536 / 9 + 1;
+  return cpu.multiplyHigh(pairs & 0xFF, ninth) |
+         (cpu.multiplyHigh(pairs, ninth) & 0xFF00);
 }
 
 /// A byte is three digits in base 9, and tables split those into trits.
@@ -21,12 +19,12 @@ static Expr getBase3Plane(const CpuTarget &cpu, Expr words, int64_t plane) {
   Emitter &e = words.getEmitter();
   Expr rest = words.bitcast(e.i16);
   for (int64_t skipped = 2; skipped <= plane; skipped += 2)
-    rest = divideBytesByNine(rest);
+    rest = divideBytesByNine(cpu, rest);
   if (plane == 4)
     return rest.bitcast(e.i32);
   constexpr uint8_t trits[2][9] = {{0, 1, 2, 0, 1, 2, 0, 1, 2},
                                    {0, 0, 0, 1, 1, 1, 2, 2, 2}};
-  Expr digits = rest - divideBytesByNine(rest) * 9;
+  Expr digits = rest - divideBytesByNine(cpu, rest) * 9;
   return cpu.lookupBytes(trits[plane % 2], digits.bitcast(e.i32));
 }
 
@@ -49,21 +47,25 @@ FloatDecoder::FloatDecoder(const CpuTarget &cpu, const Matmul &matmul)
   // A table that fits one register is a single permute.
   if (table.size() != 16 || cpu.lanes >= 16 || !cpu.shufflesBytes)
     table.clear();
-  if (matmul.rhsScheme.value == ValueKind::E4M3 && cpu.convertsF16 &&
-      matmul.layout.form == PanelForm::Bytes)
+  if (areHalves() && matmul.rhsScheme.value == ValueKind::E4M3)
     unit = 256;
 }
 
-int64_t FloatDecoder::getColumns() const {
-  return matmul.layout.form == PanelForm::Bytes ? P::rows : cpu.lanes;
+int64_t FloatDecoder::countTogether(int64_t vectors) const {
+  return matmul.layout.form == PanelForm::Bytes
+             ? std::min(vectors, P::rows / cpu.lanes)
+             : 1;
 }
 
-Expr FloatDecoder::decodeBytes(Expr bytes) const {
-  Emitter &e = matmul.e;
-  if (unit == 1)
-    return values.decodeUnscaled(bytes);
+bool FloatDecoder::areHalves() const {
+  return matmul.layout.form == PanelForm::Bytes && cpu.convertsF16 &&
+         matmul.rhsScheme.getValueInfo().bits == 8;
+}
+
+Expr FloatDecoder::toHalves(Expr bytes) const {
+  Expr wide = bytes.to(matmul.e.i16);
   // With the exponent's top bit clear, an `f16` is the `e4m3` over 256.
-  return ((bytes.to(e.i16) << 7) & 0xBF80).bitcast(e.getF16Type()).to(e.f32);
+  return unit == 1 ? wide << 8 : (wide << 7) & 0xBF80;
 }
 
 /// Interleaves the lower or upper halves of each 16 bytes of two vectors.
@@ -96,13 +98,16 @@ Exprs FloatDecoder::lookUp(Expr indices) const {
   return results;
 }
 
-void FloatDecoder::decode(Pointer first,
+void FloatDecoder::decode(Pointer first, int64_t vectors,
                           function_ref<void(int64_t, Expr)> use) const {
   Emitter &e = matmul.e;
   const PanelLayout &layout = matmul.layout;
   if (layout.form == PanelForm::Bytes) {
-    for (int64_t k : llvm::seq(layout.wordDepth))
-      use(k, decodeBytes((first.as(e.i8) + k * P::rows).load(P::rows)));
+    for (int64_t k : llvm::seq(layout.wordDepth)) {
+      Expr bytes = (first.as(e.i8) + k * P::rows).load(vectors * cpu.lanes);
+      use(k, areHalves() ? decodeFloat(toHalves(bytes), ElementKind::F16)
+                         : values.decodeUnscaled(bytes));
+    }
     return;
   }
   Expr words = first.load(cpu.lanes);
@@ -125,7 +130,8 @@ void FloatDecoder::decode(Pointer first,
   words = words ^ layout.getZeroWord();
   for (int64_t k : llvm::seq(layout.wordDepth)) {
     Expr codes =
-        layout.bias ? (words << (32 - bits * (k + 1))).shiftRightSigned(32 - bits)
+        layout.bias
+            ? (words << (32 - bits * (k + 1))).shiftRightSigned(32 - bits)
         : needsMask ? (words >> bits * k) & llvm::maxUIntN(bits)
                     : words >> bits * k;
     use(k, values.decodeUnscaled(codes));

@@ -19,17 +19,22 @@ public:
   /// Must be made outside the kernel.
   FloatDecoder(const CpuTarget &cpu, const Matmul &matmul);
 
-  /// Gives each weight of the word at `first`, for `getColumns()` rows, divided
-  /// by `unit`. They come as (index in the word, values).
-  void decode(Pointer first, function_ref<void(int64_t, Expr)> use) const;
-  int64_t getColumns() const;
+  /// How many vectors of rows to decode together, out of so many.
+  int64_t countTogether(int64_t vectors) const;
+  /// Gives each weight of the word at `first`, for so many vectors of rows, and
+  /// divided by `unit`. They come as (index in the word, values).
+  void decode(Pointer first, int64_t vectors,
+              function_ref<void(int64_t, Expr)> use) const;
+
+  /// Whether weights are `f16` but for `unit`, and `toHalves` gives their bits.
+  bool areHalves() const;
+  Expr toHalves(Expr bytes) const;
 
   ValueCodec values;
   /// A power of two that is cheaper to apply to sums.
   float unit = 1;
 
 private:
-  Expr decodeBytes(Expr bytes) const;
   Exprs lookUp(Expr indices) const;
 
   const CpuTarget &cpu;

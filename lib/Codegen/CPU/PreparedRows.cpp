@@ -15,9 +15,10 @@ static Expr sumBytes(const CpuTarget &cpu, Expr bytes) {
     Expr ones = e.integers(e.i32, cpu.lanes, [&](int64_t i) {
       return first + i < count ? 0x01010101 : 0;
     });
-    sums = cpu.addProducts(
-        dot, sums, ones,
-        words.shuffle(cpu.lanes, [&](int64_t i) { return (first + i) % count; }));
+    sums = cpu.addProducts(dot, sums, ones,
+                           words.shuffle(cpu.lanes, [&](int64_t i) {
+                             return (first + i) % count;
+                           }));
   }
   return cpu.finishDot(sums);
 }
@@ -85,10 +86,10 @@ void PreparedRows::prepareSegment(Expr task, Expr row, ArrayRef<Expr> line,
                                : foldLanes(values, add, cpu.lanes));
     return sum;
   };
-  Expr sum = foldLanes(
-      e.loop(0, segments.countWords(segment), slotsPerRun,
-             e.constant(scale ? e.i32 : e.f32, 0, cpu.lanes), copyRun)[0],
-      add);
+  Expr sum = foldLanes(e.loop(0, segments.countWords(segment), slotsPerRun,
+                              e.constant(scale ? e.i32 : e.f32, 0, cpu.lanes),
+                              copyRun)[0],
+                       add);
   if (sums.base)
     locate(sums, task, row, segment).store(sum.to(e.f32));
   if (!scale)

@@ -20,6 +20,8 @@ struct ColumnGroup {
   PanelView view;
   Exprs panels;
   Expr firstColumn;
+  /// Within the panel, of a tile that is narrower than one.
+  Expr offset = {};
 };
 
 /// The rows that a task has prepared.
@@ -58,15 +60,15 @@ private:
 
 RowKernel::RowKernel(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow)
     : schedule(schedule), e(schedule.e), matmul(matmul),
-      microkernel((matmul.lhs.areIntegers()       ? createDotMicrokernel
-                   : matmul.rhsScheme.isTernary() ? createLookupMicrokernel
-                                                  : createFmaMicrokernel)(
-          schedule.cpu, matmul)),
+      microkernel((matmul.lhs.areIntegers() ? createDotMicrokernel
+                   : matmul.rhsScheme.isTernary()
+                       ? createLookupMicrokernel
+                       : createFmaMicrokernel)(schedule, matmul)),
       lanes(schedule.cpu.lanes), tileRows(matmul.kernel.getRows()),
-      tilePanels(matmul.kernel.getColumns() / P::rows),
-      vectors(tilePanels * P::rows / lanes), firstRow(firstRow),
-      rows(matmul.rows - firstRow), chunkRows(chooseChunkRows()),
-      chunks(ceilDiv(rows, chunkRows)),
+      tilePanels(llvm::divideCeilSigned(matmul.kernel.getColumns(), P::rows)),
+      vectors(llvm::divideCeilSigned(matmul.kernel.getColumns(), lanes)),
+      firstRow(firstRow), rows(matmul.rows - firstRow),
+      chunkRows(chooseChunkRows()), chunks(ceilDiv(rows, chunkRows)),
       groups(ceilDiv(matmul.columns, tilePanels * P::rows)),
       tasks(countTasks(schedule, matmul, rows, chunks * groups)),
       prepared(schedule, matmul, tasks, chunkRows, microkernel->slots) {
@@ -75,9 +77,9 @@ RowKernel::RowKernel(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow)
   const PanelView &shape = matmul.panels;
   scratchWords = schedule.allocateForTasks(
       tasks, e.i32, shape.wordCount * tilePanels * P::rows);
-  scratchScales = schedule.allocateForTasks(
-      tasks, shape.parameters.scales.getElementType(),
-      shape.blockCount * tilePanels * P::rows);
+  scratchScales =
+      schedule.allocateForTasks(tasks, shape.parameters.scales.getElementType(),
+                                shape.blockCount * tilePanels * P::rows);
 }
 
 /// Equal chunks whose prepared rows fill half of the L2 cache at most, unless
@@ -120,12 +122,13 @@ Exprs RowKernel::sumSegment(const Chunk &chunk, Expr row, int64_t height,
     tile.slots.push_back(prepared.locateSlots(chunk.task, row + r, segment));
   for (int64_t v : llvm::seq(vectors))
     tile.weights.push_back(group.view.locateWords(
-        group.panels[v * lanes / P::rows], v * lanes % P::rows,
+        group.panels[v * lanes / P::rows], group.offset + v * lanes % P::rows,
         segments.getFirstWord(segment)));
   Exprs sums = microkernel->sum(tile);
   if (matmul.lhs.areIntegers())
     for (auto [index, sum] : llvm::enumerate(sums))
-      sum = sum - prepared.loadExcess(chunk.task, row + index / vectors, segment);
+      sum =
+          sum - prepared.loadExcess(chunk.task, row + index / vectors, segment);
   return sums;
 }
 
@@ -137,19 +140,22 @@ void RowKernel::addScaled(const Chunk &chunk, Expr row,
   for (int64_t v : llvm::seq(vectors)) {
     Expr panel = group.panels[v * lanes / P::rows];
     int64_t column = v * lanes % P::rows;
-    Parameters rhs = group.view.loadParameters(panel, column, lanes, block);
+    Parameters rhs =
+        group.view.loadParameters(panel, group.offset + column, lanes, block);
     if (column == 0 && matmul.segments.haveOwnScales)
       group.view.prefetchParameters(panel, block + blocksAhead);
     for (size_t index = v; index < sums.size(); index += vectors) {
       Expr r = row + index / vectors, sum = sums[index], &total = totals[index];
       Expr lhsScale = prepared.loadScale(chunk.task, r, segment);
       if (matmul.rhsScheme.mode == ModeKind::ZeroPoint)
-        sum = multiplyAdd(rhs.zero, prepared.loadSum(chunk.task, r, segment) * -1,
-                          sum.to(e.f32));
+        sum =
+            multiplyAdd(rhs.zero, prepared.loadSum(chunk.task, r, segment) * -1,
+                        sum.to(e.f32));
       total = matmul.addScaled(total, sum, lhsScale, rhs.scale);
       if (matmul.rhsScheme.mode == ModeKind::Offset)
-        total = matmul.addScaled(total, prepared.loadSum(chunk.task, r, segment),
-                                 lhsScale, rhs.zero);
+        total =
+            matmul.addScaled(total, prepared.loadSum(chunk.task, r, segment),
+                             lhsScale, rhs.zero);
     }
   }
 }
@@ -176,14 +182,16 @@ void RowKernel::emitTile(const Chunk &chunk, Expr row, int64_t height,
     };
     totals = e.chooseAll(segments.count > 0, scale, [&] { return totals; });
   } else {
-    totals = e.loop(0, segments.count, 1, totals, [&](Expr segment, Exprs sofar) {
-      addScaled(chunk, row, group, segment,
-                sumSegment(chunk, row, height, group, segment), sofar);
-      return sofar;
-    });
+    totals =
+        e.loop(0, segments.count, 1, totals, [&](Expr segment, Exprs sofar) {
+          addScaled(chunk, row, group, segment,
+                    sumSegment(chunk, row, height, group, segment), sofar);
+          return sofar;
+        });
   }
   for (int64_t r : llvm::seq(height))
-    matmul.store(chunk.batch, chunk.firstRow + row + r, group.firstColumn,
+    matmul.store(chunk.batch, chunk.firstRow + row + r,
+                 group.firstColumn + group.offset,
                  concat(ArrayRef(totals).slice(r * vectors, vectors)));
 }
 
@@ -212,8 +220,13 @@ void RowKernel::emit() {
       tasks, matmul.batches * chunks, groups,
       [&](Expr task, Expr line, Expr begin, Expr end) {
         Chunk chunk = getChunk(task, line);
-        e.loop(begin, end, 1,
-               [&](Expr group) { emitTiles(chunk, getGroup(chunk, group)); });
+        e.loop(begin, end, 1, [&](Expr index) {
+          ColumnGroup group = getGroup(chunk, index);
+          e.loop(0, P::rows, vectors * lanes, [&](Expr offset) {
+            group.offset = offset;
+            emitTiles(chunk, group);
+          });
+        });
       },
       [&](Expr task, Expr line) {
         Chunk chunk = getChunk(task, line);

@@ -9,30 +9,22 @@ using namespace mlir::qnt;
 
 using P = PanelLayout;
 
-bool qnt::suitsSumsInMemory(const Matmul &matmul) {
-  const Segments &segments = matmul.segments;
-  return !matmul.stored &&
-         suitsSumsInMemory(matmul.lhs.getScheme(), matmul.rhsScheme,
-                           matmul.layout.form,
-                           segments.haveOwnScales ? segments.length : wholeAxis);
-}
-
-ShareLoop::ShareLoop(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow,
-                     Expr endRow, Operand tileRows, int64_t panelStep)
-    : schedule(schedule), matmul(matmul), firstRow(firstRow), endRow(endRow),
+ShareLoop::ShareLoop(CpuSchedule &schedule, const Matmul &matmul, Expr rows,
+                     Operand tileRows, int64_t panelStep)
+    : schedule(schedule), matmul(matmul), rows(rows),
       tileRows(schedule.e.index(tileRows)), panelStep(panelStep),
-      tiles(ceilDiv(endRow - firstRow, tileRows)),
-      panels(ceilDiv(matmul.columns, P::rows)),
-      tasks(countTasks(schedule, matmul, endRow - firstRow,
+      tiles(ceilDiv(rows, tileRows)), panels(ceilDiv(matmul.columns, P::rows)),
+      tasks(countTasks(schedule, matmul, rows,
                        tiles * ceilDiv(panels, panelStep))) {}
 
-void ShareLoop::emit(int64_t mostPanels, function_ref<void(const Share &)> body,
-                     function_ref<void(const Share &)> enterTile, Balance balance) const {
+void ShareLoop::emit(int64_t fewestPanels, int64_t mostPanels,
+                     function_ref<void(const Share &)> body,
+                     function_ref<void(const Share &)> enterTile) const {
   Emitter &e = schedule.e;
   auto getTile = [&](Expr task, Expr line) {
     Exprs at = delinearize(line, {matmul.batches, tiles});
-    Expr first = firstRow + at[1] * tileRows;
-    return Share{task, at[0], first, min(endRow - first, tileRows), {}, {}};
+    Expr first = at[1] * tileRows;
+    return Share{task, at[0], first, min(rows - first, tileRows), {}, {}};
   };
   schedule.forEachShare(
       tasks, matmul.batches * tiles, ceilDiv(panels, panelStep),
@@ -42,25 +34,16 @@ void ShareLoop::emit(int64_t mostPanels, function_ref<void(const Share &)> body,
         Expr each = ceilDiv(some, ceilDiv(some, mostPanels / panelStep));
         e.loop(begin, end, each, [&](Expr first) {
           share.firstPanel = first * panelStep;
-          share.panelCount =
-              min(min(first + each, end) * panelStep, panels) - share.firstPanel;
+          share.panelCount = min(min(first + each, end) * panelStep, panels) -
+                             share.firstPanel;
           body(share);
         });
       },
       [&](Expr task, Expr line) {
         if (enterTile)
           enterTile(getTile(task, line));
-      }, balance);
-}
-
-Expr ShareLoop::loadRhsScales(const Share &share, Expr column, int64_t lanes,
-                              Expr segment) const {
-  return matmul.panels
-      .loadParameters(
-          matmul.getPanel(share.batch, share.firstPanel + column / P::rows),
-          column % P::rows, lanes,
-          matmul.segments.getBlock(segment, matmul.rhsBlockDepth))
-      .scale;
+      },
+      fewestPanels / panelStep);
 }
 
 void ShareLoop::store(const Share &share, Expr row, Expr column,

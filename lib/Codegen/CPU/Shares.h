@@ -15,31 +15,27 @@ struct Share {
   Expr firstPanel, panelCount;
 };
 
-/// Whether the spread and table kernels can compute a matmul.
-bool suitsSumsInMemory(const Matmul &matmul);
-
-/// Splits some of each batch's rows among tasks, by tiles and then by panels.
+/// Splits each batch's first `rows` among tasks, by tiles and then by panels.
 class ShareLoop {
 public:
   /// Shares start at multiples of `panelStep`.
-  ShareLoop(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow,
-            Expr endRow, Operand tileRows, int64_t panelStep = 1);
+  ShareLoop(CpuSchedule &schedule, const Matmul &matmul, Expr rows,
+            Operand tileRows, int64_t panelStep = 1);
 
   TaskMemory allocate(Type element, Operand count) const {
     return schedule.allocateForTasks(tasks, element, count);
   }
-  /// A task calls `enterTile` before its first share of a tile.
-  void emit(int64_t mostPanels, function_ref<void(const Share &)> body,
-            function_ref<void(const Share &)> enterTile = nullptr,
- Balance balance = Balance::Claimed) const;
+  /// A task calls `enterTile` before its first share of a tile. Shares of
+  /// under `fewestPanels` don't repay their setup.
+  void emit(int64_t fewestPanels, int64_t mostPanels,
+            function_ref<void(const Share &)> body,
+            function_ref<void(const Share &)> enterTile = nullptr) const;
   /// `column` is in the share.
-  Expr loadRhsScales(const Share &share, Expr column, int64_t lanes,
-                     Expr segment) const;
   void store(const Share &share, Expr row, Expr column, Expr values) const;
 
   CpuSchedule &schedule;
   const Matmul &matmul;
-  Expr firstRow, endRow, tileRows;
+  Expr rows, tileRows;
   int64_t panelStep;
   Expr tiles, panels, tasks;
 };

@@ -26,14 +26,15 @@ struct Blocking {
   explicit Blocking(const CpuTarget &cpu)
       : vectors(cpu.vectorRegisters / 8),
         panels(llvm::divideCeilSigned(vectors * cpu.lanes, P::rows)),
-        depth(llvm::bit_floor(uint64_t(cpu.l1Cache / 2 / (panels * P::rows * 4)))),
+        depth(llvm::bit_floor(
+            uint64_t(cpu.l1Cache / 4 / (panels * P::rows * 4)))),
         rows(std::min<int64_t>(cpu.l2Cache / 4 / (depth * 4), 128)) {}
 
   /// A tile's sums fill three quarters of the registers.
   int64_t vectors;
-  /// The decoded weights fill half of the L1 cache.
+  /// The decoded weights fill a quarter of the L1 cache.
   int64_t panels, depth;
-  /// Their activations fill a quarter of the L2 cache.
+  /// Their activations fill a quarter of the L2 cache at most.
   int64_t rows;
 };
 
@@ -42,7 +43,7 @@ public:
   StagedKernel(const ShareLoop &loop, Blocking blocking);
 
   void emit() const {
-    loop.emit(mostPanels, [&](const Share &share) { emitShare(share); });
+    loop.emit(8, mostPanels, [&](const Share &share) { emitShare(share); });
   }
 
 private:
@@ -54,7 +55,8 @@ private:
 
   static Expr padRows(Expr rows) { return max((rows + 1) / 2 * 2, shorter); }
   Pointer locateSums(const Share &share, Expr column, Expr row) const {
-    return sums.get(share.task) + (column / columns * padRows(share.rowCount) + row) * columns +
+    return sums.get(share.task) +
+           (column / columns * padRows(share.rowCount) + row) * columns +
            column % columns;
   }
   void copyActivations(const Step &step) const;
@@ -109,12 +111,14 @@ void StagedKernel::copyActivations(const Step &step) const {
 
 void StagedKernel::decodePanel(const Step &step, Expr panel,
                                int64_t slot) const {
-  int64_t blockDepth = matmul.rhsBlockDepth, width = decoder.getColumns();
+  int64_t blockDepth = matmul.rhsBlockDepth,
+          vectors = decoder.countTogether(P::rows / cpu.lanes);
+  int64_t width = vectors * cpu.lanes;
   // Within a piece the parameters stay the same.
-  int64_t pieceWords = (blockDepth == wholeAxis
-                            ? blocking.depth
-                            : std::gcd(blockDepth, blocking.depth)) /
-                       wordDepth;
+  int64_t pieceWords =
+      (blockDepth == wholeAxis ? blocking.depth
+                               : std::gcd(blockDepth, blocking.depth)) /
+      wordDepth;
   bool areWhole =
       matmul.depth.getConstant().value_or(1) % (pieceWords * wordDepth) == 0;
   e.loop(0, step.wordCount, pieceWords, [&](Expr piece) {
@@ -122,8 +126,8 @@ void StagedKernel::decodePanel(const Step &step, Expr panel,
                      ? e.index(0)
                      : (step.begin + piece * wordDepth) / blockDepth;
     matmul.panels.prefetchParameters(panel + blocking.panels, block);
-    Expr count =
-        areWhole ? e.index(pieceWords) : min(step.wordCount - piece, pieceWords);
+    Expr count = areWhole ? e.index(pieceWords)
+                          : min(step.wordCount - piece, pieceWords);
     e.loop(0, P::rows, width, [&](Expr column) {
       Parameters parameters =
           matmul.panels.loadParameters(panel, column, width, block);
@@ -133,7 +137,7 @@ void StagedKernel::decodePanel(const Step &step, Expr panel,
                      (word * (wordDepth * columns) + column + slot * P::rows);
         decoder.decode(
             matmul.panels.locateWords(panel, column, step.firstWord + word),
-            [&](int64_t k, Expr values) {
+            vectors, [&](int64_t k, Expr values) {
               (to + k * columns)
                   .store(decoder.values.applyParameters(values, parameters));
             });
@@ -158,17 +162,25 @@ void StagedKernel::addTile(const Step &step, Expr column, Expr row,
                    first * P::rows / wordDepth))
           .prefetch();
     for (int64_t k : llvm::seq(unroll)) {
-      for (auto [index, sum] : llvm::enumerate(sofar))
-        sum = multiplyAdd(
-            (w + first * columns + (k * columns + index % vectors * cpu.lanes))
-                .load(cpu.lanes),
-            (x + first + (index / vectors * rowStride + k)).load(), sum);
+      Exprs factors;
+      for (int64_t v : llvm::seq(vectors))
+        factors.push_back((w + first * columns + (k * columns + v * cpu.lanes))
+                              .load(cpu.lanes));
+      Expr *sum = sofar.begin();
+      for (int64_t r : llvm::seq(height)) {
+        Expr value = (x + first + (r * rowStride + k)).load().splat(cpu.lanes);
+        for (Expr factor : factors) {
+          *sum = cpu.pin(multiplyAdd(factor, value, *sum));
+          ++sum;
+        }
+      }
     }
     return sofar;
   };
-  Exprs results = e.loop(0, step.wordCount * wordDepth, unroll,
-                         Exprs(height * vectors, e.constant(e.f32, 0, cpu.lanes)),
-                         addFour);
+  cpu.vacateRegisters(e);
+  Exprs results =
+      e.loop(0, step.wordCount * wordDepth, unroll,
+             Exprs(height * vectors, e.constant(e.f32, 0, cpu.lanes)), addFour);
   for (auto [index, sum] : llvm::enumerate(results))
     locate(index).store(locate(index).load(cpu.lanes) + sum);
 }
@@ -228,7 +240,7 @@ Expr qnt::emitStagedKernel(CpuSchedule &schedule, const Matmul &matmul) {
   Blocking blocking(schedule.cpu);
   Expr some = max(rows, 1);
   Expr tileRows = ceilDiv(ceilDiv(some, ceilDiv(some, blocking.rows)), 2) * 2;
-  StagedKernel(ShareLoop(schedule, matmul, zero, rows, tileRows, blocking.panels),
+  StagedKernel(ShareLoop(schedule, matmul, rows, tileRows, blocking.panels),
                blocking)
       .emit();
   return rows;

@@ -29,20 +29,21 @@ public:
 
   void emit() const {
     loop.emit(
-        mostPanels, [&](const Share &share) { emitShare(share); },
+        48, mostPanels, [&](const Share &share) { emitShare(share); },
         [&](const Share &tile) {
           prepared.prepare(tile.task, tile.batch, tile.firstRow, tile.rowCount);
-        },
-        // Each further share would build all the tables again.
-        Balance::Fixed);
+        });
   }
 
 private:
   void emitShare(const Share &share) const;
   void transposeStep(const Share &share, Expr step) const;
-  void buildTables(const Share &share, Expr step) const;
+  /// Adds integer activations' magnitudes to `bounds`.
+  Expr buildTables(const Share &share, Expr step, Expr bounds) const;
   void findEntries(Pointer words, Pointer offsets) const;
   void addEntries(const Share &share, Expr step, bool endsSpan) const;
+  Expr loadRhsScales(const Share &share, Expr column, int64_t lanes,
+                     Expr segment) const;
   void gatherRowScales(const Share &share, Expr segment) const;
   void addToTotals(const Share &share, Expr at, Expr row, Expr sum) const;
   void storeResults(const Share &share) const;
@@ -54,10 +55,10 @@ private:
   /// Of tables and running sums: `i16` or `f32`.
   Type laneType;
   int64_t tileRows, mostPanels;
-  /// After this many steps, `sums` move into `totals`: before they can overflow,
-  /// or to be scaled. It is 0 if they never do.
+  /// The steps of a segment, if those have their own scales.
   int64_t span = 0;
   PreparedRows prepared;
+  /// `sums` move into `totals` to be scaled, or before they can overflow.
   TaskMemory transposed, tables, offsets, sums, totals, rowScales, columnScales;
 };
 
@@ -76,18 +77,25 @@ TableKernel::TableKernel(const ShareLoop &loop, int64_t tileRows)
   int64_t stepDepth = wordsPerStep * matmul.layout.wordDepth;
   if (haveOwnScales)
     span = matmul.segments.length / stepDepth;
-  else if (areIntegers)
-    span = INT16_MAX /
-           (int64_t(-matmul.lhs.getScheme()->getValueInfo().min) * stepDepth);
   Expr sumCount = min(loop.panels, mostPanels) * (P::rows * tileRows);
   transposed = loop.allocate(e.i32, tablesPerStep * tableDepth * tileRows);
   tables = loop.allocate(laneType, tablesPerStep * tableEntries * tileRows);
   offsets = loop.allocate(e.i16, 2 * tablesPerStep * P::rows);
   totals = sums = loop.allocate(laneType, sumCount);
-  if (span)
+  if (areIntegers || haveOwnScales)
     totals = loop.allocate(haveOwnScales ? e.f32 : e.i32, sumCount);
   rowScales = loop.allocate(e.f32, tileRows);
   columnScales = loop.allocate(e.f32, P::rows);
+}
+
+Expr TableKernel::loadRhsScales(const Share &share, Expr column, int64_t lanes,
+                                Expr segment) const {
+  return matmul.panels
+      .loadParameters(
+          matmul.getPanel(share.batch, share.firstPanel + column / P::rows),
+          column % P::rows, lanes,
+          matmul.segments.getBlock(segment, matmul.rhsBlockDepth))
+      .scale;
 }
 
 void TableKernel::gatherRowScales(const Share &share, Expr segment) const {
@@ -105,7 +113,8 @@ void TableKernel::addToTotals(const Share &share, Expr at, Expr row,
   if (!haveOwnScales)
     return place.store(total + sum.to(e.i32));
   place.store(matmul.addScaled(
-      total, sum, areIntegers ? rowScales.get(share.task).load(tileRows) : Expr(),
+      total, sum,
+      areIntegers ? rowScales.get(share.task).load(tileRows) : Expr(),
       (columnScales.get(share.task) + row).load()));
 }
 
@@ -129,17 +138,19 @@ void TableKernel::transposeStep(const Share &share, Expr step) const {
   });
 }
 
-void TableKernel::buildTables(const Share &share, Expr step) const {
+Expr TableKernel::buildTables(const Share &share, Expr step,
+                              Expr bounds) const {
   transposeStep(share, step);
   auto load = [&](Expr index) {
     return (transposed.get(share.task) + index * tileRows).load(tileRows);
   };
-  e.loop(0, tablesPerStep, 1, [&](Expr table) {
+  return e.loop(0, tablesPerStep, 1, bounds, [&](Expr table, Exprs sofar) {
     Exprs x;
     for (int64_t k : llvm::seq(tableDepth))
-      x.push_back(areIntegers
-                      ? (load(table) << (24 - 8 * k)).shiftRightSigned(24).to(e.i16)
-                      : load(table * tableDepth + k).bitcast(e.f32));
+      x.push_back(
+          areIntegers
+              ? (load(table) << (24 - 8 * k)).shiftRightSigned(24).to(e.i16)
+              : load(table * tableDepth + k).bitcast(e.f32));
 
     // Digit `k` of an entry's number in base 3 is weight `k` + 1.
     Pointer entries =
@@ -154,7 +165,10 @@ void TableKernel::buildTables(const Share &share, Expr step) const {
         for (Expr one : expand(two, 1))
           for (Expr sum : expand(one, 0))
             (entries + tileRows * entry++).store(sum);
-  });
+    for (Expr value : areIntegers ? x : Exprs())
+      sofar[0] = sofar[0] + max(value, 0 - value);
+    return sofar;
+  })[0];
 }
 
 /// Turns one word of each of a panel's rows into the byte offsets of entries.
@@ -166,7 +180,8 @@ void TableKernel::findEntries(Pointer words, Pointer to) const {
   to.store(base81.bitcast(e.i8).toUnsigned(e.i16) * entryBytes);
 }
 
-void TableKernel::addEntries(const Share &share, Expr step, bool endsSpan) const {
+void TableKernel::addEntries(const Share &share, Expr step,
+                             bool endsSpan) const {
   const PanelView &weights = matmul.panels;
   Expr firstPanel = matmul.getPanel(share.batch, share.firstPanel);
   constexpr int64_t perWord = tablesPerWord * P::rows, panelsAhead = 8;
@@ -190,15 +205,17 @@ void TableKernel::addEntries(const Share &share, Expr step, bool endsSpan) const
     Pointer found = getOffsets(panel);
     if (endsSpan && haveOwnScales)
       columnScales.get(share.task)
-          .store(loop.loadRhsScales(share, panel * P::rows, P::rows, step / span));
+          .store(loadRhsScales(share, panel * P::rows, P::rows, step / span));
     auto addRow = [&](Expr row) {
       Expr at = (panel * P::rows + row) * tileRows;
       Pointer running = sums.get(share.task) + at;
       Exprs terms;
       for (int64_t table : llvm::seq(tablesPerStep)) {
         // Loads are the bottleneck, so one fetches four offsets.
-        Pointer four = found + (row * tablesPerWord + table / tablesPerWord * perWord);
-        Expr offset = (four.as(e.i64).load() >> table % tablesPerWord * 16) & 0xFFFF;
+        Pointer four =
+            found + (row * tablesPerWord + table / tablesPerWord * perWord);
+        Expr offset =
+            (four.as(e.i64).load() >> table % tablesPerWord * 16) & 0xFFFF;
         Pointer entries =
             tables.get(share.task) + table * tableEntries * tileRows;
         terms.push_back(
@@ -242,7 +259,7 @@ void TableKernel::storeResults(const Share &share) const {
           values = matmul.addScaled(
               e.constant(e.f32, 0, lanes), values,
               prepared.loadScale(share.task, firstRow + i, zero),
-              loop.loadRhsScales(share, column, lanes, zero));
+              loadRhsScales(share, column, lanes, zero));
         loop.store(share, firstRow + i, column, values);
       });
     });
@@ -252,43 +269,52 @@ void TableKernel::storeResults(const Share &share) const {
 void TableKernel::emitShare(const Share &share) const {
   e.loop(0, share.panelCount * P::rows * tileRows, tileRows, [&](Expr at) {
     (sums.get(share.task) + at).store(e.constant(laneType, 0, tileRows));
-    if (span)
+    if (areIntegers || haveOwnScales)
       (totals.get(share.task) + at)
           .store(e.constant(totals.base.getElementType(), 0, tileRows));
   });
   Expr steps = ceilDiv(matmul.panels.wordCount, wordsPerStep);
-  e.loop(0, steps, 1, [&](Expr step) {
-    buildTables(share, step);
-    if (!span)
-      return addEntries(share, step, /*endsSpan=*/false);
+  Expr zeros = e.constant(e.i16, 0, tileRows);
+  e.loop(0, steps, 1, zeros, [&](Expr step, const Exprs &carried) {
+    // No sum is larger than that of its activations' magnitudes.
+    Expr bounds = buildTables(share, step, carried[0]);
+    constexpr int64_t room = INT16_MAX - 128 * tablesPerStep * tableDepth;
+    Expr endsSpan =
+        haveOwnScales ? equal((step + 1) % span, 0) | equal(step + 1, steps)
+        : areIntegers ? ~all(bounds <= room) | equal(step + 1, steps)
+                      : e.constant(e.getI1Type(), 0);
     e.when(
-        equal((step + 1) % span, 0) | equal(step + 1, steps),
+        endsSpan,
         [&] {
           if (haveOwnScales && areIntegers)
             gatherRowScales(share, step / span);
           addEntries(share, step, /*endsSpan=*/true);
         },
         [&] { addEntries(share, step, /*endsSpan=*/false); });
+    return Exprs{select(endsSpan, zeros, bounds)};
   });
   storeResults(share);
 }
 
 Expr qnt::emitTableKernel(CpuSchedule &schedule, const Matmul &matmul) {
   Expr zero = schedule.e.index(0);
-  if (!matmul.kernel.getTablesFrom() || !suitsSumsInMemory(matmul))
+  const Segments &segments = matmul.segments;
+  if (!matmul.kernel.getTablesFrom() || matmul.stored ||
+      !suitsTables(matmul.lhs.getScheme(), matmul.rhsScheme, matmul.layout.form,
+                   segments.haveOwnScales ? segments.length : wholeAxis))
     return zero;
-  // An entry is a cache line, or half of one if the rows are known to be few.
-  int64_t tileRows = matmul.lhs.areIntegers() ? 32 : 16;
-  if (matmul.rows.getConstant().value_or(tileRows) <= tileRows / 2 &&
-      tileRows / 2 >= schedule.cpu.lanes)
-    tileRows /= 2;
+  // An entry is half of a cache line, or a whole one if the rows will fill it.
+  int64_t tileRows =
+      std::max<int64_t>(matmul.lhs.areIntegers() ? 16 : 8, schedule.cpu.lanes);
   // A last tile with too few rows is left to the other kernels.
   Expr spare = matmul.rows % tileRows;
   Expr rows =
       matmul.rows - select(spare < matmul.kernel.getTablesFrom(), spare, 0);
-  if (!matmul.segments.haveOwnScales)
-    rows = select(equal(matmul.segments.count, 1), rows, 0);
+  if (ceilDiv(rows, tileRows).getConstant().value_or(1) % 2 == 0)
+    tileRows = matmul.lhs.areIntegers() ? 32 : 16;
+  if (!segments.haveOwnScales)
+    rows = select(equal(segments.count, 1), rows, 0);
   if (rows.getConstant() != 0)
-    TableKernel(ShareLoop(schedule, matmul, zero, rows, tileRows), tileRows).emit();
+    TableKernel(ShareLoop(schedule, matmul, rows, tileRows), tileRows).emit();
   return rows;
 }

@@ -8,8 +8,9 @@ using namespace mlir::qnt;
 
 Activations::Activations(Emitter &e, StorageMatmulOp op)
     : extents(getExtents(e, op.getLhsExtents())), e(e),
-      isMultipliedAsCodes(multipliesCodes(getSchemeOrNull(op.getLhsSchemeAttr()),
-                                          op.getRhsSchemeAttr().getValue())),
+      isMultipliedAsCodes(
+          multipliesCodes(getSchemeOrNull(op.getLhsSchemeAttr()),
+                          op.getRhsSchemeAttr().getValue())),
       recipe(op.getRecipe()) {
   OperandRange buffers = op.getLhs();
   if (SchemeAttr attribute = op.getLhsSchemeAttr()) {
@@ -76,8 +77,7 @@ Expr Activations::load(const Run &run, Expr scale) const {
 Expr Activations::areAligned() const {
   Pointer data = floats ? floats->data : codes->data;
   bool hasPlainLines = floats || !scheme->isPacked();
-  return data.isMultipleOf(16) &
-         equal(extents.back() % 16, 0) &
+  return data.isMultipleOf(16) & equal(extents.back() % 16, 0) &
          e.constant(e.getI1Type(), hasPlainLines);
 }
 

@@ -206,15 +206,15 @@ static void generate(StorageRepackOp op, Schedule &schedule) {
   grid.push_back(ceilDiv(from.rows, PanelLayout::rows));
   Expr panels = product(e, grid), elements = from.depth * PanelLayout::rows;
   // Panels of floats are read again once they are written.
-  int64_t teamSize =
-      scheme.getValueInfo().isFloat() ? 1 : schedule.getTeamSize(panels, elements);
-  schedule.forEachItem(panels, elements, teamSize,
-                       [&](Expr panel, const Team &team) {
-                         Exprs batch = delinearize(panel, grid);
-                         Expr row = batch.pop_back_val() * PanelLayout::rows;
-                         from.copyPanel(batch, row, to, panel, team.member,
-                                        team.size);
-                       });
+  int64_t teamSize = scheme.getValueInfo().isFloat()
+                         ? 1
+                         : schedule.getTeamSize(panels, elements);
+  schedule.forEachItem(
+      panels, elements, teamSize, [&](Expr panel, const Team &team) {
+        Exprs batch = delinearize(panel, grid);
+        Expr row = batch.pop_back_val() * PanelLayout::rows;
+        from.copyPanel(batch, row, to, panel, team.member, team.size);
+      });
 }
 
 void qnt::generateCodecOp(Operation *op, Schedule &schedule) {

@@ -43,8 +43,8 @@ Expr Segments::getEndWord(Expr segment) const {
 }
 
 Expr Segments::countWords(Expr segment) const {
-  bool areAllWhole = stepDepth % length == 0 ||
-                     depth.getConstant().value_or(1) % length == 0;
+  bool areAllWhole =
+      stepDepth % length == 0 || depth.getConstant().value_or(1) % length == 0;
   if (areAllWhole && areWholeWords())
     return depth.getEmitter().index(length / wordDepth);
   return getEndWord(segment) - getFirstWord(segment);
@@ -76,8 +76,8 @@ Matmul::Matmul(Emitter &e, StorageMatmulOp op)
       rhsBlockDepth(getBlockExtent(rhsScheme, !layout.depthIsLast)),
       segments(depth, lhs.getBlockDepth(), rhsBlockDepth, layout) {
   if (!op.getRhsLayoutAttr())
-    stored.emplace(e, op.getRhs(), rhsScheme,
-                   getExtents(e, op.getRhsExtents()), layout);
+    stored.emplace(e, op.getRhs(), rhsScheme, getExtents(e, op.getRhsExtents()),
+                   layout);
 }
 
 Expr Matmul::getPanel(Expr batch, Expr panelInBatch) const {
@@ -96,7 +96,9 @@ Expr Matmul::addScaled(Expr total, Expr sums, Expr lhsScale,
 }
 
 void Matmul::store(Expr batch, Expr row, Expr column, Expr values) const {
-  bool isWithin = columns.getConstant().value_or(1) % kernel.getColumns() == 0;
+  bool isWithin = columns.getConstant().value_or(1) %
+                      std::max<int64_t>(kernel.getColumns(), P::rows) ==
+                  0;
   storeColumns(batch, row, column, values,
                isWithin ? e.index(values.lanes()) : columns - column);
 }

@@ -51,7 +51,8 @@ static float findThreshold(ArrayRef<float> table, int low, int high) {
 ValueCodec::ValueCodec(Emitter &e, const Scheme &scheme) : scheme(scheme) {
   SmallVector<float, 16> table = getValueTable(scheme);
   bool isLookup = scheme.mode == ModeKind::Lookup;
-  if (isLookup || (!table.empty() && int64_t(table.size()) <= 2 * e.target.lanes))
+  if (isLookup ||
+      (!table.empty() && int64_t(table.size()) <= 2 * e.target.lanes))
     decoded.emplace(e, table);
   if (!isLookup)
     return;

@@ -12,7 +12,7 @@ using P = PanelLayout;
 PanelView::PanelView(Emitter &e, ValueRange storage, const Scheme &scheme,
                      ArrayRef<Expr> extents, const PanelLayout &layout)
     : words(getPointer(e, storage.front()).as(e.i32)),
-      parameters(e, storage.drop_front(), scheme, extents) {
+      parameters(e, storage.drop_front(), scheme, extents), form(layout.form) {
   int64_t axis = layout.getDepthAxis(int64_t(extents.size()));
   wordCount =
       ceilDiv(extents[axis], layout.stepDepth) * layout.getWordsPerStep();
@@ -20,6 +20,11 @@ PanelView::PanelView(Emitter &e, ValueRange storage, const Scheme &scheme,
 }
 
 Pointer PanelView::locateWords(Expr panel, Operand row, Expr word) const {
+  if (form == PanelForm::Bytes)
+    return ((words + P::locate(panel, wordCount, word, 0))
+                .as(word.getEmitter().i8) +
+            row)
+        .as(words.getElementType());
   return words.aligned() + P::locate(panel, wordCount, word, row);
 }
 
@@ -125,14 +130,15 @@ Expr StoredWeights::loadWords(ArrayRef<Expr> batch, Expr row, int64_t lanes,
   if (!hasFieldsAlongDepth() || codes.data.getElementType() != e.i32)
     return collectWords(batch, row, lanes, word);
   Expr count = rows - row;
-  Pointer first = codes.data + codes.units.find(getPosition(
-                                   batch, row, word * layout.wordDepth));
-  return addBias(layout.depthIsLast
-                     ? first.gather(e.iota(lanes).to(e.i64) *
-                                        codes.units.counts.back(),
-                                    e.firstLanes(lanes, count))
-                     : first.load(lanes, count),
-                 word);
+  Pointer first =
+      codes.data +
+      codes.units.find(getPosition(batch, row, word * layout.wordDepth));
+  return addBias(
+      layout.depthIsLast
+          ? first.gather(e.iota(lanes).to(e.i64) * codes.units.counts.back(),
+                         e.firstLanes(lanes, count))
+          : first.load(lanes, count),
+      word);
 }
 
 Expr StoredWeights::loadStored(Pointer from, ArrayRef<Expr> batch, Expr row,
@@ -170,8 +176,8 @@ void StoredWeights::finishWords(const PanelView &to, Expr panel) const {
           }));
     return Exprs{nans[0] | ((words & 0x7F7F7F7F) + 0x01010101)};
   };
-  Expr nans = e.loop(0, to.wordCount, 1, e.constant(e.i32, 0, P::rows),
-                     finish)[0];
+  Expr nans =
+      e.loop(0, to.wordCount, 1, e.constant(e.i32, 0, P::rows), finish)[0];
   if (!mayHaveNan)
     return;
   e.when(depth > 0, [&] {
@@ -192,6 +198,10 @@ void StoredWeights::copyPanel(ArrayRef<Expr> batch, Expr row,
       hasFieldsAlongDepth() && layout.depthIsLast && teamSize == 1;
   Expr transposed =
       transposes ? depth / layout.wordDepth / lanes * lanes : e.index(0);
+  auto store = [&](Expr offset, Expr word, Expr words) {
+    (to.words.aligned() + P::locate(panel, to.wordCount, word, offset))
+        .store(words);
+  };
   int64_t units =
       lanes * 32 / codes.data.getElementType().getIntOrFloatBitWidth();
   e.loop(0, P::rows, lanes, [&](Expr offset) {
@@ -206,17 +216,14 @@ void StoredWeights::copyPanel(ArrayRef<Expr> batch, Expr row,
                            .bitcast(e.i32));
       }
       for (auto [step, words] : llvm::enumerate(transpose(tile)))
-        to.locateWords(panel, offset, word + step)
-            .store(addBias(words, word + step));
+        store(offset, word + step, addBias(words, word + step));
     });
     e.loop(transposed + member, filled, teamSize, [&](Expr word) {
-      to.locateWords(panel, offset, word)
-          .store(loadWords(batch, first, lanes, word));
+      store(offset, word, loadWords(batch, first, lanes, word));
     });
     if (layout.getWordsPerStep() > 1)
       e.loop(filled + member, to.wordCount, teamSize, [&](Expr word) {
-        to.locateWords(panel, offset, word)
-            .store(e.constant(e.i32, layout.getZeroWord(), lanes));
+        store(offset, word, e.constant(e.i32, layout.getZeroWord(), lanes));
       });
     e.loop(member, to.blockCount, teamSize, [&](Expr block) {
       for (auto part : {&ParameterView::scales, &ParameterView::zeros})

@@ -37,7 +37,7 @@ public:
       : schedule(schedule), gpu(schedule.gpu), e(schedule.e), matmul(matmul),
         segments(matmul.segments), areIntegers(matmul.lhs.areIntegers()),
         tileRows(matmul.kernel.getRows()),
-        tilePanels(matmul.kernel.getColumns() / P::rows),
+        tilePanels(llvm::divideCeilSigned(matmul.kernel.getColumns(), P::rows)),
         threads(matmul.kernel.getWarps() * warpSize),
         outputs(tileRows * tilePanels * quad),
         planeGroups(outputs <= 8 ? 4 : 1) {}
@@ -106,12 +106,13 @@ Step GpuMatmul::load(const Activations &lhs, Expr segment, Expr slot,
   for (int64_t panel : llvm::seq(tilePanels)) {
     Expr index = firstPanel + panel;
     step.weights.push_back(
-        matmul.stored ? matmul.stored->loadWords(matmul.getRhsBatch(batch),
-                                                 index * P::rows + firstInQuad,
-                                                 quad, word)
-                      : matmul.panels.locateWords(matmul.getPanel(batch, index),
-                                          firstInQuad, word)
-                            .load(quad));
+        matmul.stored
+            ? matmul.stored->loadWords(matmul.getRhsBatch(batch),
+                                       index * P::rows + firstInQuad, quad,
+                                       word)
+            : matmul.panels
+                  .locateWords(matmul.getPanel(batch, index), firstInQuad, word)
+                  .load(quad));
   }
   for (int64_t row : llvm::seq(tileRows)) {
     Exprs position = getLine(row);
@@ -171,8 +172,7 @@ void GpuMatmul::addFloats(const Step &step, Exprs &sums) const {
     Expr inverse = ~step.weights[column / quad].lane(column % quad);
     Expr word = inverse & ((inverse << 1) | 0x55555555);
     for (int64_t k : llvm::seq(wordDepth)) {
-      Expr weight =
-          ((word << (30 - codeBits * k)) & 0xC0000000).bitcast(e.f32);
+      Expr weight = ((word << (30 - codeBits * k)) & 0xC0000000).bitcast(e.f32);
       for (auto [row, x] : llvm::enumerate(halves)) {
         Expr &sum = sums[row * tilePanels * quad + column];
         sum = fma(weight, x.lane(k), sum);
@@ -189,8 +189,8 @@ Exprs GpuMatmul::finishSums(const Exprs &sums) const {
     Expr rowSum = sums[outputs * planeGroups + output / (tilePanels * quad)];
     Expr sum = sums[output] - rowSum;
     for (int64_t group = 1; group < planeGroups; ++group)
-      sum = sum + sums[group * outputs + output].shiftRightSigned(codeBits *
-                                                                  group);
+      sum = sum +
+            sums[group * outputs + output].shiftRightSigned(codeBits * group);
     results.push_back(sum);
   }
   return results;
@@ -209,7 +209,8 @@ void GpuMatmul::addScaled(const Step &step, Exprs &totals) const {
           areIntegers ? matmul.lhs.getScale(getLine(row), block) : Expr();
       for (int64_t column : llvm::seq(quad)) {
         int64_t output = (row * tilePanels + panel) * quad + column;
-        totals[output] = matmul.addScaled(totals[output], sums[output], lhsScale, rhsScales.lane(column));
+        totals[output] = matmul.addScaled(totals[output], sums[output],
+                                          lhsScale, rhsScales.lane(column));
       }
     }
   }
@@ -350,7 +351,8 @@ void GpuMatmul::emitBlock(Expr thread) {
       for (int64_t warp = 1; warp < warps; ++warp)
         total = total + partials.load(owned[i] + warp * tileSize);
       if (scalesLast)
-        total = matmul.addScaled(e.constant(e.f32, 0), total, lhsScales[i], rhsScales[i]);
+        total = matmul.addScaled(e.constant(e.f32, 0), total, lhsScales[i],
+                                 rhsScales[i]);
       matmul.store(batch, row, firstPanel * P::rows + owned[i] % tileColumns,
                    total.to(e.f32));
     });

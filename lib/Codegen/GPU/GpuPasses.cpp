@@ -70,8 +70,8 @@ struct GenerateGpuKernelsPass
       if (LayoutAttr layout = op.getRhsLayoutAttr();
           layout && (layout.getForm() != PanelForm::Words ||
                      !op.getRhsSchemeAttr().getValue().isTernary()))
-        return WalkResult(op.emitOpError(
-            "has weights in a CPU's layout; run --qnt-select-kernels with chip"));
+        return WalkResult(op.emitOpError("has weights in a CPU's layout; run "
+                                         "--qnt-select-kernels with chip"));
       if (!op.getQuantizeLhs())
         return WalkResult::advance();
       return WalkResult(

@@ -140,8 +140,8 @@ LogicalResult SchemeAttr::verify(ErrorEmitter emitError, Scheme value) {
   return report(checkScheme(value), emitError);
 }
 
-LogicalResult LayoutAttr::verify(ErrorEmitter emitError, unsigned version,
-                                 bool, PanelForm) {
+LogicalResult LayoutAttr::verify(ErrorEmitter emitError, unsigned version, bool,
+                                 PanelForm) {
   if (version == PanelLayout::version)
     return success();
   return emitError() << "kernel layout version " << version
@@ -152,12 +152,11 @@ LogicalResult LayoutAttr::verify(ErrorEmitter emitError, unsigned version,
 
 LogicalResult KernelAttr::verify(ErrorEmitter emitError, unsigned rows,
                                  unsigned columns, unsigned warps, unsigned,
-                                 unsigned spreadRows, unsigned) {
-  if (rows >= 1 && rows <= 16 && spreadRows <= 16 && columns >= 16 &&
-      columns <= 128 && llvm::isPowerOf2_32(columns) && warps >= 1 &&
-      warps <= 32)
+                                 unsigned) {
+  if (rows >= 1 && rows <= 16 && columns >= 8 && columns <= 128 &&
+      llvm::isPowerOf2_32(columns) && warps >= 1 && warps <= 32)
     return success();
-  return emitError() << "expected 1 to 16 rows, 16, 32, 64 or 128 columns, "
+  return emitError() << "expected 1 to 16 rows, 8, 16, 32, 64 or 128 columns, "
                         "and 1 to 32 warps";
 }
 

@@ -44,8 +44,7 @@ static void explainTuned(const MatmulProblem &problem,
          << " tiles";
   if (onGpu)
     remark << " and " << kernel.getWarps() << " warps along K";
-  for (auto [name, rows] : {std::pair("spread", kernel.getSpreadRows()),
-                            std::pair("table", kernel.getTablesFrom()),
+  for (auto [name, rows] : {std::pair("table", kernel.getTablesFrom()),
                             std::pair("staged", kernel.getStagedFrom())})
     if (rows)
       remark << ", the " << name << " kernel from " << rows << " rows";

@@ -35,8 +35,14 @@ std::optional<MatmulProblem> MatmulProblem::of(MatmulOpInterface op) {
                       : right[axes.getDepthAxis(type.getRank())];
   bool hasIntegerLhs = multipliesCodes(lhs, rhs);
   return MatmulProblem{
-      op, lhs, &rhs, axes.depthIsLast, rows, right[axes.getRowAxis(type.getRank())],
-      depth, hasIntegerLhs,
+      op,
+      lhs,
+      &rhs,
+      axes.depthIsLast,
+      rows,
+      right[axes.getRowAxis(type.getRank())],
+      depth,
+      hasIntegerLhs,
       getSegmentLength(hasIntegerLhs ? getBlockExtent(*lhs, 0) : wholeAxis,
                        getBlockExtent(rhs, !axes.depthIsLast), depth)};
 }
@@ -47,7 +53,8 @@ StringRef MatmulProblem::findWhyUntuned(const Machine &machine) const {
   return findWhyNoPanels(*rhs, depthIsLast);
 }
 
-std::optional<PanelLayout> MatmulProblem::chooseLayout(Stage stage, const Machine &machine) const {
+std::optional<PanelLayout>
+MatmulProblem::chooseLayout(Stage stage, const Machine &machine) const {
   if (LayoutAttr given = getLayoutAttr(op->getOperand(1).getType()))
     return given.getValue(*rhs);
   if (stage == Stage::Call || !findWhyUntuned(machine).empty())
@@ -67,43 +74,69 @@ static bool isAtMost(int64_t extent, int64_t limit) {
   return extent != dynamicExtent && extent <= limit;
 }
 
+namespace {
+struct CpuTiling {
+  int64_t rows, columns, tablesFrom = 0, stagedFrom = 0;
+};
+} // namespace
+
+// In each of these, half of the registers hold sums. More rows share the work
+// of unpacking weights, and more columns share each activation.
+
+static CpuTiling tileDots(const CpuTarget &cpu, const MatmulProblem &problem,
+                          PanelForm form) {
+  int64_t sums = cpu.vectorRegisters / 2;
+  // Base 3 costs so much to unpack that rows count for more.
+  if (form == PanelForm::Base3 && cpu.lanes >= 8 &&
+      !isAtMost(problem.rows, sums / 2))
+    return {sums, cpu.lanes};
+  int64_t columns = std::max(PanelLayout::rows, 2 * cpu.lanes);
+  return {sums * cpu.lanes / columns, columns};
+}
+
+static CpuTiling tileFloats(const CpuTarget &cpu, const MatmulProblem &problem,
+                            PanelForm form) {
+  // Four vectors hide the latency of adding. Lookups are bound by reading their
+  // tables, which only columns share.
+  if (problem.rhs->isTernary())
+    return {1, 4 * cpu.lanes};
+  // Weights that pass through memory as `f16` serve two tiles of registers, and
+  // cost little more than staged ones.
+  int64_t sums = cpu.vectorRegisters / 2;
+  if (form == PanelForm::Bytes && cpu.convertsFromMemory &&
+      problem.rhs->getValueInfo().bits == 8)
+    return {isAtMost(problem.rows, 12) ? 12 : sums, PanelLayout::rows, 0,
+            3 * sums};
+  // Up to one tile of rows, decoding in registers overlaps with multiplying,
+  // unless it is a table's many shuffles.
+  int64_t vectors = 2;
+  if (isAtMost(problem.rows, sums / 4))
+    vectors = 4;
+  else if (!isAtMost(problem.rows, sums / 2) && isAtMost(problem.rows, sums) &&
+           cpu.lanes >= 8 && getValueTable(*problem.rhs).empty())
+    vectors = 1;
+  return {sums / vectors, vectors * cpu.lanes, 0, sums / vectors + 1};
+}
+
 static KernelAttr chooseFor(const CpuTarget &cpu, MLIRContext *context,
                             const MatmulProblem &problem,
                             std::optional<PanelLayout> layout) {
-  // Half of the registers hold sums. More rows share the work of unpacking the
-  // weights, and more columns share each activation.
-  int64_t sums = cpu.vectorRegisters / 2;
-  int64_t columns = std::max(PanelLayout::rows, 2 * cpu.lanes);
-  int64_t rows = sums * cpu.lanes / columns;
-  int64_t tablesFrom = 0, spreadRows = 0, stagedFrom = 0;
-  if (!problem.hasIntegerLhs) {
-    // Four vectors hide the latency of adding. Lookups are bound by reading
-    // their tables, which only columns share.
-    columns = 4 * cpu.lanes;
-    rows = problem.rhs->isTernary() ? 1 : sums / 4;
-    // Rows that one tile can't hold would decode the weights again.
-    if (!problem.rhs->isTernary() && !isAtMost(problem.rows, rows))
-      stagedFrom = rows + 1;
-  }
-  if (isAtMost(problem.rows, rows))
-    rows = std::max<int64_t>(problem.rows, 1);
-
-  // The other two kernels do work for each row that only many columns repay.
-  // A dot product into words, with its broadcast built in, beats both.
-  if (layout &&
-      suitsSumsInMemory(problem.lhs, *problem.rhs, layout->form, problem.segment) &&
+  PanelForm form = layout ? layout->form : PanelForm::Words;
+  CpuTiling tiling =
+      (problem.hasIntegerLhs ? tileDots : tileFloats)(cpu, problem, form);
+  // Only many columns repay building tables, and a dot product into words beats
+  // them. A tile of rows must be full enough to beat the row kernel.
+  if (layout && suitsTables(problem.lhs, *problem.rhs, form, problem.segment) &&
       !isAtMost(problem.columns, 255) &&
-      !(problem.hasIntegerLhs && cpu.dotsIntoWords)) {
-    // A tile of the table kernel must be this full to beat the other kernels.
-    tablesFrom = problem.hasIntegerLhs ? 26 : cpu.lanes > 8 ? 14 : 4;
-    if (isAtMost(problem.rows, tablesFrom - 1))
-      tablesFrom = 0;
-    if (problem.hasIntegerLhs && !isAtMost(problem.rows, rows) &&
-        cpu.lanes <= 8)
-      spreadRows = isAtMost(problem.rows, 10) ? problem.rows : 8;
-  }
-  return KernelAttr::get(context, rows, columns, /*warps=*/1, tablesFrom,
-                         spreadRows, stagedFrom);
+      !(problem.hasIntegerLhs && cpu.dotsIntoWords))
+    tiling.tablesFrom = problem.hasIntegerLhs ? 12 : cpu.lanes > 8 ? 14 : 3;
+  for (int64_t *threshold : {&tiling.tablesFrom, &tiling.stagedFrom})
+    if (isAtMost(problem.rows, *threshold - 1))
+      *threshold = 0;
+  if (isAtMost(problem.rows, tiling.rows))
+    tiling.rows = std::max<int64_t>(problem.rows, 1);
+  return KernelAttr::get(context, tiling.rows, tiling.columns, /*warps=*/1,
+                         tiling.tablesFrom, tiling.stagedFrom);
 }
 
 static KernelAttr chooseFor(const GpuTarget &gpu, MLIRContext *context,
@@ -119,7 +152,7 @@ static KernelAttr chooseFor(const GpuTarget &gpu, MLIRContext *context,
        !isAtMost(problem.columns, 3 * gpu.multiprocessors * PanelLayout::rows)))
     warps = steps % 5 == 0 ? 5 : 4;
   return KernelAttr::get(context, rows, PanelLayout::rows, warps,
-                         /*tables_from=*/0, /*spread_rows=*/0, /*staged_from=*/0);
+                         /*tables_from=*/0, /*staged_from=*/0);
 }
 
 KernelAttr MatmulProblem::chooseKernel(std::optional<PanelLayout> layout,

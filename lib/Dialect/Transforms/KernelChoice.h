@@ -26,7 +26,8 @@ struct MatmulProblem {
   /// Why no kernel of this machine reads such weights as panels, if none does.
   StringRef findWhyUntuned(const Machine &machine) const;
   /// Nothing if weights that are known at this stage stay in their store.
-  std::optional<PanelLayout> chooseLayout(Stage stage, const Machine &machine) const;
+  std::optional<PanelLayout> chooseLayout(Stage stage,
+                                          const Machine &machine) const;
   /// The op's own `qnt.kernel` if it has one, else the best for the machine.
   /// `layout` is absent for weights in their store.
   KernelAttr chooseKernel(std::optional<PanelLayout> layout,

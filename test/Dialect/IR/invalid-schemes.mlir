@@ -145,5 +145,10 @@ func.func private @f(!qnt.tensor<4x32xf32, #qnt.scheme<bitnet>, #qnt.panels<vers
 
 // -----
 
-// expected-error @below {{only matrices of symmetric q2s have a kernel layout}}
-func.func private @f(!qnt.tensor<4x32xf32, #qnt.scheme<int8>, #qnt.panels<version = 1, depth_is_last = true>>)
+// expected-error @below {{can't have this kernel layout, because only symmetric q2s has form base3}}
+func.func private @f(!qnt.tensor<4x32xf32, #qnt.scheme<int8>, #qnt.panels<version = 2, depth_is_last = true, form = base3>>)
+
+// -----
+
+// expected-error @below {{the blocks' extent along K is no multiple of 16}}
+func.func private @f(!qnt.tensor<4x32xf32, #qnt.scheme<int8>, #qnt.panels<version = 2, depth_is_last = false>>)

@@ -9,14 +9,14 @@
 !y = tensor<?x512xf32>
 
 // CHECK-LABEL: @weights_are_repacked_once
-// CHECK: %[[W:.*]] = qnt.repack %arg2 : {{.*}} #qnt.panels<version = 1, depth_is_last = true>
+// CHECK: %[[W:.*]] = qnt.repack %arg2 : {{.*}} #qnt.panels<version = 2, depth_is_last = true>
 // CHECK-NEXT: qnt.ternary_matmul %arg0, %[[W]]
-// AVX2-SAME: #qnt.kernel<rows = 4, columns = 16, tables_from = 26, spread_rows = 8>
+// AVX2-SAME: #qnt.kernel<rows = 4, columns = 16, tables_from = 12>
 // VNNI-SAME: #qnt.kernel<rows = 8, columns = 32>
 // GPU-SAME: #qnt.kernel<rows = 4, columns = 16, warps = 8>
 // CHECK-NEXT: qnt.ternary_matmul %arg1, %[[W]]
 func.func @weights_are_repacked_once(%a: !a, %x: tensor<1x2560xf32>, %w: !w {qnt.weight}) -> (!y, !y) {
-  // expected-remark @below {{int8 dot kernel with 4x16 tiles, the spread kernel from 8 rows, the table kernel from 26 rows; weights repacked at load}}
+  // expected-remark @below {{int8 dot kernel with 4x16 tiles, the table kernel from 12 rows; weights repacked at load}}
   %y = qnt.ternary_matmul %a, %w transpose_rhs : (!a, !w) -> !y
   // expected-remark @below {{f32 lookup kernel with 1x32 tiles; weights repacked at load}}
   %z = qnt.ternary_matmul %x, %w transpose_rhs : (tensor<1x2560xf32>, !w) -> !y
@@ -31,4 +31,22 @@ func.func @other_operands_stay_in_their_store(%a: !a, %w: !odd) -> !y {
   // expected-note @below {{a scale changes every 100 elements of K}}
   %y = qnt.ternary_matmul %a, %w transpose_rhs {qnt.kernel = #qnt.kernel<rows = 2, columns = 64>} : (!a, !odd) -> !y
   return %y : !y
+}
+
+!int4 = !qnt.tensor<512x2560xf32, #qnt.scheme<int4>>
+!fp8 = !qnt.tensor<512x2560xf32, #qnt.scheme<fp8>>
+
+// CHECK-LABEL: @other_formats
+// AVX2: qnt.repack %arg2 : {{.*}} depth_is_last = true, form = bytes>
+// AVX2: qnt.matmul {{.*}} #qnt.kernel<rows = 4, columns = 16>
+// AVX2: qnt.matmul {{.*}} #qnt.kernel<rows = 8, columns = 16, staged_from = 24>
+// VNNI: qnt.matmul {{.*}} #qnt.kernel<rows = 8, columns = 32>
+// GPU-NOT: qnt.repack
+func.func @other_formats(%a: !a, %w: !int4 {qnt.weight}, %v: !fp8 {qnt.weight}) -> (!y, !y) {
+  // expected-remark @below {{int8 dot kernel with 4x16 tiles; weights repacked at load}}
+  %y = qnt.matmul %a, %w transpose_rhs : (!a, !int4) -> !y
+  // expected-remark @below {{f32 FMA kernel with 8x16 tiles, the staged kernel from 24 rows}}
+  // expected-note @below {{the left side is dequantized}}
+  %z = qnt.matmul %a, %v transpose_rhs : (!a, !fp8) -> !y
+  return %y, %z : !y, !y
 }

@@ -15,6 +15,7 @@ struct PanelView {
   PanelView(Emitter &e, ValueRange storage, const Scheme &scheme,
             ArrayRef<Expr> extents, const PanelLayout &layout);
 
+  /// In form `bytes`, this is the word's first byte.
   Pointer locateWords(Expr panel, Operand row, Expr word) const;
   Expr findBlock(Expr panel, Operand row, Expr block) const;
   Parameters loadParameters(Expr panel, Operand row, int64_t lanes,
@@ -23,6 +24,7 @@ struct PanelView {
 
   Pointer words;
   ParameterView parameters;
+  PanelForm form;
   /// Along K.
   Expr wordCount, blockCount;
 };

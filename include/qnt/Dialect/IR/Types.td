@@ -61,10 +61,9 @@ def Qnt_KernelAttr : AttrDef<Qnt_Dialect, "Kernel"> {
   let description = [{
     A tile of `rows` by `columns` outputs is summed in registers. On the GPU,
     `warps` warps share a tile and split K. On the CPU, `tables_from` or more
-    rows are summed through tables of partial sums instead, and tiles of
-    `spread_rows` rows from activations that are broadcast in memory. For
-    `staged_from` or more rows, weights are first decoded into the L1 cache. For
-    all three, 0 means never.
+    rows are summed through tables of partial sums instead, and for
+    `staged_from` or more the weights are first decoded into the L1 cache. For
+    both, 0 means never.
 
     ```mlir
     #qnt.kernel<rows = 4, columns = 16, tables_from = 24>
@@ -73,7 +72,6 @@ def Qnt_KernelAttr : AttrDef<Qnt_Dialect, "Kernel"> {
   let parameters = (ins "unsigned":$rows, "unsigned":$columns,
                         DefaultValuedParameter<"unsigned", "1">:$warps,
                         DefaultValuedParameter<"unsigned", "0">:$tables_from,
-                        DefaultValuedParameter<"unsigned", "0">:$spread_rows,
                         DefaultValuedParameter<"unsigned", "0">:$staged_from);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
