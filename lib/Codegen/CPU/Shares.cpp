@@ -9,12 +9,11 @@ using namespace mlir::qnt;
 
 using P = PanelLayout;
 
-ShareLoop::ShareLoop(CpuSchedule &schedule, const Matmul &matmul, Expr rows,
-                     Operand tileRows, int64_t panelStep)
-    : schedule(schedule), matmul(matmul), rows(rows),
+ShareLoop::ShareLoop(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow, Expr endRow, Operand tileRows, int64_t panelStep)
+    : schedule(schedule), matmul(matmul), firstRow(firstRow), endRow(endRow),
       tileRows(schedule.e.index(tileRows)), panelStep(panelStep),
-      tiles(ceilDiv(rows, tileRows)), panels(ceilDiv(matmul.columns, P::rows)),
-      tasks(countTasks(schedule, matmul, rows,
+      tiles(ceilDiv(endRow - firstRow, tileRows)), panels(ceilDiv(matmul.columns, P::rows)),
+      tasks(countTasks(schedule, matmul, endRow - firstRow,
                        tiles * ceilDiv(panels, panelStep))) {}
 
 void ShareLoop::emit(int64_t fewestPanels, int64_t mostPanels,
@@ -23,8 +22,8 @@ void ShareLoop::emit(int64_t fewestPanels, int64_t mostPanels,
   Emitter &e = schedule.e;
   auto getTile = [&](Expr task, Expr line) {
     Exprs at = delinearize(line, {matmul.batches, tiles});
-    Expr first = at[1] * tileRows;
-    return Share{task, at[0], first, min(rows - first, tileRows), {}, {}};
+    Expr first = firstRow + at[1] * tileRows;
+    return Share{task, at[0], first, min(endRow - first, tileRows), {}, {}};
   };
   schedule.forEachShare(
       tasks, matmul.batches * tiles, ceilDiv(panels, panelStep),

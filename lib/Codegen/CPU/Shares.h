@@ -15,12 +15,11 @@ struct Share {
   Expr firstPanel, panelCount;
 };
 
-/// Splits each batch's first `rows` among tasks, by tiles and then by panels.
+/// Splits some of each batch's rows among tasks, by tiles and then by panels.
 class ShareLoop {
 public:
   /// Shares start at multiples of `panelStep`.
-  ShareLoop(CpuSchedule &schedule, const Matmul &matmul, Expr rows,
-            Operand tileRows, int64_t panelStep = 1);
+  ShareLoop(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow, Expr endRow, Operand tileRows, int64_t panelStep = 1);
 
   TaskMemory allocate(Type element, Operand count) const {
     return schedule.allocateForTasks(tasks, element, count);
@@ -35,7 +34,7 @@ public:
 
   CpuSchedule &schedule;
   const Matmul &matmul;
-  Expr rows, tileRows;
+  Expr firstRow, endRow, tileRows;
   int64_t panelStep;
   Expr tiles, panels, tasks;
 };

@@ -303,18 +303,23 @@ Expr qnt::emitTableKernel(CpuSchedule &schedule, const Matmul &matmul) {
       !suitsTables(matmul.lhs.getScheme(), matmul.rhsScheme, matmul.layout.form,
                    segments.haveOwnScales ? segments.length : wholeAxis))
     return zero;
-  // An entry is half of a cache line, or a whole one if the rows will fill it.
-  int64_t tileRows =
-      std::max<int64_t>(matmul.lhs.areIntegers() ? 16 : 8, schedule.cpu.lanes);
-  // A last tile with too few rows is left to the other kernels.
-  Expr spare = matmul.rows % tileRows;
+  // An entry is a cache line, or half of one for a last tile that is short.
+  int64_t full = matmul.lhs.areIntegers() ? 32 : 16;
+  int64_t half = std::max(full / 2, schedule.cpu.lanes);
+  // A last tile with too few rows is left to the row kernel.
+  Expr spare = matmul.rows % half;
   Expr rows =
       matmul.rows - select(spare < matmul.kernel.getTablesFrom(), spare, 0);
-  if (ceilDiv(rows, tileRows).getConstant().value_or(1) % 2 == 0)
-    tileRows = matmul.lhs.areIntegers() ? 32 : 16;
   if (!segments.haveOwnScales)
     rows = select(equal(segments.count, 1), rows, 0);
-  if (rows.getConstant() != 0)
-    TableKernel(ShareLoop(schedule, matmul, rows, tileRows), tileRows).emit();
+  Expr split =
+      half == full ? rows : min(ceilDiv(rows, half) / 2 * full, rows);
+  auto emit = [&](Expr begin, Expr end, int64_t tileRows) {
+    if ((end - begin).getConstant() != 0)
+      TableKernel(ShareLoop(schedule, matmul, begin, end, tileRows), tileRows)
+          .emit();
+  };
+  emit(zero, split, full);
+  emit(split, rows, half);
   return rows;
 }

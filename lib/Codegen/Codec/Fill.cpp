@@ -51,6 +51,33 @@ void qnt::generate(StorageFillOp op, Schedule &schedule) {
   });
 }
 
+/// Where the last axis is packed, only a line's last unit differs.
+static void fillUnits(Schedule &schedule, const CodeView &codes,
+                      function_ref<Expr()> getCode) {
+  Emitter &e = schedule.e;
+  int64_t width = codes.getUnitWidth();
+  bool isBase3 = codes.scheme.store == StoreKind::PackedBase3;
+  int64_t radix = isBase3 ? 3 : 1 << codes.scheme.getValueInfo().bits;
+  auto getUnit = [&](Expr count) {
+    Expr code = getCode().to(e.i32), unit = e.constant(e.i32, 0);
+    Expr digit = isBase3 ? code + 1 : code & (radix - 1);
+    for (int64_t slot = width; slot-- > 0;)
+      unit = unit * radix + select(count > slot, digit, int(isBase3));
+    return unit.to(codes.data.getElementType());
+  };
+  fillContiguous(schedule, codes.data, codes.units.size(),
+                 [&] { return getUnit(e.index(width)); });
+  Expr spare = codes.units.extents.back() % width;
+  Expr length = codes.units.counts.back();
+  if (spare.getConstant() == 0)
+    return;
+  Expr lines = product(e, ArrayRef(codes.units.counts).drop_back());
+  schedule.forEachItem(select(equal(spare, 0), 0, lines), e.index(1), 1,
+                       [&](Expr line, const Team &) {
+                         (codes.data + (line * length + length - 1)).store(getUnit(spare));
+                       });
+}
+
 namespace {
 /// What every block and every element of a filled tensor stores.
 struct Stored {
@@ -90,12 +117,13 @@ void qnt::generate(StorageFillQuantizedOp op, Schedule &schedule) {
     stored.code = to.values.encode(value, inEffect, op.getRounding());
     return stored;
   };
-  // Long runs make whole vectors of packed codes.
-  int64_t longRun = 4 * schedule.getRunLanes();
-  schedule.fillCodes(
-      stream(to.codes),
-      [&](const Run &run) { return quantize().code.splat(run.lanes); },
-      extents.back().getConstant().value_or(1) % longRun == 0 ? longRun : 1);
+  auto getCode = [&] { return quantize().code; };
+  if (to.codes.getUnitWidth() > 1)
+    fillUnits(schedule, to.codes, getCode);
+  else
+    schedule.fillCodes(stream(to.codes), [&](const Run &run) {
+      return getCode().splat(run.lanes);
+    });
   Expr blocks = parameters.blocks.size();
   fillContiguous(schedule, parameters.scales, blocks,
                  [&] { return quantize().scale; });
