@@ -43,10 +43,23 @@ if(QNT_ENABLE_ASSERTIONS)
   add_compile_options(-UNDEBUG)
 endif()
 
+# Installed programs find MLIR where it was when they were built.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
 add_subdirectory(include/qnt)
 add_subdirectory(lib)
 add_subdirectory(tools)
 if(QNT_INCLUDE_TESTS)
   add_subdirectory(docs)
   add_subdirectory(test)
+endif()
+
+install(EXPORT Qnt NAMESPACE Qnt:: FILE QntTargets.cmake
+  DESTINATION lib/cmake/Qnt)
+install(DIRECTORY include/qnt ${PROJECT_BINARY_DIR}/include/qnt
+  DESTINATION include FILES_MATCHING PATTERN *.h PATTERN *.td PATTERN *.h.inc
+  PATTERN CMakeFiles EXCLUDE)
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  include(CPack)
 endif()

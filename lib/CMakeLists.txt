@@ -5,6 +5,10 @@ file(GLOB runtime_sources CONFIGURE_DEPENDS Runtime/*.cpp)
 add_library(qnt_runtime STATIC ${runtime_sources})
 target_compile_options(qnt_runtime PRIVATE -fno-rtti -fno-threadsafe-statics)
 target_link_libraries(qnt_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(qnt_runtime PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+add_library(Qnt::qnt_runtime ALIAS qnt_runtime)
+install(TARGETS qnt_runtime EXPORT Qnt ARCHIVE DESTINATION lib)
 
 # Parsing upstream headers is most of a build, so it is done once.
 file(CONFIGURE OUTPUT Precompiled.cpp CONTENT "")
@@ -22,6 +26,15 @@ function(qnt_add_layer name folder)
   add_library(${name} STATIC ${sources})
   add_dependencies(${name} QntGenerated)
   target_link_libraries(${name} PUBLIC ${ARG_NEEDS} LLVM)
+  target_include_directories(${name} PUBLIC $<INSTALL_INTERFACE:include>
+    "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${PROJECT_BINARY_DIR}/include>")
+  target_include_directories(${name} SYSTEM INTERFACE
+    "$<BUILD_INTERFACE:${LLVM_INCLUDE_DIRS};${MLIR_INCLUDE_DIRS}>")
+  target_compile_features(${name} INTERFACE cxx_std_17)
+  if(CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_CURRENT_FUNCTION_LIST_DIR)
+    add_library(Qnt::${name} ALIAS ${name})
+    install(TARGETS ${name} EXPORT Qnt ARCHIVE DESTINATION lib)
+  endif()
   if(ARG_USES_IR)
     target_link_libraries(${name} PUBLIC MLIR)
     target_precompile_headers(${name} REUSE_FROM QntPrecompiled)
@@ -41,6 +54,12 @@ qnt_add_layer(QntPipelines Pipelines USES_IR
   NEEDS QntTransforms QntConversion QntCodegen)
 qnt_add_layer(QntDriver Driver USES_IR NEEDS QntPipelines qnt_runtime)
 qnt_add_layer(QntCheckpoint Checkpoint NEEDS QntReference)
+qnt_add_layer(QntCAPI CAPI USES_IR NEEDS QntDriver)
+
+# MLIR's shared library lacks its C interface, whose own targets would bring a
+# second copy of MLIR with them.
+target_link_libraries(QntCAPI INTERFACE $<TARGET_FILE:MLIRCAPIIR>)
+target_link_libraries(QntCAPI INTERFACE QntDriver)
 
 # Generated headers hold a copy of the runtime's, and so need no include path.
 set(runtime_header ${PROJECT_SOURCE_DIR}/include/qnt/Runtime/Runtime.h)
@@ -48,3 +67,10 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${runtime_header}
 file(READ ${runtime_header} runtime_text)
 file(CONFIGURE OUTPUT RuntimeHeader.inc CONTENT "R\"C(@runtime_text@)C\"" @ONLY)
 target_include_directories(QntDriver PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(QntConfigVersion.cmake
+  COMPATIBILITY AnyNewerVersion)
+configure_file(QntConfig.cmake.in QntConfig.cmake @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/QntConfig.cmake
+  ${CMAKE_CURRENT_BINARY_DIR}/QntConfigVersion.cmake DESTINATION lib/cmake/Qnt)

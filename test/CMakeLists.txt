@@ -22,7 +22,8 @@ endfunction()
 
 add_custom_target(check-qnt
   COMMAND ${QNT_LIT} --succinct --verbose ${CMAKE_CURRENT_BINARY_DIR}
-  DEPENDS quant-opt quant-run quant-compile quant-bench qnt-docs
+  DEPENDS quant-opt quant-run quant-compile quant-bench quant-lsp-server QntPlugin
+    qnt-docs
   USES_TERMINAL)
 
 qnt_add_test_program(Format/queries.cpp QntFormat)

@@ -1,6 +1,6 @@
 qnt_add_layer(QntToolSupport common USES_IR NEEDS QntDriver QntCheckpoint)
 
-foreach(tool quant-opt quant-run quant-compile quant-bench)
+foreach(tool quant-opt quant-run quant-compile quant-lsp-server quant-bench)
   file(GLOB sources CONFIGURE_DEPENDS ${tool}/*.cpp)
   add_executable(${tool} ${sources})
   target_include_directories(${tool} PRIVATE .)
@@ -10,6 +10,14 @@ foreach(tool quant-opt quant-run quant-compile quant-bench)
   set_target_properties(${tool} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
   target_compile_options(${tool} PRIVATE -O1 -fPIC)
 endforeach()
+
+add_library(QntPlugin MODULE plugin/Plugin.cpp)
+target_link_libraries(QntPlugin PRIVATE QntPipelines)
+target_compile_definitions(QntPlugin PRIVATE QNT_VERSION="${PROJECT_VERSION}")
+set_target_properties(QntPlugin PROPERTIES PREFIX "")
+
+install(TARGETS quant-opt quant-run quant-compile quant-lsp-server QntPlugin
+  EXPORT Qnt LIBRARY DESTINATION lib)
 
 # Peers and limits must be optimized as well as anything they face.
 set_source_files_properties(quant-bench/Baselines.cpp quant-bench/BitNet.cpp

@@ -126,7 +126,7 @@ static Expected<HostTensor> toRowMajor(const HostTensor &columnMajor) {
 static Expected<FileTensor> readData(const Header &header, StringRef data) {
   StringRef type = header.descriptor.ltrim("<>|=");
   char letter = type.empty() ? '?' : type[0];
-  bool holdsBits = letter == 'u' || letter == 'V';
+  bool holdsBits = letter == 'u' || letter == 'V' || letter == 'b';
   const ElementInfo *info =
       llvm::find_if(getElementInfos(), [&](const ElementInfo &candidate) {
         return getLetter(candidate.kind) == (holdsBits ? 'i' : letter) &&

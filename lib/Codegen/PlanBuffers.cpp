@@ -33,8 +33,10 @@ public:
   LogicalResult run(SymbolTable &symbols);
 
 private:
+  LogicalResult hoistOutOfRegions(Operation *op);
+  void lowerToCall(memref::CopyOp copy);
   void hoist(function_ref<bool(Operation *)> mayMove);
-  void lowerCopy(memref::CopyOp copy);
+  void forwardToOutput(memref::CopyOp copy);
   Operation *findLastUse(Value value);
   SmallVector<Slot> assignSlots();
   FailureOr<Value> placeInWorkspace();
@@ -56,6 +58,21 @@ private:
 };
 
 } // namespace
+
+/// A buffer in a loop or a branch is placed once, before it.
+LogicalResult Planner::hoistOutOfRegions(Operation *op) {
+  if (op->getBlock() == &body)
+    return success();
+  for (Value operand : op->getOperands()) {
+    Operation *producer = operand.getDefiningOp();
+    if (operand.getParentBlock() != &body &&
+        (!producer || producer->getNumRegions() != 0 || !isMemoryEffectFree(producer) ||
+         failed(hoistOutOfRegions(producer))))
+      return failure();
+  }
+  op->moveBefore(body.findAncestorOpInBlock(*op));
+  return success();
+}
 
 void Planner::hoist(function_ref<bool(Operation *)> mayMove) {
   DenseSet<Operation *> late;
@@ -94,26 +111,31 @@ static Value skipCasts(Value buffer) {
 }
 
 /// A result that has a buffer of its own is computed in the caller's instead.
-void Planner::lowerCopy(memref::CopyOp copy) {
+void Planner::forwardToOutput(memref::CopyOp copy) {
+  auto output = skipCasts(copy.getTarget()).getDefiningOp<HostBufferOp>();
+  auto alloc = skipCasts(copy.getSource()).getDefiningOp<memref::AllocOp>();
+  if (!output || !alloc || !output->isBeforeInBlock(alloc) ||
+      output.getAddress().getDefiningOp<HostAddressOp>())
+    return;
+  builder.setInsertionPoint(alloc);
+  alloc.replaceAllUsesWith(HostBufferOp::create(builder, alloc.getType(),
+                                                output.getAddress(),
+                                                alloc.getDynamicSizes())
+                               .getResult());
+  alloc.erase();
+  copy.erase();
+}
+
+void Planner::lowerToCall(memref::CopyOp copy) {
   auto output = skipCasts(copy.getTarget()).getDefiningOp<HostBufferOp>();
   if (!output)
     return;
-  auto alloc = skipCasts(copy.getSource()).getDefiningOp<memref::AllocOp>();
-  if (alloc && alloc->getBlock() == &body && output->isBeforeInBlock(alloc)) {
-    builder.setInsertionPoint(alloc);
-    alloc.replaceAllUsesWith(HostBufferOp::create(builder, alloc.getType(),
-                                                  output.getAddress(),
-                                                  alloc.getDynamicSizes())
-                                 .getResult());
-    alloc.erase();
-  } else {
-    builder.setInsertionPoint(copy);
-    Value source = HostAddressOp::create(builder, pointer, copy.getSource());
-    Value bytes = countBytes(output.getType(), output.getSizes());
-    HostCallOp::create(
-        builder, Type(), "qnt_rt_copy",
-        ValueRange{constant(memory), output.getAddress(), source, bytes});
-  }
+  builder.setInsertionPoint(copy);
+  Value source = HostAddressOp::create(builder, pointer, copy.getSource());
+  Value bytes = countBytes(output.getType(), output.getSizes());
+  HostCallOp::create(
+      builder, Type(), "qnt_rt_copy",
+      ValueRange{constant(memory), output.getAddress(), source, bytes});
   copy.erase();
 }
 
@@ -125,10 +147,10 @@ Operation *Planner::findLastUse(Value value) {
       last = op;
   };
   for (Operation *user : value.getUsers()) {
-    extend(body.findAncestorOpInBlock(*user));
-    if (user->getBlock() != &body)
-      continue;
-    for (Value result : user->getResults())
+    // An address may leave a region as a result.
+    Operation *outer = body.findAncestorOpInBlock(*user);
+    extend(outer);
+    for (Value result : outer->getResults())
       if (isa<MemRefType, LLVM::LLVMPointerType>(result.getType()))
         extend(findLastUse(result));
   }
@@ -238,21 +260,30 @@ LogicalResult Planner::addSizeFunction(StringRef kind, ValueRange sizes,
 }
 
 LogicalResult Planner::run(SymbolTable &symbols) {
-  for (auto free : llvm::make_early_inc_range(body.getOps<memref::DeallocOp>()))
-    free.erase();
+  function.walk([](memref::DeallocOp free) { free.erase(); });
+  if (function
+          .walk([&](memref::AllocOp alloc) -> WalkResult {
+            if (succeeded(hoistOutOfRegions(alloc)))
+              return success();
+            return emitError(alloc.getLoc(), "this size changes within a loop; expected "
+                                             "extents that are known before it");
+          })
+          .wasInterrupted())
+    return failure();
   hoist(llvm::IsaPred<HostRequireOp>);
   auto isEarly = [](Operation *op) {
-    // These two come after kernels, and must stay there.
+    // These come after kernels, and must stay there.
     auto call = dyn_cast<HostCallOp>(op);
-    return call ? call.getCallee() != "qnt_rt_copy" &&
-                      call.getCallee() != "qnt_rt_raise_fault"
+    return call ? !llvm::is_contained({"qnt_rt_copy", "qnt_rt_read", "qnt_rt_raise_fault"},
+                                      call.getCallee())
                 : isa<HostRequireOp>(op);
   };
   hoist(isEarly);
   for (auto copy : llvm::make_early_inc_range(body.getOps<memref::CopyOp>()))
-    lowerCopy(copy);
+    forwardToOutput(copy);
   hoist(isEarly);
   FailureOr<Value> bytes = placeInWorkspace();
+  function.walk([&](memref::CopyOp copy) { lowerToCall(copy); });
   if (failed(bytes) || failed(addSizeFunction("workspace", *bytes, symbols)))
     return failure();
 

@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Extents.h"
+#include "Buffers.h"
 #include "Scalars.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
@@ -24,11 +24,6 @@ namespace mlir::qnt {
 
 using namespace mlir;
 using namespace mlir::qnt;
-
-static SmallVector<Type> getTensorTypes(Type type) {
-  auto quantized = dyn_cast<QuantizedTensorType>(type);
-  return quantized ? quantized.getStorageTypes() : SmallVector<Type>{type};
-}
 
 namespace {
 
@@ -56,9 +51,6 @@ private:
                                ValueRange{prepacked, key})
         .getResult();
   }
-  Value toBuffer(Value address, Type tensorType, ValueRange extents);
-  Value wrap(Type type, ValueRange addresses, ValueRange sizes);
-  void write(Value value, function_ref<Value(size_t, ValueRange)> getAddress);
 
   Value readInput(Type type, unsigned index);
   Value readBuffer(MemRefType type, Value address, ValueRange sizes);
@@ -86,45 +78,6 @@ Value Rewriter::addArgument(Type type, bool isSizing) {
   return body.addArgument(type, function.getLoc());
 }
 
-Value Rewriter::toBuffer(Value address, Type tensorType, ValueRange extents) {
-  auto type = cast<RankedTensorType>(tensorType);
-  return HostBufferOp::create(
-      builder, MemRefType::get(type.getShape(), type.getElementType()), address,
-      getDynamic(type.getShape(), extents));
-}
-
-Value Rewriter::wrap(Type type, ValueRange addresses, ValueRange sizes) {
-  Extents extents = getExtents(builder, getLogicalShape(type), sizes);
-  SmallVector<Value> tensors;
-  for (auto [part, tensorType, address] :
-       llvm::zip(getStorageParts(type), getTensorTypes(type), addresses)) {
-    Value buffer =
-        toBuffer(address, tensorType, getExtents(builder, part, extents));
-    tensors.push_back(bufferization::ToTensorOp::create(
-        builder, tensorType, buffer, /*restrict=*/true, /*writable=*/false));
-  }
-  if (auto quantized = dyn_cast<QuantizedTensorType>(type))
-    return AssembleOp::create(builder, quantized, tensors, sizes);
-  return tensors[0];
-}
-
-/// `getAddress` takes a storage tensor's number and its extents.
-void Rewriter::write(Value value,
-                     function_ref<Value(size_t, ValueRange)> getAddress) {
-  Extents logical = getExtents(builder, value);
-  SmallVector<Value> tensors = {value};
-  if (isa<QuantizedTensorType>(value.getType()))
-    tensors = DisassembleOp::create(builder, value).getResults();
-  for (auto [index, part, tensor] :
-       llvm::enumerate(getStorageParts(value.getType()), tensors)) {
-    Extents extents = getExtents(builder, part, logical);
-    Value buffer =
-        toBuffer(getAddress(index, extents), tensor.getType(), extents);
-    bufferization::MaterializeInDestinationOp::create(builder, tensor, buffer)
-        .setWritable(true);
-  }
-}
-
 Value Rewriter::readInput(Type type, unsigned index) {
   if (type.isIntOrIndexOrFloat())
     return fromPassed(builder, addArgument(getPassedType(type), type.isIndex()),
@@ -142,7 +95,7 @@ Value Rewriter::readInput(Type type, unsigned index) {
   }
   if (auto buffer = dyn_cast<MemRefType>(type))
     return readBuffer(buffer, addresses[0], sizes);
-  return wrap(type, addresses, sizes);
+  return readBuffers(builder, type, addresses, sizes);
 }
 
 Value Rewriter::readBuffer(MemRefType type, Value address, ValueRange sizes) {
@@ -172,7 +125,7 @@ void Rewriter::writeOutput(Value value, unsigned index) {
     LLVM::StoreOp::create(builder, value, addArgument(pointer));
     return;
   }
-  write(value, [&](size_t, ValueRange) { return addArgument(pointer); });
+  writeBuffers(builder, value, [&](size_t, ValueRange) { return addArgument(pointer); });
   for (auto [axis, known, extent] :
        llvm::enumerate(getLogicalShape(type), getExtents(builder, value))) {
     if (known != dynamicExtent)
@@ -203,7 +156,7 @@ Value Rewriter::readPrepacked(Type type, IntegerAttr fingerprint) {
   for (int64_t extent : getLogicalShape(type))
     if (extent == dynamicExtent)
       sizes.push_back(readExtent(builder.getIndexType()));
-  return wrap(type, addresses, sizes);
+  return readBuffers(builder, type, addresses, sizes);
 }
 
 void Rewriter::writePrepacked(Value value, IntegerAttr fingerprint) {
@@ -226,7 +179,7 @@ void Rewriter::writePrepacked(Value value, IntegerAttr fingerprint) {
     return writeExtent(value);
 
   SmallVector<StoragePart, 4> parts = getStorageParts(type);
-  write(value, [&](size_t index, ValueRange extents) {
+  writeBuffers(builder, value, [&](size_t index, ValueRange extents) {
     Value bytes = arith::ConstantIndexOp::create(
         builder, getInfo(parts[index].element).bytes);
     for (Value extent : extents)

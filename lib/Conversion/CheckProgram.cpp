@@ -1,6 +1,8 @@
 //===- CheckProgram.cpp - Refusing what the pipelines can't compile -------===//
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -66,18 +68,24 @@ static LogicalResult checkOp(Operation *op) {
       (isa<arith::ConstantOp>(op) && isPassable(op->getResult(0).getType())))
     return checkData(op);
   if (isa<linalg::GenericOp>(op))
-    return report(ElementwiseOp::of(op).takeError(),
+    return report(checkComputable(op),
                   [&] { return op->emitOpError("can't be compiled: "); });
   if (isa<func::CallOp>(op))
     return op->emitOpError("can't be inlined, and so can't be compiled; call "
                            "only functions that are in this module and don't "
                            "recurse");
-  if (isa<func::ReturnOp, tensor::DimOp>(op) || isBufferOp(op) ||
-      (isa<tensor::CastOp, tensor::EmptyOp>(op) &&
-       isPassable(op->getResult(0).getType())) ||
+  bool hasPlainTypes = llvm::all_of(op->getOperandTypes(), isPassable) &&
+                       llvm::all_of(op->getResultTypes(), isPassable);
+  if (isa<scf::ForOp, scf::IfOp, scf::WhileOp>(op) && hasPlainTypes)
+    return success(llvm::all_of(op->getRegions(), [](Region &region) {
+      return llvm::all_of(region.getOps(), [](Operation &inner) { return succeeded(checkOp(&inner)); });
+    }));
+  if (isa<func::ReturnOp, tensor::DimOp, scf::YieldOp, scf::ConditionOp, cf::AssertOp>(op) || isBufferOp(op) ||
+      (isa<tensor::CastOp, tensor::EmptyOp, tensor::ExtractOp, tensor::BitcastOp>(op) && hasPlainTypes) ||
+      (isa<arith::SelectOp>(op) && op->getOperand(0).getType().isInteger() && hasPlainTypes) ||
       (isScalarArith(op) && !computesOnMinifloats(op)) ||
       (isa_and_present<QntDialect>(op->getDialect()) &&
-       !isa<StorageOpInterface, StorageYieldOp, HostBufferOp, HostAddressOp,
+       !isa<StorageOpInterface, StorageYieldOp, StorageIndexOp, StorageReadOp, StorageCheckOp, HostBufferOp, HostAddressOp,
             HostRequireOp, HostCallOp, HostQueryOp>(op)))
     return success();
   return op->emitOpError("can't be compiled; expected ") << supportedOps;

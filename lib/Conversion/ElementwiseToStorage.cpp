@@ -1,4 +1,4 @@
-//===- ElementwiseToStorage.cpp - Lowering elementwise linalg ops ---------===//
+//===- ElementwiseToStorage.cpp - Lowering the epilogue of a matmul -------===//
 
 #include "Scalars.h"
 #include "StorageBuilder.h"
@@ -8,7 +8,7 @@ using namespace mlir;
 using namespace mlir::qnt;
 
 static ArrayRef<ElementwiseOp::Input> getUnfused(const ElementwiseOp &op) {
-  return ArrayRef(op.inputs).drop_front(op.matmul ? 1 : 0);
+  return ArrayRef(op.inputs).drop_front();
 }
 
 Values qnt::getBodyInputs(StorageBuilder &builder, const ElementwiseOp &op,
@@ -53,17 +53,4 @@ void qnt::addBody(Operation *storage, const ElementwiseOp &op) {
       StorageYieldOp::create(builder, inner.getLoc(),
                              mapping.lookup(inner.getOperand(0)));
   }
-}
-
-void qnt::lowerElementwise(const ElementwiseOp &op, bool fuseActivations) {
-  if (op.matmul)
-    return lowerMatmul(op.matmul, fuseActivations, &op);
-  StorageBuilder builder(op.op);
-  Extents extents = getExtents(builder, op.output);
-  Values inputs = getBodyInputs(builder, op, extents);
-  builder.replace(builder.emit<StorageMapOp>(
-                      inputs,
-                      builder.allocateParts(op.output.getType(), extents),
-                      extents, [&](StorageMapOp map) { addBody(map, op); }),
-                  extents);
 }

@@ -91,7 +91,8 @@ Values getBodyInputs(StorageBuilder &builder, const ElementwiseOp &op,
                      ValueRange extents);
 /// Gives a storage op its body and its maps.
 void addBody(Operation *storage, const ElementwiseOp &op);
-void lowerElementwise(const ElementwiseOp &op, bool fuseActivations);
+/// For a `linalg.generic` that passes `checkComputable`.
+void lowerGeneric(Operation *op);
 
 } // namespace mlir::qnt
 

@@ -137,6 +137,8 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
 
     SmallVector<Operation *> ops;
     getOperation()->walk([&](Operation *op) {
+      if (op->getParentOfType<StorageOpInterface>())
+        return;
       if (isa_and_present<QntDialect>(op->getDialect()) ||
           isa<tensor::CastOp, linalg::GenericOp>(op) || isBufferOp(op))
         ops.push_back(op);
@@ -180,11 +182,13 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
         .Default([&](Operation *) {
           if (std::optional<LayoutOperands> layout = LayoutOperands::of(op))
             return lowerLayoutOp(op, *layout);
-          // Other elementwise ops are the host's, unless it asks.
           std::optional<ElementwiseOp> elementwise =
               expectedToOptional(ElementwiseOp::of(op));
-          if (elementwise && (elementwise->matmul || allElementwise))
-            lowerElementwise(*elementwise, fuseActivations);
+          if (fuseEpilogues && elementwise && elementwise->matmul)
+            return lowerMatmul(elementwise->matmul, fuseActivations, &*elementwise);
+          // Other ops are the host's, unless it asks.
+          if (allElementwise && isa<linalg::GenericOp>(op) && !errorToBool(checkComputable(op)))
+            lowerGeneric(op);
         });
   }
 };

@@ -49,6 +49,7 @@ static orc::SymbolMap getRuntimeSymbols(orc::LLJIT &jit) {
   QNT_EXPORT(qnt_rt_parallel);
   QNT_EXPORT(qnt_rt_workspace);
   QNT_EXPORT(qnt_rt_copy);
+  QNT_EXPORT(qnt_rt_read);
   QNT_EXPORT(qnt_rt_fault);
   QNT_EXPORT(qnt_rt_raise_fault);
   QNT_EXPORT(qnt_rt_fail_extent);

@@ -24,6 +24,8 @@ static std::optional<double> computeFloat(Operation *op, ArrayRef<double> x) {
       .Case([&](arith::DivFOp) { return x[0] / x[1]; })
       .Case([&](arith::ExtFOp) { return x[0]; })
       .Case([&](math::AbsFOp) { return std::abs(x[0]); })
+      .Case([&](math::AtanOp) { return std::atan(x[0]); })
+      .Case([&](math::TruncOp) { return std::trunc(x[0]); })
       .Case([&](math::CeilOp) { return std::ceil(x[0]); })
       .Case([&](math::CopySignOp) { return std::copysign(x[0], x[1]); })
       .Case([&](math::CosOp) { return std::cos(x[0]); })
@@ -67,8 +69,7 @@ private:
                                : outside.at(scalar).parts[0].getBits(0);
   }
   FailureOr<Shape> findLoops();
-  int64_t locate(size_t operand) const;
-  FailureOr<uint64_t> extract(tensor::ExtractOp read) const;
+  Shape locate(size_t operand) const;
   FailureOr<uint64_t> compute(Operation *inner) const;
 
   linalg::LinalgOp op;
@@ -84,13 +85,11 @@ private:
 FailureOr<Shape> LinalgInterpreter::findLoops() {
   Shape loops(op.getNumLoops(), dynamicExtent);
   for (auto [map, tensor] : llvm::zip_equal(maps, operands)) {
-    if (!map.isProjectedPermutation(/*allowZeroInResults=*/true))
-      return op.emitOpError("can't be interpreted; expected maps that only "
-                            "broadcast and transpose");
-    for (auto [result, extent] :
-         llvm::zip(map.getResults(), tensor.getShape())) {
+    for (auto [result, extent] : llvm::zip(map.getResults(), tensor.getShape())) {
       auto dim = dyn_cast<AffineDimExpr>(result);
-      int64_t one = 1, &expected = dim ? loops[dim.getPosition()] : one;
+      if (!dim)
+        continue;
+      int64_t &expected = loops[dim.getPosition()];
       if (!mayBeEqual(expected, extent))
         return op.emitOpError() << "an extent of an operand must be "
                                 << expected << ", but is " << extent;
@@ -100,28 +99,44 @@ FailureOr<Shape> LinalgInterpreter::findLoops() {
   return loops;
 }
 
-int64_t LinalgInterpreter::locate(size_t operand) const {
-  int64_t index = 0;
-  for (auto [result, extent] :
-       llvm::zip(maps[operand].getResults(), operands[operand].getShape())) {
-    auto dim = dyn_cast<AffineDimExpr>(result);
-    index = index * extent + (dim ? position[dim.getPosition()] : 0);
+static int64_t evaluateIndex(AffineExpr index, ArrayRef<int64_t> position) {
+  if (auto dim = dyn_cast<AffineDimExpr>(index))
+    return position[dim.getPosition()];
+  if (auto constant = dyn_cast<AffineConstantExpr>(index))
+    return constant.getValue();
+  auto binary = cast<AffineBinaryOpExpr>(index);
+  int64_t a = evaluateIndex(binary.getLHS(), position), b = evaluateIndex(binary.getRHS(), position);
+  switch (index.getKind()) {
+  case AffineExprKind::Add:
+    return a + b;
+  case AffineExprKind::Mul:
+    return a * b;
+  case AffineExprKind::CeilDiv:
+    return llvm::divideCeilSigned(a, b);
+  case AffineExprKind::FloorDiv:
+    return llvm::divideFloorSigned(a, b);
+  default:
+    return llvm::mod(a, b);
   }
-  return index;
 }
 
-FailureOr<uint64_t> LinalgInterpreter::extract(tensor::ExtractOp read) const {
-  const HostTensor &table = outside.at(read.getTensor()).parts[0];
+Shape LinalgInterpreter::locate(size_t operand) const {
+  return llvm::map_to_vector<4>(maps[operand].getResults(),
+                                [&](AffineExpr index) { return evaluateIndex(index, position); });
+}
+
+FailureOr<uint64_t> qnt::readElement(Operation *op, const HostTensor &tensor,
+                                     ArrayRef<int64_t> position) {
   int64_t index = 0;
-  for (auto [value, extent] : llvm::zip(read.getIndices(), table.getShape())) {
-    auto at = int64_t(getBits(value));
-    if (at < 0 || at >= extent)
-      return read.emitOpError()
-             << "index " << at << " is out of range; expected 0 <= index < "
-             << extent;
-    index = index * extent + at;
+  for (auto [at, extent] : llvm::zip(position, tensor.getShape())) {
+    if (at >= 0 && at < extent)
+      index = index * extent + at;
+    else if (op->hasAttr(QntDialect::lenientAttrName))
+      return 0;
+    else
+      return op->emitOpError() << "index " << at << " is out of range; expected 0 <= index < " << extent;
   }
-  return table.getBits(index);
+  return tensor.getBits(index);
 }
 
 FailureOr<uint64_t> LinalgInterpreter::compute(Operation *inner) const {
@@ -129,7 +144,12 @@ FailureOr<uint64_t> LinalgInterpreter::compute(Operation *inner) const {
     return position[index.getDim()];
   if (auto read = dyn_cast<tensor::ExtractOp>(inner);
       read && outside.contains(read.getTensor()))
-    return extract(read);
+    return readElement(read, outside.at(read.getTensor()).parts[0],
+                       llvm::map_to_vector(read.getIndices(), [&](Value at) { return int64_t(getBits(at)); }));
+  if (isa<math::AbsIOp>(inner)) {
+    Type type = inner->getResult(0).getType();
+    return std::abs(llvm::SignExtend64(getBits(inner->getOperand(0)), type.isIndex() ? 64 : type.getIntOrFloatBitWidth()));
+  }
   if (isa<arith::SelectOp>(inner))
     return getBits(inner->getOperand(getBits(inner->getOperand(0)) ? 1 : 2));
 
@@ -145,8 +165,8 @@ FailureOr<uint64_t> LinalgInterpreter::compute(Operation *inner) const {
 
   if (!isScalarArith(inner))
     return inner->emitOpError(
-        "can't be interpreted; docs/rewrites.md lists the "
-        "ops that an elementwise op may hold");
+        "can't be interpreted; docs/programs.md lists the "
+        "ops that a linalg op may hold");
   SmallVector<uint64_t, 3> held = llvm::map_to_vector<3>(
       inner->getOperands(), [&](Value operand) { return getBits(operand); });
   HostValues scalars;
@@ -181,8 +201,12 @@ FailureOr<HostValues> LinalgInterpreter::run() {
   position.assign(loops->size(), 0);
   for (int64_t left = countElements(*loops).value_or(0); left > 0; --left) {
     // `linalg.map` may have no arguments for its output.
-    for (auto [index, argument] : llvm::enumerate(body.getArguments()))
-      bits[argument] = operands[index].getBits(locate(index));
+    for (auto [index, argument] : llvm::enumerate(body.getArguments())) {
+      FailureOr<uint64_t> element = readElement(op, operands[index], locate(index));
+      if (failed(element))
+        return failure();
+      bits[argument] = *element;
+    }
     for (Operation &inner : body.without_terminator()) {
       FailureOr<uint64_t> result = compute(&inner);
       if (failed(result))
@@ -190,8 +214,13 @@ FailureOr<HostValues> LinalgInterpreter::run() {
       bits[inner.getResult(0)] = *result;
     }
     for (auto [index, value] :
-         llvm::enumerate(body.getTerminator()->getOperands()))
-      operands[inputs + index].setBits(locate(inputs + index), getBits(value));
+         llvm::enumerate(body.getTerminator()->getOperands())) {
+      HostTensor &output = operands[inputs + index];
+      int64_t offset = 0;
+      for (auto [at, extent] : llvm::zip(locate(inputs + index), output.getShape()))
+        offset = offset * extent + at;
+      output.setBits(offset, getBits(value));
+    }
     for (size_t axis = position.size();
          axis-- > 0 && ++position[axis] == (*loops)[axis];)
       position[axis] = 0;

@@ -13,6 +13,10 @@ namespace mlir::qnt {
 FailureOr<HostValues> interpretLinalg(linalg::LinalgOp op,
                                       const DenseMap<Value, HostValue> &values);
 
+/// The bits of the element that `op` reads.
+FailureOr<uint64_t> readElement(Operation *op, const HostTensor &tensor,
+                                ArrayRef<int64_t> position);
+
 } // namespace mlir::qnt
 
 #endif // QNT_LIB_DRIVER_INTERPRETLINALG_H

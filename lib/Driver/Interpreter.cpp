@@ -3,44 +3,72 @@
 #include "qnt/Driver/Interpreter.h"
 
 #include "InterpretLinalg.h"
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/Passes.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Pass/PassManager.h"
 #include "qnt/Dialect/IR/Evaluate.h"
 #include "qnt/Dialect/IR/Types.h"
 #include "qnt/Dialect/Transforms/Passes.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
 
-static FailureOr<HostValues> run(func::FuncOp function,
-                                 ArrayRef<HostValue> inputs,
-                                 SmallVector<Operation *> &callers) {
+using Results = FailureOr<HostValues>;
+
+static bool isTrue(const HostValue &condition) {
+  return condition.parts[0].getBits(0) & 1;
+}
+
+static HostValue makeScalar(Type type, uint64_t bits) {
+  HostTensor tensor = cantFail(HostTensor::create({{}, getElementKind(type).value_or(ElementKind::I64)}));
+  tensor.setBits(0, bits);
+  return HostValue::plain(tensor);
+}
+
+namespace {
+class Interpreter {
+public:
+  Results call(func::FuncOp function, ArrayRef<HostValue> inputs);
+
+private:
+  /// Gives the operands of the region's terminator.
+  Results run(Region &region, ArrayRef<HostValue> arguments);
+  Results run(Operation *op, const HostValues &operands);
+  Results runFor(scf::ForOp op, const HostValues &operands);
+  Results runWhile(scf::WhileOp op, HostValues carried);
+
+  SmallVector<Operation *> callers;
+  DenseMap<Value, HostValue> values;
+};
+} // namespace
+
+Results Interpreter::call(func::FuncOp function, ArrayRef<HostValue> inputs) {
   if (function.isExternal() || llvm::is_contained(callers, function))
     return emitError(function.getLoc(), "can't run @")
            << function.getName()
            << "; expected a function that has a body and doesn't recurse";
   callers.push_back(function);
-  DenseMap<Value, HostValue> values;
-  for (auto [argument, input] :
-       llvm::zip_equal(function.getArguments(), inputs))
-    values[argument] = input;
+  Results results = run(function.getBody(), inputs);
+  callers.pop_back();
+  return results;
+}
 
-  for (Operation &op : function.front()) {
+Results Interpreter::run(Region &region, ArrayRef<HostValue> arguments) {
+  if (region.empty())
+    return HostValues();
+  for (auto [argument, input] : llvm::zip_equal(region.getArguments(), arguments))
+    values[argument] = input;
+  for (Operation &op : region.front()) {
     HostValues operands;
     for (Value operand : op.getOperands())
       operands.push_back(values.at(operand));
-    if (isa<func::ReturnOp>(op)) {
-      callers.pop_back();
+    if (isa<func::ReturnOp, scf::YieldOp, scf::ConditionOp>(op))
       return operands;
-    }
-    auto call = dyn_cast<func::CallOp>(op);
-    FailureOr<HostValues> results =
-        call ? run(SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(
-                       call, call.getCalleeAttr()),
-                   operands, callers)
-        : isa<linalg::LinalgOp>(op)
-            ? interpretLinalg(cast<linalg::LinalgOp>(op), values)
-            : evaluate(&op, operands);
+    Results results = run(&op, operands);
     if (failed(results))
       return failure();
     for (auto [result, value] : llvm::zip_equal(op.getResults(), *results))
@@ -49,19 +77,78 @@ static FailureOr<HostValues> run(func::FuncOp function,
   llvm_unreachable("evaluate() refuses every other terminator");
 }
 
+Results Interpreter::runFor(scf::ForOp op, const HostValues &operands) {
+  auto getBound = [&](size_t index) {
+    const HostTensor &bound = operands[index].parts[0];
+    return op.getUnsignedCmp() ? int64_t(bound.getBits(0)) : bound.getInteger(0);
+  };
+  if (getBound(2) <= 0)
+    return op.emitOpError("expected a step of 1 or more, but got ") << getBound(2);
+  Results carried = HostValues(llvm::drop_begin(operands, 3));
+  for (int64_t at = getBound(0); at < getBound(1) && succeeded(carried); at += getBound(2)) {
+    carried->insert(carried->begin(), makeScalar(op.getInductionVar().getType(), at));
+    carried = run(op.getRegion(), *carried);
+  }
+  return carried;
+}
+
+Results Interpreter::runWhile(scf::WhileOp op, HostValues carried) {
+  while (true) {
+    Results decided = run(op.getBefore(), carried);
+    if (failed(decided))
+      return failure();
+    HostValues forwarded(llvm::drop_begin(*decided));
+    if (!isTrue(decided->front()))
+      return forwarded;
+    Results next = run(op.getAfter(), forwarded);
+    if (failed(next))
+      return failure();
+    carried = std::move(*next);
+  }
+}
+
+static Results extract(tensor::ExtractOp op, ArrayRef<HostValue> operands) {
+  Shape position;
+  for (const HostValue &index : operands.drop_front())
+    position.push_back(index.parts[0].getInteger(0));
+  FailureOr<uint64_t> bits = readElement(op, operands[0].parts[0], position);
+  if (failed(bits))
+    return failure();
+  return HostValues{makeScalar(op.getType(), *bits)};
+}
+
+Results Interpreter::run(Operation *op, const HostValues &operands) {
+  if (isa<arith::SelectOp>(op) && op->getOperand(0).getType().isInteger())
+    return HostValues{operands[isTrue(operands[0]) ? 1 : 2]};
+  return TypeSwitch<Operation *, Results>(op)
+      .Case([&](func::CallOp callOp) {
+        return call(SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(op, callOp.getCalleeAttr()), operands);
+      })
+      .Case([&](linalg::LinalgOp structured) { return interpretLinalg(structured, values); })
+      .Case([&](scf::ForOp loop) { return runFor(loop, operands); })
+      .Case([&](scf::WhileOp loop) { return runWhile(loop, operands); })
+      .Case([&](scf::IfOp) { return run(op->getRegion(!isTrue(operands[0])), {}); })
+      .Case([&](tensor::ExtractOp read) { return extract(read, operands); })
+      .Case([&](cf::AssertOp assertion) -> Results {
+        return isTrue(operands[0]) ? Results(HostValues()) : op->emitOpError(assertion.getMsg());
+      })
+      .Default([&](Operation *) { return evaluate(op, operands); });
+}
+
 FailureOr<HostValues> qnt::interpret(func::FuncOp function,
                                      ArrayRef<HostValue> inputs) {
-  // These two only respell ops, into forms that `evaluate` knows.
+  // These only respell ops, into forms that `evaluate` knows.
   OwningOpRef<ModuleOp> module = function->getParentOfType<ModuleOp>().clone();
   PassManager passes(module.get()->getName());
   passes.addPass(createConvertElementwiseToLinalgPass());
+  passes.addPass(createGeneralizePass());
   passes.addPass(createRaisePass({/*linalgOps=*/false}));
+  passes.addPass(createLowerAffinePass());
   if (failed(passes.run(*module)))
     return failure();
 
-  SmallVector<Operation *> callers;
-  FailureOr<HostValues> outputs = run(
-      module->lookupSymbol<func::FuncOp>(function.getName()), inputs, callers);
+  FailureOr<HostValues> outputs =
+      Interpreter().call(module->lookupSymbol<func::FuncOp>(function.getName()), inputs);
   for (auto [type, input] : llvm::zip(function.getArgumentTypes(), inputs))
     if (succeeded(outputs) && isBuffer(type))
       outputs->push_back(input);

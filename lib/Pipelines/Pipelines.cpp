@@ -2,6 +2,7 @@
 
 #include "qnt/Pipelines/Pipelines.h"
 
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVMPass.h"
@@ -35,19 +36,42 @@ static void addCleanup(OpPassManager &pm) {
   pm.addPass(createCSEPass());
 }
 
+static void addGenerics(OpPassManager &pm) {
+  pm.addPass(createLinalgGeneralizeNamedOpsPass());
+  pm.addPass(memref::createResolveShapedTypeResultDimsPass());
+  pm.addPass(createGeneralizePass());
+  pm.addPass(createLowerAffinePass());
+  addCleanup(pm);
+}
+
 /// Leaves `qnt` ops, and one `linalg.generic` for each chain of elementwise
 /// ops.
 static void addRewrites(OpPassManager &pm) {
+  pm.addPass(createGeneralizePass());
   pm.addPass(createRaisePass());
   pm.addPass(createRewritePass());
   pm.addPass(createConvertElementwiseToLinalgPass());
-  pm.addPass(createLinalgGeneralizeNamedOpsPass());
-  pm.addPass(memref::createResolveShapedTypeResultDimsPass());
-  addCleanup(pm);
+  addGenerics(pm);
   pm.addPass(createLinalgElementwiseOpFusionPass());
   // Fusion moves reshapes about.
   pm.addPass(createRaisePass());
+  addGenerics(pm);
+}
+
+/// `qnt-to-linalg`, within functions.
+static void addPortableLowering(OpPassManager &pm, bool keepHostOps) {
+  pm.addPass(createToStoragePass({/*fuseActivations=*/false, /*allElementwise=*/false,
+                                  /*fuseEpilogues=*/false}));
   addCleanup(pm);
+  pm.addPass(createStorageToLinalgPass({keepHostOps}));
+  addCleanup(pm);
+}
+
+void qnt::buildToLinalgPipeline(OpPassManager &pm) {
+  pm.addPass(createSplitTypesPass());
+  pm.addPass(createCanonicalizerPass());
+  pm.addPass(createFoldConstantsPass());
+  addPortableLowering(pm, /*keepHostOps=*/false);
 }
 
 /// From quantized tensors to storage ops on memrefs.
@@ -59,17 +83,27 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options,
   addCleanup(pm);
   addRewrites(pm);
   pm.addPass(createCheckProgramPass());
-  pm.addPass(createSelectKernelsPass(
-      {options.cpu, options.triple, onDevice ? options.chip : ""}));
+  if (!options.isPortable)
+    pm.addPass(createSelectKernelsPass(
+        {options.cpu, options.triple, onDevice ? options.chip : ""}));
   pm.addPass(createFoldConstantsPass());
   pm.addPass(createHoistWeightsPass({options.keepOriginal}));
   pm.addPass(createApplyCallingConventionPass({onDevice}));
+  pm.addPass(createCarryInBuffersPass({onDevice}));
+  if (options.isPortable) {
+    addPortableLowering(pm, /*keepHostOps=*/true);
+    pm.addPass(createRaisePass({/*linalgOps=*/false}));
+    addGenerics(pm);
+    pm.addPass(createCarryInBuffersPass({onDevice}));
+  }
   pm.addPass(createToStoragePass(
-      {/*fuseActivations=*/!onDevice, /*allElementwise=*/true}));
+      {/*fuseActivations=*/!onDevice, /*allElementwise=*/true, /*fuseEpilogues=*/true}));
   addCleanup(pm);
   pm.addPass(bufferization::createOneShotBufferizePass());
   addCleanup(pm);
-  pm.addPass(createCanonicalizerPass());
+  pm.addPass(createHoistExtentsPass());
+  pm.addPass(createCSEPass());
+  addCleanup(pm);
 }
 
 static void addHostBackEnd(OpPassManager &pm, StringRef cpu, StringRef triple) {
@@ -129,8 +163,13 @@ void qnt::registerDialects(DialectRegistry &registry) {
   registerGPUDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
   registerNVVMDialectTranslation(registry);
+  registerQntDialect(registry);
+}
+
+void qnt::registerQntDialect(DialectRegistry &registry) {
   registry.insert<QntDialect>();
   registerBufferizationModels(registry);
+  registerShapeModels(registry);
 }
 
 namespace {
@@ -156,6 +195,8 @@ void qnt::registerPassesAndPipelines() {
   registerQntTransformsPasses();
   registerQntConversionPasses();
   registerQntCodegenPasses();
+  PassPipelineRegistration<>("qnt-to-linalg", "Leaves only upstream ops, on tensors",
+                             buildToLinalgPipeline);
   PassPipelineRegistration<CpuFlags>(
       "qnt-to-llvm", "Compiles for a CPU, to the LLVM dialect",
       [](OpPassManager &pm, const CpuFlags &flags) {

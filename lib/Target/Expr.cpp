@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "qnt/Target/Target.h"
@@ -171,6 +172,8 @@ Expr qnt::isNan(Expr a) {
 }
 
 Expr qnt::abs(Expr floats) {
+  if (floats.getEmitter().target.isPortable)
+    return emit<math::AbsFOp>(floats, floats.get());
   return floats.getEmitter().intrinsic("llvm.fabs", floats.get().getType(),
                                        floats);
 }

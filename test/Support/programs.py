@@ -124,7 +124,7 @@ class Value:
 
 
 def to_file_form(array):
-    is_plain = array.dtype.kind in "iu" or array.dtype in (np.float16, np.float32, np.float64)
+    is_plain = array.dtype.kind in "iub" or array.dtype in (np.float16, np.float32, np.float64)
     return array if is_plain else array.view(f"u{array.dtype.itemsize}")
 
 
@@ -285,6 +285,23 @@ class Program:
     def error(self, *flags):
         with tempfile.TemporaryDirectory() as name:
             return run_tool(*self.command(Path(name)), *flags, expect_failure=True).stderr
+
+
+class Text(Program):
+    """A module that is written out, with so many plain results."""
+
+    def __init__(self, text, inputs, results):
+        super().__init__()
+        self.text, self.inputs, self.results = text, inputs, [Value("", (), "")] * results
+
+    def __str__(self):
+        return self.text
+
+    def after(self, *passes):
+        """The module that quant-opt makes of it."""
+        done = subprocess.run(["quant-opt", *passes], input=self.text, text=True, capture_output=True, check=False)
+        assert done.returncode == 0, f"{done.stderr}\n{self}"
+        return Text(done.stdout, self.inputs, len(self.results))
 
 
 def assert_same_bits(actual, expected, context=""):

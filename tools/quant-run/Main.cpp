@@ -34,7 +34,7 @@ struct Flags : ToolFlags {
                "dynamic, as in --shape=1=8x203"),
       cl::cat(category)};
   cl::opt<std::string> target{"target",
-                              cl::desc("cpu (default), reference or cuda"),
+                              cl::desc("cpu (default), portable, reference or cuda"),
                               cl::init("cpu"), cl::cat(category)};
   cl::opt<std::string> cpu{"cpu", cl::desc("An LLVM CPU name, or native"),
                            cl::init(PipelineOptions().cpu), cl::cat(category)};
@@ -120,6 +120,7 @@ static FailureOr<Outcome> runCompiled(func::FuncOp function,
     return printIfError(owner.takeError());
   qnt_context *context = owner->get();
   CompileOptions options{{flags.cpu, ""}, flags.target == "cuda"};
+  options.isPortable = flags.target == "portable";
   if (options.onDevice &&
       failed(
           printIfError(findChip(context, flags.chip).moveInto(options.chip))))
@@ -151,9 +152,8 @@ static FailureOr<Outcome> runCompiled(func::FuncOp function,
 }
 
 static Error checkFlags(const Flags &flags) {
-  if (flags.target != "cpu" && flags.target != "reference" &&
-      flags.target != "cuda")
-    return makeError("unknown target '{0}'; expected cpu, reference or cuda",
+  if (!llvm::is_contained({"cpu", "portable", "reference", "cuda"}, flags.target))
+    return makeError("unknown target '{0}'; expected cpu, portable, reference or cuda",
                      flags.target.getValue());
   if (flags.threads.getNumOccurrences() && flags.threads < 1)
     return makeError("expected --threads of 1 or more, but got {0}",

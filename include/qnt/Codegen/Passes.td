@@ -24,6 +24,19 @@ def GenerateGpuKernelsPass : Pass<"qnt-generate-gpu-kernels", "ModuleOp"> {
       kernelDialects # ["gpu::GPUDialect", "NVVM::NVVMDialect"];
 }
 
+def StorageToLinalgPass : Pass<"qnt-storage-to-linalg"> {
+  let summary = "Turns storage ops on tensors into `linalg.generic`";
+  let description = [{
+    The ops must have nothing fused into them, and no kernel layout. Their
+    bodies use the same arithmetic as generated kernels, and give the same bits.
+  }];
+  let options = [Option<"keepHostOps", "keep-host-ops", "bool", "false",
+      "Keep checks and fills of memrefs, in place of `cf.assert` and `linalg.fill`">];
+  let dependentDialects = ["cf::ControlFlowDialect", "linalg::LinalgDialect",
+                           "math::MathDialect", "memref::MemRefDialect",
+                           "tensor::TensorDialect"];
+}
+
 def PlanBuffersPass : Pass<"qnt-plan-buffers", "ModuleOp"> {
   let summary = "Puts results in the caller's buffers, the rest in a workspace";
   let description = [{

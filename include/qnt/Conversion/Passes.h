@@ -14,6 +14,9 @@ namespace mlir::qnt {
 /// Lets upstream bufferize the storage ops.
 void registerBufferizationModels(DialectRegistry &registry);
 
+/// Lets upstream ask our ops for the extents of their plain results.
+void registerShapeModels(DialectRegistry &registry);
+
 } // namespace mlir::qnt
 
 #endif // QNT_CONVERSION_PASSES_H

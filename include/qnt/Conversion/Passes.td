@@ -5,6 +5,46 @@
 
 include "mlir/Pass/PassBase.td"
 
+def ImportUpstreamQuantPass : Pass<"qnt-import-upstream-quant", "ModuleOp"> {
+  let summary = "Converts upstream's uniform quantized types and their casts";
+  let description = [{
+    Tensors of `!quant.uniform`, per tensor, per axis or sub-channel, become
+    `!qnt.tensor` in functions, calls and `scf` ops. Their scales become
+    constants, rounded to `f32`. `qcast` then rounds to nearest even and
+    saturates. A type that no scheme expresses, or that another op uses, stays
+    as it is, with a remark.
+  }];
+  let dependentDialects = ["QntDialect", "tensor::TensorDialect"];
+}
+
+def SplitTypesPass : Pass<"qnt-split-types", "ModuleOp"> {
+  let summary = "Passes quantized tensors as their storage";
+  let description = [{
+    In signatures, calls, `scf` ops and `arith.select`, each `!qnt.tensor`
+    becomes its storage tensors and then its dynamic extents.
+  }];
+  let dependentDialects = ["QntDialect"];
+}
+
+def CarryInBuffersPass : Pass<"qnt-carry-in-buffers"> {
+  let summary = "Takes tensors out of the signatures of `scf` ops";
+  let description = [{
+    A loop keeps each tensor that it carries in one buffer, so the shape must
+    stay the same. A branch gives addresses and extents. `tensor.extract`
+    becomes a read by the runtime, and `cf.assert` an error status.
+  }];
+  let options = [Option<"onDevice", "on-device", "bool", "false",
+                        "Buffers are in CUDA device memory">];
+  let dependentDialects = ["QntDialect", "bufferization::BufferizationDialect",
+                           "LLVM::LLVMDialect", "memref::MemRefDialect",
+                           "tensor::TensorDialect"];
+}
+
+def HoistExtentsPass : Pass<"qnt-hoist-extents"> {
+  let summary = "Computes extents before the `scf` ops that need them";
+  let description = [{ The workspace can then be planned ahead of any loop. }];
+}
+
 def CheckProgramPass : Pass<"qnt-check-program", "ModuleOp"> {
   let summary = "Refuses what the pipelines can't compile";
   let description = [{
@@ -36,7 +76,7 @@ def ToStoragePass : Pass<"qnt-to-storage"> {
   let description = [{
     Turns each op into destination-passing `qnt.storage` ops on plain tensors,
     with a check for each pair of dynamic extents that must agree. A `quantize`
-    that only feeds a ternary matmul's left side is fused into it, and so is an
+    that only feeds a tuned matmul's left side is fused into it, and so is an
     elementwise `linalg.generic` that is the only user of any matmul. `assemble`
     and `disassemble` stay only where a quantized tensor meets a foreign op.
   }];
@@ -44,8 +84,10 @@ def ToStoragePass : Pass<"qnt-to-storage"> {
     Option<"fuseActivations", "fuse-activations", "bool", "true",
            "Let matmul kernels quantize their left side">,
     Option<"allElementwise", "all-elementwise", "bool", "false",
-           "Also lower elementwise ops that are no epilogue">];
-  let dependentDialects = ["bufferization::BufferizationDialect",
+           "Also lower each `linalg.generic` that is no epilogue">,
+    Option<"fuseEpilogues", "fuse-epilogues", "bool", "true",
+           "Let matmul kernels compute the elementwise op that follows">];
+  let dependentDialects = ["QntDialect", "bufferization::BufferizationDialect",
                            "tensor::TensorDialect"];
 }
 

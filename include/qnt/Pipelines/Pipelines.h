@@ -17,7 +17,13 @@ struct PipelineOptions {
   std::string chip = "sm_90";
   /// Keep `f` beside `f_prepack` and `f_prepacked`.
   bool keepOriginal = true;
+  /// Compile what `qnt-to-linalg` gives, in place of generating kernels for our
+  /// ops.
+  bool isPortable = false;
 };
+
+/// `qnt-to-linalg`, on a module.
+void buildToLinalgPipeline(OpPassManager &pm);
 
 /// `qnt-to-llvm`, on a module.
 void buildToLLVMPipeline(OpPassManager &pm, const PipelineOptions &options);
@@ -32,6 +38,8 @@ void buildNVVMToLLVMPipeline(OpPassManager &pm, const PipelineOptions &options);
 /// The first step of that, which leaves the PTX in a `gpu.binary`.
 void buildNVVMToPtxPipeline(OpPassManager &pm);
 
+/// Adds our dialect and its interfaces, for a host that has its own registry.
+void registerQntDialect(DialectRegistry &registry);
 /// Adds our dialect, and what our passes need of upstream's.
 void registerDialects(DialectRegistry &registry);
 void registerPassesAndPipelines();

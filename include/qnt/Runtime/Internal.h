@@ -23,6 +23,9 @@ qnt_status qnt_rt_workspace(qnt_context *context, int64_t memory, int64_t bytes,
                             void **workspace);
 qnt_status qnt_rt_copy(qnt_context *context, int64_t memory, void *to,
                        const void *from, int64_t bytes);
+/// Gives the bits of one element, and first waits for any GPU work.
+qnt_status qnt_rt_read(qnt_context *context, int64_t memory, const void *buffer,
+                       int64_t index, int64_t bytes, int64_t *bits);
 
 /// Fails with "<claim> <expected>, but is <actual>".
 qnt_status qnt_rt_fail_extent(qnt_context *context, const char *claim,

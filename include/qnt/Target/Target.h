@@ -48,6 +48,8 @@ public:
   bool dividesSlowly = false;
   /// How many bytes ahead a stream should prefetch. Zero means not at all.
   int64_t prefetchDistance = 0;
+  /// Whether only ops on tensors may be used, and so no pointer or intrinsic.
+  bool isPortable = false;
   /// Whether tables are better read from memory than from registers.
   bool prefersTablesInMemory = false;
 };

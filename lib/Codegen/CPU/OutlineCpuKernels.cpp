@@ -74,10 +74,12 @@ struct OutlineCpuKernelsPass
   void runOnOperation() override {
     KernelSet kernels(getOperation());
     for (func::FuncOp function : getEntryFunctions(getOperation()))
-      for (auto loop :
-           llvm::make_early_inc_range(function.getOps<scf::ParallelOp>()))
-        if (isTaskLoop(loop) && failed(replaceLoop(loop, kernels)))
-          return signalPassFailure();
+      if (function
+              .walk([&](scf::ParallelOp loop) -> WalkResult {
+                return isTaskLoop(loop) ? replaceLoop(loop, kernels) : success();
+              })
+              .wasInterrupted())
+        return signalPassFailure();
   }
 };
 } // namespace

@@ -1,176 +1,192 @@
 //===- Body.cpp - A storage op's scalar body, on runs ---------------------===//
-//
-// Values of `f16` and `bf16` are held as `f32`, and rounded after each op.
-// Those of `index` are held as `i64`.
-//
-//===----------------------------------------------------------------------===//
 
 #include "qnt/Codegen/Codec/Body.h"
 
 #include "Kernels.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/Math/Transforms/Passes.h"
-#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
-#include "qnt/Dialect/IR/Elementwise.h"
+#include "ScalarOps.h"
+#include "qnt/Dialect/IR/InternalOps.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
 
-static Type getHeldType(Emitter &e, Type type) {
-  return isa<FloatType>(type) ? e.f32 : type.isIndex() ? e.i64 : type;
-}
-
-static Expr roundTo(Expr value, Type type) {
-  if (!type.isF16() && !type.isBF16())
-    return value;
-  return decodeFloat(castFloat(value, getKind(type)), getKind(type));
-}
-
 Body::Body(Emitter &e, Operation *op, ArrayRef<Expr> extents)
     : e(e), block(&op->getRegion(0).front()), extents(extents) {
-  // Kernels call no library, so transcendental functions become polynomials.
-  RewritePatternSet patterns(op->getContext());
-  populateMathPolynomialApproximationPatterns(patterns);
-  (void)applyPatternsGreedily(op->getRegion(0), std::move(patterns));
-
+  approximateMath(op->getRegion(0));
   auto maps = op->getAttrOfType<ArrayAttr>("maps");
-  for (auto [value, map, element] : llvm::zip_equal(
-           cast<StorageOpInterface>(op).getInputs().take_back(maps.size()),
-           maps.getAsValueRange<AffineMapAttr>(),
-           block->getArguments().take_back(maps.size()))) {
+  for (auto [value, map] :
+       llvm::zip_equal(cast<StorageOpInterface>(op).getInputs().take_back(maps.size()),
+                       maps.getAsValueRange<AffineMapAttr>())) {
     bool isScalar = !isa<MemRefType>(value.getType());
     Expr scalar = isScalar ? e.wrap(value) : Expr();
     inputs.push_back({isScalar ? Pointer() : getPointer(e, value),
-                      value.getType().isIndex() ? e.index(scalar) : scalar, map,
-                      element.getType()});
+                      value.getType().isIndex() ? e.index(scalar) : scalar, map});
   }
 }
 
-Expr Body::load(const Input &input, const Run &run) const {
-  auto decode = [&](Expr bits) {
-    return isa<FloatType>(input.element)
-               ? decodeFloat(bits, getKind(input.element))
-               : bits.to(getHeldType(e, input.element));
-  };
+Expr Body::load(size_t index, const Run &run, size_t axis) const {
+  const Input &input = inputs[index];
   if (!input.data)
-    return decode(input.scalar);
+    return input.scalar;
   Expr offset = e.index(0), stride = e.index(0);
   for (AffineExpr result : input.map.getResults()) {
     auto dim = dyn_cast<AffineDimExpr>(result);
     if (!dim)
       continue;
-    size_t axis = dim.getPosition();
-    offset = offset * extents[axis] + run.position[axis];
-    stride = axis + 1 == extents.size() ? e.index(1) : stride * extents[axis];
+    size_t loop = dim.getPosition();
+    offset = offset * extents[loop] + run.position[loop];
+    stride = loop == axis ? e.index(1) : stride * extents[loop];
   }
   Pointer first = input.data + offset;
-  if (stride.getConstant() == 0)
-    return decode(first.load());
+  if (stride.getConstant() == 0 || run.lanes == 1)
+    return first.load();
   if (stride.getConstant() == 1)
-    return decode(first.load(run.lanes, run.count));
-  return decode(first.gather(e.iota(run.lanes).to(e.i64) * stride,
-                             e.firstLanes(run.lanes, run.count)));
+    return first.load(run.lanes, run.count);
+  return first.gather(e.iota(run.lanes).to(e.i64) * stride,
+                      e.firstLanes(run.lanes, run.count));
 }
 
-static Expr callIntrinsic(StringRef name, ArrayRef<Expr> operands) {
-  return operands[0].getEmitter().intrinsic(
-      "llvm." + name, operands[0].get().getType(), operands);
-}
-
-/// LLVM's own roundings would call a library on older CPUs.
-static Expr roundToEven(Expr x) {
-  Expr rounded = callIntrinsic("copysign", {abs(x) + 0x1p23 - 0x1p23, x});
-  return select(abs(x) < 0x1p23, rounded, x);
-}
-
-static Expr roundDown(Expr x) {
-  Expr nearest = roundToEven(x);
-  return select(nearest > x, nearest - 1, nearest);
-}
-
-/// The operands all have one number of lanes.
-static Expr emit(Emitter &e, Operation *op, ArrayRef<Expr> x) {
-  Type type = getHeldType(e, op->getResult(0).getType());
-  auto intrinsic = [&](StringRef name) {
-    return [&x, name](Operation *) { return callIntrinsic(name, x); };
-  };
-  return TypeSwitch<Operation *, Expr>(op)
-      .Case([&](arith::ConstantOp constant) {
-        if (auto real = dyn_cast<FloatAttr>(constant.getValue()))
-          return e.constant(type, real.getValueAsDouble());
-        return e.constant(type,
-                          cast<IntegerAttr>(constant.getValue()).getInt());
-      })
-      .Case<arith::ExtFOp, arith::TruncFOp, arith::IndexCastOp>(
-          [&](Operation *) { return x[0].to(type); })
-      .Case([&](arith::IndexCastUIOp) { return x[0].toUnsigned(type); })
-      .Case<arith::MaximumFOp>(intrinsic("maximum"))
-      .Case<arith::MinimumFOp>(intrinsic("minimum"))
-      .Case<math::CopySignOp>(intrinsic("copysign"))
-      .Case<math::SqrtOp>(intrinsic("sqrt"))
-      .Case([&](arith::MaxNumFOp) {
-        return select(isNan(x[1]), x[0], max(x[0], x[1]));
-      })
-      .Case([&](arith::MinNumFOp) {
-        return select(isNan(x[1]), x[0], min(x[0], x[1]));
-      })
-      .Case([&](math::RsqrtOp) { return 1 / callIntrinsic("sqrt", x); })
-      .Case([&](math::AbsFOp) { return abs(x[0]); })
-      .Case([&](math::RoundEvenOp) { return roundToEven(x[0]); })
-      .Case([&](math::FloorOp) { return roundDown(x[0]); })
-      .Case([&](math::CeilOp) { return roundDown(x[0] * -1) * -1; })
-      .Case([&](math::PowFOp power) {
-        Expr result = x[0];
-        for (int left = getSmallExponent(power.getRhs()).value_or(1); left > 1;
-             --left)
-          result = result * x[0];
-        return result;
-      })
-      .Case([&](math::FmaOp) { return multiplyAdd(x[0], x[1], x[2]); })
-      .Default([&](Operation *) {
-        Operation *copy = e.clone(*op);
-        for (auto [operand, value] : llvm::zip_equal(copy->getOpOperands(), x))
-          operand.set(value.get());
-        int64_t lanes = x[0].lanes();
-        copy->getResult(0).setType(lanes == 1 ? type
-                                              : VectorType::get(lanes, type));
-        return e.wrap(copy->getResult(0));
-      });
-}
-
-Expr Body::compute(const Run &run, Expr product) const {
-  DenseMap<Value, Expr> values;
-  if (product)
-    values[block->getArgument(0)] =
-        roundTo(product, block->getArgument(0).getType());
-  for (auto [argument, input] :
-       llvm::zip_equal(block->getArguments().take_back(inputs.size()), inputs))
-    values[argument] = load(input, run);
-  for (Operation &op : block->without_terminator()) {
-    Exprs operands = llvm::map_to_vector<4>(
-        op.getOperands(), [&](Value operand) { return values.at(operand); });
-    int64_t lanes = 1;
-    for (Expr operand : operands)
-      lanes = std::max(lanes, operand.lanes());
-    for (Expr &operand : operands)
-      operand = operand.splat(lanes);
-    values[op.getResult(0)] =
-        roundTo(emit(e, &op, operands), op.getResult(0).getType());
+/// One pass through the body.
+class Body::Evaluation {
+public:
+  Evaluation(const Body &body, const Run &run, size_t axis, ArrayRef<Expr> given)
+      : body(body), e(body.e), run(run), axis(axis) {
+    for (auto [argument, bits] : llvm::zip(body.block->getArguments(), given))
+      values[argument].bits = bits;
+    for (Operation &op : body.block->without_terminator())
+      evaluate(&op);
   }
-  Value result = block->getTerminator()->getOperand(0);
-  Expr elements = values.at(result).splat(run.lanes);
-  return isa<FloatType>(result.getType())
-             ? castFloat(elements, getKind(result.getType()))
-             : elements;
+
+  /// A value that is only moved keeps its bits, even those of a NaN.
+  Expr getBits(Value value) {
+    Known known = get(value);
+    return known.bits ? known.bits : toMemory(known.held, value.getType());
+  }
+
+private:
+  struct Known {
+    /// One or both of these are set.
+    Expr bits, held;
+    /// Set if lane `i` is `first + i`.
+    Expr first;
+  };
+
+  size_t getInput(Value argument) const {
+    return cast<BlockArgument>(argument).getArgNumber() + body.inputs.size() -
+           body.block->getNumArguments();
+  }
+  Known &get(Value value);
+  Expr getHeld(Value value);
+  Known read(StorageReadOp op);
+  void check(StorageCheckOp op);
+  Known reinterpret(arith::BitcastOp op);
+  Known compute(Operation *op);
+  void evaluate(Operation *op);
+
+  const Body &body;
+  Emitter &e;
+  const Run &run;
+  size_t axis;
+  DenseMap<Value, Known> values;
+};
+
+Body::Evaluation::Known &Body::Evaluation::get(Value value) {
+  Known &known = values[value];
+  if (!known.bits && !known.held)
+    known.bits = body.load(getInput(value), run, axis);
+  return known;
 }
 
-void qnt::generate(StorageMapOp op, Schedule &schedule) {
-  Emitter &e = schedule.e;
-  Exprs extents = getExtents(e, op.getExtents());
-  Body body(e, op, extents);
-  FloatView to = stream(FloatView(e, op.getOutputs().front(), extents));
-  schedule.forEachPlainRun(extents, 1, [&](const Run &run) {
-    to.locate(run.position).store(body.compute(run), run.count);
+Expr Body::Evaluation::getHeld(Value value) {
+  Known &known = get(value);
+  if (!known.held)
+    known.held = hold(known.bits, value.getType());
+  return known.held;
+}
+
+Body::Evaluation::Known Body::Evaluation::read(StorageReadOp op) {
+  Pointer data = body.inputs[getInput(op.getInput())].data;
+  Expr offsets = getHeld(op.getOffset()), exists = getHeld(op.getExists());
+  if (std::max(offsets.lanes(), exists.lanes()) == 1)
+    return {data.gather(offsets, exists), {}, {}};
+  Expr isInRun = e.firstLanes(run.lanes, run.count);
+  auto gather = [&] { return data.gather(offsets.splat(run.lanes), exists & isInRun); };
+  Expr first = get(op.getOffset()).first;
+  if (!first)
+    return {gather(), {}, {}};
+  return {e.choose(all(exists | ~isInRun),
+                   [&] { return (data + first).load(run.lanes, run.count); }, gather),
+          {}, {}};
+}
+
+void Body::Evaluation::check(StorageCheckOp op) {
+  Expr indices = getHeld(op.getIndex()), extent = getHeld(op.getExtent());
+  Expr isOutside = (indices < 0) | (indices >= extent);
+  if (indices.lanes() > 1)
+    isOutside = isOutside & e.firstLanes(run.lanes, run.count);
+  recordBadIndex(body.fault, indices, isOutside, extent);
+}
+
+Body::Evaluation::Known Body::Evaluation::reinterpret(arith::BitcastOp op) {
+  Type from = op.getIn().getType(), to = op.getType();
+  Type integer = e.getIntegerType(to.getIntOrFloatBitWidth());
+  bool isNative = from.isInteger() || from.getIntOrFloatBitWidth() >= 32;
+  Expr bits = isNative ? getHeld(op.getIn()).bitcast(integer) : getBits(op.getIn()).to(integer);
+  if (to.isInteger())
+    return {{}, bits, {}};
+  Type memory = getMemoryType(e, getKind(to));
+  return {memory.isInteger() ? bits.toUnsigned(memory) : bits.bitcast(memory), {}, {}};
+}
+
+Body::Evaluation::Known Body::Evaluation::compute(Operation *op) {
+  if (auto choice = dyn_cast<arith::SelectOp>(op);
+      choice && isa<FloatType>(choice.getType()) && get(choice.getTrueValue()).bits &&
+      get(choice.getFalseValue()).bits)
+    return {select(getHeld(choice.getCondition()), getBits(choice.getTrueValue()),
+                   getBits(choice.getFalseValue())), {}, {}};
+  Exprs operands = llvm::map_to_vector<4>(op->getOperands(),
+                                          [&](Value operand) { return getHeld(operand); });
+  Known result{{}, emitScalarOp(e, op, operands), {}};
+  if (isa<arith::AddIOp, arith::SubIOp>(op)) {
+    Expr a = get(op->getOperand(0)).first, b = get(op->getOperand(1)).first;
+    if (a && operands[1].lanes() == 1)
+      result.first = emitScalarOp(e, op, {a, operands[1]});
+    if (b && operands[0].lanes() == 1 && isa<arith::AddIOp>(op))
+      result.first = operands[0] + b;
+  }
+  return result;
+}
+
+void Body::Evaluation::evaluate(Operation *op) {
+  if (auto checkOp = dyn_cast<StorageCheckOp>(op))
+    return check(checkOp);
+  Known result =
+      TypeSwitch<Operation *, Known>(op)
+          .Case([&](StorageIndexOp index) -> Known {
+            Expr at = run.position[index.getAxis()];
+            if (index.getAxis() != axis || run.lanes == 1)
+              return {{}, at, {}};
+            return {{}, at + e.iota(run.lanes).to(e.i64), at};
+          })
+          .Case([&](StorageReadOp readOp) { return read(readOp); })
+          .Case([&](arith::BitcastOp bitcast) { return reinterpret(bitcast); })
+          .Case([&](arith::ConstantOp constant) {
+            Known known = compute(op);
+            if (auto real = dyn_cast<FloatAttr>(constant.getValue())) {
+              Type memory = getMemoryType(e, getKind(real.getType()));
+              known.bits = e.constant(e.getIntegerType(memory.getIntOrFloatBitWidth()),
+                                      real.getValue().bitcastToAPInt().getZExtValue())
+                               .bitcast(memory);
+            }
+            return known;
+          })
+          .Default([&](Operation *) { return compute(op); });
+  values[op->getResult(0)] = result;
+}
+
+Exprs Body::compute(const Run &run, size_t axis, ArrayRef<Expr> given) const {
+  Evaluation evaluation(*this, run, axis, given);
+  return llvm::map_to_vector<4>(block->getTerminator()->getOperands(), [&](Value result) {
+    return evaluation.getBits(result).splat(run.lanes);
   });
 }

@@ -140,15 +140,19 @@ static void generate(StorageQuantizeOp op, Schedule &schedule) {
                       op.getScheme().getValue(), quantizer.getSourceExtents()});
 }
 
+ScaleKind qnt::getScaleKind(Type type) {
+  for (unsigned number : llvm::seq_inclusive(0U, getMaxEnumValForScaleKind()))
+    if (getElementKind(ScaleKind(number)) == getKind(type))
+      return ScaleKind(number);
+  return ScaleKind::F32;
+}
+
 static void generate(StorageRoundScalesOp op, Schedule &schedule) {
   Emitter &e = schedule.e;
   Exprs extents = {product(e, getExtents(e, op.getExtents()))};
   FloatView from(e, op.getInputs().front(), extents);
   FloatView to(e, op.getOutputs().front(), extents);
-  auto kind = ScaleKind::F32;
-  for (unsigned number : llvm::seq_inclusive(0U, getMaxEnumValForScaleKind()))
-    if (getElementKind(ScaleKind(number)) == to.kind)
-      kind = ScaleKind(number);
+  ScaleKind kind = getScaleKind(op.getOutputs().front().getType());
   schedule.forEachPlainRun(extents, 1, [&](const Run &run) {
     Expr stored = encodeScale(from.load(run), kind, op.getScaleRounding());
     to.locate(run.position).store(stored, run.count);

@@ -29,7 +29,7 @@ void qnt::generate(StorageFillOp op, Schedule &schedule) {
   Emitter &e = schedule.e;
   Exprs extents = getExtents(e, op.getExtents());
   FloatView to(e, op.getOutputs().front(), extents);
-  auto getElement = [&] { return getValue(e, op, to.kind); };
+  auto getElement = [&] { return getFilledElement(e, op); };
   if (op.getInputs().size() == 1)
     return fillContiguous(schedule, to.data, product(e, extents), getElement);
 
@@ -78,12 +78,35 @@ static void fillUnits(Schedule &schedule, const CodeView &codes,
                        });
 }
 
-namespace {
-/// What every block and every element of a filled tensor stores.
-struct Stored {
-  Expr global, scale, zero, code;
-};
-} // namespace
+// A block of equal values calibrates as one of them does, and an empty block as
+// a zero does.
+FilledStorage qnt::quantizeFilled(Emitter &e, StorageFillQuantizedOp op, const ValueCodec &values) {
+  const Scheme &scheme = op.getScheme().getValue();
+  Calibrator calibrator(e, scheme, op.getRecipe());
+  ElementKind kind = getKind(op.getExpressedType());
+  Expr value = select(equal(product(e, getExtents(e, op.getExtents())), 0), 0,
+                      decodeFloat(getValue(e, op, kind), kind));
+  Expr one = e.index(1), global;
+  IdealBlock block = calibrator.finish(calibrator.summarize(value, {{}, 1, one, 1}), one);
+  FilledStorage stored;
+  if (std::optional<ElementKind> globalKind = scheme.getGlobalKind()) {
+    stored.global = calibrator.storeGlobal(max(block.scale, 0));
+    global = decodeFloat(stored.global, *globalKind);
+  }
+  stored.scale = calibrator.storeScale(block, global);
+  Expr scale = decodeFloat(stored.scale, getElementKind(scheme.scale));
+  Parameters inEffect{global ? scale * global : scale, {}};
+  if (scheme.hasZeros()) {
+    stored.zero = calibrator.storeZero(block, inEffect.scale);
+    inEffect.zero = decodeZero(stored.zero, scheme);
+  }
+  stored.code = values.encode(value, inEffect, op.getRounding());
+  return stored;
+}
+
+Expr qnt::getFilledElement(Emitter &e, StorageFillOp op) {
+  return getValue(e, op, getKind(op.getOutputs().front().getType()));
+}
 
 void qnt::generate(StorageFillQuantizedOp op, Schedule &schedule) {
   Emitter &e = schedule.e;
@@ -91,32 +114,7 @@ void qnt::generate(StorageFillQuantizedOp op, Schedule &schedule) {
   Exprs extents = getExtents(e, op.getExtents());
   QuantizedView to(e, op.getOutputs(), scheme, extents);
   const ParameterView &parameters = to.parameters;
-  Calibrator calibrator(e, scheme, op.getRecipe());
-
-  // A block of equal values calibrates as one of them does, and an empty block
-  // as a zero does.
-  auto quantize = [&] {
-    ElementKind kind = getKind(op.getExpressedType());
-    Expr value = select(equal(product(e, extents), 0), 0,
-                        decodeFloat(getValue(e, op, kind), kind));
-    Expr one = e.index(1), global;
-    IdealBlock block =
-        calibrator.finish(calibrator.summarize(value, {{}, 1, one, 1}), one);
-    Stored stored;
-    if (std::optional<ElementKind> globalKind = scheme.getGlobalKind()) {
-      stored.global = calibrator.storeGlobal(max(block.scale, 0));
-      global = decodeFloat(stored.global, *globalKind);
-    }
-    stored.scale = calibrator.storeScale(block, global);
-    Expr scale = decodeFloat(stored.scale, getElementKind(scheme.scale));
-    Parameters inEffect{global ? scale * global : scale, {}};
-    if (scheme.hasZeros()) {
-      stored.zero = calibrator.storeZero(block, inEffect.scale);
-      inEffect.zero = parameters.decodeZero(stored.zero);
-    }
-    stored.code = to.values.encode(value, inEffect, op.getRounding());
-    return stored;
-  };
+  auto quantize = [&] { return quantizeFilled(e, op, to.values); };
   auto getCode = [&] { return quantize().code; };
   if (to.codes.getUnitWidth() > 1)
     fillUnits(schedule, to.codes, getCode);

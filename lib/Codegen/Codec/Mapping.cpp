@@ -2,6 +2,8 @@
 
 #include "Mapping.h"
 
+#include "Kernels.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
@@ -31,7 +33,10 @@ Mapping::Mapping(Emitter &e, StorageMoveOp op)
                        {}});
   }
   if (!inputs.empty()) {
-    indices = getPointer(e, inputs.front());
+    if (isa<TensorType>(inputs.front().getType()))
+      indexTensor = inputs.front();
+    else
+      indices = getPointer(e, inputs.front());
     ValueRange shape =
         take(numbers, getLogicalShape(inputs.front().getType()).size());
     movement.indices = getStatic(shape);
@@ -71,6 +76,13 @@ static Exprs broadcast(ArrayRef<Expr> position, ArrayRef<Expr> extents) {
 }
 
 Expr Mapping::loadIndices(ArrayRef<Expr> position) const {
+  if (indexTensor) {
+    SmallVector<Value> at;
+    for (Expr index : position.empty() ? Exprs() : broadcast(position, indexExtents))
+      at.push_back(index.to(e.getIndexType()).get());
+    at.truncate(movement.indices.size());
+    return e.index(e.wrap(tensor::ExtractOp::create(e, indexTensor, at)));
+  }
   Expr offset =
       position.empty()
           ? e.index(0)
@@ -131,6 +143,16 @@ std::optional<Walk> Mapping::getLastWalk(const Source &source) const {
   return walk;
 }
 
+void qnt::recordBadIndex(Pointer fault, Expr indices, Expr isOutside, Expr extent) {
+  Emitter &e = indices.getEmitter();
+  e.when(~all(~isOutside), [&] {
+    fault.store(e.index(1));
+    (fault + 1).store(foldLanes(select(isOutside, indices, INT64_MIN),
+                                [](Expr a, Expr b) { return max(a, b); }));
+    (fault + 2).store(extent);
+  });
+}
+
 Pointer Mapping::checkIndices(Schedule &schedule) const {
   if (!indices)
     return {};
@@ -142,14 +164,8 @@ Pointer Mapping::checkIndices(Schedule &schedule) const {
         (indices + run.getColumn()).load(run.lanes, run.count).to(e.i64);
     Expr isOutside = ((values < 0) | (values >= extent)) &
                      e.firstLanes(run.lanes, run.count);
-    e.when(~all(~isOutside), [&] {
-      isBad.store(e.constant(e.i32, 1));
-      // The fields of `qnt_rt_bad_index`.
-      fault.store(e.index(1));
-      (fault + 1).store(foldLanes(select(isOutside, values, INT64_MIN),
-                                  [](Expr a, Expr b) { return max(a, b); }));
-      (fault + 2).store(extent);
-    });
+    e.when(~all(~isOutside), [&] { isBad.store(e.constant(e.i32, 1)); });
+    recordBadIndex(fault, values, isOutside, extent);
   });
   schedule.raiseFault();
   return isBad;

@@ -41,6 +41,8 @@ public:
   Movement movement;
   SmallVector<Source, 1> sources;
   Exprs extents;
+  /// The indices, if they aren't bufferized.
+  Value indexTensor;
 
 private:
   Expr loadIndices(ArrayRef<Expr> position) const;

@@ -19,8 +19,10 @@ Product::Product(Emitter &e, StorageMatmulOp op)
   rows = product(e, lines.drop_front(batchAxes));
   columns = result.extents.back();
   depth = lhsExtents.back();
-  if (!op.getBody().empty())
-    epilogue.emplace(e, op, result.extents);
+  if (op.getBody().empty())
+    return;
+  epilogue.emplace(e, op, result.extents);
+  productKind = getKind(op.getBody().getArgument(0).getType());
 }
 
 Exprs Product::broadcast(Expr batch, ArrayRef<Expr> operandBatch) const {
@@ -53,7 +55,7 @@ void Product::storeColumns(Expr batch, Expr row, Expr column, Expr values,
   Run run{delinearize(line, ArrayRef(result.extents).drop_back()),
           values.lanes(), count, 1};
   run.position.push_back(column);
-  first.store(epilogue->compute(run, values), count);
+  first.store(epilogue->compute(run, run.position.size() - 1, castFloat(values, productKind))[0], count);
 }
 
 DecodedMatmul::DecodedMatmul(Emitter &e, StorageMatmulOp op)

@@ -5,8 +5,7 @@
 using namespace mlir;
 using namespace mlir::qnt;
 
-/// Integers in the order in which values win. All are above `INT32_MIN`.
-static Expr getKeys(Expr values, bool findsLeast) {
+Expr qnt::getSearchKeys(Expr values, bool findsLeast) {
   Expr magnitude = getMagnitudeBits(values);
   Expr loses = findsLeast ? values > 0 : values < 0;
   return select(isNan(values), INT32_MAX,
@@ -38,7 +37,7 @@ void qnt::generate(StorageSearchOp op, Schedule &schedule) {
           auto visit = [&](Expr index, const Exprs &best) {
             Run line = run;
             line.position[axis] = index;
-            return keepBetter(best, getKeys(source.load(line), op.getLeast()),
+            return keepBetter(best, getSearchKeys(source.load(line), op.getLeast()),
                               index);
           };
           Expr found =
@@ -55,7 +54,7 @@ void qnt::generate(StorageSearchOp op, Schedule &schedule) {
     auto visit = [&](Expr column, const Exprs &best) {
       position.back() = column;
       Run run = makeRun(position, lanes, length, lanes);
-      Expr keys = getKeys(source.load(run), op.getLeast());
+      Expr keys = getSearchKeys(source.load(run), op.getLeast());
       return keepBetter(best, run.fillTail(keys, INT32_MIN), column);
     };
     Exprs best = e.loop(team.member * lanes, length, team.size * lanes,

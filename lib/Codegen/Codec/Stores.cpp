@@ -32,8 +32,7 @@ static Expr extractTrits(Expr bytes, Expr slots) {
   return shifted - ((shifted * getReciprocal(1)) >> 16) * 3 - 1;
 }
 
-/// The code in slot `slots` of each unit, in `i32` lanes.
-static Expr extract(Expr units, Expr slots, const Scheme &scheme) {
+Expr qnt::extractCodes(Expr units, Expr slots, const Scheme &scheme) {
   units = units.toUnsigned(slots.getElementType());
   if (scheme.store == StoreKind::PackedBase3)
     return extractTrits(units, slots);
@@ -84,7 +83,7 @@ Expr CodeView::load(const Run &run, Type laneType) const {
       (run.position.end()[scheme.packedAxis] % scheme.getValuesPerUnit())
           .to(e.i32);
   if (width == 1)
-    return narrow(extract(first.load(lanes, run.count), slot, scheme));
+    return narrow(extractCodes(first.load(lanes, run.count), slot, scheme));
 
   if (lanes % width == 0 && run.alignment % width == 0) {
     Expr loaded = first.load(lanes / width, ceilDiv(run.count, width));
@@ -99,7 +98,7 @@ Expr CodeView::load(const Run &run, Type laneType) const {
         lanes, [&](int64_t i) { return i / joined; });
     Expr slots =
         e.integers(e.i32, lanes, [&](int64_t i) { return i % joined; });
-    return narrow(extract(repeated, slots, scheme));
+    return narrow(extractCodes(repeated, slots, scheme));
   }
   if (width == 5 && run.columnModFive) {
     int64_t skipped = *run.columnModFive;
@@ -112,19 +111,19 @@ Expr CodeView::load(const Run &run, Type laneType) const {
             .shuffle(lanes, [&](int64_t i) { return (skipped + i) / width; });
     Expr slots = e.integers(e.i32, lanes,
                             [&](int64_t i) { return (skipped + i) % width; });
-    return narrow(extract(repeated, slots, scheme));
+    return narrow(extractCodes(repeated, slots, scheme));
   }
   Expr slots = e.iota(lanes) + slot;
   if (width % lanes == 0 && run.alignment % lanes == 0)
-    return narrow(extract(first.load(), slots, scheme));
+    return narrow(extractCodes(first.load(), slots, scheme));
   Expr loaded = first.gather(slots / width, e.firstLanes(lanes, run.count));
-  return narrow(extract(loaded, slots % width, scheme));
+  return narrow(extractCodes(loaded, slots % width, scheme));
 }
 
 Expr CodeView::gather(ArrayRef<Expr> position) const {
   Emitter &e = position.front().getEmitter();
   Expr slots = position.end()[scheme.packedAxis] % scheme.getValuesPerUnit();
-  return extract(data.gather(units.find(position)), slots.to(e.i32), scheme);
+  return extractCodes(data.gather(units.find(position)), slots.to(e.i32), scheme);
 }
 
 Expr qnt::packFields(Expr codes, unsigned bits, Type unit) {

@@ -3,6 +3,7 @@
 #include "qnt/Codegen/Codec/Values.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
 #include "qnt/Codegen/Codec/Views.h"
 #include "qnt/Format/Panels.h"
@@ -13,11 +14,21 @@
 using namespace mlir;
 using namespace mlir::qnt;
 
+Expr qnt::decodeZero(Expr zero, const Scheme &scheme) {
+  return scheme.mode == ModeKind::ZeroPoint
+             ? zero.to(zero.getEmitter().f32)
+             : decodeFloat(zero, scheme.getZerosKind());
+}
+
 FloatTable::FloatTable(Emitter &e, ArrayRef<float> entries) : entries(entries) {
-  if (entries.size() <= (e.target.prefersTablesInMemory ? 4U : 16U))
+  if (!e.target.isPortable && entries.size() <= (e.target.prefersTablesInMemory ? 4U : 16U))
     return;
   auto data = DenseElementsAttr::get(
       RankedTensorType::get(entries.size(), e.f32), entries);
+  if (e.target.isPortable) {
+    tensor = arith::ConstantOp::create(e, data);
+    return;
+  }
   auto type = MemRefType::get(entries.size(), e.f32);
   StringRef bytes(data.getRawData().data(), data.getRawData().size());
   std::string name = llvm::formatv("qnt.table.{0}.{1:x-}", entries.size(),
@@ -35,6 +46,8 @@ Expr FloatTable::lookup(Expr indices) const {
   Emitter &e = indices.getEmitter();
   if (matchPattern(indices.get(), m_Zero()))
     return e.constant(e.f32, entries[0], indices.lanes());
+  if (tensor)
+    return e.wrap(tensor::ExtractOp::create(e, tensor, indices.to(e.getIndexType()).get()));
   return memory ? memory.gather(indices)
                 : e.target.lookup(e.floats(entries), indices);
 }

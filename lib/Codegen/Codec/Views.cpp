@@ -155,13 +155,7 @@ Parameters ParameterView::decode(Expr scale, Expr zero) const {
   scale = decodeFloat(scale, getElementKind(scheme.scale));
   if (global)
     scale = scale * loadGlobal();
-  return {scale, zero ? decodeZero(zero) : zero};
-}
-
-Expr ParameterView::decodeZero(Expr zero) const {
-  return scheme.mode == ModeKind::ZeroPoint
-             ? zero.to(zero.getEmitter().f32)
-             : decodeFloat(zero, scheme.getZerosKind());
+  return {scale, zero ? decodeZero(zero, scheme) : zero};
 }
 
 Parameters ParameterView::loadBlocks(Expr first, int64_t lanes,

@@ -33,6 +33,12 @@ Expected<HostTensor> qnt::readElements(ElementsAttr elements) {
   TensorSpec spec{Shape(elements.getShapedType().getShape()), *kind};
   if (resource)
     return readResource(resource, spec);
+  if (dense.getElementType().isInteger(1)) {
+    Expected<HostTensor> tensor = HostTensor::create(spec);
+    if (tensor)
+      llvm::copy(dense.getValues<bool>(), tensor->getBytes().begin());
+    return tensor;
+  }
   ArrayRef<char> data = dense.getRawData();
   if (!dense.isSplat())
     return HostTensor::borrow(spec, data.data());
@@ -46,6 +52,9 @@ Expected<HostTensor> qnt::readElements(ElementsAttr elements) {
 ElementsAttr qnt::makeElements(ShapedType type, const HostTensor &tensor) {
   constexpr size_t largestInline = 4096;
   ArrayRef<char> bytes = tensor.getBytes();
+  if (type.getElementType().isInteger(1))
+    return DenseElementsAttr::get(
+        type, llvm::map_to_vector(bytes, [](char byte) { return byte != 0; }));
   if (bytes.size() <= largestInline)
     return DenseElementsAttr::getFromRawBuffer(type, bytes);
   auto keepAlive = [tensor](void *, size_t, size_t) {};

@@ -71,6 +71,7 @@ LogicalResult QntDialect::verifyOperationAttribute(Operation *op,
                                                    NamedAttribute attribute) {
   if (attribute.getName() == entryAttrName ||
       attribute.getName() == prepackedAttrName ||
+      attribute.getName() == lenientAttrName ||
       (attribute.getName() == kernelAttrName &&
        isa<KernelAttr>(attribute.getValue())))
     return success();

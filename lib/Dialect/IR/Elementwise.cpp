@@ -4,47 +4,75 @@
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
 
+static bool isArithmetic(Type type) {
+  return isa<Float16Type, BFloat16Type, Float32Type, Float64Type, IndexType>(type) ||
+         (type.isSignlessInteger() && type.getIntOrFloatBitWidth() <= 64);
+}
+
+/// Narrower floats can only be moved, or taken for their bits.
 static bool isScalarType(Type type) {
-  return type.isF32() || type.isF16() || type.isBF16() || type.isIndex() ||
-         type.isSignlessInteger(1) ||
-         (type.isSignlessInteger() && getElementKind(type));
+  return isArithmetic(type) || (isa<FloatType>(type) && getElementKind(type));
 }
 
-std::optional<int> qnt::getSmallExponent(Value value) {
-  APFloat constant(0.0);
-  if (matchPattern(value, m_ConstantFloat(&constant)))
-    for (int exponent : {2, 3, 4})
-      if (constant.isExactlyValue(exponent))
-        return exponent;
-  return std::nullopt;
-}
-
-/// Lanes past the end of a line compute too, so nothing may trap.
 static bool isComputable(Operation &op) {
-  if (!llvm::all_of(op.getOperandTypes(), isScalarType) ||
-      !llvm::all_of(op.getResultTypes(), isScalarType))
+  SmallVector<Type> types(op.getOperandTypes());
+  llvm::append_range(types, op.getResultTypes());
+  if (isa<arith::BitcastOp, arith::SelectOp, arith::ConstantOp>(op))
+    return llvm::all_of(types, isScalarType);
+  if (!llvm::all_of(types, isArithmetic))
     return false;
   if (auto truncation = dyn_cast<arith::TruncFOp>(op))
     return !truncation.getRoundingmode();
   if (isa_and_present<arith::ArithDialect>(op.getDialect()))
-    return op.getNumResults() == 1 && isSpeculatable(&op) &&
-           !isa<arith::RemFOp, arith::RemSIOp, arith::RemUIOp,
-                arith::FloorDivSIOp, arith::CeilDivSIOp, arith::CeilDivUIOp,
-                arith::BitcastOp, arith::ScalingExtFOp, arith::ScalingTruncFOp>(
-               op);
-  if (auto power = dyn_cast<math::PowFOp>(op))
-    return getSmallExponent(power.getRhs()).has_value();
-  return isa<math::AbsFOp, math::CeilOp, math::CopySignOp, math::CosOp,
-             math::ErfOp, math::ExpOp, math::ExpM1Op, math::FloorOp,
-             math::FmaOp, math::LogOp, math::Log1pOp, math::Log2Op,
-             math::RoundEvenOp, math::RsqrtOp, math::SinOp, math::SqrtOp,
-             math::TanhOp>(op);
+    return op.getNumResults() == 1 &&
+           !isa<arith::RemFOp, arith::ScalingExtFOp, arith::ScalingTruncFOp>(op);
+  if (isa<math::AbsFOp, math::AbsIOp, math::CopySignOp, math::FmaOp,
+          math::RsqrtOp, math::SqrtOp>(op))
+    return true;
+  return llvm::none_of(types, llvm::IsaPred<Float64Type>) &&
+         isa<math::AtanOp, math::CeilOp, math::CosOp, math::ErfOp, math::ExpOp,
+             math::ExpM1Op, math::FloorOp, math::LogOp, math::Log1pOp,
+             math::Log2Op, math::PowFOp, math::RoundEvenOp, math::SinOp,
+             math::TanhOp, math::TruncOp>(op);
+}
+
+static Error refuse(Operation &inner) {
+  return makeError("kernels can't compute this {0}; docs/programs.md lists the "
+                   "ops and types that they can",
+                   inner.getName());
+}
+
+Error qnt::checkComputable(Operation *op) {
+  auto generic = cast<linalg::GenericOp>(op);
+  if (!generic.hasPureTensorSemantics() || generic.getNumResults() == 0)
+    return makeError("expected tensors, not memrefs");
+  for (Operation &inner : generic.getBody()->without_terminator()) {
+    auto read = dyn_cast<tensor::ExtractOp>(inner);
+    if (read ? !isScalarType(read.getType()) || !isPassable(read.getTensor().getType())
+             : !isa<linalg::IndexOp>(inner) && !isComputable(inner))
+      return refuse(inner);
+  }
+  for (Type type : op->getOperandTypes())
+    if (!isScalarType(getElementTypeOrSelf(type)) || !isPassable(type))
+      return makeError("expected floats or signless integers, but got {0}", type);
+  SmallVector<AffineMap> maps = generic.getIndexingMapsArray();
+  AffineMap output = maps.back();
+  bool coversParallelLoops = llvm::all_of(
+      llvm::enumerate(generic.getIteratorTypesArray()), [&](auto loop) {
+        return output.isFunctionOfDim(loop.index()) ==
+               (loop.value() == utils::IteratorType::parallel);
+      });
+  if (!output.isProjectedPermutation(/*allowZeroInResults=*/true) ||
+      !coversParallelLoops ||
+      !llvm::all_equal(ArrayRef(maps).take_back(generic.getNumResults())))
+    return makeError("expected all results to be indexed by just the parallel "
+                     "loops, in one order");
+  return Error::success();
 }
 
 static bool isOnlyUse(OpOperand &use) {
@@ -62,9 +90,7 @@ Expected<ElementwiseOp> ElementwiseOp::of(Operation *op) {
     return makeError("expected an elementwise op with one tensor result");
   for (Operation &inner : generic.getBody()->without_terminator())
     if (!isComputable(inner))
-      return makeError("kernels can't compute this {0}; docs/rewrites.md lists "
-                       "the ops and types that they can",
-                       inner.getName());
+      return refuse(inner);
   ElementwiseOp result{op, generic.getBody(), generic.getOutputs()[0], {}, {}};
   AffineMap toLoops = inversePermutation(generic.getIndexingMapsArray().back());
   for (OpOperand &operand : op->getOpOperands()) {
@@ -74,7 +100,7 @@ Expected<ElementwiseOp> ElementwiseOp::of(Operation *op) {
     if (!isScalarType(element.getType()) ||
         (isa<ShapedType>(type) && !isPassable(type)) ||
         !map.isProjectedPermutation(/*allowZeroInResults=*/true))
-      return makeError("expected tensors of f32, f16, bf16 or integers that "
+      return makeError("expected tensors of floats or integers that "
                        "are only broadcast or transposed, but got {0} with {1}",
                        type, map);
     if (element.use_empty())

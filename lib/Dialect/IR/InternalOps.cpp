@@ -132,8 +132,14 @@ static LogicalResult verifyBody(Operation *op, size_t arguments) {
 }
 
 LogicalResult StorageMapOp::verify() {
-  return success(succeeded(verifyCounts(*this, getMaps().size(), 1)) &&
-                 succeeded(verifyBody(*this, getMaps().size())));
+  if (failed(verifyBody(*this, getMaps().size())))
+    return failure();
+  size_t outputs = getBody().front().back().getNumOperands();
+  if (outputs == 0 || getReductions() > getExtents().size() ||
+      (getReductions() && getInputs().size() < outputs))
+    return emitOpError("expected an output, and an extent for each reduction "
+                       "and a start for each output of one");
+  return verifyCounts(*this, getMaps().size(), outputs);
 }
 
 static size_t countRhsParts(StorageMatmulOp op) {

@@ -79,6 +79,8 @@ std::optional<ElementKind> qnt::getElementKind(Type type) {
   type = getElementTypeOrSelf(type);
   if (type.isIndex())
     return ElementKind::I64;
+  if (type.isSignlessInteger(1))
+    return ElementKind::I8;
   for (const ElementInfo &info : getElementInfos())
     if (info.format ? type == getElementType(type.getContext(), info.kind)
                     : type.isInteger(8 * info.bytes))

@@ -1,5 +1,6 @@
 //===- FoldConstants.cpp - Quantizing and repacking at compile time -------===//
 
+#include "Materialize.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Matchers.h"
 #include "qnt/Dialect/IR/Constants.h"
@@ -65,35 +66,6 @@ static bool isFoldable(Operation *op) {
          llvm::all_of(op->getResultTypes(), isStatic) && !wouldGrow(op);
 }
 
-static Value materialize(OpBuilder &builder, Value result,
-                         const HostValue &value) {
-  Location loc = result.getLoc();
-  auto type = dyn_cast<QuantizedTensorType>(result.getType());
-  if (!type)
-    return arith::ConstantOp::create(
-        builder, loc,
-        makeElements(cast<ShapedType>(result.getType()), value.parts[0]));
-  SmallVector<ElementsAttr> storage;
-  for (auto [partType, part] : llvm::zip(type.getStorageTypes(), value.parts))
-    storage.push_back(makeElements(cast<ShapedType>(partType), part));
-  return ConstantOp::create(builder, loc, type, storage);
-}
-
-static void warnOfOutliers(QuantizeOp op, const HostTensor &source,
-                           const HostValue &result) {
-  int64_t lost = reference::countLostBlocks(source, result);
-  if (lost == 0)
-    return;
-  Scheme keeping = op.getType().getScheme();
-  keeping.level = LevelKind::Block;
-  keeping.scale = ScaleKind::BF16;
-  emitWarning(op.getLoc())
-      << lost << " of " << result.parts[1].size()
-      << " blocks become all zeros, because an outlier makes the global scale "
-         "too large for them; "
-      << SchemeAttr::get(op.getContext(), keeping) << " would keep them";
-}
-
 static LogicalResult fold(Operation *op) {
   SetVector<Operation *> producers;
   HostValues operands;
@@ -109,11 +81,11 @@ static LogicalResult fold(Operation *op) {
     return failure();
 
   if (auto quantize = dyn_cast<QuantizeOp>(op))
-    warnOfOutliers(quantize, operands[0].parts[0], results->front());
+    warnOfOutliers(quantize.getLoc(), operands[0].parts[0], results->front());
 
   OpBuilder builder(op);
   for (auto [result, value] : llvm::zip(op->getResults(), *results)) {
-    Value constant = materialize(builder, result, value);
+    Value constant = materialize(builder, result.getLoc(), result.getType(), value);
     result.replaceAllUsesWith(constant);
     // Codes that were assembled rather than computed may be bad.
     if (isa<AssembleOp>(op) &&

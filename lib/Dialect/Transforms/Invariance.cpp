@@ -2,6 +2,8 @@
 
 #include "Invariance.h"
 
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "qnt/Dialect/IR/Ops.h"
 
@@ -26,4 +28,18 @@ InvarianceAnalysis::InvarianceAnalysis(Operation *root) {
     for (Value result : op->getResults())
       stages[result] = stage;
   });
+}
+
+Value qnt::findWeight(Value tensor) {
+  while (isa_and_present<PermuteOp, ReshapeOp, tensor::CollapseShapeOp, tensor::ExpandShapeOp,
+                         tensor::CastOp, linalg::TransposeOp>(tensor.getDefiningOp()))
+    tensor = tensor.getDefiningOp()->getOperand(0);
+  auto argument = dyn_cast<BlockArgument>(tensor);
+  if (!argument)
+    return tensor.getDefiningOp<arith::ConstantOp>() ? tensor : Value();
+  auto function = dyn_cast<FunctionOpInterface>(argument.getOwner()->getParentOp());
+  return function && argument.getOwner()->isEntryBlock() &&
+                 function.getArgAttr(argument.getArgNumber(), QntDialect::weightAttrName)
+             ? tensor
+             : Value();
 }

@@ -129,7 +129,7 @@ static KernelAttr chooseFor(const CpuTarget &cpu, MLIRContext *context,
   if (layout && suitsTables(problem.lhs, *problem.rhs, form, problem.segment) &&
       !isAtMost(problem.columns, 255) &&
       !(problem.hasIntegerLhs && cpu.dotsIntoWords))
-    tiling.tablesFrom = problem.hasIntegerLhs ? 12 : cpu.lanes > 8 ? 14 : 3;
+    tiling.tablesFrom = problem.hasIntegerLhs ? 15 : cpu.lanes > 8 ? 14 : 3;
   for (int64_t *threshold : {&tiling.tablesFrom, &tiling.stagedFrom})
     if (isAtMost(problem.rows, *threshold - 1))
       *threshold = 0;

@@ -2,9 +2,9 @@
 
 #include "Raise.h"
 
-#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "Contraction.h"
+#include "Invariance.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
 #include "qnt/Dialect/IR/Layout.h"
 #include "qnt/Dialect/Transforms/Passes.h"
@@ -152,93 +152,17 @@ static LogicalResult raiseOp(linalg::GenericOp op, const Raiser &raiser) {
       {MoveKind::Select, extract.getTensor(), op.getInputs()[0], 0});
 }
 
-/// Whether the body is `sum + a * b`, in floats that only widen.
-static bool multipliesAndAdds(Block &body) {
-  auto isFrom = [&](Value value, unsigned argument) {
-    auto widening = value.getDefiningOp<arith::ExtFOp>();
-    return (widening ? widening.getIn() : value) == body.getArgument(argument);
-  };
-  auto add = body.getTerminator()->getOperand(0).getDefiningOp<arith::AddFOp>();
-  Value sum = body.getArgument(2);
-  if (!add || !llvm::is_contained(add.getOperands(), sum))
-    return false;
-  auto mul = add.getOperand(add.getLhs() == sum).getDefiningOp<arith::MulFOp>();
-  return mul && ((isFrom(mul.getLhs(), 0) && isFrom(mul.getRhs(), 1)) ||
-                 (isFrom(mul.getLhs(), 1) && isFrom(mul.getRhs(), 0)));
-}
-
-/// Whether the right side is transposed, if the op is a matmul at all.
-static std::optional<bool> matchMatmul(linalg::LinalgOp op) {
-  if (!op.hasPureTensorSemantics() || op.getNumDpsInputs() != 2 ||
-      op.getNumDpsInits() != 1 || op.getNumReductionLoops() != 1 ||
-      !isMemoryEffectFree(op) || !multipliesAndAdds(*op.getBlock()))
-    return std::nullopt;
-  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
-  ArrayRef<AffineExpr> lhs = maps[0].getResults(), rhs = maps[1].getResults(),
-                       out = maps[2].getResults();
-  if (!llvm::all_of(
-          maps, [](AffineMap map) { return map.isProjectedPermutation(); }) ||
-      out.size() + 1 != op.getNumLoops() || lhs.size() != out.size() ||
-      rhs.size() < 2 || rhs.size() > out.size() ||
-      lhs.drop_back() != out.drop_back() ||
-      llvm::is_contained(out, lhs.back()) ||
-      rhs.drop_back(2) != out.drop_back(2).take_back(rhs.size() - 2))
-    return std::nullopt;
-  if (rhs.take_back(2) == ArrayRef{lhs.back(), out.back()})
-    return false;
-  if (rhs.take_back(2) == ArrayRef{out.back(), lhs.back()})
-    return true;
-  return std::nullopt;
-}
-
-static bool isZero(Value tensor) {
-  if (auto fill = tensor.getDefiningOp<linalg::FillOp>())
-    tensor = fill.value();
-  return matchPattern(tensor, m_AnyZeroFloat());
-}
-
 static LogicalResult raiseOp(linalg::LinalgOp op, const Raiser &raiser) {
-  std::optional<bool> transposeRhs = matchMatmul(op);
-  auto isFloat = [](Type type) {
-    return isa<Float32Type, Float16Type, BFloat16Type>(
-        getElementTypeOrSelf(type));
-  };
-  if (!transposeRhs || !raiser.takes(op.getDpsInputs()) ||
-      !llvm::all_of(op->getOperandTypes(), isFloat))
+  std::optional<Contraction> contraction = Contraction::of(op);
+  if (!contraction || !raiser.takes({contraction->lhs.value, contraction->rhs.value}))
     return failure();
-  ImplicitLocOpBuilder builder(op.getLoc(), raiser.rewriter);
-  Value outs = op.getDpsInits()[0];
-  auto type = cast<RankedTensorType>(outs.getType());
-  auto multiply = [&](Type result) -> Value {
-    return MatmulOp::create(builder, result, op->getOperand(0),
-                            op->getOperand(1),
-                            *transposeRhs ? builder.getUnitAttr() : UnitAttr(),
-                            nullptr, nullptr, nullptr);
+  auto isWeight = [](Value side) {
+    return side.getDefiningOp<DequantizeOp>() || findWeight(side);
   };
-  if (isZero(outs))
-    return raiser.replaceAndCast(multiply(type));
-
-  // `outs` is a term of the sum, so it is added before the result narrows.
-  Type f32 = builder.getF32Type();
-  auto addOuts = [&](OpBuilder &body, Location loc, ValueRange terms) {
-    Value sum = terms[1];
-    if (sum.getType() != f32)
-      sum = arith::ExtFOp::create(body, loc, f32, sum);
-    sum = arith::AddFOp::create(body, loc, terms[0], sum);
-    if (type.getElementType() != f32)
-      sum = arith::TruncFOp::create(body, loc, type.getElementType(), sum);
-    linalg::YieldOp::create(body, loc, sum);
-  };
-  Value product = multiply(type.clone(f32));
-  return raiser.replaceAndCast(
-      linalg::GenericOp::create(
-          builder, type, product, outs,
-          SmallVector<AffineMap>(
-              2, builder.getMultiDimIdentityMap(type.getRank())),
-          SmallVector<utils::IteratorType>(type.getRank(),
-                                           utils::IteratorType::parallel),
-          addOuts)
-          .getResult(0));
+  if (isWeight(contraction->lhs.value) && !isWeight(contraction->rhs.value))
+    std::swap(contraction->lhs, contraction->rhs);
+  contraction->replace(raiser.rewriter);
+  return success();
 }
 
 namespace {

@@ -11,12 +11,12 @@
 // CHECK-LABEL: @weights_are_repacked_once
 // CHECK: %[[W:.*]] = qnt.repack %arg2 : {{.*}} #qnt.panels<version = 2, depth_is_last = true>
 // CHECK-NEXT: qnt.ternary_matmul %arg0, %[[W]]
-// AVX2-SAME: #qnt.kernel<rows = 4, columns = 16, tables_from = 12>
+// AVX2-SAME: #qnt.kernel<rows = 4, columns = 16, tables_from = 15>
 // VNNI-SAME: #qnt.kernel<rows = 8, columns = 32>
 // GPU-SAME: #qnt.kernel<rows = 4, columns = 16, warps = 8>
 // CHECK-NEXT: qnt.ternary_matmul %arg1, %[[W]]
 func.func @weights_are_repacked_once(%a: !a, %x: tensor<1x2560xf32>, %w: !w {qnt.weight}) -> (!y, !y) {
-  // expected-remark @below {{int8 dot kernel with 4x16 tiles, the table kernel from 12 rows; weights repacked at load}}
+  // expected-remark @below {{int8 dot kernel with 4x16 tiles, the table kernel from 15 rows; weights repacked at load}}
   %y = qnt.ternary_matmul %a, %w transpose_rhs : (!a, !w) -> !y
   // expected-remark @below {{f32 lookup kernel with 1x32 tiles; weights repacked at load}}
   %z = qnt.ternary_matmul %x, %w transpose_rhs : (tensor<1x2560xf32>, !w) -> !y

@@ -10,12 +10,17 @@ namespace mlir::qnt {
 /// Computes the body of a `storage.map`, or the epilogue of a `storage.matmul`.
 class Body {
 public:
-  /// Must be made outside the kernel. `extents` are the output's.
+  /// Must be made outside the kernel. `extents` are those of the loops.
   Body(Emitter &e, Operation *op, ArrayRef<Expr> extents);
 
-  /// Gives a run of the output, in its memory type. An epilogue also takes the
-  /// `product`, in `f32`.
-  Expr compute(const Run &run, Expr product = {}) const;
+  /// Gives a run of each output, in its memory type. The run lies along loop
+  /// `axis`. `given` replaces the first arguments, in their memory types.
+  Exprs compute(const Run &run, size_t axis, ArrayRef<Expr> given = {}) const;
+  /// A run of one of the inputs, in its memory type.
+  Expr load(size_t input, const Run &run, size_t axis) const;
+
+  /// The context's `qnt_rt_bad_index`, which a body that checks indices needs.
+  Pointer fault;
 
 private:
   struct Input {
@@ -23,10 +28,8 @@ private:
     Pointer data;
     Expr scalar;
     AffineMap map;
-    Type element;
   };
-
-  Expr load(const Input &input, const Run &run) const;
+  class Evaluation;
 
   Emitter &e;
   Block *block;

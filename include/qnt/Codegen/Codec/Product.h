@@ -31,6 +31,8 @@ private:
 
   FloatView result;
   std::optional<Body> epilogue;
+  /// What the product is rounded to before that.
+  ElementKind productKind = ElementKind::F32;
 };
 
 /// A matmul of any formats, whose operands are decoded as they are used.

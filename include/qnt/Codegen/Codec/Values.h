@@ -18,6 +18,9 @@ struct Parameters {
   Expr reciprocal = {};
 };
 
+/// From its stored form.
+Expr decodeZero(Expr zero, const Scheme &scheme);
+
 /// Constant floats that a kernel indexes, in registers or in memory.
 class FloatTable {
 public:
@@ -31,6 +34,7 @@ public:
 private:
   SmallVector<float, 0> entries;
   Pointer memory;
+  Value tensor;
 };
 
 /// A code is an `i32`: a signed integer, or the bits of a float.

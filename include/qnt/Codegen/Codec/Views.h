@@ -112,7 +112,6 @@ struct ParameterView {
   Expr loadGlobal() const;
   /// From the stored form of a scale, and of a zero if the mode has one.
   Parameters decode(Expr scale, Expr zero = {}) const;
-  Expr decodeZero(Expr zero) const;
   /// Of consecutive blocks.
   Parameters loadBlocks(Expr first, int64_t lanes = 1, Expr count = {}) const;
   /// Of the blocks that a run's elements are in.
@@ -166,6 +165,9 @@ View stream(View view) {
   view.data = view.data.streaming();
   return view;
 }
+
+/// The code in slot `slots` of each unit, in `i32` lanes.
+Expr extractCodes(Expr units, Expr slots, const Scheme &scheme);
 
 /// Packs integer lanes of `bits` bits each, the first lowest, into `unit`s.
 Expr packFields(Expr codes, unsigned bits, Type unit);

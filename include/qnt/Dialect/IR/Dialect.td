@@ -35,6 +35,8 @@ def Qnt_Dialect : Dialect {
     static constexpr StringLiteral entryAttrName = "qnt.entry";
     /// Internal: on such a function's arguments that sizes may depend on.
     static constexpr StringLiteral sizingAttrName = "qnt.sizing";
+    /// Internal: on a `tensor.extract` that gives zero outside its tensor.
+    static constexpr StringLiteral lenientAttrName = "qnt.lenient";
 
   private:
     void registerAttributes();

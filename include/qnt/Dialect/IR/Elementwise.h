@@ -33,8 +33,8 @@ struct ElementwiseOp {
   MatmulOpInterface matmul;
 };
 
-/// Kernels compute `math.powf` only of the constants 2, 3 and 4.
-std::optional<int> getSmallExponent(Value value);
+/// Why kernels can't compute a `linalg.generic`, elementwise or not.
+Error checkComputable(Operation *generic);
 
 /// Why a matmul has no epilogue. Empty if it has one, or no `linalg` user.
 std::string findWhyNotFused(MatmulOpInterface op);

@@ -19,8 +19,7 @@ bool isBufferOp(Operation *op);
 
 /// The ops that programs may hold, for error messages.
 inline constexpr StringLiteral supportedOps =
-    "qnt ops, calls, constants, scalar arith, elementwise and layout ops on "
-    "tensors, or the memref ops that docs/calling.md lists";
+    "qnt ops, or the upstream ops that docs/programs.md lists";
 
 /// Computes the results of any supported op but a call. Emits an error for any
 /// other op, and for operands that the op refuses.

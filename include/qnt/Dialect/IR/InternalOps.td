@@ -118,9 +118,32 @@ def Qnt_StorageSearchOp : Qnt_StorageOp<"search", (ins
 }
 
 def Qnt_StorageYieldOp : Qnt_Op<"storage.yield", [Pure, Terminator]> {
-  let summary = "Gives an element of the output";
-  let arguments = (ins AnyType:$value);
-  let assemblyFormat = "$value attr-dict `:` type($value)";
+  let summary = "Gives an element of each output";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+def Qnt_StorageIndexOp : Qnt_Op<"storage.index", [Pure]> {
+  let summary = "Gives a body's position along one loop";
+  let arguments = (ins I64Attr:$axis);
+  let results = (outs Index:$result);
+  let assemblyFormat = "$axis attr-dict";
+}
+
+def Qnt_StorageReadOp : Qnt_Op<"storage.read", [Pure]> {
+  let summary = "Reads any element of a body's input, or else gives zero";
+  let description = [{ `input` is the body's argument for that input. }];
+  let arguments = (ins AnyType:$input, Index:$offset, I1:$exists);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = [{
+    $input `[` $offset `]` `if` $exists attr-dict `:` type($input) `->` type($result)
+  }];
+}
+
+def Qnt_StorageCheckOp : Qnt_Op<"storage.check", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Reports an index that isn't under `extent`";
+  let arguments = (ins Index:$index, Index:$extent);
+  let assemblyFormat = "$index `,` $extent attr-dict";
 }
 
 // `body` computes one element of the output. It takes an element of each of the
@@ -132,8 +155,14 @@ class Qnt_ElementwiseStorageOp<string mnemonic, dag attributes>
   let assemblyFormat = syntax # "($body^)?";
 }
 
-def Qnt_StorageMapOp : Qnt_ElementwiseStorageOp<"map", (ins)> {
+def Qnt_StorageMapOp : Qnt_ElementwiseStorageOp<"map", (ins
+    DefaultValuedAttr<I64Attr, "0">:$reductions)> {
   let summary = "tensors and scalars' bits -> elements";
+  let description = [{
+    `extents` holds the outputs' shape, and then those of `reductions` more
+    loops. If there are any, the body's first arguments carry each output from
+    one step to the next, starting from the first inputs.
+  }];
 }
 
 def Qnt_StorageMatmulOp : Qnt_ElementwiseStorageOp<"matmul", (ins

@@ -3,6 +3,7 @@
 #ifndef QNT_DIALECT_IR_OPS_TD
 #define QNT_DIALECT_IR_OPS_TD
 
+include "mlir/Interfaces/InferTypeOpInterface.td"
 include "qnt/Dialect/IR/LayoutOps.td"
 
 def Qnt_CalibrateOp : Qnt_PublicOp<"calibrate", !strconcat([{
@@ -137,7 +138,8 @@ def Qnt_AssembleOp : Qnt_PublicOp<"assemble", [{
   }];
 }
 
-def Qnt_DisassembleOp : Qnt_PublicOp<"disassemble", "$source"> {
+def Qnt_DisassembleOp : Qnt_PublicOp<"disassemble", "$source",
+    [InferTypeOpAdaptorWithIsCompatible]> {
   let summary = "Gives the storage of a quantized tensor";
   let description = [{
     Returns the codes, the scales, any zeros and any global scale. Copies
@@ -150,10 +152,6 @@ def Qnt_DisassembleOp : Qnt_PublicOp<"disassemble", "$source"> {
   }];
   let arguments = (ins Qnt_Tensor:$source);
   let results = (outs Variadic<AnyRankedTensor>:$storage);
-  let builders = [OpBuilder<(ins "Value":$source), [{
-    build($_builder, $_state,
-          cast<QuantizedTensorType>(source.getType()).getStorageTypes(), source);
-  }]>];
   let hasFolder = 1;
 }
 

@@ -30,6 +30,62 @@ def RewritePass : Pass<"qnt-rewrite"> {
   let dependentDialects = raisedDialects;
 }
 
+def GeneralizePass : Pass<"qnt-generalize"> {
+  let summary = "Respells upstream's tensor ops as `linalg.generic`";
+  let description = [{
+    Covers `linalg.softmax`, and `tensor.pad`, `insert`, `insert_slice`,
+    `generate`, `splat` and `from_elements`. It moves scalars that come from a
+    tensor into the ops that use them, and work on weights out of loops.
+  }];
+  let dependentDialects =
+      raisedDialects # ["cf::ControlFlowDialect", "math::MathDialect"];
+}
+
+class RecipeOption<string name, string flag>
+    : Option<name, flag, "std::string", "", "By default the scheme's own">;
+defvar recipeOptions = [RecipeOption<"calibration", "calibration">,
+                        RecipeOption<"rounding", "rounding">,
+                        RecipeOption<"scaleRounding", "scale-rounding">];
+
+def QuantizeWeightsPass : Pass<"qnt-quantize-weights"> {
+  let summary = "Quantizes the weights of float matmuls";
+  let description = [{
+    Weights are constants or `{qnt.weight}` arguments, on either side of any
+    `linalg` contraction or of `qnt.matmul`. They are seen as N rows of K, so a
+    scheme's blocks lie along K. Constants are quantized at once, and arguments
+    at load. A remark tells what became of each, with a constant's error.
+
+    ```sh
+    quant-opt model.mlir --qnt-quantize-weights="scheme=nvfp4 skip=lm_head"
+    quant-opt model.mlir --qnt-quantize-weights="scheme={value=q8s, level=tensor, scale=f32, store=native}"
+    ```
+  }];
+  let options = [
+    Option<"scheme", "scheme", "std::string", "\"int8\"",
+           "A preset, or a scheme's fields">,
+    Option<"minSize", "min-size", "int64_t", "0",
+           "Leave weights of fewer elements">,
+    Option<"skip", "skip", "std::string", "",
+           "Leave weights whose name matches this regular expression. That is "
+           "the name in `qnt.weight`, of a resource, or of a location">,
+    Option<"report", "report", "bool", "true", "Emit the remarks">
+  ] # recipeOptions;
+  let dependentDialects = raisedDialects;
+}
+
+def QuantizeActivationsPass : Pass<"qnt-quantize-activations"> {
+  let summary = "Quantizes the left side of matmuls by quantized weights";
+  let description = [{
+    This changes results by more than rounding, so no pipeline does it unasked.
+    Without `scheme` it picks `q8s`, with a scale for each row, or for each block
+    of K if the weights have blocks. It then leaves matmuls whose weights aren't
+    small integers, which it wouldn't speed up.
+  }];
+  let options = [Option<"scheme", "scheme", "std::string", "",
+                        "A preset, or a scheme's fields">] # recipeOptions;
+  let dependentDialects = ["QntDialect"];
+}
+
 def FoldConstantsPass : Pass<"qnt-fold-constants"> {
   let summary = "Quantizes, packs and repacks constants at compile time";
   let description = [{

@@ -1,0 +1,19 @@
+//===- Options.h - Schemes and recipes from the command line --------------===//
+
+#ifndef QNT_DIALECT_IR_OPTIONS_H
+#define QNT_DIALECT_IR_OPTIONS_H
+
+#include "qnt/Dialect/IR/Types.h"
+
+namespace mlir::qnt {
+
+/// From a preset, a scheme's fields, or a whole `#qnt.scheme<...>`.
+Expected<SchemeAttr> parseScheme(StringRef text, MLIRContext *context);
+
+/// Options that are empty take the scheme's default.
+Expected<Recipe> parseRecipe(const Scheme &scheme, StringRef calibration,
+                             StringRef rounding, StringRef scaleRounding);
+
+} // namespace mlir::qnt
+
+#endif // QNT_DIALECT_IR_OPTIONS_H

@@ -1,0 +1,160 @@
+//===- ScalarOps.cpp - arith and math ops, on every lane ------------------===//
+
+#include "ScalarOps.h"
+
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "qnt/Codegen/Codec/Views.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+static bool isNarrowFloat(Type type) {
+  return isa<FloatType>(type) && type.getIntOrFloatBitWidth() < 32;
+}
+
+static Type getHeldType(Emitter &e, Type type) {
+  return isNarrowFloat(type) ? e.f32 : type.isIndex() ? e.i64 : type;
+}
+
+Expr qnt::hold(Expr bits, Type type) {
+  return isNarrowFloat(type) ? decodeFloat(bits, getKind(type))
+                             : bits.to(getHeldType(bits.getEmitter(), type));
+}
+
+Expr qnt::toMemory(Expr held, Type type) {
+  if (isa<FloatType>(type))
+    return type.isF64() ? held : castFloat(held, getKind(type));
+  return type.isInteger(1) ? held.toUnsigned(held.getEmitter().i8) : held;
+}
+
+/// Small whole powers are products. Others go through logarithms, which know no
+/// sign.
+static LogicalResult expandPower(math::PowFOp op, PatternRewriter &rewriter) {
+  ImplicitLocOpBuilder builder(op.getLoc(), rewriter);
+  ArithBuilder arith(builder, op.getLoc());
+  Value base = op.getLhs(), exponent = op.getRhs(), result = base;
+  APFloat known(0.0);
+  for (int power = 2; power <= 4 && matchPattern(exponent, m_ConstantFloat(&known)); ++power) {
+    result = arith.mul(result, base);
+    if (known.isExactlyValue(power)) {
+      rewriter.replaceOp(op, result);
+      return success();
+    }
+  }
+  auto constant = [&](double value) -> Value {
+    return arith::ConstantOp::create(builder, builder.getFloatAttr(op.getType(), value));
+  };
+  auto isEqual = [&](Value a, Value b) -> Value {
+    return arith::CmpFOp::create(builder, arith::CmpFPredicate::OEQ, a, b);
+  };
+  auto isWhole = [&](Value x) { return isEqual(math::FloorOp::create(builder, x), x); };
+  Value size = math::ExpOp::create(
+      builder, arith.mul(exponent, math::LogOp::create(builder, math::AbsFOp::create(builder, base))));
+  Value ofNegative = arith.select(
+      isWhole(arith.mul(exponent, constant(0.5))), size,
+      arith.select(isWhole(exponent), arith::NegFOp::create(builder, size), constant(NAN)));
+  result = arith.select(arith.slt(base, constant(0)), ofNegative, size);
+  rewriter.replaceOp(op, arith.select(isEqual(exponent, constant(0)), constant(1), result));
+  return success();
+}
+
+void qnt::approximateMath(Region &body) {
+  RewritePatternSet patterns(body.getContext());
+  populateMathPolynomialApproximationPatterns(patterns);
+  arith::populateCeilFloorDivExpandOpsPatterns(patterns);
+  patterns.add(expandPower);
+  // Stopping early can't happen, since each pattern removes its op.
+  (void)applyPatternsGreedily(body, std::move(patterns));
+}
+
+static Expr callIntrinsic(StringRef name, ArrayRef<Expr> operands) {
+  return operands[0].getEmitter().intrinsic(
+      "llvm." + name, operands[0].get().getType(), operands);
+}
+
+/// LLVM's own roundings would call a library on older CPUs.
+static Expr roundToEven(Expr x) {
+  Expr rounded = callIntrinsic("copysign", {abs(x) + 0x1p23 - 0x1p23, x});
+  return select(abs(x) < 0x1p23, rounded, x);
+}
+
+static Expr roundDown(Expr x) {
+  Expr nearest = roundToEven(x);
+  return select(nearest > x, nearest - 1, nearest);
+}
+
+/// The operands all have one number of lanes.
+static Expr emit(Emitter &e, Operation *op, ArrayRef<Expr> x) {
+  Type type = getHeldType(e, op->getResult(0).getType());
+  auto intrinsic = [&](StringRef name) {
+    return [&x, name](Operation *) { return callIntrinsic(name, x); };
+  };
+  return TypeSwitch<Operation *, Expr>(op)
+      .Case([&](arith::ConstantOp constant) {
+        if (auto real = dyn_cast<FloatAttr>(constant.getValue()))
+          return e.constant(type, real.getValueAsDouble());
+        return e.constant(type,
+                          cast<IntegerAttr>(constant.getValue()).getInt());
+      })
+      .Case<arith::ExtFOp, arith::TruncFOp, arith::IndexCastOp>(
+          [&](Operation *) { return x[0].to(type); })
+      .Case([&](arith::IndexCastUIOp) { return x[0].toUnsigned(type); })
+      .Case<arith::MaximumFOp>(intrinsic("maximum"))
+      .Case<arith::MinimumFOp>(intrinsic("minimum"))
+      .Case<math::CopySignOp>(intrinsic("copysign"))
+      .Case<math::SqrtOp>(intrinsic("sqrt"))
+      .Case([&](arith::MaxNumFOp) {
+        return select(isNan(x[1]), x[0], max(x[0], x[1]));
+      })
+      .Case([&](arith::MinNumFOp) {
+        return select(isNan(x[1]), x[0], min(x[0], x[1]));
+      })
+      .Case([&](math::RsqrtOp) { return 1 / callIntrinsic("sqrt", x); })
+      .Case([&](math::AbsFOp) { return abs(x[0]); })
+      .Case([&](math::RoundEvenOp) { return roundToEven(x[0]); })
+      .Case([&](math::FloorOp) { return roundDown(x[0]); })
+      .Case([&](math::CeilOp) { return roundDown(x[0] * -1) * -1; })
+      .Case([&](math::TruncOp) {
+        return callIntrinsic("copysign", {roundDown(abs(x[0])), x[0]});
+      })
+      .Case([&](math::AbsIOp) { return max(x[0], 0 - x[0]); })
+      .Case([&](math::FmaOp) { return multiplyAdd(x[0], x[1], x[2]); })
+      .Default([&](Operation *) {
+        Operation *copy = e.clone(*op);
+        for (auto [operand, value] : llvm::zip_equal(copy->getOpOperands(), x))
+          operand.set(value.get());
+        int64_t lanes = x[0].lanes();
+        copy->getResult(0).setType(lanes == 1 ? type
+                                              : VectorType::get(lanes, type));
+        return e.wrap(copy->getResult(0));
+      });
+}
+
+
+Expr qnt::emitScalarOp(Emitter &e, Operation *op, Exprs operands) {
+  int64_t lanes = 1;
+  for (Expr operand : operands)
+    lanes = std::max(lanes, operand.lanes());
+  for (Expr &operand : operands)
+    operand = operand.splat(lanes);
+  // Lanes past the end of a line compute too, so nothing may trap.
+  if (isa<arith::DivUIOp, arith::RemUIOp, arith::DivSIOp, arith::RemSIOp>(op)) {
+    Expr traps = equal(operands[1], 0);
+    if (isa<arith::DivSIOp, arith::RemSIOp>(op))
+      traps = traps | (equal(operands[1], -1) &
+                       equal(operands[0], llvm::minIntN(operands[0].getElementType().getIntOrFloatBitWidth())));
+    operands[1] = select(traps, 1, operands[1]);
+  }
+  Type type = op->getResult(0).getType();
+  if (isa<arith::TruncFOp>(op) && isNarrowFloat(type) && operands[0].getElementType() == e.f64)
+    return hold(convertFloat(operands[0], ElementKind::F64, getKind(type)), type);
+  Expr result = emit(e, op, operands);
+  return isNarrowFloat(type) ? hold(toMemory(result, type), type) : result;
+}

@@ -1,0 +1,32 @@
+//===- Contraction.h - Any linalg contraction as qnt.matmul ---------------===//
+
+#ifndef QNT_LIB_DIALECT_TRANSFORMS_CONTRACTION_H
+#define QNT_LIB_DIALECT_TRANSFORMS_CONTRACTION_H
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "qnt/Dialect/IR/Ops.h"
+
+namespace mlir::qnt {
+
+/// A sum of products of floats, in which each loop indexes two or three of the
+/// sides and the result.
+struct Contraction {
+  /// Sees through transposes and broadcasts of the sides.
+  static std::optional<Contraction> of(linalg::LinalgOp op);
+
+  /// Permutes and reshapes as little as it can.
+  MatmulOp replace(RewriterBase &rewriter) const;
+
+  struct Side {
+    Value value;
+    AffineMap map;
+  };
+
+  linalg::LinalgOp op;
+  /// They may be swapped.
+  Side lhs, rhs;
+};
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_DIALECT_TRANSFORMS_CONTRACTION_H

@@ -1,0 +1,21 @@
+//===- Materialize.h - Values that are computed at compile time -----------===//
+
+#ifndef QNT_LIB_DIALECT_TRANSFORMS_MATERIALIZE_H
+#define QNT_LIB_DIALECT_TRANSFORMS_MATERIALIZE_H
+
+#include "mlir/IR/Builders.h"
+#include "qnt/Reference/Ops.h"
+
+namespace mlir::qnt {
+
+/// A plain or quantized constant.
+Value materialize(OpBuilder &builder, Location loc, Type type,
+                  const HostValue &value);
+
+/// Warns if quantizing `source` turned whole blocks into zeros.
+void warnOfOutliers(Location loc, const HostTensor &source,
+                    const HostValue &result);
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_DIALECT_TRANSFORMS_MATERIALIZE_H

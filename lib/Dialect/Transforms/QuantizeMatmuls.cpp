@@ -1,0 +1,294 @@
+//===- QuantizeMatmuls.cpp - Quantizing the operands of float matmuls -----===//
+
+#include "Contraction.h"
+#include "Invariance.h"
+#include "Materialize.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/IR/Iterators.h"
+#include "qnt/Dialect/IR/Evaluate.h"
+#include "qnt/Dialect/IR/Layout.h"
+#include "qnt/Dialect/IR/Options.h"
+#include "qnt/Dialect/Transforms/Passes.h"
+#include "qnt/Format/Plans.h"
+#include "qnt/Format/Rules.h"
+#include "qnt/Reference/Numbers.h"
+#include "llvm/Support/Regex.h"
+
+#include <cmath>
+#include <numeric>
+
+namespace mlir::qnt {
+#define GEN_PASS_DEF_QUANTIZEWEIGHTSPASS
+#define GEN_PASS_DEF_QUANTIZEACTIVATIONSPASS
+#include "qnt/Dialect/Transforms/Passes.h.inc"
+} // namespace mlir::qnt
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+static std::string getName(Value weight) {
+  if (auto argument = dyn_cast<BlockArgument>(weight)) {
+    auto function = cast<FunctionOpInterface>(argument.getOwner()->getParentOp());
+    if (auto name = function.getArgAttrOfType<StringAttr>(argument.getArgNumber(),
+                                                          QntDialect::weightAttrName))
+      return name.str();
+  }
+  if (auto place = weight.getLoc()->findInstanceOf<NameLoc>())
+    return place.getName().str();
+  auto constant = weight.getDefiningOp<arith::ConstantOp>();
+  auto resource = constant ? dyn_cast<DenseResourceElementsAttr>(constant.getValue()) : nullptr;
+  return resource ? resource.getRawHandle().getKey().str() : "";
+}
+
+/// Whether only layout ops lead from constants to a value.
+static bool isEvaluable(Value value) {
+  Operation *op = value.getDefiningOp();
+  return isa_and_present<arith::ConstantOp, PermuteOp, ReshapeOp, tensor::CastOp>(op) &&
+         llvm::all_of(op->getOperands(), isEvaluable);
+}
+
+static FailureOr<HostValue> evaluateChain(Value value) {
+  HostValues operands;
+  for (Value operand : value.getDefiningOp()->getOperands()) {
+    FailureOr<HostValue> known = evaluateChain(operand);
+    if (failed(known))
+      return failure();
+    operands.push_back(*known);
+  }
+  FailureOr<HostValues> results = evaluate(value.getDefiningOp(), operands);
+  return failed(results) ? FailureOr<HostValue>() : results->front();
+}
+
+/// The root mean square of the errors, over that of the values.
+static Expected<double> measureError(const HostTensor &exact, const HostValue &quantized) {
+  Expected<HostTensor> again = reference::dequantize(quantized, ElementKind::F32);
+  if (!again)
+    return again.takeError();
+  double errors = 0, values = 0;
+  for (int64_t index : llvm::seq(exact.size())) {
+    double value = reference::getFloat(exact, index);
+    double error = reference::getFloat(*again, index) - value;
+    errors += error * error;
+    values += value * value;
+  }
+  return values == 0 ? 0 : std::sqrt(errors / values);
+}
+
+static QuantizedTensorType getQuantizedType(Value floats, SchemeAttr scheme) {
+  auto type = cast<RankedTensorType>(floats.getType());
+  return QuantizedTensorType::get(type.getShape(), type.getElementType(), scheme.getValue());
+}
+
+static Value quantize(OpBuilder &builder, Location loc, Value floats, SchemeAttr scheme,
+                      Recipe recipe) {
+  auto op = QuantizeOp::create(builder, loc, getQuantizedType(floats, scheme), floats);
+  op.setRecipe(recipe);
+  return op;
+}
+
+namespace {
+
+class WeightQuantizer {
+public:
+  WeightQuantizer(const QuantizeWeightsPassOptions &options, SchemeAttr scheme, Recipe recipe)
+      : options(options), scheme(scheme), recipe(recipe), skip(options.skip),
+        rewriter(scheme.getContext()) {}
+
+  LogicalResult run(Operation *root);
+
+private:
+  bool accepts(Operation *op, Value weight);
+  MatmulOp findMatmul(Operation *op);
+  FailureOr<Value> quantizeRows(MatmulOp op, std::string &outcome);
+  LogicalResult quantizeWeights(MatmulOp op);
+  void remark(Location loc, const Twine &text) const {
+    if (options.report)
+      emitRemark(loc, text);
+  }
+
+  const QuantizeWeightsPassOptions &options;
+  SchemeAttr scheme;
+  Recipe recipe;
+  llvm::Regex skip;
+  IRRewriter rewriter;
+  DenseMap<std::pair<Value, int>, Value> done;
+  int64_t changed = 0, left = 0;
+};
+
+} // namespace
+
+static std::string describe(Value weight) {
+  std::string name = getName(weight);
+  return (name.empty() ? "weights " : "'" + name + "' ") +
+         formatShape(getLogicalShape(weight.getType()));
+}
+
+bool WeightQuantizer::accepts(Operation *op, Value weight) {
+  ArrayRef<int64_t> shape = weight ? getLogicalShape(weight.getType()) : ArrayRef<int64_t>();
+  std::string reason;
+  if (!weight)
+    reason = "a matmul: neither side is a constant or a {qnt.weight} argument";
+  else if (!options.skip.empty() && skip.match(getName(weight)))
+    reason = describe(weight) + ": the name matches skip";
+  else if (!ShapedType::isDynamicShape(shape) && countElements(shape) < options.minSize)
+    reason = describe(weight) + ": it is under min-size";
+  else
+    return true;
+  remark(op->getLoc(), "left " + reason);
+  ++left;
+  return false;
+}
+
+/// One with float weights on its right side that are to be quantized.
+MatmulOp WeightQuantizer::findMatmul(Operation *op) {
+  if (auto matmul = dyn_cast<MatmulOp>(op))
+    return isa<TensorType>(matmul.getRhs().getType()) && accepts(op, findWeight(matmul.getRhs()))
+               ? matmul
+               : nullptr;
+  std::optional<Contraction> contraction = Contraction::of(cast<linalg::LinalgOp>(op));
+  if (!contraction)
+    return nullptr;
+  if (!findWeight(contraction->rhs.value))
+    std::swap(contraction->lhs, contraction->rhs);
+  if (!accepts(op, findWeight(contraction->rhs.value)))
+    return nullptr;
+  return contraction->replace(rewriter);
+}
+
+FailureOr<Value> WeightQuantizer::quantizeRows(MatmulOp op, std::string &outcome) {
+  Value rows = op.getRhs();
+  Location loc = findWeight(rows).getLoc();
+  rewriter.setInsertionPointAfterValue(rows);
+  auto rank = int64_t(getLogicalShape(rows.getType()).size());
+  if (failed(report(checkRank(scheme.getValue(), rank), [&] { return emitError(op.getLoc()); })))
+    return failure();
+  if (!op.getTransposeRhs()) {
+    Shape axes = llvm::to_vector(llvm::seq(rank));
+    std::swap(axes[rank - 1], axes[rank - 2]);
+    rows = PermuteOp::create(rewriter, loc, rows, axes);
+  }
+  outcome = "at load";
+  if (!isEvaluable(rows) || ShapedType::isDynamicShape(getLogicalShape(rows.getType())))
+    return quantize(rewriter, loc, rows, scheme, recipe);
+
+  FailureOr<HostValue> floats = evaluateChain(rows);
+  HostValue quantized;
+  double error = 0;
+  auto emit = [&] { return emitError(op.getLoc()); };
+  if (failed(floats) ||
+      failed(report(reference::quantize(floats->parts[0], scheme.getValue(), recipe).moveInto(quantized), emit)) ||
+      (options.report && failed(report(measureError(floats->parts[0], quantized).moveInto(error), emit))))
+    return failure();
+  warnOfOutliers(op.getLoc(), floats->parts[0], quantized);
+  outcome = llvm::formatv("with a relative error of {0:P2}", error);
+  Value constant = materialize(rewriter, loc, getQuantizedType(rows, scheme), quantized);
+  if (rows != op.getRhs())
+    rewriter.eraseOp(rows.getDefiningOp());
+  return constant;
+}
+
+LogicalResult WeightQuantizer::quantizeWeights(MatmulOp op) {
+  Value &weights = done[{op.getRhs(), op.getTransposeRhs()}];
+  if (!weights) {
+    std::string outcome;
+    FailureOr<Value> quantized = quantizeRows(op, outcome);
+    if (failed(quantized))
+      return failure();
+    weights = *quantized;
+    remark(op.getLoc(), "quantized " + describe(findWeight(op.getRhs())) + " " + outcome);
+  }
+  op.getRhsMutable().set(weights);
+  op.setTransposeRhs(true);
+  ++changed;
+  return success();
+}
+
+LogicalResult WeightQuantizer::run(Operation *root) {
+  if (std::string reason; !options.skip.empty() && !skip.isValid(reason))
+    return emitError(root->getLoc(), "skip is no regular expression: ") << reason;
+  SmallVector<Operation *> candidates;
+  root->walk([&](Operation *op) {
+    if (isa<MatmulOp, linalg::LinalgOp>(op))
+      candidates.push_back(op);
+  });
+  for (Operation *candidate : candidates)
+    if (MatmulOp op = findMatmul(candidate); op && failed(quantizeWeights(op)))
+      return failure();
+  // Float weights that nothing uses any more would still be written out.
+  root->walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+    if (isa<arith::ConstantOp, linalg::LinalgOp, tensor::EmptyOp, tensor::DimOp, tensor::CollapseShapeOp,
+            tensor::ExpandShapeOp, PermuteOp, ReshapeOp>(op) &&
+        isOpTriviallyDead(op))
+      op->erase();
+  });
+  remark(root->getLoc(), llvm::formatv("quantized the weights of {0} matmuls, and left {1}", changed, left));
+  return success();
+}
+
+/// Null if integer activations wouldn't be multiplied as such.
+static SchemeAttr chooseActivations(MatmulOpInterface op, const Scheme &weights) {
+  Scheme scheme;
+  scheme.value = ValueKind::Q8S;
+  scheme.level = LevelKind::Block;
+  scheme.store = StoreKind::Native;
+  int64_t depth = getBlockExtent(weights, !op.getTransposeRhs());
+  scheme.block = {depth == wholeAxis ? depth : std::lcm(depth, 32)};
+  return multipliesCodes(&scheme, weights) ? SchemeAttr::get(op.getContext(), scheme) : nullptr;
+}
+
+namespace {
+
+struct QuantizeWeightsPass : qnt::impl::QuantizeWeightsPassBase<QuantizeWeightsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    auto emit = [&] { return emitError(getOperation()->getLoc()); };
+    SchemeAttr parsed;
+    Recipe recipe;
+    QuantizeWeightsPassOptions options{scheme, minSize, skip, report, "", "", ""};
+    if (failed(qnt::report(parseScheme(scheme, &getContext()).moveInto(parsed), emit)) ||
+        failed(qnt::report(parseRecipe(parsed.getValue(), calibration, rounding, scaleRounding).moveInto(recipe), emit)) ||
+        failed(WeightQuantizer(options, parsed, recipe).run(getOperation())))
+      signalPassFailure();
+  }
+};
+
+struct QuantizeActivationsPass : qnt::impl::QuantizeActivationsPassBase<QuantizeActivationsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    auto emit = [&] { return emitError(getOperation()->getLoc()); };
+    SchemeAttr given;
+    if (!scheme.empty() && failed(report(parseScheme(scheme, &getContext()).moveInto(given), emit)))
+      return signalPassFailure();
+    DenseMap<std::pair<Value, Attribute>, Value> done;
+    WalkResult result = getOperation()->walk([&](MatmulOpInterface op) -> WalkResult {
+      Value floats = op.getLhs();
+      SchemeAttr weights = getSchemeAttr(op.getRhs().getType());
+      if (!weights || !isa<TensorType>(floats.getType()))
+        return success();
+      SchemeAttr chosen = given ? given : chooseActivations(op, weights.getValue());
+      if (!chosen) {
+        emitRemark(op.getLoc(), "left these activations, because the weights aren't small integers");
+        return success();
+      }
+      Recipe recipe;
+      auto emitHere = [&] { return emitError(op.getLoc()); };
+      if (failed(report(parseRecipe(chosen.getValue(), calibration, rounding, scaleRounding).moveInto(recipe), emit)) ||
+          failed(report(checkRank(chosen.getValue(), int64_t(getLogicalShape(floats.getType()).size())), emitHere)))
+        return failure();
+      Value &quantized = done[{floats, chosen}];
+      OpBuilder builder(&getContext());
+      builder.setInsertionPointAfterValue(floats);
+      if (!quantized)
+        quantized = quantize(builder, op.getLoc(), floats, chosen, recipe);
+      op->setOperand(0, quantized);
+      return success();
+    });
+    if (result.wasInterrupted())
+      signalPassFailure();
+  }
+};
+
+} // namespace
