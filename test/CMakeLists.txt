@@ -8,6 +8,9 @@ config.build_root = r"@PROJECT_BINARY_DIR@"
 config.llvm_tools = r"@LLVM_TOOLS_BINARY_DIR@"
 config.python = r"@Python3_EXECUTABLE@"
 config.c_compiler = r"@CMAKE_C_COMPILER@"
+config.cxx_compiler = r"@CMAKE_CXX_COMPILER@"
+config.cmake = r"@CMAKE_COMMAND@"
+config.cpack = r"@CMAKE_CPACK_COMMAND@"
 lit_config.load_config(config, r"@CMAKE_CURRENT_SOURCE_DIR@/lit.cfg.py")
 ]])
 
@@ -29,3 +32,4 @@ add_custom_target(check-qnt
 qnt_add_test_program(Format/queries.cpp QntFormat)
 qnt_add_test_program(Dialect/Transforms/minifloats-as-apfloat.cpp QntDriver)
 qnt_add_test_program(Dialect/IR/builders.cpp QntDriver)
+qnt_add_test_program(CAPI/capi.c QntCAPI)

@@ -50,6 +50,7 @@ features = {
     ),
     "ptxas": shutil.which("ptxas"),
     "gpu": runs_here("--target=cuda"),
+    "slow": "QNT_SLOW" in os.environ,
     "model": "QNT_MODEL" in os.environ,
 }
 config.available_features.update(name for name, is_there in features.items() if is_there)
@@ -62,6 +63,9 @@ config.substitutions += [
     ("%targets", " ".join(filter(runs_here, candidates))),
     ("%python", shlex.quote(config.python)),
     ("%cc", shlex.quote(config.c_compiler)),
+    ("%cxx", shlex.quote(config.cxx_compiler)),
+    ("%cmake", shlex.quote(config.cmake)),
+    ("%cpack", shlex.quote(config.cpack)),
     ("%root", shlex.quote(str(source.parent))),
     ("%build", shlex.quote(str(build))),
 ]

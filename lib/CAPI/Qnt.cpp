@@ -43,37 +43,58 @@ bool mlirAttributeIsAQntScheme(MlirAttribute attribute) {
   return isa_and_present<SchemeAttr>(unwrap(attribute));
 }
 
-unsigned mlirQntSchemeAttrGetBits(MlirAttribute scheme) { return getScheme(scheme).getValueInfo().bits; }
+unsigned mlirQntSchemeAttrGetBits(MlirAttribute scheme) {
+  return getScheme(scheme).getValueInfo().bits;
+}
 
-unsigned mlirQntSchemeAttrGetValuesPerUnit(MlirAttribute scheme) { return getScheme(scheme).getValuesPerUnit(); }
+unsigned mlirQntSchemeAttrGetValuesPerUnit(MlirAttribute scheme) {
+  return getScheme(scheme).getValuesPerUnit();
+}
 
-double mlirQntSchemeAttrGetMin(MlirAttribute scheme) { return getScheme(scheme).getValueInfo().min; }
+double mlirQntSchemeAttrGetMin(MlirAttribute scheme) {
+  return getScheme(scheme).getValueInfo().min;
+}
 
-double mlirQntSchemeAttrGetMax(MlirAttribute scheme) { return getScheme(scheme).getValueInfo().max; }
+double mlirQntSchemeAttrGetMax(MlirAttribute scheme) {
+  return getScheme(scheme).getValueInfo().max;
+}
 
-int64_t mlirQntSchemeAttrGetBlockSize(MlirAttribute scheme) { return getScheme(scheme).getBlockSize().value_or(0); }
+int64_t mlirQntSchemeAttrGetBlockSize(MlirAttribute scheme) {
+  return getScheme(scheme).getBlockSize().value_or(0);
+}
 
-MlirType mlirQntTensorTypeGet(MlirLocation loc, intptr_t rank, const int64_t *shape,
-                              MlirType expressedType, MlirAttribute scheme) {
+MlirType mlirQntTensorTypeGet(MlirLocation loc, intptr_t rank,
+                              const int64_t *shape, MlirType expressedType,
+                              MlirAttribute scheme) {
   auto emit = [&] { return emitError(unwrap(loc)); };
   if (!mlirAttributeIsAQntScheme(scheme)) {
     emit() << "expected a #qnt.scheme";
     return {nullptr};
   }
-  return wrap(QuantizedTensorType::getChecked(emit, unwrap(loc).getContext(), ArrayRef(shape, rank),
-                                              unwrap(expressedType), cast<SchemeAttr>(unwrap(scheme)),
-                                              LayoutAttr()));
+  return wrap(QuantizedTensorType::getChecked(
+      emit, unwrap(loc).getContext(), ArrayRef(shape, rank),
+      unwrap(expressedType), cast<SchemeAttr>(unwrap(scheme)), LayoutAttr()));
 }
 
-bool mlirTypeIsAQntTensor(MlirType type) { return isa_and_present<QuantizedTensorType>(unwrap(type)); }
+bool mlirTypeIsAQntTensor(MlirType type) {
+  return isa_and_present<QuantizedTensorType>(unwrap(type));
+}
 
-intptr_t mlirQntTensorTypeGetRank(MlirType type) { return getTensor(type).getRank(); }
+intptr_t mlirQntTensorTypeGetRank(MlirType type) {
+  return getTensor(type).getRank();
+}
 
-int64_t mlirQntTensorTypeGetDimSize(MlirType type, intptr_t axis) { return getTensor(type).getShape()[axis]; }
+int64_t mlirQntTensorTypeGetDimSize(MlirType type, intptr_t axis) {
+  return getTensor(type).getShape()[axis];
+}
 
-MlirType mlirQntTensorTypeGetExpressedType(MlirType type) { return wrap(getTensor(type).getExpressedType()); }
+MlirType mlirQntTensorTypeGetExpressedType(MlirType type) {
+  return wrap(getTensor(type).getExpressedType());
+}
 
-MlirAttribute mlirQntTensorTypeGetScheme(MlirType type) { return wrap(getTensor(type).getSchemeAttr()); }
+MlirAttribute mlirQntTensorTypeGetScheme(MlirType type) {
+  return wrap(getTensor(type).getSchemeAttr());
+}
 
 intptr_t mlirQntTensorTypeGetNumStorageTypes(MlirType type) {
   return intptr_t(getTensor(type).getStorageTypes().size());
@@ -83,8 +104,10 @@ MlirType mlirQntTensorTypeGetStorageType(MlirType type, intptr_t index) {
   return wrap(getTensor(type).getStorageTypes()[index]);
 }
 
-MlirQntExecutable mlirQntExecutableCreate(MlirModule module, MlirStringRef function,
-                                          MlirStringRef target, MlirStringRef machine) {
+MlirQntExecutable mlirQntExecutableCreate(MlirModule module,
+                                          MlirStringRef function,
+                                          MlirStringRef target,
+                                          MlirStringRef machine) {
   auto entry = unwrap(module).lookupSymbol<func::FuncOp>(unwrap(function));
   Location loc = unwrap(module).getLoc();
   if (!entry || entry.isExternal()) {
@@ -92,7 +115,8 @@ MlirQntExecutable mlirQntExecutableCreate(MlirModule module, MlirStringRef funct
     return {nullptr};
   }
   if (!llvm::is_contained({"cpu", "portable", "cuda"}, unwrap(target))) {
-    emitError(loc, "unknown target '") << unwrap(target) << "'; expected cpu, portable or cuda";
+    emitError(loc, "unknown target '")
+        << unwrap(target) << "'; expected cpu, portable or cuda";
     return {nullptr};
   }
   CompileOptions options;
@@ -106,8 +130,11 @@ MlirQntExecutable mlirQntExecutableCreate(MlirModule module, MlirStringRef funct
   return wrap(Executable::compile(entry, options).release());
 }
 
-void mlirQntExecutableDestroy(MlirQntExecutable executable) { delete unwrap(executable); }
+void mlirQntExecutableDestroy(MlirQntExecutable executable) {
+  delete unwrap(executable);
+}
 
-MlirQntFunction mlirQntExecutableLookup(MlirQntExecutable executable, MlirStringRef name) {
+MlirQntFunction mlirQntExecutableLookup(MlirQntExecutable executable,
+                                        MlirStringRef name) {
   return unwrap(executable)->lookup(unwrap(name));
 }

@@ -66,8 +66,8 @@ LogicalResult Planner::hoistOutOfRegions(Operation *op) {
   for (Value operand : op->getOperands()) {
     Operation *producer = operand.getDefiningOp();
     if (operand.getParentBlock() != &body &&
-        (!producer || producer->getNumRegions() != 0 || !isMemoryEffectFree(producer) ||
-         failed(hoistOutOfRegions(producer))))
+        (!producer || producer->getNumRegions() != 0 ||
+         !isMemoryEffectFree(producer) || failed(hoistOutOfRegions(producer))))
       return failure();
   }
   op->moveBefore(body.findAncestorOpInBlock(*op));
@@ -265,8 +265,9 @@ LogicalResult Planner::run(SymbolTable &symbols) {
           .walk([&](memref::AllocOp alloc) -> WalkResult {
             if (succeeded(hoistOutOfRegions(alloc)))
               return success();
-            return emitError(alloc.getLoc(), "this size changes within a loop; expected "
-                                             "extents that are known before it");
+            return emitError(alloc.getLoc(),
+                             "this size changes within a loop; expected "
+                             "extents that are known before it");
           })
           .wasInterrupted())
     return failure();
@@ -274,8 +275,9 @@ LogicalResult Planner::run(SymbolTable &symbols) {
   auto isEarly = [](Operation *op) {
     // These come after kernels, and must stay there.
     auto call = dyn_cast<HostCallOp>(op);
-    return call ? !llvm::is_contained({"qnt_rt_copy", "qnt_rt_read", "qnt_rt_raise_fault"},
-                                      call.getCallee())
+    return call ? !llvm::is_contained(
+                      {"qnt_rt_copy", "qnt_rt_read", "qnt_rt_raise_fault"},
+                      call.getCallee())
                 : isa<HostRequireOp>(op);
   };
   hoist(isEarly);

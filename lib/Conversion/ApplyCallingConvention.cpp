@@ -125,7 +125,8 @@ void Rewriter::writeOutput(Value value, unsigned index) {
     LLVM::StoreOp::create(builder, value, addArgument(pointer));
     return;
   }
-  writeBuffers(builder, value, [&](size_t, ValueRange) { return addArgument(pointer); });
+  writeBuffers(builder, value,
+               [&](size_t, ValueRange) { return addArgument(pointer); });
   for (auto [axis, known, extent] :
        llvm::enumerate(getLogicalShape(type), getExtents(builder, value))) {
     if (known != dynamicExtent)

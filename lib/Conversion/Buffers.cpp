@@ -15,7 +15,8 @@ static SmallVector<Type> getTensorTypes(Type type) {
   return quantized ? quantized.getStorageTypes() : SmallVector<Type>{type};
 }
 
-static SmallVector<Value> getTensors(ImplicitLocOpBuilder &builder, Value value) {
+static SmallVector<Value> getTensors(ImplicitLocOpBuilder &builder,
+                                     Value value) {
   if (isa<QuantizedTensorType>(value.getType()))
     return DisassembleOp::create(builder, value).getResults();
   return {value};
@@ -25,23 +26,25 @@ static MemRefType getBufferType(Type tensor) {
   return MemRefType::get(getLogicalShape(tensor), getElementTypeOrSelf(tensor));
 }
 
-static Value toBuffer(ImplicitLocOpBuilder &builder, Value address, Type tensorType,
-                      ValueRange extents) {
+static Value toBuffer(ImplicitLocOpBuilder &builder, Value address,
+                      Type tensorType, ValueRange extents) {
   return HostBufferOp::create(builder, getBufferType(tensorType), address,
                               getDynamic(getLogicalShape(tensorType), extents));
 }
 
 static Value toAddress(ImplicitLocOpBuilder &builder, Value buffer) {
-  return HostAddressOp::create(builder, builder.getType<LLVM::LLVMPointerType>(), buffer);
+  return HostAddressOp::create(
+      builder, builder.getType<LLVM::LLVMPointerType>(), buffer);
 }
 
-Value qnt::readBuffers(ImplicitLocOpBuilder &builder, Type type, ValueRange addresses,
-                       ValueRange sizes) {
+Value qnt::readBuffers(ImplicitLocOpBuilder &builder, Type type,
+                       ValueRange addresses, ValueRange sizes) {
   Extents extents = getExtents(builder, getLogicalShape(type), sizes);
   SmallVector<Value> tensors;
   for (auto [part, tensorType, address] :
        llvm::zip(getStorageParts(type), getTensorTypes(type), addresses)) {
-    Value buffer = toBuffer(builder, address, tensorType, getExtents(builder, part, extents));
+    Value buffer = toBuffer(builder, address, tensorType,
+                            getExtents(builder, part, extents));
     tensors.push_back(bufferization::ToTensorOp::create(
         builder, tensorType, buffer, /*restrict=*/true, /*writable=*/false));
   }
@@ -53,27 +56,34 @@ Value qnt::readBuffers(ImplicitLocOpBuilder &builder, Type type, ValueRange addr
 void qnt::writeBuffers(ImplicitLocOpBuilder &builder, Value value,
                        function_ref<Value(size_t, ValueRange)> getAddress) {
   Extents logical = getExtents(builder, value);
-  for (auto [index, part, tensor] :
-       llvm::enumerate(getStorageParts(value.getType()), getTensors(builder, value))) {
+  for (auto [index, part, tensor] : llvm::enumerate(
+           getStorageParts(value.getType()), getTensors(builder, value))) {
     Extents extents = getExtents(builder, part, logical);
-    Value buffer = toBuffer(builder, getAddress(index, extents), tensor.getType(), extents);
-    bufferization::MaterializeInDestinationOp::create(builder, tensor, buffer).setWritable(true);
+    Value buffer = toBuffer(builder, getAddress(index, extents),
+                            tensor.getType(), extents);
+    bufferization::MaterializeInDestinationOp::create(builder, tensor, buffer)
+        .setWritable(true);
   }
 }
 
-SmallVector<Value> qnt::getAddresses(ImplicitLocOpBuilder &builder, Value value) {
+SmallVector<Value> qnt::getAddresses(ImplicitLocOpBuilder &builder,
+                                     Value value) {
   return llvm::map_to_vector(getTensors(builder, value), [&](Value tensor) {
     return toAddress(builder, bufferization::ToBufferOp::create(
-                                  builder, getBufferType(tensor.getType()), tensor, /*read_only=*/true));
+                                  builder, getBufferType(tensor.getType()),
+                                  tensor, /*read_only=*/true));
   });
 }
 
-SmallVector<Value> qnt::allocateBuffers(ImplicitLocOpBuilder &builder, Type type,
-                                        ValueRange extents) {
+SmallVector<Value> qnt::allocateBuffers(ImplicitLocOpBuilder &builder,
+                                        Type type, ValueRange extents) {
   SmallVector<Value> addresses;
-  for (auto [part, tensor] : llvm::zip(getStorageParts(type), getTensorTypes(type)))
+  for (auto [part, tensor] :
+       llvm::zip(getStorageParts(type), getTensorTypes(type)))
     addresses.push_back(toAddress(
-        builder, memref::AllocOp::create(builder, getBufferType(tensor),
-                                         getDynamic(getLogicalShape(tensor), getExtents(builder, part, extents)))));
+        builder, memref::AllocOp::create(
+                     builder, getBufferType(tensor),
+                     getDynamic(getLogicalShape(tensor),
+                                getExtents(builder, part, extents)))));
   return addresses;
 }

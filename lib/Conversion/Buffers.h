@@ -9,8 +9,8 @@ namespace mlir::qnt {
 
 /// A plain or quantized tensor over buffers that nothing writes while it is in
 /// use. `sizes` are its dynamic extents.
-Value readBuffers(ImplicitLocOpBuilder &builder, Type type, ValueRange addresses,
-                  ValueRange sizes);
+Value readBuffers(ImplicitLocOpBuilder &builder, Type type,
+                  ValueRange addresses, ValueRange sizes);
 
 /// `getAddress` takes a storage tensor's number and its extents.
 void writeBuffers(ImplicitLocOpBuilder &builder, Value tensor,

@@ -25,37 +25,44 @@ static bool isTensor(Value value) {
 }
 
 static Extents getSizes(ImplicitLocOpBuilder &builder, Value tensor) {
-  return getDynamic(getLogicalShape(tensor.getType()), getExtents(builder, tensor));
+  return getDynamic(getLogicalShape(tensor.getType()),
+                    getExtents(builder, tensor));
 }
 
 /// Each tensor becomes its addresses and its dynamic extents.
 static Values flatten(ImplicitLocOpBuilder &builder, ValueRange values) {
   Values flat;
   for (Value value : values) {
-    llvm::append_range(flat, isTensor(value) ? getAddresses(builder, value) : SmallVector<Value>{value});
+    llvm::append_range(flat, isTensor(value) ? getAddresses(builder, value)
+                                             : SmallVector<Value>{value});
     llvm::append_range(flat, getSizes(builder, value));
   }
   return flat;
 }
 
 /// Replaces `values` by what they were flattened into.
-static void unflatten(ImplicitLocOpBuilder &builder, ValueRange values, ValueRange flat) {
+static void unflatten(ImplicitLocOpBuilder &builder, ValueRange values,
+                      ValueRange flat) {
   auto take = [&](size_t count) {
     return std::exchange(flat, flat.drop_front(count)).take_front(count);
   };
   for (Value value : values) {
     Type type = value.getType();
-    ValueRange addresses = take(isTensor(value) ? getStorageParts(type).size() : 1);
+    ValueRange addresses =
+        take(isTensor(value) ? getStorageParts(type).size() : 1);
     ValueRange sizes = take(llvm::count(getLogicalShape(type), dynamicExtent));
-    value.replaceAllUsesWith(isTensor(value) ? readBuffers(builder, type, addresses, sizes)
-                                             : addresses[0]);
+    value.replaceAllUsesWith(isTensor(value)
+                                 ? readBuffers(builder, type, addresses, sizes)
+                                 : addresses[0]);
   }
 }
 
 /// A twin with other results, which takes the op's regions. The builder is left
 /// after it.
-static Operation *withResults(ImplicitLocOpBuilder &builder, Operation *op, TypeRange types) {
-  OperationState state(op->getLoc(), op->getName(), op->getOperands(), types, op->getAttrs());
+static Operation *withResults(ImplicitLocOpBuilder &builder, Operation *op,
+                              TypeRange types) {
+  OperationState state(op->getLoc(), op->getName(), op->getOperands(), types,
+                       op->getAttrs());
   for (Region &region : op->getRegions())
     state.addRegion()->takeBody(region);
   builder.setInsertionPoint(op);
@@ -76,7 +83,8 @@ static void lowerIf(scf::IfOp op) {
 static void lowerSelect(arith::SelectOp op) {
   StorageBuilder builder(op);
   Values chosen = flatten(builder, op.getTrueValue());
-  for (auto [value, other] : llvm::zip(chosen, flatten(builder, op.getFalseValue())))
+  for (auto [value, other] :
+       llvm::zip(chosen, flatten(builder, op.getFalseValue())))
     value = arith::SelectOp::create(builder, op.getCondition(), value, other);
   unflatten(builder, op.getResult(), chosen);
   op.erase();
@@ -86,7 +94,8 @@ namespace {
 /// A tensor that a loop keeps in buffers.
 struct Carried {
   Value read(ImplicitLocOpBuilder &builder, ValueRange from) const {
-    return readBuffers(builder, type, from, getDynamic(getLogicalShape(type), extents));
+    return readBuffers(builder, type, from,
+                       getDynamic(getLogicalShape(type), extents));
   }
 
   /// Among the values that the loop carries.
@@ -97,14 +106,16 @@ struct Carried {
 };
 } // namespace
 
-static void write(ImplicitLocOpBuilder &builder, Value tensor, ValueRange addresses) {
-  writeBuffers(builder, tensor, [&](size_t part, ValueRange) { return addresses[part]; });
+static void write(ImplicitLocOpBuilder &builder, Value tensor,
+                  ValueRange addresses) {
+  writeBuffers(builder, tensor,
+               [&](size_t part, ValueRange) { return addresses[part]; });
 }
 
-/// Removes the tensors from the last operands of `loop`, from the last arguments
-/// of `entry` and from `yield`.
-static SmallVector<Carried, 0> carry(StorageBuilder &builder, Operation *loop, Block &entry,
-                                     Operation *yield) {
+/// Removes the tensors from the last operands of `loop`, from the last
+/// arguments of `entry` and from `yield`.
+static SmallVector<Carried, 0> carry(StorageBuilder &builder, Operation *loop,
+                                     Block &entry, Operation *yield) {
   unsigned count = yield->getNumOperands();
   unsigned firstOperand = loop->getNumOperands() - count;
   unsigned firstArgument = entry.getNumArguments() - count;
@@ -116,10 +127,12 @@ static SmallVector<Carried, 0> carry(StorageBuilder &builder, Operation *loop, B
     if (!isTensor(initial))
       continue;
     builder.setInsertionPoint(loop);
-    Carried carried{index, initial.getType(), getExtents(builder, initial), {}, {}};
+    Carried carried{
+        index, initial.getType(), getExtents(builder, initial), {}, {}};
     carried.addresses = allocateBuffers(builder, carried.type, carried.extents);
-    carried.spares = needsSpares ? allocateBuffers(builder, carried.type, carried.extents)
-                                 : carried.addresses;
+    carried.spares =
+        needsSpares ? allocateBuffers(builder, carried.type, carried.extents)
+                    : carried.addresses;
     write(builder, initial, carried.addresses);
     builder.setInsertionPointToStart(&entry);
     entry.getArgument(firstArgument + index)
@@ -129,8 +142,11 @@ static SmallVector<Carried, 0> carry(StorageBuilder &builder, Operation *loop, B
   builder.setInsertionPoint(yield);
   for (const Carried &carried : all) {
     Value next = yield->getOperand(carried.index);
-    for (auto [axis, extent, expected] : llvm::enumerate(getExtents(builder, next), carried.extents))
-      requireEqual(builder, builder.describe("extent " + Twine(axis) + " of a tensor that the loop carries"),
+    for (auto [axis, extent, expected] :
+         llvm::enumerate(getExtents(builder, next), carried.extents))
+      requireEqual(builder,
+                   builder.describe("extent " + Twine(axis) +
+                                    " of a tensor that the loop carries"),
                    extent, expected);
     write(builder, next, carried.spares);
   }
@@ -148,9 +164,11 @@ static void lowerFor(scf::ForOp op) {
   StorageBuilder builder(op);
   Operation *yield = op.getBody()->getTerminator();
   SmallVector<Carried, 0> all = carry(builder, op, *op.getBody(), yield);
-  Values results = withResults(builder, op, yield->getOperandTypes())->getResults();
+  Values results =
+      withResults(builder, op, yield->getOperandTypes())->getResults();
   for (const Carried &carried : all)
-    results.insert(results.begin() + carried.index, carried.read(builder, carried.addresses));
+    results.insert(results.begin() + carried.index,
+                   carried.read(builder, carried.addresses));
   builder.replace(results);
 }
 
@@ -166,7 +184,8 @@ static void lowerWhile(scf::WhileOp op) {
   unsigned count = after.getNumArguments();
   after.addArguments(types, SmallVector<Location>(types.size(), op.getLoc()));
   builder.setInsertionPointToStart(&after);
-  unflatten(builder, after.getArguments().take_front(count), after.getArguments().drop_front(count));
+  unflatten(builder, after.getArguments().take_front(count),
+            after.getArguments().drop_front(count));
   after.eraseArguments(0, count);
   Operation *twin = withResults(builder, op, types);
   unflatten(builder, op.getResults(), twin->getResults());
@@ -176,18 +195,25 @@ static void lowerWhile(scf::WhileOp op) {
 static void lowerExtract(tensor::ExtractOp op, qnt_memory memory) {
   StorageBuilder builder(op);
   Value offset = builder.getIndex(0);
-  for (auto [axis, at, extent] : llvm::enumerate(op.getIndices(), getExtents(builder, op.getTensor()))) {
-    require(builder, builder.describe("index " + Twine(axis) + " must be under"),
+  for (auto [axis, at, extent] :
+       llvm::enumerate(op.getIndices(), getExtents(builder, op.getTensor()))) {
+    require(builder,
+            builder.describe("index " + Twine(axis) + " must be under"),
             arith::CmpIPredicate::ult, at, extent);
-    offset = builder.createOrFold<arith::AddIOp>(builder.createOrFold<arith::MulIOp>(offset, extent), at);
+    offset = builder.createOrFold<arith::AddIOp>(
+        builder.createOrFold<arith::MulIOp>(offset, extent), at);
   }
-  Value bytes = builder.getIndex(getInfo(getStorageParts(op.getTensor().getType())[0].element).bytes);
-  Value bits = HostCallOp::create(builder, builder.getI64Type(), "qnt_rt_read",
-                                  ValueRange{builder.getIndex(memory), getAddresses(builder, op.getTensor())[0],
-                                             offset, bytes})
-                   .getResult();
-  builder.replace(op.getType().isIndex() ? arith::IndexCastOp::create(builder, op.getType(), bits)
-                                         : fromPassed(builder, bits, op.getType()));
+  Value bytes = builder.getIndex(
+      getInfo(getStorageParts(op.getTensor().getType())[0].element).bytes);
+  Value bits =
+      HostCallOp::create(builder, builder.getI64Type(), "qnt_rt_read",
+                         ValueRange{builder.getIndex(memory),
+                                    getAddresses(builder, op.getTensor())[0],
+                                    offset, bytes})
+          .getResult();
+  builder.replace(op.getType().isIndex()
+                      ? arith::IndexCastOp::create(builder, op.getType(), bits)
+                      : fromPassed(builder, bits, op.getType()));
 }
 
 static void lowerBitcast(tensor::BitcastOp op) {
@@ -195,19 +221,23 @@ static void lowerBitcast(tensor::BitcastOp op) {
   SmallVector<Value> addresses = getAddresses(builder, op.getSource());
   Extents extents = builder.refine(getExtents(builder, op.getSource()),
                                    getLogicalShape(op.getType()), "the source");
-  builder.replace(readBuffers(builder, op.getType(), addresses,
-                              getDynamic(getLogicalShape(op.getType()), extents)));
+  builder.replace(
+      readBuffers(builder, op.getType(), addresses,
+                  getDynamic(getLogicalShape(op.getType()), extents)));
 }
 
 static void lowerAssert(cf::AssertOp op) {
   StorageBuilder builder(op);
-  HostRequireOp::create(builder, op.getArg(), builder.describe(op.getMsg() + ": the condition must be"),
-                        builder.getIndex(0), builder.getIndex(1));
+  HostRequireOp::create(
+      builder, op.getArg(),
+      builder.describe(op.getMsg() + ": the condition must be"),
+      builder.getIndex(0), builder.getIndex(1));
   op.erase();
 }
 
 namespace {
-struct CarryInBuffersPass : qnt::impl::CarryInBuffersPassBase<CarryInBuffersPass> {
+struct CarryInBuffersPass
+    : qnt::impl::CarryInBuffersPassBase<CarryInBuffersPass> {
   using Base::Base;
 
   void runOnOperation() override {
@@ -219,7 +249,8 @@ struct CarryInBuffersPass : qnt::impl::CarryInBuffersPassBase<CarryInBuffersPass
       Values tensors(op->getOperands());
       llvm::append_range(tensors, op->getResults());
       llvm::erase_if(tensors, std::not_fn(isTensor));
-      if (tensors.empty() || !llvm::all_of(ValueRange(tensors).getTypes(), isPassable))
+      if (tensors.empty() ||
+          !llvm::all_of(ValueRange(tensors).getTypes(), isPassable))
         return;
       TypeSwitch<Operation *>(op)
           .Case(lowerIf)

@@ -2,9 +2,9 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "qnt/Conversion/Passes.h"
 #include "qnt/Dialect/IR/Constants.h"
@@ -78,15 +78,23 @@ static LogicalResult checkOp(Operation *op) {
                        llvm::all_of(op->getResultTypes(), isPassable);
   if (isa<scf::ForOp, scf::IfOp, scf::WhileOp>(op) && hasPlainTypes)
     return success(llvm::all_of(op->getRegions(), [](Region &region) {
-      return llvm::all_of(region.getOps(), [](Operation &inner) { return succeeded(checkOp(&inner)); });
+      return llvm::all_of(region.getOps(), [](Operation &inner) {
+        return succeeded(checkOp(&inner));
+      });
     }));
-  if (isa<func::ReturnOp, tensor::DimOp, scf::YieldOp, scf::ConditionOp, cf::AssertOp>(op) || isBufferOp(op) ||
-      (isa<tensor::CastOp, tensor::EmptyOp, tensor::ExtractOp, tensor::BitcastOp>(op) && hasPlainTypes) ||
-      (isa<arith::SelectOp>(op) && op->getOperand(0).getType().isInteger() && hasPlainTypes) ||
+  if (isa<func::ReturnOp, tensor::DimOp, scf::YieldOp, scf::ConditionOp,
+          cf::AssertOp>(op) ||
+      isBufferOp(op) ||
+      (isa<tensor::CastOp, tensor::EmptyOp, tensor::ExtractOp,
+           tensor::BitcastOp>(op) &&
+       hasPlainTypes) ||
+      (isa<arith::SelectOp>(op) && op->getOperand(0).getType().isInteger() &&
+       hasPlainTypes) ||
       (isScalarArith(op) && !computesOnMinifloats(op)) ||
       (isa_and_present<QntDialect>(op->getDialect()) &&
-       !isa<StorageOpInterface, StorageYieldOp, StorageIndexOp, StorageReadOp, StorageCheckOp, HostBufferOp, HostAddressOp,
-            HostRequireOp, HostCallOp, HostQueryOp>(op)))
+       !isa<StorageOpInterface, StorageYieldOp, StorageIndexOp, StorageReadOp,
+            StorageCheckOp, HostBufferOp, HostAddressOp, HostRequireOp,
+            HostCallOp, HostQueryOp>(op)))
     return success();
   return op->emitOpError("can't be compiled; expected ") << supportedOps;
 }

@@ -16,7 +16,8 @@ namespace {
 class GenericLowering {
 public:
   explicit GenericLowering(linalg::GenericOp op)
-      : op(op), outer(op), inner(op.getLoc(), op.getContext()), block(new Block()) {
+      : op(op), outer(op), inner(op.getLoc(), op.getContext()),
+        block(new Block()) {
     region.push_back(block);
     inner.setInsertionPointToStart(block);
   }
@@ -31,9 +32,12 @@ private:
   Value read(Value tensor, ValueRange position, bool isLenient);
   Value getElement(OpOperand &operand);
   Value getIndex(unsigned loop) {
-    return StorageIndexOp::create(inner, inner.getIndexType(), toNewLoops.getDimPosition(loop));
+    return StorageIndexOp::create(inner, inner.getIndexType(),
+                                  toNewLoops.getDimPosition(loop));
   }
-  AffineMap getScalarMap() { return AffineMap::get(extents.size(), 0, op.getContext()); }
+  AffineMap getScalarMap() {
+    return AffineMap::get(extents.size(), 0, op.getContext());
+  }
 
   linalg::GenericOp op;
   StorageBuilder outer;
@@ -56,19 +60,23 @@ void GenericLowering::findLoops() {
     places[loop] = outer.getAffineDimExpr(extents.size());
     extents.push_back(extent);
   };
-  for (auto [result, extent] : llvm::zip(op.getIndexingMapsArray().back().getResults(),
-                                         getExtents(outer, op.getOutputs()[0]))) {
+  for (auto [result, extent] :
+       llvm::zip(op.getIndexingMapsArray().back().getResults(),
+                 getExtents(outer, op.getOutputs()[0]))) {
     if (auto dim = dyn_cast<AffineDimExpr>(result)) {
       addLoop(dim.getPosition(), extent);
       continue;
     }
     extents.push_back(outer.getIndex(1));
-    requireEqual(outer, outer.describe("an extent of the result that no loop indexes"), extent, extents.back());
+    requireEqual(outer,
+                 outer.describe("an extent of the result that no loop indexes"),
+                 extent, extents.back());
   }
   for (unsigned loop : llvm::seq(op.getNumLoops())) {
     Value operand;
     unsigned axis = 0;
-    if (!places[loop] && succeeded(op.mapIterationSpaceDimToOperandDim(loop, operand, axis)))
+    if (!places[loop] &&
+        succeeded(op.mapIterationSpaceDimToOperandDim(loop, operand, axis)))
       addLoop(loop, getExtents(outer, operand)[axis]);
   }
   toNewLoops = AffineMap::get(extents.size(), 0, places, op.getContext());
@@ -85,7 +93,8 @@ Value GenericLowering::import(Value scalar) {
     return known;
   auto constant = scalar.getDefiningOp<arith::ConstantOp>();
   Value copy = constant ? inner.clone(*constant)->getResult(0)
-                        : addInput(toPassed(outer, scalar), scalar.getType(), getScalarMap());
+                        : addInput(toPassed(outer, scalar), scalar.getType(),
+                                   getScalarMap());
   mapping.map(scalar, copy);
   return copy;
 }
@@ -102,8 +111,10 @@ Value GenericLowering::read(Value tensor, ValueRange position, bool isLenient) {
     if (!isLenient)
       StorageCheckOp::create(inner, at, extent);
     exists = inner.createOrFold<arith::AndIOp>(
-        exists, inner.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::ult, at, extent));
-    offset = inner.createOrFold<arith::AddIOp>(inner.createOrFold<arith::MulIOp>(offset, extent), at);
+        exists, inner.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::ult, at,
+                                                  extent));
+    offset = inner.createOrFold<arith::AddIOp>(
+        inner.createOrFold<arith::MulIOp>(offset, extent), at);
   }
   return StorageReadOp::create(inner, element, input, offset, exists);
 }
@@ -114,9 +125,12 @@ Value GenericLowering::getElement(OpOperand &operand) {
     return import(tensor);
   AffineMap map = op.getMatchingIndexingMap(&operand).compose(toNewLoops);
   bool isRegular = map.isProjectedPermutation(/*allowZeroInResults=*/true);
-  for (auto [axis, extent, place] : llvm::enumerate(getExtents(outer, tensor), map.getResults())) {
+  for (auto [axis, extent, place] :
+       llvm::enumerate(getExtents(outer, tensor), map.getResults())) {
     if (auto dim = dyn_cast<AffineDimExpr>(place))
-      requireEqual(outer, outer.describe("extent " + Twine(axis) + " of an elementwise operand"),
+      requireEqual(outer,
+                   outer.describe("extent " + Twine(axis) +
+                                  " of an elementwise operand"),
                    extent, extents[dim.getPosition()]);
     else
       isRegular &= op.isDpsInit(&operand) || isConstantIntValue(extent, 1);
@@ -127,7 +141,8 @@ Value GenericLowering::getElement(OpOperand &operand) {
   for (unsigned loop : llvm::seq(op.getNumLoops()))
     loops.push_back(getIndex(loop));
   for (AffineExpr place : op.getMatchingIndexingMap(&operand).getResults())
-    position.push_back(affine::expandAffineExpr(inner, op.getLoc(), place, loops, {}));
+    position.push_back(
+        affine::expandAffineExpr(inner, op.getLoc(), place, loops, {}));
   return read(tensor, position, /*isLenient=*/false);
 }
 
@@ -147,11 +162,13 @@ void GenericLowering::run() {
   for (Operation &original : *op.getBody()) {
     inner.setLoc(original.getLoc());
     auto extract = dyn_cast<tensor::ExtractOp>(original);
-    Values operands = llvm::map_to_vector<4>(original.getOperands().drop_front(extract ? 1 : 0),
-                                             [&](Value operand) { return import(operand); });
+    Values operands = llvm::map_to_vector<4>(
+        original.getOperands().drop_front(extract ? 1 : 0),
+        [&](Value operand) { return import(operand); });
     if (extract)
-      mapping.map(extract.getResult(), read(extract.getTensor(), operands,
-                                            extract->hasAttr(QntDialect::lenientAttrName)));
+      mapping.map(extract.getResult(),
+                  read(extract.getTensor(), operands,
+                       extract->hasAttr(QntDialect::lenientAttrName)));
     else if (auto index = dyn_cast<linalg::IndexOp>(original))
       mapping.map(index.getResult(), getIndex(index.getDim()));
     else if (isa<linalg::YieldOp>(original))
@@ -162,12 +179,14 @@ void GenericLowering::run() {
 
   Values outputs;
   for (Type type : op.getResultTypes())
-    outputs.push_back(outer.allocate(ArrayRef(extents).drop_back(reductions), getElementTypeOrSelf(type)));
-  Values results = outer.emit<StorageMapOp>(inputs, outputs, extents, [&](StorageMapOp map) {
-    map.setMapsAttr(outer.getAffineMapArrayAttr(maps));
-    map.setReductions(reductions);
-    map.getBody().takeBody(region);
-  });
+    outputs.push_back(outer.allocate(ArrayRef(extents).drop_back(reductions),
+                                     getElementTypeOrSelf(type)));
+  Values results =
+      outer.emit<StorageMapOp>(inputs, outputs, extents, [&](StorageMapOp map) {
+        map.setMapsAttr(outer.getAffineMapArrayAttr(maps));
+        map.setReductions(reductions);
+        map.getBody().takeBody(region);
+      });
   for (auto [result, type] : llvm::zip(results, op.getResultTypes()))
     result = outer.castTo(type, result);
   outer.replace(results);

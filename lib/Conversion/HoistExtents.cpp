@@ -18,19 +18,20 @@ static void hoistOutOf(Operation *parent) {
   };
   for (Region &region : parent->getRegions())
     for (Operation &op : llvm::make_early_inc_range(region.getOps()))
-      if (isa_and_present<arith::ArithDialect>(op.getDialect()) && isPure(&op) &&
-          llvm::all_of(op.getOperands(), isOutside))
+      if (isa_and_present<arith::ArithDialect>(op.getDialect()) &&
+          isPure(&op) && llvm::all_of(op.getOperands(), isOutside))
         op.moveBefore(parent);
 
   auto branch = dyn_cast<scf::IfOp>(parent);
   if (!branch || branch.getNumResults() == 0)
     return;
   OpBuilder builder(branch);
-  for (auto [result, a, b] : llvm::zip(branch.getResults(), branch.thenYield().getOperands(),
-                                       branch.elseYield().getOperands()))
+  for (auto [result, a, b] :
+       llvm::zip(branch.getResults(), branch.thenYield().getOperands(),
+                 branch.elseYield().getOperands()))
     if (result.getType().isIndex() && isOutside(a) && isOutside(b))
-      result.replaceAllUsesWith(
-          arith::SelectOp::create(builder, branch.getLoc(), branch.getCondition(), a, b));
+      result.replaceAllUsesWith(arith::SelectOp::create(
+          builder, branch.getLoc(), branch.getCondition(), a, b));
 }
 
 namespace {

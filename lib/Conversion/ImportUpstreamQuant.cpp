@@ -33,14 +33,16 @@ struct Parameters {
 };
 } // namespace
 
-static Expected<Parameters> readParameters(quant::QuantizedType element, int64_t rank) {
+static Expected<Parameters> readParameters(quant::QuantizedType element,
+                                           int64_t rank) {
   if (auto whole = dyn_cast<quant::UniformQuantizedType>(element))
     return Parameters{{}, {}, {whole.getScale()}, {whole.getZeroPoint()}};
   Parameters result{Shape(rank, wholeAxis), Shape(rank, 1), {}, {}};
   if (auto perAxis = dyn_cast<quant::UniformQuantizedPerAxisType>(element);
       perAxis && perAxis.getQuantizedDimension() < rank) {
     result.block[perAxis.getQuantizedDimension()] = 1;
-    result.counts[perAxis.getQuantizedDimension()] = int64_t(perAxis.getScales().size());
+    result.counts[perAxis.getQuantizedDimension()] =
+        int64_t(perAxis.getScales().size());
     result.scales.assign(perAxis.getScales());
     result.zeros.assign(perAxis.getZeroPoints());
     return result;
@@ -55,7 +57,8 @@ static Expected<Parameters> readParameters(quant::QuantizedType element, int64_t
   for (APFloat scale : blocked.getScales().getValues<APFloat>())
     result.scales.push_back(scale.convertToDouble());
   for (APInt zero : blocked.getZeroPoints().getValues<APInt>())
-    result.zeros.push_back(element.isSigned() ? zero.getSExtValue() : int64_t(zero.getZExtValue()));
+    result.zeros.push_back(element.isSigned() ? zero.getSExtValue()
+                                              : int64_t(zero.getZExtValue()));
   return result;
 }
 
@@ -83,40 +86,51 @@ static Expected<Import> importType(Type type) {
   Parameters parameters;
   if (Error error = findValue(element).moveInto(scheme.value))
     return error;
-  if (Error error = readParameters(element, tensor.getRank()).moveInto(parameters))
+  if (Error error =
+          readParameters(element, tensor.getRank()).moveInto(parameters))
     return error;
   const ValueInfo &value = scheme.getValueInfo();
   scheme.store = value.bits == 8 ? StoreKind::Native : StoreKind::Widened;
-  scheme.level = parameters.block.empty() ? LevelKind::Tensor : LevelKind::Block;
+  scheme.level =
+      parameters.block.empty() ? LevelKind::Tensor : LevelKind::Block;
   scheme.block = parameters.block;
-  if (value.isUnsigned() || llvm::any_of(parameters.zeros, [](int64_t zero) { return zero != 0; }))
+  if (value.isUnsigned() ||
+      llvm::any_of(parameters.zeros, [](int64_t zero) { return zero != 0; }))
     scheme.mode = ModeKind::ZeroPoint;
-  if (!mayBeEqual(getScalesShape(scheme.normalize(), tensor.getShape()), parameters.counts))
+  if (!mayBeEqual(getScalesShape(scheme.normalize(), tensor.getShape()),
+                  parameters.counts))
     return makeError("its scales don't fit its shape");
   SmallVector<float> scales(parameters.scales.begin(), parameters.scales.end());
-  if (!llvm::all_of(scales, [](float scale) { return std::isfinite(scale) && scale != 0; }) ||
+  if (!llvm::all_of(
+          scales,
+          [](float scale) { return std::isfinite(scale) && scale != 0; }) ||
       !llvm::all_of(parameters.zeros, llvm::isInt<16>))
     return makeError("its scales don't fit f32, or its zero points 16 bits");
 
   Builder builder(type.getContext());
-  Import result{QuantizedTensorType::get(tensor.getShape(), expressed, scheme),
-                DenseElementsAttr::get(RankedTensorType::get(parameters.counts, builder.getF32Type()),
-                                       ArrayRef(scales)),
-                nullptr};
+  Import result{
+      QuantizedTensorType::get(tensor.getShape(), expressed, scheme),
+      DenseElementsAttr::get(
+          RankedTensorType::get(parameters.counts, builder.getF32Type()),
+          ArrayRef(scales)),
+      nullptr};
   SmallVector<int16_t> zeros(parameters.zeros.begin(), parameters.zeros.end());
   if (scheme.hasZeros())
-    result.zeros = DenseElementsAttr::get(RankedTensorType::get(parameters.counts, builder.getI16Type()),
-                                          ArrayRef(zeros));
+    result.zeros = DenseElementsAttr::get(
+        RankedTensorType::get(parameters.counts, builder.getI16Type()),
+        ArrayRef(zeros));
   return result;
 }
 
-static Value resize(StorageBuilder &builder, Value codes, Type element, bool isSigned) {
+static Value resize(StorageBuilder &builder, Value codes, Type element,
+                    bool isSigned) {
   auto type = cast<RankedTensorType>(codes.getType());
   if (type.getElementTypeBitWidth() > element.getIntOrFloatBitWidth())
     return arith::TruncIOp::create(builder, type.clone(element), codes);
   if (type.getElementType() == element)
     return codes;
-  return isSigned ? Value(arith::ExtSIOp::create(builder, type.clone(element), codes))
+  return isSigned ? Value(arith::ExtSIOp::create(builder, type.clone(element),
+                                                 codes))
                   : arith::ExtUIOp::create(builder, type.clone(element), codes);
 }
 
@@ -127,18 +141,25 @@ static void lowerCast(Operation *op, const Import &import) {
   Type result = op->getResult(0).getType();
   bool isSigned = import.type.getScheme().getValueInfo().isSignedInteger();
   if (isa<quant::DequantizeCastOp>(op))
-    return builder.replace(DequantizeOp::create(builder, result, input).getResult());
+    return builder.replace(
+        DequantizeOp::create(builder, result, input).getResult());
   if (result != import.type)
-    return builder.replace(resize(builder, builder.getParts(input)[0], getElementTypeOrSelf(result), isSigned));
+    return builder.replace(resize(builder, builder.getParts(input)[0],
+                                  getElementTypeOrSelf(result), isSigned));
   Value scales = arith::ConstantOp::create(builder, import.scales);
-  Value zeros = import.zeros ? arith::ConstantOp::create(builder, import.zeros) : Value();
+  Value zeros =
+      import.zeros ? arith::ConstantOp::create(builder, import.zeros) : Value();
   if (isa<quant::QuantizeCastOp>(op))
-    return builder.replace(QuantizeOp::create(builder, result, input, scales, zeros, Value(),
-                                              CalibrationAttr(), ScaleRoundingAttr(), RoundingAttr())
+    return builder.replace(QuantizeOp::create(builder, result, input, scales,
+                                              zeros, Value(), CalibrationAttr(),
+                                              ScaleRoundingAttr(),
+                                              RoundingAttr())
                                .getResult());
   Value codes = resize(builder, input, builder.getI8Type(), isSigned);
-  builder.replace(AssembleOp::create(builder, result, codes, scales, zeros, Value(),
-                                     getDynamic(import.type.getShape(), getExtents(builder, input)))
+  builder.replace(AssembleOp::create(builder, result, codes, scales, zeros,
+                                     Value(),
+                                     getDynamic(import.type.getShape(),
+                                                getExtents(builder, input)))
                       .getResult());
 }
 
@@ -149,18 +170,22 @@ static void forEachType(Operation *op, function_ref<void(Type)> visit) {
     for (Block &block : region)
       llvm::append_range(types, block.getArgumentTypes());
   if (auto function = dyn_cast<func::FuncOp>(op))
-    llvm::append_range(types, llvm::concat<const Type>(function.getArgumentTypes(), function.getResultTypes()));
+    llvm::append_range(types,
+                       llvm::concat<const Type>(function.getArgumentTypes(),
+                                                function.getResultTypes()));
   for (Type type : types)
     if (isa<quant::QuantizedType>(getElementTypeOrSelf(type)))
       visit(type);
 }
 
 static bool isCast(Operation *op) {
-  return isa<quant::QuantizeCastOp, quant::DequantizeCastOp, quant::StorageCastOp>(op);
+  return isa<quant::QuantizeCastOp, quant::DequantizeCastOp,
+             quant::StorageCastOp>(op);
 }
 
 namespace {
-struct ImportUpstreamQuantPass : qnt::impl::ImportUpstreamQuantPassBase<ImportUpstreamQuantPass> {
+struct ImportUpstreamQuantPass
+    : qnt::impl::ImportUpstreamQuantPassBase<ImportUpstreamQuantPass> {
   void runOnOperation() override {
     findImports();
     SmallVector<std::pair<Operation *, Import>> casts;
@@ -184,7 +209,8 @@ struct ImportUpstreamQuantPass : qnt::impl::ImportUpstreamQuantPassBase<ImportUp
             argument.setType(convert(argument.getType()));
       if (auto function = dyn_cast<func::FuncOp>(op))
         function.setFunctionType(FunctionType::get(
-            &getContext(), llvm::map_to_vector(function.getArgumentTypes(), convert),
+            &getContext(),
+            llvm::map_to_vector(function.getArgumentTypes(), convert),
             llvm::map_to_vector(function.getResultTypes(), convert)));
     });
     for (auto &[op, import] : casts)
@@ -199,15 +225,17 @@ struct ImportUpstreamQuantPass : qnt::impl::ImportUpstreamQuantPassBase<ImportUp
         if (kept.contains(type))
           return;
         std::string reason;
-        if (!isCast(op) && !isa<func::FuncOp, func::CallOp, func::ReturnOp, scf::ForOp, scf::IfOp,
-                                scf::WhileOp, scf::YieldOp, scf::ConditionOp>(op))
+        if (!isCast(op) &&
+            !isa<func::FuncOp, func::CallOp, func::ReturnOp, scf::ForOp,
+                 scf::IfOp, scf::WhileOp, scf::YieldOp, scf::ConditionOp>(op))
           reason = op->getName().getStringRef().str() + " uses it";
         else if (!imports.contains(type))
           if (Error error = importType(type).moveInto(imports[type]))
             reason = toString(std::move(error));
         if (reason.empty())
           return;
-        emitRemark(op->getLoc(), "left ") << type << " as it is, because " << reason;
+        emitRemark(op->getLoc(), "left ")
+            << type << " as it is, because " << reason;
         kept.insert(type);
         imports.erase(type);
       });

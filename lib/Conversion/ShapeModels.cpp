@@ -1,4 +1,5 @@
-//===- ShapeModels.cpp - The extents of our ops' plain results, for upstream ===//
+//===- ShapeModels.cpp - The extents of our ops' plain results, for upstream
+//===//
 
 #include "Extents.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
@@ -16,25 +17,31 @@ static Extents getMovedExtents(ImplicitLocOpBuilder &builder, Operation *op) {
   std::optional<LayoutOperands> layout = LayoutOperands::of(op);
   assert(layout && "expected a layout op");
   if (!layout->sizes.empty())
-    return getValueOrCreateConstantIndexOp(builder, op->getLoc(), layout->sizes);
+    return getValueOrCreateConstantIndexOp(builder, op->getLoc(),
+                                           layout->sizes);
   Extents source = getExtents(builder, layout->sources[0]), result = source;
-  Extents indices = layout->indices ? getExtents(builder, layout->indices) : Extents();
+  Extents indices =
+      layout->indices ? getExtents(builder, layout->indices) : Extents();
   int64_t axis = layout->axes.empty() ? 0 : layout->axes[0];
   if (layout->kind == MoveKind::Permute)
     for (auto [extent, from] : llvm::zip(result, layout->axes))
       extent = source[from];
   if (layout->kind == MoveKind::Select)
-    result.insert(result.erase(result.begin() + axis), indices.begin(), indices.end());
+    result.insert(result.erase(result.begin() + axis), indices.begin(),
+                  indices.end());
   if (layout->kind == MoveKind::Gather)
     for (auto [index, extent, given] : llvm::enumerate(result, indices))
-      extent = int64_t(index) == axis ? given : unlessOne(builder, given, extent);
+      extent =
+          int64_t(index) == axis ? given : unlessOne(builder, given, extent);
   for (Value other : llvm::drop_begin(layout->sources))
-    result[axis] = builder.createOrFold<arith::AddIOp>(result[axis], getExtents(builder, other)[axis]);
+    result[axis] = builder.createOrFold<arith::AddIOp>(
+        result[axis], getExtents(builder, other)[axis]);
   result.truncate(getLogicalShape(op->getResult(0).getType()).size());
   return result;
 }
 
-static Shapes getParts(ImplicitLocOpBuilder &builder, ArrayRef<StoragePart> parts, Value source) {
+static Shapes getParts(ImplicitLocOpBuilder &builder,
+                       ArrayRef<StoragePart> parts, Value source) {
   Extents logical = getExtents(builder, source);
   return llvm::map_to_vector<1>(parts, [&](const StoragePart &part) {
     return getExtents(builder, part, logical);
@@ -42,10 +49,12 @@ static Shapes getParts(ImplicitLocOpBuilder &builder, ArrayRef<StoragePart> part
 }
 
 static Extents getProduct(ImplicitLocOpBuilder &builder, MatmulOpInterface op) {
-  Extents lhs = getExtents(builder, op.getLhs()), rhs = getExtents(builder, op.getRhs());
+  Extents lhs = getExtents(builder, op.getLhs()),
+          rhs = getExtents(builder, op.getRhs());
   Extents result = lhs.size() >= rhs.size() ? lhs : rhs;
   for (size_t back = 3; back <= std::min(lhs.size(), rhs.size()); ++back)
-    result.end()[-back] = unlessOne(builder, lhs.end()[-back], rhs.end()[-back]);
+    result.end()[-back] =
+        unlessOne(builder, lhs.end()[-back], rhs.end()[-back]);
   result.end()[-2] = lhs.end()[-2];
   result.back() = rhs.end()[-1 - op.getTransposeRhs()];
   return result;
@@ -54,35 +63,52 @@ static Extents getProduct(ImplicitLocOpBuilder &builder, MatmulOpInterface op) {
 static Shapes getShapes(ImplicitLocOpBuilder &builder, Operation *op) {
   Value source = op->getOperand(0);
   return TypeSwitch<Operation *, Shapes>(op)
-      .Case<DequantizeOp, CastOp>([&](Operation *) { return Shapes{getExtents(builder, source)}; })
-      .Case([&](DisassembleOp) { return getParts(builder, getStorageParts(source.getType()), source); })
+      .Case<DequantizeOp, CastOp>(
+          [&](Operation *) { return Shapes{getExtents(builder, source)}; })
+      .Case([&](DisassembleOp) {
+        return getParts(builder, getStorageParts(source.getType()), source);
+      })
       .Case([&](CalibrateOp calibrate) {
         auto rank = int64_t(getLogicalShape(source.getType()).size());
-        return getParts(builder, ArrayRef<StoragePart>(getStorageParts(calibrate.getSchemeAttr().getValue(), rank)).drop_front(), source);
+        return getParts(
+            builder,
+            ArrayRef<StoragePart>(
+                getStorageParts(calibrate.getSchemeAttr().getValue(), rank))
+                .drop_front(),
+            source);
       })
-      .Case([&](MatmulOpInterface matmul) { return Shapes{getProduct(builder, matmul)}; })
+      .Case([&](MatmulOpInterface matmul) {
+        return Shapes{getProduct(builder, matmul)};
+      })
       .Case([&](FillOp fill) {
-        return Shapes{getExtents(builder, getLogicalShape(fill.getResult().getType()), fill.getSizes())};
+        return Shapes{getExtents(builder,
+                                 getLogicalShape(fill.getResult().getType()),
+                                 fill.getSizes())};
       })
       .Case<ArgmaxOp, ArgminOp>([&](auto search) {
         Extents extents = getExtents(builder, source);
         extents[search.getAxis()] = arith::ConstantIndexOp::create(builder, 1);
         return Shapes{extents};
       })
-      .Default([&](Operation *) { return Shapes{getMovedExtents(builder, op)}; });
+      .Default(
+          [&](Operation *) { return Shapes{getMovedExtents(builder, op)}; });
 }
 
 namespace {
 template <typename OpTy>
-struct ShapeModel : ReifyRankedShapedTypeOpInterface::ExternalModel<ShapeModel<OpTy>, OpTy> {
+struct ShapeModel
+    : ReifyRankedShapedTypeOpInterface::ExternalModel<ShapeModel<OpTy>, OpTy> {
   LogicalResult reifyResultShapes(Operation *op, OpBuilder &nested,
                                   ReifiedRankedShapedTypeDims &shapes) const {
-    if (op->getNumResults() == 0 || !llvm::all_of(op->getResultTypes(), llvm::IsaPred<ShapedType>))
+    if (op->getNumResults() == 0 ||
+        !llvm::all_of(op->getResultTypes(), llvm::IsaPred<ShapedType>))
       return failure();
     ImplicitLocOpBuilder builder(op->getLoc(), nested);
-    for (auto [type, extents] : llvm::zip(op->getResultTypes(), getShapes(builder, op))) {
+    for (auto [type, extents] :
+         llvm::zip(op->getResultTypes(), getShapes(builder, op))) {
       ArrayRef<int64_t> shape = getLogicalShape(type);
-      shapes.push_back(getMixedValues(shape, getDynamic(shape, extents), builder));
+      shapes.push_back(
+          getMixedValues(shape, getDynamic(shape, extents), builder));
     }
     return success();
   }
@@ -97,8 +123,9 @@ void attachModels(MLIRContext &context) {
 void qnt::registerShapeModels(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, QntDialect *) {
     context->loadDialect<tensor::TensorDialect>();
-    attachModels<CalibrateOp, DequantizeOp, DisassembleOp, FillOp, CastOp, MatmulOp,
-                 TernaryMatmulOp, ArgmaxOp, ArgminOp, ReshapeOp, ExpandOp, PermuteOp,
-                 FlipOp, SliceOp, SelectOp, GatherOp, ConcatOp>(*context);
+    attachModels<CalibrateOp, DequantizeOp, DisassembleOp, FillOp, CastOp,
+                 MatmulOp, TernaryMatmulOp, ArgmaxOp, ArgminOp, ReshapeOp,
+                 ExpandOp, PermuteOp, FlipOp, SliceOp, SelectOp, GatherOp,
+                 ConcatOp>(*context);
   });
 }

@@ -29,11 +29,14 @@ struct StorageConverter : TypeConverter {
     addSourceMaterialization([](OpBuilder &builder, QuantizedTensorType type,
                                 ValueRange parts, Location loc) -> Value {
       size_t sizes = type.getNumDynamicDims();
-      return AssembleOp::create(builder, loc, type, parts.drop_back(sizes), parts.take_back(sizes));
+      return AssembleOp::create(builder, loc, type, parts.drop_back(sizes),
+                                parts.take_back(sizes));
     });
-    addTargetMaterialization([](OpBuilder &nested, TypeRange, ValueRange whole, Location loc) {
+    addTargetMaterialization([](OpBuilder &nested, TypeRange, ValueRange whole,
+                                Location loc) {
       ImplicitLocOpBuilder builder(loc, nested);
-      SmallVector<Value> parts = DisassembleOp::create(builder, whole[0]).getResults();
+      SmallVector<Value> parts =
+          DisassembleOp::create(builder, whole[0]).getResults();
       llvm::append_range(parts, getDynamic(getLogicalShape(whole[0].getType()),
                                            getExtents(builder, whole[0])));
       return parts;
@@ -44,11 +47,14 @@ struct StorageConverter : TypeConverter {
 struct SplitSelect : OpConversionPattern<arith::SelectOp> {
   using OpConversionPattern::OpConversionPattern;
 
-  LogicalResult matchAndRewrite(arith::SelectOp op, OneToNOpAdaptor adaptor,
-                                ConversionPatternRewriter &rewriter) const override {
+  LogicalResult
+  matchAndRewrite(arith::SelectOp op, OneToNOpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
     SmallVector<Value> parts;
-    for (auto [a, b] : llvm::zip(adaptor.getTrueValue(), adaptor.getFalseValue()))
-      parts.push_back(arith::SelectOp::create(rewriter, op.getLoc(), adaptor.getCondition()[0], a, b));
+    for (auto [a, b] :
+         llvm::zip(adaptor.getTrueValue(), adaptor.getFalseValue()))
+      parts.push_back(arith::SelectOp::create(rewriter, op.getLoc(),
+                                              adaptor.getCondition()[0], a, b));
     rewriter.replaceOpWithMultiple(op, {parts});
     return success();
   }
@@ -57,7 +63,8 @@ struct SplitSelect : OpConversionPattern<arith::SelectOp> {
 } // namespace
 
 /// Each part gets the attributes of the whole.
-static ArrayAttr spread(ArrayAttr attributes, TypeRange types, const TypeConverter &converter) {
+static ArrayAttr spread(ArrayAttr attributes, TypeRange types,
+                        const TypeConverter &converter) {
   if (!attributes)
     return nullptr;
   SmallVector<Attribute> result;
@@ -75,26 +82,32 @@ struct SplitTypesPass : qnt::impl::SplitTypesPassBase<SplitTypesPass> {
     StorageConverter converter;
     SmallVector<std::tuple<func::FuncOp, ArrayAttr, ArrayAttr>> attributes;
     getOperation().walk([&](func::FuncOp function) {
-      attributes.emplace_back(
-          function, spread(function.getArgAttrsAttr(), function.getArgumentTypes(), converter),
-          spread(function.getResAttrsAttr(), function.getResultTypes(), converter));
+      attributes.emplace_back(function,
+                              spread(function.getArgAttrsAttr(),
+                                     function.getArgumentTypes(), converter),
+                              spread(function.getResAttrsAttr(),
+                                     function.getResultTypes(), converter));
       function.removeArgAttrsAttr();
       function.removeResAttrsAttr();
     });
 
     RewritePatternSet patterns(&getContext());
     ConversionTarget target(getContext());
-    populateFunctionOpInterfaceTypeConversionPattern<func::FuncOp>(patterns, converter);
+    populateFunctionOpInterfaceTypeConversionPattern<func::FuncOp>(patterns,
+                                                                   converter);
     populateCallOpTypeConversionPattern(patterns, converter);
     populateReturnOpTypeConversionPattern(patterns, converter);
-    scf::populateSCFStructuralTypeConversionsAndLegality(converter, patterns, target);
+    scf::populateSCFStructuralTypeConversionsAndLegality(converter, patterns,
+                                                         target);
     patterns.add<SplitSelect>(converter, &getContext());
     target.markUnknownOpDynamicallyLegal([&](Operation *op) {
       if (auto function = dyn_cast<func::FuncOp>(op))
         return converter.isSignatureLegal(function.getFunctionType());
-      return !isa<func::CallOp, func::ReturnOp, arith::SelectOp>(op) || converter.isLegal(op);
+      return !isa<func::CallOp, func::ReturnOp, arith::SelectOp>(op) ||
+             converter.isLegal(op);
     });
-    if (failed(applyPartialConversion(getOperation(), target, std::move(patterns))))
+    if (failed(applyPartialConversion(getOperation(), target,
+                                      std::move(patterns))))
       return signalPassFailure();
     for (auto [function, arguments, results] : attributes) {
       function.setArgAttrsAttr(arguments);

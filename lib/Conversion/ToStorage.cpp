@@ -185,9 +185,11 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
           std::optional<ElementwiseOp> elementwise =
               expectedToOptional(ElementwiseOp::of(op));
           if (fuseEpilogues && elementwise && elementwise->matmul)
-            return lowerMatmul(elementwise->matmul, fuseActivations, &*elementwise);
+            return lowerMatmul(elementwise->matmul, fuseActivations,
+                               &*elementwise);
           // Other ops are the host's, unless it asks.
-          if (allElementwise && isa<linalg::GenericOp>(op) && !errorToBool(checkComputable(op)))
+          if (allElementwise && isa<linalg::GenericOp>(op) &&
+              !errorToBool(checkComputable(op)))
             lowerGeneric(op);
         });
   }

@@ -85,7 +85,8 @@ private:
 FailureOr<Shape> LinalgInterpreter::findLoops() {
   Shape loops(op.getNumLoops(), dynamicExtent);
   for (auto [map, tensor] : llvm::zip_equal(maps, operands)) {
-    for (auto [result, extent] : llvm::zip(map.getResults(), tensor.getShape())) {
+    for (auto [result, extent] :
+         llvm::zip(map.getResults(), tensor.getShape())) {
       auto dim = dyn_cast<AffineDimExpr>(result);
       if (!dim)
         continue;
@@ -105,7 +106,8 @@ static int64_t evaluateIndex(AffineExpr index, ArrayRef<int64_t> position) {
   if (auto constant = dyn_cast<AffineConstantExpr>(index))
     return constant.getValue();
   auto binary = cast<AffineBinaryOpExpr>(index);
-  int64_t a = evaluateIndex(binary.getLHS(), position), b = evaluateIndex(binary.getRHS(), position);
+  int64_t a = evaluateIndex(binary.getLHS(), position),
+          b = evaluateIndex(binary.getRHS(), position);
   switch (index.getKind()) {
   case AffineExprKind::Add:
     return a + b;
@@ -121,8 +123,9 @@ static int64_t evaluateIndex(AffineExpr index, ArrayRef<int64_t> position) {
 }
 
 Shape LinalgInterpreter::locate(size_t operand) const {
-  return llvm::map_to_vector<4>(maps[operand].getResults(),
-                                [&](AffineExpr index) { return evaluateIndex(index, position); });
+  return llvm::map_to_vector<4>(
+      maps[operand].getResults(),
+      [&](AffineExpr index) { return evaluateIndex(index, position); });
 }
 
 FailureOr<uint64_t> qnt::readElement(Operation *op, const HostTensor &tensor,
@@ -134,7 +137,9 @@ FailureOr<uint64_t> qnt::readElement(Operation *op, const HostTensor &tensor,
     else if (op->hasAttr(QntDialect::lenientAttrName))
       return 0;
     else
-      return op->emitOpError() << "index " << at << " is out of range; expected 0 <= index < " << extent;
+      return op->emitOpError()
+             << "index " << at << " is out of range; expected 0 <= index < "
+             << extent;
   }
   return tensor.getBits(index);
 }
@@ -145,10 +150,14 @@ FailureOr<uint64_t> LinalgInterpreter::compute(Operation *inner) const {
   if (auto read = dyn_cast<tensor::ExtractOp>(inner);
       read && outside.contains(read.getTensor()))
     return readElement(read, outside.at(read.getTensor()).parts[0],
-                       llvm::map_to_vector(read.getIndices(), [&](Value at) { return int64_t(getBits(at)); }));
+                       llvm::map_to_vector(read.getIndices(), [&](Value at) {
+                         return int64_t(getBits(at));
+                       }));
   if (isa<math::AbsIOp>(inner)) {
     Type type = inner->getResult(0).getType();
-    return std::abs(llvm::SignExtend64(getBits(inner->getOperand(0)), type.isIndex() ? 64 : type.getIntOrFloatBitWidth()));
+    return std::abs(
+        llvm::SignExtend64(getBits(inner->getOperand(0)),
+                           type.isIndex() ? 64 : type.getIntOrFloatBitWidth()));
   }
   if (isa<arith::SelectOp>(inner))
     return getBits(inner->getOperand(getBits(inner->getOperand(0)) ? 1 : 2));
@@ -202,7 +211,8 @@ FailureOr<HostValues> LinalgInterpreter::run() {
   for (int64_t left = countElements(*loops).value_or(0); left > 0; --left) {
     // `linalg.map` may have no arguments for its output.
     for (auto [index, argument] : llvm::enumerate(body.getArguments())) {
-      FailureOr<uint64_t> element = readElement(op, operands[index], locate(index));
+      FailureOr<uint64_t> element =
+          readElement(op, operands[index], locate(index));
       if (failed(element))
         return failure();
       bits[argument] = *element;
@@ -217,7 +227,8 @@ FailureOr<HostValues> LinalgInterpreter::run() {
          llvm::enumerate(body.getTerminator()->getOperands())) {
       HostTensor &output = operands[inputs + index];
       int64_t offset = 0;
-      for (auto [at, extent] : llvm::zip(locate(inputs + index), output.getShape()))
+      for (auto [at, extent] :
+           llvm::zip(locate(inputs + index), output.getShape()))
         offset = offset * extent + at;
       output.setBits(offset, getBits(value));
     }

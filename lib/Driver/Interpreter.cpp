@@ -24,7 +24,8 @@ static bool isTrue(const HostValue &condition) {
 }
 
 static HostValue makeScalar(Type type, uint64_t bits) {
-  HostTensor tensor = cantFail(HostTensor::create({{}, getElementKind(type).value_or(ElementKind::I64)}));
+  HostTensor tensor = cantFail(HostTensor::create(
+      {{}, getElementKind(type).value_or(ElementKind::I64)}));
   tensor.setBits(0, bits);
   return HostValue::plain(tensor);
 }
@@ -60,7 +61,8 @@ Results Interpreter::call(func::FuncOp function, ArrayRef<HostValue> inputs) {
 Results Interpreter::run(Region &region, ArrayRef<HostValue> arguments) {
   if (region.empty())
     return HostValues();
-  for (auto [argument, input] : llvm::zip_equal(region.getArguments(), arguments))
+  for (auto [argument, input] :
+       llvm::zip_equal(region.getArguments(), arguments))
     values[argument] = input;
   for (Operation &op : region.front()) {
     HostValues operands;
@@ -80,13 +82,17 @@ Results Interpreter::run(Region &region, ArrayRef<HostValue> arguments) {
 Results Interpreter::runFor(scf::ForOp op, const HostValues &operands) {
   auto getBound = [&](size_t index) {
     const HostTensor &bound = operands[index].parts[0];
-    return op.getUnsignedCmp() ? int64_t(bound.getBits(0)) : bound.getInteger(0);
+    return op.getUnsignedCmp() ? int64_t(bound.getBits(0))
+                               : bound.getInteger(0);
   };
   if (getBound(2) <= 0)
-    return op.emitOpError("expected a step of 1 or more, but got ") << getBound(2);
+    return op.emitOpError("expected a step of 1 or more, but got ")
+           << getBound(2);
   Results carried = HostValues(llvm::drop_begin(operands, 3));
-  for (int64_t at = getBound(0); at < getBound(1) && succeeded(carried); at += getBound(2)) {
-    carried->insert(carried->begin(), makeScalar(op.getInductionVar().getType(), at));
+  for (int64_t at = getBound(0); at < getBound(1) && succeeded(carried);
+       at += getBound(2)) {
+    carried->insert(carried->begin(),
+                    makeScalar(op.getInductionVar().getType(), at));
     carried = run(op.getRegion(), *carried);
   }
   return carried;
@@ -122,15 +128,22 @@ Results Interpreter::run(Operation *op, const HostValues &operands) {
     return HostValues{operands[isTrue(operands[0]) ? 1 : 2]};
   return TypeSwitch<Operation *, Results>(op)
       .Case([&](func::CallOp callOp) {
-        return call(SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(op, callOp.getCalleeAttr()), operands);
+        return call(SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(
+                        op, callOp.getCalleeAttr()),
+                    operands);
       })
-      .Case([&](linalg::LinalgOp structured) { return interpretLinalg(structured, values); })
+      .Case([&](linalg::LinalgOp structured) {
+        return interpretLinalg(structured, values);
+      })
       .Case([&](scf::ForOp loop) { return runFor(loop, operands); })
       .Case([&](scf::WhileOp loop) { return runWhile(loop, operands); })
-      .Case([&](scf::IfOp) { return run(op->getRegion(!isTrue(operands[0])), {}); })
+      .Case([&](scf::IfOp) {
+        return run(op->getRegion(!isTrue(operands[0])), {});
+      })
       .Case([&](tensor::ExtractOp read) { return extract(read, operands); })
       .Case([&](cf::AssertOp assertion) -> Results {
-        return isTrue(operands[0]) ? Results(HostValues()) : op->emitOpError(assertion.getMsg());
+        return isTrue(operands[0]) ? Results(HostValues())
+                                   : op->emitOpError(assertion.getMsg());
       })
       .Default([&](Operation *) { return evaluate(op, operands); });
 }
@@ -147,8 +160,8 @@ FailureOr<HostValues> qnt::interpret(func::FuncOp function,
   if (failed(passes.run(*module)))
     return failure();
 
-  FailureOr<HostValues> outputs =
-      Interpreter().call(module->lookupSymbol<func::FuncOp>(function.getName()), inputs);
+  FailureOr<HostValues> outputs = Interpreter().call(
+      module->lookupSymbol<func::FuncOp>(function.getName()), inputs);
   for (auto [type, input] : llvm::zip(function.getArgumentTypes(), inputs))
     if (succeeded(outputs) && isBuffer(type))
       outputs->push_back(input);

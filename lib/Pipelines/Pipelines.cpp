@@ -60,8 +60,9 @@ static void addRewrites(OpPassManager &pm) {
 
 /// `qnt-to-linalg`, within functions.
 static void addPortableLowering(OpPassManager &pm, bool keepHostOps) {
-  pm.addPass(createToStoragePass({/*fuseActivations=*/false, /*allElementwise=*/false,
-                                  /*fuseEpilogues=*/false}));
+  pm.addPass(
+      createToStoragePass({/*fuseActivations=*/false, /*allElementwise=*/false,
+                           /*fuseEpilogues=*/false}));
   addCleanup(pm);
   pm.addPass(createStorageToLinalgPass({keepHostOps}));
   addCleanup(pm);
@@ -96,8 +97,9 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options,
     addGenerics(pm);
     pm.addPass(createCarryInBuffersPass({onDevice}));
   }
-  pm.addPass(createToStoragePass(
-      {/*fuseActivations=*/!onDevice, /*allElementwise=*/true, /*fuseEpilogues=*/true}));
+  pm.addPass(
+      createToStoragePass({/*fuseActivations=*/!onDevice,
+                           /*allElementwise=*/true, /*fuseEpilogues=*/true}));
   addCleanup(pm);
   pm.addPass(bufferization::createOneShotBufferizePass());
   addCleanup(pm);
@@ -195,7 +197,8 @@ void qnt::registerPassesAndPipelines() {
   registerQntTransformsPasses();
   registerQntConversionPasses();
   registerQntCodegenPasses();
-  PassPipelineRegistration<>("qnt-to-linalg", "Leaves only upstream ops, on tensors",
+  PassPipelineRegistration<>("qnt-to-linalg",
+                             "Leaves only upstream ops, on tensors",
                              buildToLinalgPipeline);
   PassPipelineRegistration<CpuFlags>(
       "qnt-to-llvm", "Compiles for a CPU, to the LLVM dialect",

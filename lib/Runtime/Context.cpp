@@ -153,8 +153,9 @@ qnt_status qnt_rt_read(qnt_context *context, int64_t memory, const void *buffer,
                        int64_t index, int64_t bytes, int64_t *bits) {
   const char *element = static_cast<const char *>(buffer) + index * bytes;
   *bits = 0;
-  return memory == QNT_CUDA ? qnt_cuda_copy(context, bits, element, bytes)
-                            : qnt_rt_copy(context, memory, bits, element, bytes);
+  return memory == QNT_CUDA
+             ? qnt_cuda_copy(context, bits, element, bytes)
+             : qnt_rt_copy(context, memory, bits, element, bytes);
 }
 
 qnt_status qnt_rt_fail_extent(qnt_context *context, const char *claim,

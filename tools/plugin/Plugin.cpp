@@ -14,8 +14,10 @@ static void registerPasses() {
   std::call_once(once, qnt::registerPassesAndPipelines);
 }
 
-extern "C" LLVM_ATTRIBUTE_WEAK DialectPluginLibraryInfo mlirGetDialectPluginInfo() {
-  return {MLIR_PLUGIN_API_VERSION, "qnt", QNT_VERSION, [](DialectRegistry *registry) {
+extern "C" LLVM_ATTRIBUTE_WEAK DialectPluginLibraryInfo
+mlirGetDialectPluginInfo() {
+  return {MLIR_PLUGIN_API_VERSION, "qnt", QNT_VERSION,
+          [](DialectRegistry *registry) {
             qnt::registerQntDialect(*registry);
             registerPasses();
           }};

@@ -33,9 +33,9 @@ struct Flags : ToolFlags {
       cl::desc("The logical shape of an argument whose packed axis is "
                "dynamic, as in --shape=1=8x203"),
       cl::cat(category)};
-  cl::opt<std::string> target{"target",
-                              cl::desc("cpu (default), portable, reference or cuda"),
-                              cl::init("cpu"), cl::cat(category)};
+  cl::opt<std::string> target{
+      "target", cl::desc("cpu (default), portable, reference or cuda"),
+      cl::init("cpu"), cl::cat(category)};
   cl::opt<std::string> cpu{"cpu", cl::desc("An LLVM CPU name, or native"),
                            cl::init(PipelineOptions().cpu), cl::cat(category)};
   cl::opt<std::string> chip{"chip", cl::desc("The GPU; by default the card's"),
@@ -152,9 +152,11 @@ static FailureOr<Outcome> runCompiled(func::FuncOp function,
 }
 
 static Error checkFlags(const Flags &flags) {
-  if (!llvm::is_contained({"cpu", "portable", "reference", "cuda"}, flags.target))
-    return makeError("unknown target '{0}'; expected cpu, portable, reference or cuda",
-                     flags.target.getValue());
+  if (!llvm::is_contained({"cpu", "portable", "reference", "cuda"},
+                          flags.target))
+    return makeError(
+        "unknown target '{0}'; expected cpu, portable, reference or cuda",
+        flags.target.getValue());
   if (flags.threads.getNumOccurrences() && flags.threads < 1)
     return makeError("expected --threads of 1 or more, but got {0}",
                      flags.threads.getValue());

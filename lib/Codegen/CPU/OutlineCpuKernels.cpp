@@ -76,7 +76,8 @@ struct OutlineCpuKernelsPass
     for (func::FuncOp function : getEntryFunctions(getOperation()))
       if (function
               .walk([&](scf::ParallelOp loop) -> WalkResult {
-                return isTaskLoop(loop) ? replaceLoop(loop, kernels) : success();
+                return isTaskLoop(loop) ? replaceLoop(loop, kernels)
+                                        : success();
               })
               .wasInterrupted())
         return signalPassFailure();

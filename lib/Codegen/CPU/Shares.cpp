@@ -9,10 +9,12 @@ using namespace mlir::qnt;
 
 using P = PanelLayout;
 
-ShareLoop::ShareLoop(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow, Expr endRow, Operand tileRows, int64_t panelStep)
+ShareLoop::ShareLoop(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow,
+                     Expr endRow, Operand tileRows, int64_t panelStep)
     : schedule(schedule), matmul(matmul), firstRow(firstRow), endRow(endRow),
       tileRows(schedule.e.index(tileRows)), panelStep(panelStep),
-      tiles(ceilDiv(endRow - firstRow, tileRows)), panels(ceilDiv(matmul.columns, P::rows)),
+      tiles(ceilDiv(endRow - firstRow, tileRows)),
+      panels(ceilDiv(matmul.columns, P::rows)),
       tasks(countTasks(schedule, matmul, endRow - firstRow,
                        tiles * ceilDiv(panels, panelStep))) {}
 

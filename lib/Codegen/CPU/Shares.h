@@ -19,7 +19,8 @@ struct Share {
 class ShareLoop {
 public:
   /// Shares start at multiples of `panelStep`.
-  ShareLoop(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow, Expr endRow, Operand tileRows, int64_t panelStep = 1);
+  ShareLoop(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow,
+            Expr endRow, Operand tileRows, int64_t panelStep = 1);
 
   TaskMemory allocate(Type element, Operand count) const {
     return schedule.allocateForTasks(tasks, element, count);

@@ -240,8 +240,9 @@ Expr qnt::emitStagedKernel(CpuSchedule &schedule, const Matmul &matmul) {
   Blocking blocking(schedule.cpu);
   Expr some = max(rows, 1);
   Expr tileRows = ceilDiv(ceilDiv(some, ceilDiv(some, blocking.rows)), 2) * 2;
-  StagedKernel(ShareLoop(schedule, matmul, zero, rows, tileRows, blocking.panels),
-               blocking)
+  StagedKernel(
+      ShareLoop(schedule, matmul, zero, rows, tileRows, blocking.panels),
+      blocking)
       .emit();
   return rows;
 }

@@ -312,8 +312,7 @@ Expr qnt::emitTableKernel(CpuSchedule &schedule, const Matmul &matmul) {
       matmul.rows - select(spare < matmul.kernel.getTablesFrom(), spare, 0);
   if (!segments.haveOwnScales)
     rows = select(equal(segments.count, 1), rows, 0);
-  Expr split =
-      half == full ? rows : min(ceilDiv(rows, half) / 2 * full, rows);
+  Expr split = half == full ? rows : min(ceilDiv(rows, half) / 2 * full, rows);
   auto emit = [&](Expr begin, Expr end, int64_t tileRows) {
     if ((end - begin).getConstant() != 0)
       TableKernel(ShareLoop(schedule, matmul, begin, end, tileRows), tileRows)

@@ -14,13 +14,14 @@ Body::Body(Emitter &e, Operation *op, ArrayRef<Expr> extents)
     : e(e), block(&op->getRegion(0).front()), extents(extents) {
   approximateMath(op->getRegion(0));
   auto maps = op->getAttrOfType<ArrayAttr>("maps");
-  for (auto [value, map] :
-       llvm::zip_equal(cast<StorageOpInterface>(op).getInputs().take_back(maps.size()),
-                       maps.getAsValueRange<AffineMapAttr>())) {
+  for (auto [value, map] : llvm::zip_equal(
+           cast<StorageOpInterface>(op).getInputs().take_back(maps.size()),
+           maps.getAsValueRange<AffineMapAttr>())) {
     bool isScalar = !isa<MemRefType>(value.getType());
     Expr scalar = isScalar ? e.wrap(value) : Expr();
     inputs.push_back({isScalar ? Pointer() : getPointer(e, value),
-                      value.getType().isIndex() ? e.index(scalar) : scalar, map});
+                      value.getType().isIndex() ? e.index(scalar) : scalar,
+                      map});
   }
 }
 
@@ -49,7 +50,8 @@ Expr Body::load(size_t index, const Run &run, size_t axis) const {
 /// One pass through the body.
 class Body::Evaluation {
 public:
-  Evaluation(const Body &body, const Run &run, size_t axis, ArrayRef<Expr> given)
+  Evaluation(const Body &body, const Run &run, size_t axis,
+             ArrayRef<Expr> given)
       : body(body), e(body.e), run(run), axis(axis) {
     for (auto [argument, bits] : llvm::zip(body.block->getArguments(), given))
       values[argument].bits = bits;
@@ -110,13 +112,18 @@ Body::Evaluation::Known Body::Evaluation::read(StorageReadOp op) {
   if (std::max(offsets.lanes(), exists.lanes()) == 1)
     return {data.gather(offsets, exists), {}, {}};
   Expr isInRun = e.firstLanes(run.lanes, run.count);
-  auto gather = [&] { return data.gather(offsets.splat(run.lanes), exists & isInRun); };
+  auto gather = [&] {
+    return data.gather(offsets.splat(run.lanes), exists & isInRun);
+  };
   Expr first = get(op.getOffset()).first;
   if (!first)
     return {gather(), {}, {}};
-  return {e.choose(all(exists | ~isInRun),
-                   [&] { return (data + first).load(run.lanes, run.count); }, gather),
-          {}, {}};
+  return {e.choose(
+              all(exists | ~isInRun),
+              [&] { return (data + first).load(run.lanes, run.count); },
+              gather),
+          {},
+          {}};
 }
 
 void Body::Evaluation::check(StorageCheckOp op) {
@@ -131,21 +138,27 @@ Body::Evaluation::Known Body::Evaluation::reinterpret(arith::BitcastOp op) {
   Type from = op.getIn().getType(), to = op.getType();
   Type integer = e.getIntegerType(to.getIntOrFloatBitWidth());
   bool isNative = from.isInteger() || from.getIntOrFloatBitWidth() >= 32;
-  Expr bits = isNative ? getHeld(op.getIn()).bitcast(integer) : getBits(op.getIn()).to(integer);
+  Expr bits = isNative ? getHeld(op.getIn()).bitcast(integer)
+                       : getBits(op.getIn()).to(integer);
   if (to.isInteger())
     return {{}, bits, {}};
   Type memory = getMemoryType(e, getKind(to));
-  return {memory.isInteger() ? bits.toUnsigned(memory) : bits.bitcast(memory), {}, {}};
+  return {memory.isInteger() ? bits.toUnsigned(memory) : bits.bitcast(memory),
+          {},
+          {}};
 }
 
 Body::Evaluation::Known Body::Evaluation::compute(Operation *op) {
   if (auto choice = dyn_cast<arith::SelectOp>(op);
-      choice && isa<FloatType>(choice.getType()) && get(choice.getTrueValue()).bits &&
-      get(choice.getFalseValue()).bits)
-    return {select(getHeld(choice.getCondition()), getBits(choice.getTrueValue()),
-                   getBits(choice.getFalseValue())), {}, {}};
-  Exprs operands = llvm::map_to_vector<4>(op->getOperands(),
-                                          [&](Value operand) { return getHeld(operand); });
+      choice && isa<FloatType>(choice.getType()) &&
+      get(choice.getTrueValue()).bits && get(choice.getFalseValue()).bits)
+    return {select(getHeld(choice.getCondition()),
+                   getBits(choice.getTrueValue()),
+                   getBits(choice.getFalseValue())),
+            {},
+            {}};
+  Exprs operands = llvm::map_to_vector<4>(
+      op->getOperands(), [&](Value operand) { return getHeld(operand); });
   Known result{{}, emitScalarOp(e, op, operands), {}};
   if (isa<arith::AddIOp, arith::SubIOp>(op)) {
     Expr a = get(op->getOperand(0)).first, b = get(op->getOperand(1)).first;
@@ -174,9 +187,10 @@ void Body::Evaluation::evaluate(Operation *op) {
             Known known = compute(op);
             if (auto real = dyn_cast<FloatAttr>(constant.getValue())) {
               Type memory = getMemoryType(e, getKind(real.getType()));
-              known.bits = e.constant(e.getIntegerType(memory.getIntOrFloatBitWidth()),
-                                      real.getValue().bitcastToAPInt().getZExtValue())
-                               .bitcast(memory);
+              known.bits =
+                  e.constant(e.getIntegerType(memory.getIntOrFloatBitWidth()),
+                             real.getValue().bitcastToAPInt().getZExtValue())
+                      .bitcast(memory);
             }
             return known;
           })
@@ -186,7 +200,8 @@ void Body::Evaluation::evaluate(Operation *op) {
 
 Exprs Body::compute(const Run &run, size_t axis, ArrayRef<Expr> given) const {
   Evaluation evaluation(*this, run, axis, given);
-  return llvm::map_to_vector<4>(block->getTerminator()->getOperands(), [&](Value result) {
-    return evaluation.getBits(result).splat(run.lanes);
-  });
+  return llvm::map_to_vector<4>(
+      block->getTerminator()->getOperands(), [&](Value result) {
+        return evaluation.getBits(result).splat(run.lanes);
+      });
 }

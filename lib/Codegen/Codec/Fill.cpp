@@ -72,22 +72,25 @@ static void fillUnits(Schedule &schedule, const CodeView &codes,
   if (spare.getConstant() == 0)
     return;
   Expr lines = product(e, ArrayRef(codes.units.counts).drop_back());
-  schedule.forEachItem(select(equal(spare, 0), 0, lines), e.index(1), 1,
-                       [&](Expr line, const Team &) {
-                         (codes.data + (line * length + length - 1)).store(getUnit(spare));
-                       });
+  schedule.forEachItem(
+      select(equal(spare, 0), 0, lines), e.index(1), 1,
+      [&](Expr line, const Team &) {
+        (codes.data + (line * length + length - 1)).store(getUnit(spare));
+      });
 }
 
 // A block of equal values calibrates as one of them does, and an empty block as
 // a zero does.
-FilledStorage qnt::quantizeFilled(Emitter &e, StorageFillQuantizedOp op, const ValueCodec &values) {
+FilledStorage qnt::quantizeFilled(Emitter &e, StorageFillQuantizedOp op,
+                                  const ValueCodec &values) {
   const Scheme &scheme = op.getScheme().getValue();
   Calibrator calibrator(e, scheme, op.getRecipe());
   ElementKind kind = getKind(op.getExpressedType());
   Expr value = select(equal(product(e, getExtents(e, op.getExtents())), 0), 0,
                       decodeFloat(getValue(e, op, kind), kind));
   Expr one = e.index(1), global;
-  IdealBlock block = calibrator.finish(calibrator.summarize(value, {{}, 1, one, 1}), one);
+  IdealBlock block =
+      calibrator.finish(calibrator.summarize(value, {{}, 1, one, 1}), one);
   FilledStorage stored;
   if (std::optional<ElementKind> globalKind = scheme.getGlobalKind()) {
     stored.global = calibrator.storeGlobal(max(block.scale, 0));

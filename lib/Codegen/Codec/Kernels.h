@@ -18,7 +18,8 @@ void generate(StorageMapOp op, Schedule &schedule);
 struct FilledStorage {
   Expr global, scale, zero, code;
 };
-FilledStorage quantizeFilled(Emitter &e, StorageFillQuantizedOp op, const ValueCodec &values);
+FilledStorage quantizeFilled(Emitter &e, StorageFillQuantizedOp op,
+                             const ValueCodec &values);
 /// In its memory type.
 Expr getFilledElement(Emitter &e, StorageFillOp op);
 

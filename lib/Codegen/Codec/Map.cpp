@@ -14,7 +14,8 @@ public:
   void emit();
 
 private:
-  /// The op that adds a term to the only output, if terms may come in any order.
+  /// The op that adds a term to the only output, if terms may come in any
+  /// order.
   Operation *findCombiner();
   bool reducesAlongLines();
   /// Carries values through the reductions from loop `first` up to `end`.
@@ -35,7 +36,8 @@ private:
 } // namespace
 
 MapKernel::MapKernel(StorageMapOp op, Schedule &schedule)
-    : op(op), schedule(schedule), e(schedule.e), loops(getExtents(e, op.getExtents())),
+    : op(op), schedule(schedule), e(schedule.e),
+      loops(getExtents(e, op.getExtents())),
       shape(getExtents(e, op.getExtents().drop_back(op.getReductions()))),
       rank(op.getExtents().size() - op.getReductions()), body(e, op, loops) {
   for (Value output : op.getOutputs())
@@ -46,25 +48,30 @@ Operation *MapKernel::findCombiner() {
   Block &block = op.getBody().front();
   Operation *combiner = block.getTerminator()->getOperand(0).getDefiningOp();
   if (outputs.size() != 1 || !combiner || !block.getArgument(0).hasOneUse() ||
-      *block.getArgument(0).user_begin() != combiner || !combiner->hasOneUse() ||
-      !arith::getNeutralElement(combiner))
+      *block.getArgument(0).user_begin() != combiner ||
+      !combiner->hasOneUse() || !arith::getNeutralElement(combiner))
     return nullptr;
   // Sums in `f64` keep their order, which `abs_mean` relies on.
   Type type = combiner->getResult(0).getType();
-  return type.isF32() || type.isInteger(32) || type.isInteger(64) ? combiner : nullptr;
+  return type.isF32() || type.isInteger(32) || type.isInteger(64) ? combiner
+                                                                  : nullptr;
 }
 
 bool MapKernel::reducesAlongLines() {
   AffineExpr last = e.getAffineDimExpr(loops.size() - 1);
   auto endsWith = [&](AffineExpr loop) {
-    return llvm::any_of(llvm::drop_begin(op.getMaps().getAsValueRange<AffineMapAttr>()),
-                        [&](AffineMap map) { return map.getNumResults() && map.getResults().back() == loop; });
+    return llvm::any_of(
+        llvm::drop_begin(op.getMaps().getAsValueRange<AffineMapAttr>()),
+        [&](AffineMap map) {
+          return map.getNumResults() && map.getResults().back() == loop;
+        });
   };
   return shape.back().getConstant() == 1 || endsWith(last);
 }
 
-Exprs MapKernel::reduce(Run run, size_t first, size_t end, const Exprs &initial,
-                        function_ref<Exprs(const Run &, const Exprs &)> step) const {
+Exprs MapKernel::reduce(
+    Run run, size_t first, size_t end, const Exprs &initial,
+    function_ref<Exprs(const Run &, const Exprs &)> step) const {
   if (first == end)
     return step(run, initial);
   return e.loop(0, loops[first], 1, initial, [&](Expr at, const Exprs &sofar) {
@@ -74,40 +81,52 @@ Exprs MapKernel::reduce(Run run, size_t first, size_t end, const Exprs &initial,
 }
 
 void MapKernel::store(size_t output, const Run &run, Expr values) const {
-  (outputs[output] + linearize(e, run.position, shape)).store(values, run.count);
+  (outputs[output] + linearize(e, run.position, shape))
+      .store(values, run.count);
 }
 
 void MapKernel::emitAcrossLanes(Operation *combiner) {
   size_t last = loops.size() - 1;
   int64_t lanes = schedule.chooseRunLanes(loops[last], 1);
-  Expr items = product(e, shape), terms = product(e, ArrayRef(loops).drop_front(rank));
-  auto combine = [&](Expr a, Expr b) { return emitScalarOp(e, combiner, {a, b}); };
+  Expr items = product(e, shape),
+       terms = product(e, ArrayRef(loops).drop_front(rank));
+  auto combine = [&](Expr a, Expr b) {
+    return emitScalarOp(e, combiner, {a, b});
+  };
   std::optional<TypedAttr> neutral = arith::getNeutralElement(combiner);
   assert(neutral && "expected a combiner");
-  schedule.forEachItem(items, terms, schedule.getTeamSize(items, loops[last]),
-                       [&](Expr item, const Team &team) {
-    Run place{delinearize(item, shape), 1, e.index(1), 1}, line = place;
-    line.position.resize(loops.size(), e.index(0));
-    Expr none = e.wrap(arith::ConstantOp::create(e, *neutral)).splat(lanes);
-    Expr sums = reduce(line, rank, last, {none}, [&](const Run &outer, const Exprs &before) {
-      return e.loop(team.member * lanes, loops[last], team.size * lanes, before,
-                    [&](Expr at, const Exprs &sofar) {
-                      Exprs position = outer.position;
-                      position[last] = at;
-                      Run run = makeRun(position, lanes, loops[last], lanes);
-                      return Exprs{run.fillTail(body.compute(run, last, sofar)[0], sofar[0])};
-                    });
-    })[0];
-    Expr total = team.reduce(foldLanes(sums, combine), combine);
-    store(0, place, toMemory(combine(body.load(0, line, last), total), combiner->getResult(0).getType()));
-  });
+  schedule.forEachItem(
+      items, terms, schedule.getTeamSize(items, loops[last]),
+      [&](Expr item, const Team &team) {
+        Run place{delinearize(item, shape), 1, e.index(1), 1}, line = place;
+        line.position.resize(loops.size(), e.index(0));
+        Expr none = e.wrap(arith::ConstantOp::create(e, *neutral)).splat(lanes);
+        Expr sums = reduce(
+            line, rank, last, {none},
+            [&](const Run &outer, const Exprs &before) {
+              return e.loop(team.member * lanes, loops[last], team.size * lanes,
+                            before, [&](Expr at, const Exprs &sofar) {
+                              Exprs position = outer.position;
+                              position[last] = at;
+                              Run run =
+                                  makeRun(position, lanes, loops[last], lanes);
+                              return Exprs{run.fillTail(
+                                  body.compute(run, last, sofar)[0], sofar[0])};
+                            });
+            })[0];
+        Expr total = team.reduce(foldLanes(sums, combine), combine);
+        store(0, place,
+              toMemory(combine(body.load(0, line, last), total),
+                       combiner->getResult(0).getType()));
+      });
 }
 
 void MapKernel::emit() {
   bool checks = !op.getBody().getOps<StorageCheckOp>().empty();
   if (checks)
     body.fault = schedule.getFault();
-  Operation *combiner = op.getReductions() && reducesAlongLines() ? findCombiner() : nullptr;
+  Operation *combiner =
+      op.getReductions() && reducesAlongLines() ? findCombiner() : nullptr;
   if (combiner) {
     emitAcrossLanes(combiner);
   } else {
@@ -120,7 +139,9 @@ void MapKernel::emit() {
       for (size_t index : llvm::seq(op.getReductions() ? outputs.size() : 0))
         initial.push_back(body.load(index, run, axis).splat(run.lanes));
       Exprs results = reduce(run, rank, rank + op.getReductions(), initial,
-                             [&](const Run &at, const Exprs &sofar) { return body.compute(at, axis, sofar); });
+                             [&](const Run &at, const Exprs &sofar) {
+                               return body.compute(at, axis, sofar);
+                             });
       for (auto [index, values] : llvm::enumerate(results))
         store(index, place, values);
     });

@@ -78,7 +78,8 @@ static Exprs broadcast(ArrayRef<Expr> position, ArrayRef<Expr> extents) {
 Expr Mapping::loadIndices(ArrayRef<Expr> position) const {
   if (indexTensor) {
     SmallVector<Value> at;
-    for (Expr index : position.empty() ? Exprs() : broadcast(position, indexExtents))
+    for (Expr index :
+         position.empty() ? Exprs() : broadcast(position, indexExtents))
       at.push_back(index.to(e.getIndexType()).get());
     at.truncate(movement.indices.size());
     return e.index(e.wrap(tensor::ExtractOp::create(e, indexTensor, at)));
@@ -143,7 +144,8 @@ std::optional<Walk> Mapping::getLastWalk(const Source &source) const {
   return walk;
 }
 
-void qnt::recordBadIndex(Pointer fault, Expr indices, Expr isOutside, Expr extent) {
+void qnt::recordBadIndex(Pointer fault, Expr indices, Expr isOutside,
+                         Expr extent) {
   Emitter &e = indices.getEmitter();
   e.when(~all(~isOutside), [&] {
     fault.store(e.index(1));

@@ -55,7 +55,9 @@ void Product::storeColumns(Expr batch, Expr row, Expr column, Expr values,
   Run run{delinearize(line, ArrayRef(result.extents).drop_back()),
           values.lanes(), count, 1};
   run.position.push_back(column);
-  first.store(epilogue->compute(run, run.position.size() - 1, castFloat(values, productKind))[0], count);
+  first.store(epilogue->compute(run, run.position.size() - 1,
+                                castFloat(values, productKind))[0],
+              count);
 }
 
 DecodedMatmul::DecodedMatmul(Emitter &e, StorageMatmulOp op)

@@ -41,7 +41,8 @@ static LogicalResult expandPower(math::PowFOp op, PatternRewriter &rewriter) {
   ArithBuilder arith(builder, op.getLoc());
   Value base = op.getLhs(), exponent = op.getRhs(), result = base;
   APFloat known(0.0);
-  for (int power = 2; power <= 4 && matchPattern(exponent, m_ConstantFloat(&known)); ++power) {
+  for (int power = 2;
+       power <= 4 && matchPattern(exponent, m_ConstantFloat(&known)); ++power) {
     result = arith.mul(result, base);
     if (known.isExactlyValue(power)) {
       rewriter.replaceOp(op, result);
@@ -49,19 +50,26 @@ static LogicalResult expandPower(math::PowFOp op, PatternRewriter &rewriter) {
     }
   }
   auto constant = [&](double value) -> Value {
-    return arith::ConstantOp::create(builder, builder.getFloatAttr(op.getType(), value));
+    return arith::ConstantOp::create(builder,
+                                     builder.getFloatAttr(op.getType(), value));
   };
   auto isEqual = [&](Value a, Value b) -> Value {
     return arith::CmpFOp::create(builder, arith::CmpFPredicate::OEQ, a, b);
   };
-  auto isWhole = [&](Value x) { return isEqual(math::FloorOp::create(builder, x), x); };
+  auto isWhole = [&](Value x) {
+    return isEqual(math::FloorOp::create(builder, x), x);
+  };
   Value size = math::ExpOp::create(
-      builder, arith.mul(exponent, math::LogOp::create(builder, math::AbsFOp::create(builder, base))));
+      builder,
+      arith.mul(exponent, math::LogOp::create(
+                              builder, math::AbsFOp::create(builder, base))));
   Value ofNegative = arith.select(
       isWhole(arith.mul(exponent, constant(0.5))), size,
-      arith.select(isWhole(exponent), arith::NegFOp::create(builder, size), constant(NAN)));
+      arith.select(isWhole(exponent), arith::NegFOp::create(builder, size),
+                   constant(NAN)));
   result = arith.select(arith.slt(base, constant(0)), ofNegative, size);
-  rewriter.replaceOp(op, arith.select(isEqual(exponent, constant(0)), constant(1), result));
+  rewriter.replaceOp(
+      op, arith.select(isEqual(exponent, constant(0)), constant(1), result));
   return success();
 }
 
@@ -137,7 +145,6 @@ static Expr emit(Emitter &e, Operation *op, ArrayRef<Expr> x) {
       });
 }
 
-
 Expr qnt::emitScalarOp(Emitter &e, Operation *op, Exprs operands) {
   int64_t lanes = 1;
   for (Expr operand : operands)
@@ -148,13 +155,19 @@ Expr qnt::emitScalarOp(Emitter &e, Operation *op, Exprs operands) {
   if (isa<arith::DivUIOp, arith::RemUIOp, arith::DivSIOp, arith::RemSIOp>(op)) {
     Expr traps = equal(operands[1], 0);
     if (isa<arith::DivSIOp, arith::RemSIOp>(op))
-      traps = traps | (equal(operands[1], -1) &
-                       equal(operands[0], llvm::minIntN(operands[0].getElementType().getIntOrFloatBitWidth())));
+      traps =
+          traps |
+          (equal(operands[1], -1) &
+           equal(operands[0],
+                 llvm::minIntN(
+                     operands[0].getElementType().getIntOrFloatBitWidth())));
     operands[1] = select(traps, 1, operands[1]);
   }
   Type type = op->getResult(0).getType();
-  if (isa<arith::TruncFOp>(op) && isNarrowFloat(type) && operands[0].getElementType() == e.f64)
-    return hold(convertFloat(operands[0], ElementKind::F64, getKind(type)), type);
+  if (isa<arith::TruncFOp>(op) && isNarrowFloat(type) &&
+      operands[0].getElementType() == e.f64)
+    return hold(convertFloat(operands[0], ElementKind::F64, getKind(type)),
+                type);
   Expr result = emit(e, op, operands);
   return isNarrowFloat(type) ? hold(toMemory(result, type), type) : result;
 }

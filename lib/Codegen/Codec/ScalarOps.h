@@ -7,8 +7,8 @@
 
 namespace mlir::qnt {
 
-// Values of `f16` and `bf16` are held as `f32`, and rounded after each op. Those
-// of `index` are held as `i64`.
+// Values of `f16` and `bf16` are held as `f32`, and rounded after each op.
+// Those of `index` are held as `i64`.
 
 /// From the memory type of `type` to the type that it is held in, and back.
 Expr hold(Expr bits, Type type);

@@ -37,8 +37,8 @@ void qnt::generate(StorageSearchOp op, Schedule &schedule) {
           auto visit = [&](Expr index, const Exprs &best) {
             Run line = run;
             line.position[axis] = index;
-            return keepBetter(best, getSearchKeys(source.load(line), op.getLeast()),
-                              index);
+            return keepBetter(
+                best, getSearchKeys(source.load(line), op.getLeast()), index);
           };
           Expr found =
               e.loop(0, extents[axis], 1, getWorst(run.lanes), visit)[1];

@@ -123,7 +123,8 @@ Expr CodeView::load(const Run &run, Type laneType) const {
 Expr CodeView::gather(ArrayRef<Expr> position) const {
   Emitter &e = position.front().getEmitter();
   Expr slots = position.end()[scheme.packedAxis] % scheme.getValuesPerUnit();
-  return extractCodes(data.gather(units.find(position)), slots.to(e.i32), scheme);
+  return extractCodes(data.gather(units.find(position)), slots.to(e.i32),
+                      scheme);
 }
 
 Expr qnt::packFields(Expr codes, unsigned bits, Type unit) {

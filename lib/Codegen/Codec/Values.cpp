@@ -21,7 +21,8 @@ Expr qnt::decodeZero(Expr zero, const Scheme &scheme) {
 }
 
 FloatTable::FloatTable(Emitter &e, ArrayRef<float> entries) : entries(entries) {
-  if (!e.target.isPortable && entries.size() <= (e.target.prefersTablesInMemory ? 4U : 16U))
+  if (!e.target.isPortable &&
+      entries.size() <= (e.target.prefersTablesInMemory ? 4U : 16U))
     return;
   auto data = DenseElementsAttr::get(
       RankedTensorType::get(entries.size(), e.f32), entries);
@@ -47,7 +48,8 @@ Expr FloatTable::lookup(Expr indices) const {
   if (matchPattern(indices.get(), m_Zero()))
     return e.constant(e.f32, entries[0], indices.lanes());
   if (tensor)
-    return e.wrap(tensor::ExtractOp::create(e, tensor, indices.to(e.getIndexType()).get()));
+    return e.wrap(tensor::ExtractOp::create(
+        e, tensor, indices.to(e.getIndexType()).get()));
   return memory ? memory.gather(indices)
                 : e.target.lookup(e.floats(entries), indices);
 }

@@ -22,7 +22,8 @@ private:
   Exprs getExtents() const;
   Exprs getExtents(ArrayRef<Expr> block) const;
   /// The identity unless the element `exists`, and is within the block.
-  Exprs summarize(ArrayRef<Expr> block, ArrayRef<Expr> offset, Expr exists) const;
+  Exprs summarize(ArrayRef<Expr> block, ArrayRef<Expr> offset,
+                  Expr exists) const;
   Value sumInOrder() const;
 
   Emitter &e;
@@ -41,19 +42,24 @@ Exprs Summaries::getExtents() const {
 Exprs Summaries::getExtents(ArrayRef<Expr> block) const {
   Exprs result;
   for (auto [at, extent, size] : llvm::zip(block, blocks.extents, blocks.cell))
-    result.push_back(size == wholeAxis                              ? extent
-                     : extent.getConstant().value_or(1) % size == 0 ? e.index(size)
-                                                                    : min(extent - at * size, size));
+    result.push_back(size == wholeAxis ? extent
+                     : extent.getConstant().value_or(1) % size == 0
+                         ? e.index(size)
+                         : min(extent - at * size, size));
   return result;
 }
 
-Exprs Summaries::summarize(ArrayRef<Expr> block, ArrayRef<Expr> offset, Expr exists) const {
+Exprs Summaries::summarize(ArrayRef<Expr> block, ArrayRef<Expr> offset,
+                           Expr exists) const {
   Exprs position;
-  for (auto [at, within, extent, size] : llvm::zip(block, offset, getExtents(block), blocks.cell)) {
+  for (auto [at, within, extent, size] :
+       llvm::zip(block, offset, getExtents(block), blocks.cell)) {
     exists = exists & (within < extent);
-    position.push_back(at * (size == wholeAxis ? 0 : size) + min(within, extent - 1));
+    position.push_back(at * (size == wholeAxis ? 0 : size) +
+                       min(within, extent - 1));
   }
-  Exprs summary = calibrator.summarize(source.read(position), {{}, 1, e.index(1), 1});
+  Exprs summary =
+      calibrator.summarize(source.read(position), {{}, 1, e.index(1), 1});
   for (auto [part, identity] : llvm::zip(summary, calibrator.getIdentity(1)))
     part = select(exists, part, identity);
   return summary;
@@ -65,16 +71,22 @@ Value Summaries::sumInOrder() const {
   constexpr int64_t pieceLength = 4096, mostLanes = 32;
   size_t rank = blocks.counts.size();
   Expr size = product(e, getExtents()), pieces = ceilDiv(size, pieceLength);
-  int64_t lanes = llvm::PowerOf2Ceil(std::clamp<int64_t>(size.getConstant().value_or(mostLanes), 1, mostLanes));
-  Generic partial{e, blocks.counts, {e.f64}, {ceilDiv(min(size, pieceLength), mostLanes)}};
+  int64_t lanes = llvm::PowerOf2Ceil(std::clamp<int64_t>(
+      size.getConstant().value_or(mostLanes), 1, mostLanes));
+  Generic partial{
+      e, blocks.counts, {e.f64}, {ceilDiv(min(size, pieceLength), mostLanes)}};
   partial.shape.append({pieces, e.index(lanes)});
   Value sums = partial.emit(
       [&](const Exprs &at, const Exprs &, const Exprs &sofar) {
         ArrayRef<Expr> block = ArrayRef(at).take_front(rank);
-        Expr index = at[rank] * pieceLength + at[rank + 2] * mostLanes + at[rank + 1];
+        Expr index =
+            at[rank] * pieceLength + at[rank + 2] * mostLanes + at[rank + 1];
         Exprs extents = getExtents(block);
         Expr exists = index < product(e, extents);
-        return calibrator.combine(sofar, summarize(block, delinearize(select(exists, index, 0), extents), exists));
+        return calibrator.combine(
+            sofar,
+            summarize(block, delinearize(select(exists, index, 0), extents),
+                      exists));
       },
       calibrator.getIdentity(1))[0];
   return Generic{e, blocks.counts, {e.f64}, {pieces}}.emit(
@@ -93,58 +105,70 @@ Value Summaries::sumInOrder() const {
       calibrator.getIdentity(1))[0];
 }
 
-Summaries::Summaries(const TensorReader &source, const Scheme &scheme, Recipe recipe)
+Summaries::Summaries(const TensorReader &source, const Scheme &scheme,
+                     Recipe recipe)
     : calibrator(source.e, scheme, recipe),
-      blocks(source.extents, scheme.getBlockExtents(source.extents.size())), e(source.e),
-      source(source) {
+      blocks(source.extents, scheme.getBlockExtents(source.extents.size())),
+      e(source.e), source(source) {
   if (calibrator.isOrdered()) {
     parts = {sumInOrder()};
     return;
   }
   Exprs identity = calibrator.getIdentity(1);
   size_t rank = blocks.counts.size();
-  parts = Generic{e, blocks.counts, SmallVector<Type>(identity.size(), e.i32), getExtents()}.emit(
-      [&](const Exprs &at, const Exprs &, const Exprs &sofar) {
-        return calibrator.combine(sofar, summarize(ArrayRef(at).take_front(rank), ArrayRef(at).drop_front(rank),
-                                                   e.constant(e.getI1Type(), 1)));
-      },
-      identity);
+  parts = Generic{e, blocks.counts, SmallVector<Type>(identity.size(), e.i32),
+                  getExtents()}
+              .emit(
+                  [&](const Exprs &at, const Exprs &, const Exprs &sofar) {
+                    return calibrator.combine(
+                        sofar, summarize(ArrayRef(at).take_front(rank),
+                                         ArrayRef(at).drop_front(rank),
+                                         e.constant(e.getI1Type(), 1)));
+                  },
+                  identity);
 }
 
 IdealBlock Summaries::finish(const Exprs &block) const {
-  Exprs summary = llvm::map_to_vector<4>(parts, [&](Value part) { return readElement(e, part, block); });
+  Exprs summary = llvm::map_to_vector<4>(
+      parts, [&](Value part) { return readElement(e, part, block); });
   return calibrator.finish(summary, product(e, getExtents(block)));
 }
 
-Value qnt::calibrateGlobal(const TensorReader &source, const Scheme &scheme, Recipe recipe,
-                           Value output) {
+Value qnt::calibrateGlobal(const TensorReader &source, const Scheme &scheme,
+                           Recipe recipe, Value output) {
   Emitter &e = source.e;
   Summaries summaries(source, scheme, recipe);
   // Scales aren't negative, so their bits order as they do.
   Value largest = Generic{e, {}, {e.i32}, summaries.blocks.counts}.emit(
       [&](const Exprs &at, const Exprs &, const Exprs &sofar) {
         Expr scale = summaries.finish(Exprs(llvm::drop_begin(at))).scale;
-        return Exprs{max(sofar[0], select(isNan(scale), 0, scale).bitcast(e.i32))};
+        return Exprs{
+            max(sofar[0], select(isNan(scale), 0, scale).bitcast(e.i32))};
       },
       e.constant(e.i32, 0))[0];
   return Generic::like(e, output).emit([&](const Exprs &) {
-    return summaries.calibrator.storeGlobal(readElement(e, largest, {}).bitcast(e.f32));
+    return summaries.calibrator.storeGlobal(
+        readElement(e, largest, {}).bitcast(e.f32));
   });
 }
 
-Tensors qnt::calibrate(const TensorReader &source, const Scheme &scheme, Recipe recipe,
-                       ValueRange outputs, Value global) {
+Tensors qnt::calibrate(const TensorReader &source, const Scheme &scheme,
+                       Recipe recipe, ValueRange outputs, Value global) {
   Emitter &e = source.e;
   Summaries summaries(source, scheme, recipe);
-  return Generic::like(e, outputs).emit([&](Exprs block, const Exprs &, const Exprs &) {
-    block.resize(source.extents.size(), e.index(0));
-    IdealBlock ideal = summaries.finish(block);
-    Expr factor = global ? decodeFloat(readElement(e, global, {}), getKind(global.getType())) : Expr();
-    Exprs stored = {summaries.calibrator.storeScale(ideal, factor)};
-    if (!scheme.hasZeros())
-      return stored;
-    Expr scale = decodeFloat(stored[0], getElementKind(scheme.scale));
-    stored.push_back(summaries.calibrator.storeZero(ideal, factor ? scale * factor : scale));
-    return stored;
-  });
+  return Generic::like(e, outputs)
+      .emit([&](Exprs block, const Exprs &, const Exprs &) {
+        block.resize(source.extents.size(), e.index(0));
+        IdealBlock ideal = summaries.finish(block);
+        Expr factor = global ? decodeFloat(readElement(e, global, {}),
+                                           getKind(global.getType()))
+                             : Expr();
+        Exprs stored = {summaries.calibrator.storeScale(ideal, factor)};
+        if (!scheme.hasZeros())
+          return stored;
+        Expr scale = decodeFloat(stored[0], getElementKind(scheme.scale));
+        stored.push_back(summaries.calibrator.storeZero(
+            ideal, factor ? scale * factor : scale));
+        return stored;
+      });
 }

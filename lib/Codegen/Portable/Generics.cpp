@@ -10,21 +10,26 @@ using namespace mlir::qnt;
 
 static Expr toMemoryType(Expr element) {
   Emitter &e = element.getEmitter();
-  Type type = element.getElementType(), memory = getMemoryType(e, getKind(type));
+  Type type = element.getElementType(),
+       memory = getMemoryType(e, getKind(type));
   if (type == memory || type.isIndex())
     return element.to(memory);
-  return element.bitcast(e.getIntegerType(type.getIntOrFloatBitWidth())).toUnsigned(memory);
+  return element.bitcast(e.getIntegerType(type.getIntOrFloatBitWidth()))
+      .toUnsigned(memory);
 }
 
 static Value fromMemoryType(Expr bits, Type type) {
   if (bits.getElementType() == type || !isa<FloatType>(type))
     return bits.to(type).get();
-  return bits.to(bits.getEmitter().getIntegerType(type.getIntOrFloatBitWidth())).bitcast(type).get();
+  return bits.to(bits.getEmitter().getIntegerType(type.getIntOrFloatBitWidth()))
+      .bitcast(type)
+      .get();
 }
 
 /// `arith` knows no signed or unsigned integers.
 static Type getSignless(Type element) {
-  return element.isInteger() ? IntegerType::get(element.getContext(), element.getIntOrFloatBitWidth())
+  return element.isInteger() ? IntegerType::get(element.getContext(),
+                                                element.getIntOrFloatBitWidth())
                              : element;
 }
 
@@ -47,14 +52,17 @@ Expr qnt::readElement(Emitter &e, Value tensor, ArrayRef<Expr> position) {
 
 Exprs qnt::getShape(Emitter &e, Value tensor) {
   Exprs shape;
-  for (int64_t axis : llvm::seq<int64_t>(getLogicalShape(tensor.getType()).size()))
-    shape.push_back(e.index(e.wrap(e.createOrFold<tensor::DimOp>(tensor, axis))));
+  for (int64_t axis :
+       llvm::seq<int64_t>(getLogicalShape(tensor.getType()).size()))
+    shape.push_back(
+        e.index(e.wrap(e.createOrFold<tensor::DimOp>(tensor, axis))));
   return shape;
 }
 
 Generic Generic::like(Emitter &e, ValueRange like) {
   return {e, getShape(e, like.front()),
-          llvm::map_to_vector(like, [](Value tensor) { return getElementTypeOrSelf(tensor); })};
+          llvm::map_to_vector(
+              like, [](Value tensor) { return getElementTypeOrSelf(tensor); })};
 }
 
 static Value createEmpty(Emitter &e, ArrayRef<Expr> shape, Type element) {
@@ -78,7 +86,9 @@ Tensors Generic::emit(Body body, ArrayRef<Expr> initial) const {
   }
   // A loop needs an operand to give its extent.
   for (auto [index, extent] : llvm::enumerate(reductions)) {
-    if (llvm::any_of(maps, [&, loop = rank + index](AffineMap map) { return map.isFunctionOfDim(loop); }))
+    if (llvm::any_of(maps, [&, loop = rank + index](AffineMap map) {
+          return map.isFunctionOfDim(loop);
+        }))
       continue;
     operands.push_back(createEmpty(e, extent, e.i8));
     maps.push_back(identity.getSubMap(rank + index));
@@ -86,9 +96,13 @@ Tensors Generic::emit(Body body, ArrayRef<Expr> initial) const {
   for (auto [index, element] : llvm::enumerate(elements)) {
     outputs.push_back(createEmpty(e, shape, getSignless(element)));
     if (!initial.empty())
-      outputs.back() = linalg::FillOp::create(e, fromMemoryType(initial[index], getSignless(element)),
-                                              outputs.back()).getResult(0);
-    maps.push_back(AffineMap::get(loops, 0, identity.getResults().take_front(rank), e.getContext()));
+      outputs.back() =
+          linalg::FillOp::create(
+              e, fromMemoryType(initial[index], getSignless(element)),
+              outputs.back())
+              .getResult(0);
+    maps.push_back(AffineMap::get(
+        loops, 0, identity.getResults().take_front(rank), e.getContext()));
   }
   SmallVector<utils::IteratorType> kinds(rank, utils::IteratorType::parallel);
   kinds.resize(loops, utils::IteratorType::reduction);
@@ -99,7 +113,8 @@ Tensors Generic::emit(Body body, ArrayRef<Expr> initial) const {
     OpBuilder::InsertionGuard guard(e);
     e.setInsertionPointToStart(generic.getBody());
     auto take = [&](ValueRange arguments) {
-      return llvm::map_to_vector<4>(arguments, [&](Value v) { return toMemoryType(e.wrap(v)); });
+      return llvm::map_to_vector<4>(
+          arguments, [&](Value v) { return toMemoryType(e.wrap(v)); });
     };
     Exprs position;
     for (size_t loop : llvm::seq(loops))
@@ -108,9 +123,11 @@ Tensors Generic::emit(Body body, ArrayRef<Expr> initial) const {
       position.insert(position.begin(), e.index(0));
     Block::BlockArgListType arguments = generic.getBody()->getArguments();
     Exprs given = take(arguments.take_front(inputs.size()));
-    Exprs sofar = initial.empty() ? Exprs() : take(arguments.take_back(outputs.size()));
+    Exprs sofar =
+        initial.empty() ? Exprs() : take(arguments.take_back(outputs.size()));
     Tensors results;
-    for (auto [result, element] : llvm::zip_equal(body(position, given, sofar), elements))
+    for (auto [result, element] :
+         llvm::zip_equal(body(position, given, sofar), elements))
       results.push_back(fromMemoryType(result, getSignless(element)));
     linalg::YieldOp::create(e, results);
   }
@@ -126,7 +143,8 @@ Value Generic::emit(function_ref<Expr(const Exprs &)> body) const {
   })[0];
 }
 
-TensorReader::TensorReader(Emitter &e, ValueRange storage, const Scheme *scheme, Exprs extents)
+TensorReader::TensorReader(Emitter &e, ValueRange storage, const Scheme *scheme,
+                           Exprs extents)
     : e(e), storage(storage), scheme(scheme), extents(std::move(extents)) {
   if (scheme)
     values.emplace(e, *scheme);
@@ -140,19 +158,24 @@ static Exprs divide(ArrayRef<Expr> position, ArrayRef<int64_t> cell) {
 }
 
 Expr TensorReader::readCode(ArrayRef<Expr> position) const {
-  Expr unit = readElement(e, storage[0], divide(position, scheme->getUnitExtents(position.size())));
+  Expr unit = readElement(
+      e, storage[0], divide(position, scheme->getUnitExtents(position.size())));
   Expr slot = position.end()[scheme->packedAxis] % scheme->getValuesPerUnit();
   return extractCodes(unit, slot.to(e.i32), *scheme);
 }
 
 Expr TensorReader::readPart(size_t part, ArrayRef<Expr> position) const {
-  return readElement(e, storage[part], divide(position, scheme->getBlockExtents(position.size())));
+  return readElement(
+      e, storage[part],
+      divide(position, scheme->getBlockExtents(position.size())));
 }
 
 Parameters TensorReader::readParameters(ArrayRef<Expr> position) const {
-  Parameters result{decodeFloat(readPart(1, position), getElementKind(scheme->scale)), {}};
+  Parameters result{
+      decodeFloat(readPart(1, position), getElementKind(scheme->scale)), {}};
   if (std::optional<ElementKind> kind = scheme->getGlobalKind())
-    result.scale = result.scale * decodeFloat(readElement(e, storage.back(), {}), *kind);
+    result.scale =
+        result.scale * decodeFloat(readElement(e, storage.back(), {}), *kind);
   if (scheme->hasZeros())
     result.zero = decodeZero(readPart(2, position), *scheme);
   return result;
@@ -160,17 +183,20 @@ Parameters TensorReader::readParameters(ArrayRef<Expr> position) const {
 
 Expr TensorReader::read(ArrayRef<Expr> position) const {
   if (!values)
-    return decodeFloat(readElement(e, storage[0], position), getKind(storage[0].getType()));
+    return decodeFloat(readElement(e, storage[0], position),
+                       getKind(storage[0].getType()));
   Expr code = readCode(position);
   return values->decode(code, readParameters(position));
 }
 
-Value qnt::packCodes(Emitter &e, Value codes, const Scheme &scheme, ArrayRef<Expr> extents,
+Value qnt::packCodes(Emitter &e, Value codes, const Scheme &scheme,
+                     ArrayRef<Expr> extents,
                      function_ref<Expr(const Exprs &)> getCode) {
   Generic units = Generic::like(e, codes);
   Type unit = units.elements[0];
   if (!scheme.isPacked())
-    return units.emit([&](const Exprs &position) { return getCode(position).to(unit); });
+    return units.emit(
+        [&](const Exprs &position) { return getCode(position).to(unit); });
   int64_t width = scheme.getValuesPerUnit(), bits = scheme.getValueInfo().bits;
   size_t axis = extents.size() + scheme.packedAxis;
   units.reductions = {e.index(width)};

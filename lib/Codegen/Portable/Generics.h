@@ -10,14 +10,14 @@ namespace mlir::qnt {
 
 using Tensors = SmallVector<Value, 4>;
 
-/// As in kernels, elements are in their memory types, and a tensor of rank 0 has
-/// one axis of 1.
+/// As in kernels, elements are in their memory types, and a tensor of rank 0
+/// has one axis of 1.
 Expr readElement(Emitter &e, Value tensor, ArrayRef<Expr> position);
 
 /// A `linalg.generic` that is yet to get its body.
 struct Generic {
-  /// Takes the position in the results and then in the reductions, an element of
-  /// each input, and each result so far.
+  /// Takes the position in the results and then in the reductions, an element
+  /// of each input, and each result so far.
   using Body = function_ref<Exprs(Exprs position, Exprs elements, Exprs sofar)>;
 
   /// Of the same shapes and types as `like`.
@@ -41,7 +41,8 @@ Exprs getShape(Emitter &e, Value tensor);
 class TensorReader {
 public:
   /// `scheme` is null for a plain tensor.
-  TensorReader(Emitter &e, ValueRange storage, const Scheme *scheme, Exprs extents);
+  TensorReader(Emitter &e, ValueRange storage, const Scheme *scheme,
+               Exprs extents);
 
   Expr readCode(ArrayRef<Expr> position) const;
   /// Of the block that holds an element, as it is stored.
@@ -58,15 +59,16 @@ public:
 };
 
 /// A tensor like `codes` that holds each element's code.
-Value packCodes(Emitter &e, Value codes, const Scheme &scheme, ArrayRef<Expr> extents,
+Value packCodes(Emitter &e, Value codes, const Scheme &scheme,
+                ArrayRef<Expr> extents,
                 function_ref<Expr(const Exprs &position)> getCode);
 
-/// The storage after the codes, in tensors like `outputs`. A scheme with a global
-/// scale needs it.
-Tensors calibrate(const TensorReader &source, const Scheme &scheme, Recipe recipe,
-                  ValueRange outputs, Value global);
-Value calibrateGlobal(const TensorReader &source, const Scheme &scheme, Recipe recipe,
-                      Value output);
+/// The storage after the codes, in tensors like `outputs`. A scheme with a
+/// global scale needs it.
+Tensors calibrate(const TensorReader &source, const Scheme &scheme,
+                  Recipe recipe, ValueRange outputs, Value global);
+Value calibrateGlobal(const TensorReader &source, const Scheme &scheme,
+                      Recipe recipe, Value output);
 
 Tensors lowerToGenerics(Emitter &e, StorageMoveOp op);
 Tensors lowerToGenerics(Emitter &e, StorageSearchOp op);

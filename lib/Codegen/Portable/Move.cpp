@@ -18,19 +18,21 @@ static void checkIndices(Emitter &e, const Mapping &mapping) {
   Expr extent = mapping.sources[0].extents[mapping.movement.getAxis()];
   Tensors ends = Generic{e, {}, {e.i64, e.i64}, getShape(e, indices)}.emit(
       [&](const Exprs &at, const Exprs &, const Exprs &sofar) {
-        Expr index = readElement(e, indices, ArrayRef(at).drop_front()).to(e.i64);
+        Expr index =
+            readElement(e, indices, ArrayRef(at).drop_front()).to(e.i64);
         return Exprs{min(sofar[0], index), max(sofar[1], index)};
       },
       {e.index(0), e.index(-1)});
   Expr least = readElement(e, ends[0], {});
   Expr worst = select(least < 0, least, readElement(e, ends[1], {}));
-  HostRequireOp::create(e, ((least >= 0) & (worst < extent)).get(),
-                        "an index is out of range: it must be 0 or more and under",
-                        worst.to(e.getIndexType()).get(), extent.to(e.getIndexType()).get());
+  HostRequireOp::create(
+      e, ((least >= 0) & (worst < extent)).get(),
+      "an index is out of range: it must be 0 or more and under",
+      worst.to(e.getIndexType()).get(), extent.to(e.getIndexType()).get());
 }
 
-static Moved move(Emitter &e, const Mapping &mapping, ArrayRef<TensorReader> sources,
-                  Type element, Read read) {
+static Moved move(Emitter &e, const Mapping &mapping,
+                  ArrayRef<TensorReader> sources, Type element, Read read) {
   if (mapping.movement.kind != MoveKind::Concat)
     return [&mapping, sources, read](const Exprs &position) {
       return read(sources[0], mapping.map(mapping.sources[0], position));
@@ -41,16 +43,20 @@ static Moved move(Emitter &e, const Mapping &mapping, ArrayRef<TensorReader> sou
     parts.push_back(Generic{e, source.extents, {element}}.emit(
         [&](const Exprs &position) { return read(source, position); }));
   Value joined = tensor::ConcatOp::create(e, mapping.movement.getAxis(), parts);
-  return [&e, joined](const Exprs &position) { return readElement(e, joined, position); };
+  return [&e, joined](const Exprs &position) {
+    return readElement(e, joined, position);
+  };
 }
 
 /// Each block takes its parameter from its first element.
-static Value moveParameter(Emitter &e, const Mapping &mapping, const Scheme &scheme,
-                           Value output, const Moved &moved) {
+static Value moveParameter(Emitter &e, const Mapping &mapping,
+                           const Scheme &scheme, Value output,
+                           const Moved &moved) {
   Generic blocks = Generic::like(e, output);
   auto first = [&](Exprs position) {
     position.resize(mapping.extents.size(), e.index(0));
-    for (auto [at, size] : llvm::zip(position, scheme.getBlockExtents(position.size())))
+    for (auto [at, size] :
+         llvm::zip(position, scheme.getBlockExtents(position.size())))
       at = at * (size == wholeAxis ? 0 : size);
     return moved(position);
   };
@@ -80,10 +86,14 @@ Tensors qnt::lowerToGenerics(Emitter &e, StorageMoveOp op) {
     auto read = [&](const TensorReader &source, const Exprs &at) {
       return readElement(e, source.storage[0], at);
     };
-    return {Generic::like(e, outputs).emit(move(e, mapping, sources, getElementTypeOrSelf(outputs[0]), read))};
+    return {Generic::like(e, outputs)
+                .emit(move(e, mapping, sources,
+                           getElementTypeOrSelf(outputs[0]), read))};
   }
 
-  auto readCode = [](const TensorReader &source, const Exprs &at) { return source.readCode(at); };
+  auto readCode = [](const TensorReader &source, const Exprs &at) {
+    return source.readCode(at);
+  };
   Tensors results = {packCodes(e, outputs[0], *scheme, mapping.extents,
                                move(e, mapping, sources, e.i32, readCode))};
   auto convert = [](Expr bits, Value from, Value to) {
@@ -93,18 +103,22 @@ Tensors qnt::lowerToGenerics(Emitter &e, StorageMoveOp op) {
   for (size_t part = 1; part < 2U + scheme->hasZeros(); ++part) {
     auto read = [&](const TensorReader &source, const Exprs &at) {
       if (part == 1 && source.scheme->hasGlobal() && !scheme->hasGlobal())
-        return castFloat(source.readParameters(at).scale, getElementKind(scheme->scale));
-      return convert(source.readPart(part, at), source.storage[part], outputs[part]);
+        return castFloat(source.readParameters(at).scale,
+                         getElementKind(scheme->scale));
+      return convert(source.readPart(part, at), source.storage[part],
+                     outputs[part]);
     };
-    results.push_back(moveParameter(e, mapping, *scheme, outputs[part],
-                                    move(e, mapping, sources, getElementTypeOrSelf(outputs[part]), read)));
+    results.push_back(moveParameter(
+        e, mapping, *scheme, outputs[part],
+        move(e, mapping, sources, getElementTypeOrSelf(outputs[part]), read)));
   }
   if (scheme->hasGlobal())
     results.push_back(Generic::like(e, outputs.back()).emit([&](const Exprs &) {
       Value global = sources[0].storage.back();
       return sources[0].scheme->hasGlobal()
                  ? convert(readElement(e, global, {}), global, outputs.back())
-                 : castFloat(e.constant(e.f32, 1), getKind(outputs.back().getType()));
+                 : castFloat(e.constant(e.f32, 1),
+                             getKind(outputs.back().getType()));
     }));
   return results;
 }
@@ -121,7 +135,8 @@ Tensors qnt::lowerToGenerics(Emitter &e, StorageSearchOp op) {
         Expr at = position.pop_back_val();
         position[op.getAxis()] = at;
         Expr key = getSearchKeys(source.read(position), op.getLeast());
-        return Exprs{select(key > best[1], at.to(index), best[0]), max(key, best[1])};
+        return Exprs{select(key > best[1], at.to(index), best[0]),
+                     max(key, best[1])};
       },
       {e.constant(index, 0), e.constant(e.i32, INT32_MIN)})[0]};
 }

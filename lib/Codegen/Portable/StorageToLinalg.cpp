@@ -20,19 +20,22 @@ namespace mlir::qnt {
 using namespace mlir;
 using namespace mlir::qnt;
 
-static TensorReader getSource(Emitter &e, StorageOpInterface op, const Scheme *scheme = nullptr) {
+static TensorReader getSource(Emitter &e, StorageOpInterface op,
+                              const Scheme *scheme = nullptr) {
   return {e, op.getInputs(), scheme, getExtents(e, op.getExtents())};
 }
 
 /// `storage` is the tensor for the codes, and then the parameters.
-static Value encode(Emitter &e, StorageOpInterface op, const Scheme &scheme, Rounding rounding,
-                    ValueRange storage) {
-  TensorReader source = getSource(e, op), result(e, storage, &scheme, source.extents);
+static Value encode(Emitter &e, StorageOpInterface op, const Scheme &scheme,
+                    Rounding rounding, ValueRange storage) {
+  TensorReader source = getSource(e, op),
+               result(e, storage, &scheme, source.extents);
   ValueCodec values(e, scheme);
-  return packCodes(e, storage[0], scheme, source.extents, [&](const Exprs &position) {
-    Expr value = source.read(position);
-    return values.encode(value, result.readParameters(position), rounding);
-  });
+  return packCodes(
+      e, storage[0], scheme, source.extents, [&](const Exprs &position) {
+        Expr value = source.read(position);
+        return values.encode(value, result.readParameters(position), rounding);
+      });
 }
 
 static Value getGlobal(StorageOpInterface op) {
@@ -40,11 +43,13 @@ static Value getGlobal(StorageOpInterface op) {
 }
 
 static Tensors lowerToGenerics(Emitter &e, StorageCalibrateGlobalOp op) {
-  return {calibrateGlobal(getSource(e, op), op.getScheme().getValue(), op.getRecipe(), op.getOutputs()[0])};
+  return {calibrateGlobal(getSource(e, op), op.getScheme().getValue(),
+                          op.getRecipe(), op.getOutputs()[0])};
 }
 
 static Tensors lowerToGenerics(Emitter &e, StorageCalibrateOp op) {
-  return calibrate(getSource(e, op), op.getScheme().getValue(), op.getRecipe(), op.getOutputs(), getGlobal(op));
+  return calibrate(getSource(e, op), op.getScheme().getValue(), op.getRecipe(),
+                   op.getOutputs(), getGlobal(op));
 }
 
 static Tensors lowerToGenerics(Emitter &e, StorageEncodeOp op) {
@@ -55,7 +60,8 @@ static Tensors lowerToGenerics(Emitter &e, StorageEncodeOp op) {
 
 static Tensors lowerToGenerics(Emitter &e, StorageQuantizeOp op) {
   const Scheme &scheme = op.getScheme().getValue();
-  Tensors storage = calibrate(getSource(e, op), scheme, op.getRecipe(), op.getOutputs().drop_front(), getGlobal(op));
+  Tensors storage = calibrate(getSource(e, op), scheme, op.getRecipe(),
+                              op.getOutputs().drop_front(), getGlobal(op));
   storage.insert(storage.begin(), op.getOutputs()[0]);
   llvm::append_range(storage, op.getInputs().drop_front());
   storage[0] = encode(e, op, scheme, op.getRounding(), storage);
@@ -66,27 +72,31 @@ static Tensors lowerToGenerics(Emitter &e, StorageQuantizeOp op) {
 static Tensors lowerToGenerics(Emitter &e, StorageRoundScalesOp op) {
   return {Generic::like(e, op.getOutputs()).emit([&](const Exprs &position) {
     return encodeScale(readElement(e, op.getInputs()[0], position),
-                       getScaleKind(op.getOutputs()[0].getType()), op.getScaleRounding());
+                       getScaleKind(op.getOutputs()[0].getType()),
+                       op.getScaleRounding());
   })};
 }
 
 static Tensors lowerToGenerics(Emitter &e, StorageDecodeOp op) {
   TensorReader source = getSource(e, op, &op.getScheme().getValue());
   return {Generic::like(e, op.getOutputs()).emit([&](const Exprs &position) {
-    return castFloat(source.read(position), getKind(op.getOutputs()[0].getType()));
+    return castFloat(source.read(position),
+                     getKind(op.getOutputs()[0].getType()));
   })};
 }
 
 static Tensors lowerToGenerics(Emitter &e, StorageChangeStoreOp op) {
   TensorReader source = getSource(e, op, &op.getScheme().getValue());
-  return {packCodes(e, op.getOutputs()[0], op.getResultScheme().getValue(), source.extents,
-                    [&](const Exprs &position) { return source.readCode(position); })};
+  return {packCodes(
+      e, op.getOutputs()[0], op.getResultScheme().getValue(), source.extents,
+      [&](const Exprs &position) { return source.readCode(position); })};
 }
 
 static Tensors lowerToGenerics(Emitter &e, StorageCastOp op) {
   Value from = op.getInputs()[0], to = op.getOutputs()[0];
   return {Generic::like(e, to).emit([&](const Exprs &position) {
-    return convertFloat(readElement(e, from, position), getKind(from.getType()), getKind(to.getType()));
+    return convertFloat(readElement(e, from, position), getKind(from.getType()),
+                        getKind(to.getType()));
   })};
 }
 
@@ -94,12 +104,14 @@ static void fillBuffer(Emitter &e, StorageFillOp op) {
   Value buffer = op.getOutputs()[0];
   if (OperandRange layout = op.getInputs().drop_front(); !layout.empty())
     buffer = memref::ReinterpretCastOp::create(
-        e, memref::ExtractStridedMetadataOp::create(e, buffer).getBaseBuffer(), OpFoldResult(layout.back()),
-        getAsOpFoldResult(op.getExtents()), getAsOpFoldResult(layout.drop_back()));
+        e, memref::ExtractStridedMetadataOp::create(e, buffer).getBaseBuffer(),
+        OpFoldResult(layout.back()), getAsOpFoldResult(op.getExtents()),
+        getAsOpFoldResult(layout.drop_back()));
   Type element = getElementTypeOrSelf(buffer);
   Expr bits = getFilledElement(e, op);
   if (isa<FloatType>(element) && bits.getElementType() != element)
-    bits = bits.to(e.getIntegerType(element.getIntOrFloatBitWidth())).bitcast(element);
+    bits = bits.to(e.getIntegerType(element.getIntOrFloatBitWidth()))
+               .bitcast(element);
   linalg::FillOp::create(e, bits.get(), buffer);
 }
 
@@ -108,18 +120,22 @@ static Tensors lowerToGenerics(Emitter &e, StorageFillOp op) {
     fillBuffer(e, op);
     return {};
   }
-  return {Generic::like(e, op.getOutputs()).emit([&](const Exprs &) { return getFilledElement(e, op); })};
+  return {Generic::like(e, op.getOutputs()).emit([&](const Exprs &) {
+    return getFilledElement(e, op);
+  })};
 }
 
 static Tensors lowerToGenerics(Emitter &e, StorageFillQuantizedOp op) {
   const Scheme &scheme = op.getScheme().getValue();
   ValueCodec values(e, scheme);
-  Tensors storage = {packCodes(e, op.getOutputs()[0], scheme, getExtents(e, op.getExtents()),
-                               [&](const Exprs &) { return quantizeFilled(e, op, values).code; })};
+  Tensors storage = {packCodes(
+      e, op.getOutputs()[0], scheme, getExtents(e, op.getExtents()),
+      [&](const Exprs &) { return quantizeFilled(e, op, values).code; })};
   auto add = [&](Expr FilledStorage::*part) {
-    storage.push_back(Generic::like(e, op.getOutputs()[storage.size()]).emit([&](const Exprs &) {
-      return quantizeFilled(e, op, values).*part;
-    }));
+    storage.push_back(Generic::like(e, op.getOutputs()[storage.size()])
+                          .emit([&](const Exprs &) {
+                            return quantizeFilled(e, op, values).*part;
+                          }));
   };
   add(&FilledStorage::scale);
   if (scheme.hasZeros())
@@ -131,26 +147,32 @@ static Tensors lowerToGenerics(Emitter &e, StorageFillQuantizedOp op) {
 
 static bool isPortable(StorageOpInterface op) {
   auto matmul = dyn_cast<StorageMatmulOp>(*op);
-  if (matmul && (matmul.getQuantizeLhs() || matmul.getRhsLayoutAttr() || !matmul.getBody().empty()))
+  if (matmul && (matmul.getQuantizeLhs() || matmul.getRhsLayoutAttr() ||
+                 !matmul.getBody().empty()))
     return false;
-  return !isa<StorageRepackOp, StorageMapOp>(op) && (isa<StorageFillOp>(op) || op->getNumResults() > 0);
+  return !isa<StorageRepackOp, StorageMapOp>(op) &&
+         (isa<StorageFillOp>(op) || op->getNumResults() > 0);
 }
 
 static LogicalResult lower(StorageOpInterface op) {
   if (!isPortable(op))
-    return op->emitOpError("has no portable form; expected tensors in their stores, and nothing fused. "
+    return op->emitOpError("has no portable form; expected tensors in their "
+                           "stores, and nothing fused. "
                            "Run --qnt-to-linalg, before any kernel is chosen");
   Target portable;
   portable.isPortable = true;
   Emitter e(op, portable);
   Tensors results =
       TypeSwitch<Operation *, Tensors>(op)
-          .Case<StorageCalibrateGlobalOp, StorageCalibrateOp, StorageEncodeOp, StorageQuantizeOp,
-                StorageRoundScalesOp, StorageDecodeOp, StorageChangeStoreOp, StorageCastOp, StorageFillOp,
-                StorageFillQuantizedOp, StorageMoveOp, StorageSearchOp, StorageMatmulOp>(
+          .Case<StorageCalibrateGlobalOp, StorageCalibrateOp, StorageEncodeOp,
+                StorageQuantizeOp, StorageRoundScalesOp, StorageDecodeOp,
+                StorageChangeStoreOp, StorageCastOp, StorageFillOp,
+                StorageFillQuantizedOp, StorageMoveOp, StorageSearchOp,
+                StorageMatmulOp>(
               [&](auto typed) { return lowerToGenerics(e, typed); });
   for (auto [old, result] : llvm::zip_equal(op->getResults(), results))
-    old.replaceAllUsesWith(e.createOrFold<tensor::CastOp>(old.getType(), result));
+    old.replaceAllUsesWith(
+        e.createOrFold<tensor::CastOp>(old.getType(), result));
   op->erase();
   return success();
 }
@@ -161,7 +183,10 @@ static void removeOurs(Operation *op) {
     std::optional<int64_t> expected = getConstantIntValue(check.getExpected());
     rewriter.replaceOpWithNewOp<cf::AssertOp>(
         op, check.getCondition(),
-        (check.getClaim() + " " + (expected ? std::to_string(*expected) : "what the other operands give")).str());
+        (check.getClaim() + " " +
+         (expected ? std::to_string(*expected)
+                   : "what the other operands give"))
+            .str());
   } else if (auto function = dyn_cast<FunctionOpInterface>(op)) {
     for (unsigned index : llvm::seq(function.getNumArguments()))
       function.removeArgAttr(index, QntDialect::weightAttrName);
@@ -169,7 +194,8 @@ static void removeOurs(Operation *op) {
 }
 
 namespace {
-struct StorageToLinalgPass : qnt::impl::StorageToLinalgPassBase<StorageToLinalgPass> {
+struct StorageToLinalgPass
+    : qnt::impl::StorageToLinalgPassBase<StorageToLinalgPass> {
   using Base::Base;
 
   void runOnOperation() override {
@@ -184,8 +210,10 @@ struct StorageToLinalgPass : qnt::impl::StorageToLinalgPassBase<StorageToLinalgP
     getOperation()->walk([](bufferization::AllocTensorOp op) {
       if (op->use_empty())
         op.erase();
-      else if (!op.getCopy() && llvm::all_of(op->getUsers(), llvm::IsaPred<tensor::DimOp>))
-        IRRewriter(op).replaceOpWithNewOp<tensor::EmptyOp>(op, op.getType(), op.getDynamicSizes());
+      else if (!op.getCopy() &&
+               llvm::all_of(op->getUsers(), llvm::IsaPred<tensor::DimOp>))
+        IRRewriter(op).replaceOpWithNewOp<tensor::EmptyOp>(
+            op, op.getType(), op.getDynamicSizes());
     });
     if (!keepHostOps)
       getOperation()->walk(removeOurs);

@@ -25,7 +25,8 @@ void AssembleOp::build(OpBuilder &builder, OperationState &state,
   build(builder, state, type, storage[0], storage[1], zeros, global, sizes);
 }
 
-LogicalResult DisassembleOp::inferReturnTypes(MLIRContext *, std::optional<Location>,
+LogicalResult DisassembleOp::inferReturnTypes(MLIRContext *,
+                                              std::optional<Location>,
                                               Adaptor adaptor,
                                               SmallVectorImpl<Type> &types) {
   auto source = dyn_cast<QuantizedTensorType>(adaptor.getSource().getType());
@@ -35,7 +36,9 @@ LogicalResult DisassembleOp::inferReturnTypes(MLIRContext *, std::optional<Locat
 }
 
 /// The verifier says what is wrong with any that aren't.
-bool DisassembleOp::isCompatibleReturnTypes(TypeRange, TypeRange) { return true; }
+bool DisassembleOp::isCompatibleReturnTypes(TypeRange, TypeRange) {
+  return true;
+}
 
 void ConstantOp::build(OpBuilder &builder, OperationState &state,
                        QuantizedTensorType type,

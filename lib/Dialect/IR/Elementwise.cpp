@@ -10,7 +10,8 @@ using namespace mlir;
 using namespace mlir::qnt;
 
 static bool isArithmetic(Type type) {
-  return isa<Float16Type, BFloat16Type, Float32Type, Float64Type, IndexType>(type) ||
+  return isa<Float16Type, BFloat16Type, Float32Type, Float64Type, IndexType>(
+             type) ||
          (type.isSignlessInteger() && type.getIntOrFloatBitWidth() <= 64);
 }
 
@@ -30,7 +31,8 @@ static bool isComputable(Operation &op) {
     return !truncation.getRoundingmode();
   if (isa_and_present<arith::ArithDialect>(op.getDialect()))
     return op.getNumResults() == 1 &&
-           !isa<arith::RemFOp, arith::ScalingExtFOp, arith::ScalingTruncFOp>(op);
+           !isa<arith::RemFOp, arith::ScalingExtFOp, arith::ScalingTruncFOp>(
+               op);
   if (isa<math::AbsFOp, math::AbsIOp, math::CopySignOp, math::FmaOp,
           math::RsqrtOp, math::SqrtOp>(op))
     return true;
@@ -53,13 +55,15 @@ Error qnt::checkComputable(Operation *op) {
     return makeError("expected tensors, not memrefs");
   for (Operation &inner : generic.getBody()->without_terminator()) {
     auto read = dyn_cast<tensor::ExtractOp>(inner);
-    if (read ? !isScalarType(read.getType()) || !isPassable(read.getTensor().getType())
+    if (read ? !isScalarType(read.getType()) ||
+                   !isPassable(read.getTensor().getType())
              : !isa<linalg::IndexOp>(inner) && !isComputable(inner))
       return refuse(inner);
   }
   for (Type type : op->getOperandTypes())
     if (!isScalarType(getElementTypeOrSelf(type)) || !isPassable(type))
-      return makeError("expected floats or signless integers, but got {0}", type);
+      return makeError("expected floats or signless integers, but got {0}",
+                       type);
   SmallVector<AffineMap> maps = generic.getIndexingMapsArray();
   AffineMap output = maps.back();
   bool coversParallelLoops = llvm::all_of(

@@ -14,12 +14,14 @@ Expected<SchemeAttr> qnt::parseScheme(StringRef text, MLIRContext *context) {
   text = text.trim();
   if (text.starts_with("{") && text.ends_with("}"))
     text = text.drop_front().drop_back();
-  std::string whole = text.starts_with("#") ? text.str() : ("#qnt.scheme<" + text + ">").str();
+  std::string whole =
+      text.starts_with("#") ? text.str() : ("#qnt.scheme<" + text + ">").str();
   std::string reason = "expected a scheme";
   // A context of its own keeps the parser's errors from the host's handlers.
   MLIRContext own(MLIRContext::Threading::DISABLED);
   own.loadDialect<QntDialect>();
-  own.getDiagEngine().registerHandler([&](Diagnostic &error) { reason = error.str(); });
+  own.getDiagEngine().registerHandler(
+      [&](Diagnostic &error) { reason = error.str(); });
   auto scheme = dyn_cast_if_present<SchemeAttr>(parseAttribute(whole, &own));
   if (!scheme)
     return makeError("can't use the scheme '{0}': {1}", text, reason);
@@ -27,7 +29,8 @@ Expected<SchemeAttr> qnt::parseScheme(StringRef text, MLIRContext *context) {
 }
 
 template <typename Enum>
-static Error parseCase(StringRef option, StringRef text, unsigned last, Enum &result) {
+static Error parseCase(StringRef option, StringRef text, unsigned last,
+                       Enum &result) {
   SmallVector<StringRef> names;
   for (unsigned number : llvm::seq_inclusive(0U, last)) {
     names.push_back(stringifyEnum(Enum(number)));
@@ -36,18 +39,23 @@ static Error parseCase(StringRef option, StringRef text, unsigned last, Enum &re
   }
   if (text.empty() || llvm::is_contained(names, text))
     return Error::success();
-  return makeError("unknown {0} '{1}'; expected one of {2}", option, text, llvm::join(names, ", "));
+  return makeError("unknown {0} '{1}'; expected one of {2}", option, text,
+                   llvm::join(names, ", "));
 }
 
 Expected<Recipe> qnt::parseRecipe(const Scheme &scheme, StringRef calibration,
                                   StringRef rounding, StringRef scaleRounding) {
   Recipe recipe = getDefaultRecipe(scheme);
-  if (Error error = parseCase("calibration", calibration, getMaxEnumValForCalibration(), recipe.calibration))
+  if (Error error =
+          parseCase("calibration", calibration, getMaxEnumValForCalibration(),
+                    recipe.calibration))
     return error;
-  if (Error error = parseCase("rounding", rounding, getMaxEnumValForRounding(), recipe.rounding))
+  if (Error error = parseCase("rounding", rounding, getMaxEnumValForRounding(),
+                              recipe.rounding))
     return error;
-  if (Error error = parseCase("scale rounding", scaleRounding, getMaxEnumValForScaleRounding(),
-                              recipe.scaleRounding))
+  if (Error error =
+          parseCase("scale rounding", scaleRounding,
+                    getMaxEnumValForScaleRounding(), recipe.scaleRounding))
     return error;
   if (Error error = checkCalibration(scheme, recipe.calibration))
     return error;

@@ -35,9 +35,11 @@ static bool multipliesAndAdds(Block &body) {
 static bool isPlain(Side side) {
   return isa<RankedTensorType>(side.value.getType()) &&
          side.map.isProjectedPermutation(/*allowZeroInResults=*/true) &&
-         llvm::all_of(llvm::zip(side.map.getResults(), getLogicalShape(side.value.getType())),
+         llvm::all_of(llvm::zip(side.map.getResults(),
+                                getLogicalShape(side.value.getType())),
                       [](auto axis) {
-                        return isa<AffineDimExpr>(std::get<0>(axis)) || std::get<1>(axis) == 1;
+                        return isa<AffineDimExpr>(std::get<0>(axis)) ||
+                               std::get<1>(axis) == 1;
                       });
 }
 
@@ -45,7 +47,8 @@ static Side skipCopies(Side side) {
   auto copy = side.value.getDefiningOp<linalg::LinalgOp>();
   if (!copy || copy.getNumDpsInputs() != 1 || copy->getNumResults() != 1 ||
       !llvm::hasSingleElement(*copy.getBlock()) ||
-      copy.getBlock()->getTerminator()->getOperand(0) != copy.getBlock()->getArgument(0))
+      copy.getBlock()->getTerminator()->getOperand(0) !=
+          copy.getBlock()->getArgument(0))
     return side;
   SmallVector<AffineMap> maps = copy.getIndexingMapsArray();
   if (!maps[1].isPermutation())
@@ -65,8 +68,8 @@ static Group getLoops(AffineMap map) {
 
 std::optional<Contraction> Contraction::of(linalg::LinalgOp op) {
   auto isFloat = [](Type type) {
-    return isPassable(type) &&
-           isa<Float32Type, Float16Type, BFloat16Type>(getElementTypeOrSelf(type));
+    return isPassable(type) && isa<Float32Type, Float16Type, BFloat16Type>(
+                                   getElementTypeOrSelf(type));
   };
   if (!op.hasPureTensorSemantics() || op.getNumDpsInputs() != 2 ||
       op.getNumDpsInits() != 1 || op.getNumReductionLoops() == 0 ||
@@ -77,11 +80,14 @@ std::optional<Contraction> Contraction::of(linalg::LinalgOp op) {
   Side lhs{op->getOperand(0), maps[0]}, rhs{op->getOperand(1), maps[1]};
   if (!isPlain(lhs) || !isPlain(rhs) || !maps[2].isProjectedPermutation())
     return std::nullopt;
-  for (Contraction candidate : {Contraction{op, skipCopies(lhs), skipCopies(rhs)},
-                                Contraction{op, lhs, rhs}})
+  for (Contraction candidate :
+       {Contraction{op, skipCopies(lhs), skipCopies(rhs)},
+        Contraction{op, lhs, rhs}})
     if (llvm::all_of(llvm::seq(op.getNumLoops()), [&](unsigned loop) {
-          return candidate.lhs.map.isFunctionOfDim(loop) + candidate.rhs.map.isFunctionOfDim(loop) +
-                     maps[2].isFunctionOfDim(loop) >= 2;
+          return candidate.lhs.map.isFunctionOfDim(loop) +
+                     candidate.rhs.map.isFunctionOfDim(loop) +
+                     maps[2].isFunctionOfDim(loop) >=
+                 2;
         }))
       return candidate;
   return std::nullopt;
@@ -108,8 +114,10 @@ static Value addOuts(ImplicitLocOpBuilder &builder, Value product, Value outs) {
   };
   return linalg::GenericOp::create(
              builder, type, product, outs,
-             SmallVector<AffineMap>(2, builder.getMultiDimIdentityMap(type.getRank())),
-             SmallVector<utils::IteratorType>(type.getRank(), utils::IteratorType::parallel),
+             SmallVector<AffineMap>(
+                 2, builder.getMultiDimIdentityMap(type.getRank())),
+             SmallVector<utils::IteratorType>(type.getRank(),
+                                              utils::IteratorType::parallel),
              add)
       .getResult(0);
 }
@@ -127,7 +135,8 @@ struct Arranger {
   }
 
   Value regroup(Value tensor, const Groups &from, const Groups &to) const {
-    return from == to ? tensor : ReshapeOp::create(builder, tensor, getSizes(to));
+    return from == to ? tensor
+                      : ReshapeOp::create(builder, tensor, getSizes(to));
   }
 
   Value rearrange(Value tensor, const Groups &from, const Groups &to) const {
@@ -137,7 +146,8 @@ struct Arranger {
     Shape axes = llvm::map_to_vector<4>(after, [&](int64_t loop) -> int64_t {
       return llvm::find(before, loop) - before.begin();
     });
-    tensor = PermuteOp::create(builder, regroup(tensor, from, separate(before)), axes);
+    tensor = PermuteOp::create(builder, regroup(tensor, from, separate(before)),
+                               axes);
     return regroup(tensor, separate(after), to);
   }
 
@@ -148,12 +158,13 @@ struct Arranger {
     return all;
   }
   static Groups separate(const Group &loops) {
-    return llvm::map_to_vector<4>(loops, [](int64_t loop) { return Group{loop}; });
+    return llvm::map_to_vector<4>(loops,
+                                  [](int64_t loop) { return Group{loop}; });
   }
   static Groups getAxes(AffineMap map) {
-    return llvm::map_to_vector<4>(llvm::seq(map.getNumResults()), [&](unsigned axis) {
-      return getLoops(map.getSubMap(axis));
-    });
+    return llvm::map_to_vector<4>(
+        llvm::seq(map.getNumResults()),
+        [&](unsigned axis) { return getLoops(map.getSubMap(axis)); });
   }
 
   ImplicitLocOpBuilder &builder;
@@ -171,20 +182,26 @@ MatmulOp Contraction::replace(RewriterBase &rewriter) const {
   for (Side side : {lhs, rhs})
     for (auto [axis, group] : llvm::enumerate(Arranger::getAxes(side.map)))
       if (!group.empty())
-        arranger.extents[group[0]] = builder.createOrFold<tensor::DimOp>(side.value, axis);
+        arranger.extents[group[0]] =
+            builder.createOrFold<tensor::DimOp>(side.value, axis);
 
   Group batch, m, n, k;
   for (int64_t loop : getLoops(outMap))
-    (!rhs.map.isFunctionOfDim(loop) ? m : !lhs.map.isFunctionOfDim(loop) ? n : batch).push_back(loop);
+    (!rhs.map.isFunctionOfDim(loop)   ? m
+     : !lhs.map.isFunctionOfDim(loop) ? n
+                                      : batch)
+        .push_back(loop);
   for (int64_t loop : getLoops(lhs.map))
     if (!outMap.isFunctionOfDim(loop))
       k.push_back(loop);
   // Leading axes that only the left side has can stay as they are.
   Group lines = getLoops(outMap);
-  llvm::erase_if(lines, [&](int64_t loop) { return llvm::is_contained(n, loop); });
+  llvm::erase_if(lines,
+                 [&](int64_t loop) { return llvm::is_contained(n, loop); });
   Groups leading = Arranger::separate(lines), right = Arranger::separate(batch);
   if (m.empty() || (!batch.empty() && (lines.back() != m.back() ||
-                    ArrayRef(lines).drop_back().take_back(batch.size()) != ArrayRef(batch)))) {
+                                       ArrayRef(lines).drop_back().take_back(
+                                           batch.size()) != ArrayRef(batch)))) {
     leading = right;
     leading.push_back(m);
   }
@@ -199,15 +216,21 @@ MatmulOp Contraction::replace(RewriterBase &rewriter) const {
   Value a = arranger.rearrange(lhs.value, Arranger::getAxes(lhs.map), left);
   Value b = arranger.rearrange(rhs.value, Arranger::getAxes(rhs.map), right);
   auto matmul = MatmulOp::create(
-      builder, RankedTensorType::get(decomposeMixedValues(arranger.getSizes(product)).first, element),
-      a, b, transposes ? builder.getUnitAttr() : UnitAttr(), nullptr, nullptr, nullptr);
+      builder,
+      RankedTensorType::get(
+          decomposeMixedValues(arranger.getSizes(product)).first, element),
+      a, b, transposes ? builder.getUnitAttr() : UnitAttr(), nullptr, nullptr,
+      nullptr);
   matmul->setDiscardableAttrs(DictionaryAttr::get(
       builder.getContext(),
-      llvm::filter_to_vector(source->getDiscardableAttrs(), [](NamedAttribute attribute) {
-        return !attribute.getName().strref().starts_with("linalg.");
-      })));
+      llvm::filter_to_vector(
+          source->getDiscardableAttrs(), [](NamedAttribute attribute) {
+            return !attribute.getName().strref().starts_with("linalg.");
+          })));
   Value result = builder.createOrFold<tensor::CastOp>(
-      type.clone(element), arranger.rearrange(matmul, product, Arranger::getAxes(outMap)));
-  rewriter.replaceOp(source, isZero(outs) ? result : addOuts(builder, result, outs));
+      type.clone(element),
+      arranger.rearrange(matmul, product, Arranger::getAxes(outMap)));
+  rewriter.replaceOp(source,
+                     isZero(outs) ? result : addOuts(builder, result, outs));
   return matmul;
 }

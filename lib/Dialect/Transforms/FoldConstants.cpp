@@ -85,7 +85,8 @@ static LogicalResult fold(Operation *op) {
 
   OpBuilder builder(op);
   for (auto [result, value] : llvm::zip(op->getResults(), *results)) {
-    Value constant = materialize(builder, result.getLoc(), result.getType(), value);
+    Value constant =
+        materialize(builder, result.getLoc(), result.getType(), value);
     result.replaceAllUsesWith(constant);
     // Codes that were assembled rather than computed may be bad.
     if (isa<AssembleOp>(op) &&

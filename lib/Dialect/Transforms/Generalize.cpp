@@ -4,10 +4,10 @@
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "qnt/Dialect/IR/Ops.h"
@@ -24,14 +24,18 @@ using namespace mlir::qnt;
 using Element = function_ref<Value(ImplicitLocOpBuilder &, ValueRange)>;
 
 /// Replaces an op by one that computes each element from its position.
-static LogicalResult replaceByGeneric(Operation *op, ArrayRef<OpFoldResult> sizes,
-                                      PatternRewriter &rewriter, Element compute) {
+static LogicalResult replaceByGeneric(Operation *op,
+                                      ArrayRef<OpFoldResult> sizes,
+                                      PatternRewriter &rewriter,
+                                      Element compute) {
   auto type = cast<RankedTensorType>(op->getResult(0).getType());
-  Value empty = tensor::EmptyOp::create(rewriter, op->getLoc(), sizes, type.getElementType());
+  Value empty = tensor::EmptyOp::create(rewriter, op->getLoc(), sizes,
+                                        type.getElementType());
   auto generic = linalg::GenericOp::create(
       rewriter, op->getLoc(), empty.getType(), ValueRange(), empty,
       rewriter.getMultiDimIdentityMap(type.getRank()),
-      SmallVector<utils::IteratorType>(type.getRank(), utils::IteratorType::parallel),
+      SmallVector<utils::IteratorType>(type.getRank(),
+                                       utils::IteratorType::parallel),
       [&](OpBuilder &nested, Location loc, ValueRange) {
         ImplicitLocOpBuilder body(loc, nested);
         SmallVector<Value> position;
@@ -43,18 +47,20 @@ static LogicalResult replaceByGeneric(Operation *op, ArrayRef<OpFoldResult> size
   return success();
 }
 
-static Value compare(ImplicitLocOpBuilder &builder, arith::CmpIPredicate predicate,
-                     Value a, Value b) {
+static Value compare(ImplicitLocOpBuilder &builder,
+                     arith::CmpIPredicate predicate, Value a, Value b) {
   return builder.createOrFold<arith::CmpIOp>(predicate, a, b);
 }
 
-static Value readOrZero(ImplicitLocOpBuilder &builder, Value tensor, ValueRange position) {
+static Value readOrZero(ImplicitLocOpBuilder &builder, Value tensor,
+                        ValueRange position) {
   auto read = tensor::ExtractOp::create(builder, tensor, position);
   read->setAttr(QntDialect::lenientAttrName, builder.getUnitAttr());
   return read;
 }
 
-static Value inlineBody(ImplicitLocOpBuilder &builder, Region &region, ValueRange position) {
+static Value inlineBody(ImplicitLocOpBuilder &builder, Region &region,
+                        ValueRange position) {
   IRMapping mapping;
   mapping.map(region.getArguments(), position);
   for (Operation &op : region.front().without_terminator())
@@ -67,10 +73,14 @@ namespace {
 struct Window {
   Window(ImplicitLocOpBuilder &builder, ArrayRef<OpFoldResult> offsets,
          ArrayRef<OpFoldResult> sizes, ArrayRef<OpFoldResult> steps = {})
-      : offsets(getValueOrCreateConstantIndexOp(builder, builder.getLoc(), offsets)),
-        sizes(getValueOrCreateConstantIndexOp(builder, builder.getLoc(), sizes)),
-        steps(getValueOrCreateConstantIndexOp(builder, builder.getLoc(), steps)) {
-    this->steps.resize(offsets.size(), arith::ConstantIndexOp::create(builder, 1));
+      : offsets(getValueOrCreateConstantIndexOp(builder, builder.getLoc(),
+                                                offsets)),
+        sizes(
+            getValueOrCreateConstantIndexOp(builder, builder.getLoc(), sizes)),
+        steps(
+            getValueOrCreateConstantIndexOp(builder, builder.getLoc(), steps)) {
+    this->steps.resize(offsets.size(),
+                       arith::ConstantIndexOp::create(builder, 1));
   }
 
   /// Whether a position is in the window, and where in it.
@@ -78,12 +88,14 @@ struct Window {
                                             ValueRange position) const {
     Value isInside = arith::ConstantIntOp::create(builder, 1, 1);
     SmallVector<Value> within;
-    for (auto [at, offset, size, step] : llvm::zip(position, offsets, sizes, steps)) {
+    for (auto [at, offset, size, step] :
+         llvm::zip(position, offsets, sizes, steps)) {
       Value distance = builder.createOrFold<arith::SubIOp>(at, offset);
       within.push_back(builder.createOrFold<arith::DivSIOp>(distance, step));
       Value again = builder.createOrFold<arith::MulIOp>(within.back(), step);
-      for (Value holds : {compare(builder, arith::CmpIPredicate::ult, within.back(), size),
-                          compare(builder, arith::CmpIPredicate::eq, again, distance)})
+      for (Value holds :
+           {compare(builder, arith::CmpIPredicate::ult, within.back(), size),
+            compare(builder, arith::CmpIPredicate::eq, again, distance)})
         isInside = builder.createOrFold<arith::AndIOp>(isInside, holds);
     }
     return {isInside, within};
@@ -92,14 +104,18 @@ struct Window {
   void requireWithin(ImplicitLocOpBuilder &builder, Value tensor) const {
     ArithBuilder arith(builder, builder.getLoc());
     Value zero = arith::ConstantIndexOp::create(builder, 0);
-    for (auto [axis, offset, size, step] : llvm::enumerate(offsets, sizes, steps)) {
+    for (auto [axis, offset, size, step] :
+         llvm::enumerate(offsets, sizes, steps)) {
       Value extent = builder.createOrFold<tensor::DimOp>(tensor, axis);
       Value last = arith.sub(arith.add(offset, arith.mul(size, step)), step);
-      Value fits = arith._and(compare(builder, arith::CmpIPredicate::ult, offset, extent),
-                              compare(builder, arith::CmpIPredicate::ult, last, extent));
+      Value fits = arith._and(
+          compare(builder, arith::CmpIPredicate::ult, offset, extent),
+          compare(builder, arith::CmpIPredicate::ult, last, extent));
       cf::AssertOp::create(
           builder,
-          arith::OrIOp::create(builder, fits, compare(builder, arith::CmpIPredicate::eq, size, zero)),
+          arith::OrIOp::create(
+              builder, fits,
+              compare(builder, arith::CmpIPredicate::eq, size, zero)),
           "what is inserted must lie within axis " + std::to_string(axis));
     }
   }
@@ -108,8 +124,9 @@ struct Window {
 };
 } // namespace
 
-static LogicalResult insert(Operation *op, Value destination, const Window &window,
-                            PatternRewriter &rewriter, Element getInserted) {
+static LogicalResult insert(Operation *op, Value destination,
+                            const Window &window, PatternRewriter &rewriter,
+                            Element getInserted) {
   ImplicitLocOpBuilder builder(op->getLoc(), rewriter);
   window.requireWithin(builder, destination);
   return replaceByGeneric(
@@ -122,9 +139,11 @@ static LogicalResult insert(Operation *op, Value destination, const Window &wind
       });
 }
 
-static LogicalResult generalizeInsertSlice(tensor::InsertSliceOp op, PatternRewriter &rewriter) {
+static LogicalResult generalizeInsertSlice(tensor::InsertSliceOp op,
+                                           PatternRewriter &rewriter) {
   ImplicitLocOpBuilder builder(op.getLoc(), rewriter);
-  Window window(builder, op.getMixedOffsets(), op.getMixedSizes(), op.getMixedStrides());
+  Window window(builder, op.getMixedOffsets(), op.getMixedSizes(),
+                op.getMixedStrides());
   return insert(op, op.getDest(), window, rewriter,
                 [&](ImplicitLocOpBuilder &body, ValueRange within) {
                   SmallVector<Value> kept;
@@ -135,63 +154,85 @@ static LogicalResult generalizeInsertSlice(tensor::InsertSliceOp op, PatternRewr
                 });
 }
 
-static LogicalResult generalizeInsert(tensor::InsertOp op, PatternRewriter &rewriter) {
+static LogicalResult generalizeInsert(tensor::InsertOp op,
+                                      PatternRewriter &rewriter) {
   ImplicitLocOpBuilder builder(op.getLoc(), rewriter);
-  SmallVector<OpFoldResult> ones(op.getIndices().size(), rewriter.getIndexAttr(1));
-  return insert(op, op.getDest(), Window(builder, getAsOpFoldResult(op.getIndices()), ones),
-                rewriter, [&](ImplicitLocOpBuilder &, ValueRange) { return op.getScalar(); });
+  SmallVector<OpFoldResult> ones(op.getIndices().size(),
+                                 rewriter.getIndexAttr(1));
+  return insert(
+      op, op.getDest(),
+      Window(builder, getAsOpFoldResult(op.getIndices()), ones), rewriter,
+      [&](ImplicitLocOpBuilder &, ValueRange) { return op.getScalar(); });
 }
 
-static LogicalResult generalizePad(tensor::PadOp op, PatternRewriter &rewriter) {
+static LogicalResult generalizePad(tensor::PadOp op,
+                                   PatternRewriter &rewriter) {
   ImplicitLocOpBuilder builder(op.getLoc(), rewriter);
   Window window(builder, op.getMixedLowPad(),
                 tensor::getMixedSizes(rewriter, op.getLoc(), op.getSource()));
   SmallVector<OpFoldResult> sizes;
-  for (auto [low, size, high] : llvm::zip(
-           window.offsets, window.sizes,
-           getValueOrCreateConstantIndexOp(builder, op.getLoc(), op.getMixedHighPad())))
+  for (auto [low, size, high] :
+       llvm::zip(window.offsets, window.sizes,
+                 getValueOrCreateConstantIndexOp(builder, op.getLoc(),
+                                                 op.getMixedHighPad())))
     sizes.push_back(getAsOpFoldResult(builder.createOrFold<arith::AddIOp>(
         builder.createOrFold<arith::AddIOp>(low, size), high)));
-  return replaceByGeneric(op, sizes, rewriter, [&](ImplicitLocOpBuilder &body, ValueRange position) {
-    auto [isInside, within] = window.find(body, position);
-    Value inner = readOrZero(body, op.getSource(), within);
-    return arith::SelectOp::create(body, isInside, inner, inlineBody(body, op.getRegion(), position));
-  });
+  return replaceByGeneric(
+      op, sizes, rewriter,
+      [&](ImplicitLocOpBuilder &body, ValueRange position) {
+        auto [isInside, within] = window.find(body, position);
+        Value inner = readOrZero(body, op.getSource(), within);
+        return arith::SelectOp::create(
+            body, isInside, inner, inlineBody(body, op.getRegion(), position));
+      });
 }
 
 static SmallVector<OpFoldResult> getSizes(Operation *op, ValueRange dynamic) {
-  return getMixedValues(getLogicalShape(op->getResult(0).getType()), dynamic, op->getContext());
+  return getMixedValues(getLogicalShape(op->getResult(0).getType()), dynamic,
+                        op->getContext());
 }
 
-static LogicalResult generalizeGenerate(tensor::GenerateOp op, PatternRewriter &rewriter) {
+static LogicalResult generalizeGenerate(tensor::GenerateOp op,
+                                        PatternRewriter &rewriter) {
   return replaceByGeneric(op, getSizes(op, op.getDynamicExtents()), rewriter,
                           [&](ImplicitLocOpBuilder &body, ValueRange position) {
                             return inlineBody(body, op.getBody(), position);
                           });
 }
 
-static LogicalResult generalizeSplat(tensor::SplatOp op, PatternRewriter &rewriter) {
-  return replaceByGeneric(op, getSizes(op, op.getDynamicSizes()), rewriter,
-                          [&](ImplicitLocOpBuilder &, ValueRange) { return op.getInput(); });
+static LogicalResult generalizeSplat(tensor::SplatOp op,
+                                     PatternRewriter &rewriter) {
+  return replaceByGeneric(
+      op, getSizes(op, op.getDynamicSizes()), rewriter,
+      [&](ImplicitLocOpBuilder &, ValueRange) { return op.getInput(); });
 }
 
-static LogicalResult generalizeFromElements(tensor::FromElementsOp op, PatternRewriter &rewriter) {
+static LogicalResult generalizeFromElements(tensor::FromElementsOp op,
+                                            PatternRewriter &rewriter) {
   if (op.getElements().empty())
     return failure();
-  return replaceByGeneric(op, getSizes(op, {}), rewriter, [&](ImplicitLocOpBuilder &body, ValueRange position) {
-    ArithBuilder arith(body, op.getLoc());
-    Value index = arith::ConstantIndexOp::create(body, 0), chosen = op.getElements()[0];
-    for (auto [at, extent] : llvm::zip(position, op.getType().getShape()))
-      index = arith.add(arith.mul(index, arith::ConstantIndexOp::create(body, extent)), at);
-    for (auto [number, element] : llvm::drop_begin(llvm::enumerate(op.getElements())))
-      chosen = arith.select(compare(body, arith::CmpIPredicate::eq, index,
-                                    arith::ConstantIndexOp::create(body, int64_t(number))),
-                            element, chosen);
-    return chosen;
-  });
+  return replaceByGeneric(
+      op, getSizes(op, {}), rewriter,
+      [&](ImplicitLocOpBuilder &body, ValueRange position) {
+        ArithBuilder arith(body, op.getLoc());
+        Value index = arith::ConstantIndexOp::create(body, 0),
+              chosen = op.getElements()[0];
+        for (auto [at, extent] : llvm::zip(position, op.getType().getShape()))
+          index = arith.add(
+              arith.mul(index, arith::ConstantIndexOp::create(body, extent)),
+              at);
+        for (auto [number, element] :
+             llvm::drop_begin(llvm::enumerate(op.getElements())))
+          chosen = arith.select(
+              compare(body, arith::CmpIPredicate::eq, index,
+                      arith::ConstantIndexOp::create(body, int64_t(number))),
+              element, chosen);
+        return chosen;
+      });
 }
 
-static LogicalResult decomposeSoftmax(linalg::SoftmaxOp op, PatternRewriter &rewriter) {
+static LogicalResult decomposeSoftmax(linalg::SoftmaxOp op,
+                                      PatternRewriter &rewriter) {
   if (op->getNumResults() == 0)
     return failure();
   FailureOr<SmallVector<Value>> results = op.decomposeOperation(rewriter);
@@ -205,24 +246,28 @@ static bool belongsInKernel(Value scalar, int depth = 8) {
   Operation *op = scalar.getDefiningOp();
   if (!op || !scalar.getType().isIntOrIndexOrFloat() || depth == 0)
     return false;
-  if (isa<tensor::ExtractOp>(op) || isa_and_present<math::MathDialect>(op->getDialect()))
+  if (isa<tensor::ExtractOp>(op) ||
+      isa_and_present<math::MathDialect>(op->getDialect()))
     return true;
   return isa_and_present<arith::ArithDialect>(op->getDialect()) &&
-         llvm::any_of(op->getOperands(),
-                      [&](Value operand) { return belongsInKernel(operand, depth - 1); });
+         llvm::any_of(op->getOperands(), [&](Value operand) {
+           return belongsInKernel(operand, depth - 1);
+         });
 }
 
 static LogicalResult tidyBody(linalg::GenericOp op, PatternRewriter &rewriter) {
   Block *body = op.getBody();
   // Such assertions guard indices, which kernels check anyway.
-  if (!body->getOps<tensor::ExtractOp>().empty() && !body->getOps<cf::AssertOp>().empty()) {
+  if (!body->getOps<tensor::ExtractOp>().empty() &&
+      !body->getOps<cf::AssertOp>().empty()) {
     rewriter.eraseOp(*body->getOps<cf::AssertOp>().begin());
     rewriter.modifyOpInPlace(op, [] {});
     return success();
   }
   SmallVector<std::pair<Value, Value>> scalars;
   for (OpOperand *input : op.getDpsInputOperands())
-    if (BlockArgument argument = op.getMatchingBlockArgument(input); !argument.use_empty())
+    if (BlockArgument argument = op.getMatchingBlockArgument(input);
+        !argument.use_empty())
       scalars.emplace_back(input->get(), argument);
   for (Operation &inner : *body)
     for (Value operand : inner.getOperands())
@@ -246,12 +291,15 @@ static LogicalResult tidyBody(linalg::GenericOp op, PatternRewriter &rewriter) {
 static void hoistWorkOnWeights(Operation *root) {
   InvarianceAnalysis invariance(root);
   root->walk([&](Operation *op) {
-    if (!isa_and_present<QntDialect>(op->getDialect()) && !isa<arith::ConstantOp>(op))
+    if (!isa_and_present<QntDialect>(op->getDialect()) &&
+        !isa<arith::ConstantOp>(op))
       return;
-    if (op->getNumResults() == 0 || invariance.getStage(op->getResult(0)) == Stage::Call)
+    if (op->getNumResults() == 0 ||
+        invariance.getStage(op->getResult(0)) == Stage::Call)
       return;
     auto isOutside = [&](Value operand) {
-      return !op->getParentOp()->isAncestor(operand.getParentBlock()->getParentOp());
+      return !op->getParentOp()->isAncestor(
+          operand.getParentBlock()->getParentOp());
     };
     while (isa<RegionBranchOpInterface>(op->getParentOp()) &&
            llvm::all_of(op->getOperands(), isOutside))
@@ -263,8 +311,12 @@ namespace {
 struct GeneralizePass : qnt::impl::GeneralizePassBase<GeneralizePass> {
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
-    patterns.add(generalizeInsertSlice).add(generalizeInsert).add(generalizePad);
-    patterns.add(generalizeGenerate).add(generalizeSplat).add(generalizeFromElements);
+    patterns.add(generalizeInsertSlice)
+        .add(generalizeInsert)
+        .add(generalizePad);
+    patterns.add(generalizeGenerate)
+        .add(generalizeSplat)
+        .add(generalizeFromElements);
     patterns.add(decomposeSoftmax).add(tidyBody);
     linalg::populateEraseUnusedOperandsAndResultsPatterns(patterns);
     math::populateExpansionPatterns(

@@ -31,15 +31,18 @@ InvarianceAnalysis::InvarianceAnalysis(Operation *root) {
 }
 
 Value qnt::findWeight(Value tensor) {
-  while (isa_and_present<PermuteOp, ReshapeOp, tensor::CollapseShapeOp, tensor::ExpandShapeOp,
-                         tensor::CastOp, linalg::TransposeOp>(tensor.getDefiningOp()))
+  while (isa_and_present<PermuteOp, ReshapeOp, tensor::CollapseShapeOp,
+                         tensor::ExpandShapeOp, tensor::CastOp,
+                         linalg::TransposeOp>(tensor.getDefiningOp()))
     tensor = tensor.getDefiningOp()->getOperand(0);
   auto argument = dyn_cast<BlockArgument>(tensor);
   if (!argument)
     return tensor.getDefiningOp<arith::ConstantOp>() ? tensor : Value();
-  auto function = dyn_cast<FunctionOpInterface>(argument.getOwner()->getParentOp());
+  auto function =
+      dyn_cast<FunctionOpInterface>(argument.getOwner()->getParentOp());
   return function && argument.getOwner()->isEntryBlock() &&
-                 function.getArgAttr(argument.getArgNumber(), QntDialect::weightAttrName)
+                 function.getArgAttr(argument.getArgNumber(),
+                                     QntDialect::weightAttrName)
              ? tensor
              : Value();
 }

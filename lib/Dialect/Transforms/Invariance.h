@@ -23,7 +23,8 @@ private:
   DenseMap<Value, Stage> stages;
 };
 
-/// The constant or `{qnt.weight}` argument that a tensor only rearranges, if any.
+/// The constant or `{qnt.weight}` argument that a tensor only rearranges, if
+/// any.
 Value findWeight(Value tensor);
 
 } // namespace mlir::qnt

@@ -16,7 +16,8 @@ Value qnt::materialize(OpBuilder &builder, Location loc, Type type,
     return arith::ConstantOp::create(
         builder, loc, makeElements(cast<ShapedType>(type), value.parts[0]));
   SmallVector<ElementsAttr> storage;
-  for (auto [partType, part] : llvm::zip(quantized.getStorageTypes(), value.parts))
+  for (auto [partType, part] :
+       llvm::zip(quantized.getStorageTypes(), value.parts))
     storage.push_back(makeElements(cast<ShapedType>(partType), part));
   return ConstantOp::create(builder, loc, quantized, storage);
 }

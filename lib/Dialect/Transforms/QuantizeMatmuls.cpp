@@ -29,22 +29,26 @@ using namespace mlir::qnt;
 
 static std::string getName(Value weight) {
   if (auto argument = dyn_cast<BlockArgument>(weight)) {
-    auto function = cast<FunctionOpInterface>(argument.getOwner()->getParentOp());
-    if (auto name = function.getArgAttrOfType<StringAttr>(argument.getArgNumber(),
-                                                          QntDialect::weightAttrName))
+    auto function =
+        cast<FunctionOpInterface>(argument.getOwner()->getParentOp());
+    if (auto name = function.getArgAttrOfType<StringAttr>(
+            argument.getArgNumber(), QntDialect::weightAttrName))
       return name.str();
   }
   if (auto place = weight.getLoc()->findInstanceOf<NameLoc>())
     return place.getName().str();
   auto constant = weight.getDefiningOp<arith::ConstantOp>();
-  auto resource = constant ? dyn_cast<DenseResourceElementsAttr>(constant.getValue()) : nullptr;
+  auto resource = constant
+                      ? dyn_cast<DenseResourceElementsAttr>(constant.getValue())
+                      : nullptr;
   return resource ? resource.getRawHandle().getKey().str() : "";
 }
 
 /// Whether only layout ops lead from constants to a value.
 static bool isEvaluable(Value value) {
   Operation *op = value.getDefiningOp();
-  return isa_and_present<arith::ConstantOp, PermuteOp, ReshapeOp, tensor::CastOp>(op) &&
+  return isa_and_present<arith::ConstantOp, PermuteOp, ReshapeOp,
+                         tensor::CastOp>(op) &&
          llvm::all_of(op->getOperands(), isEvaluable);
 }
 
@@ -61,8 +65,10 @@ static FailureOr<HostValue> evaluateChain(Value value) {
 }
 
 /// The root mean square of the errors, over that of the values.
-static Expected<double> measureError(const HostTensor &exact, const HostValue &quantized) {
-  Expected<HostTensor> again = reference::dequantize(quantized, ElementKind::F32);
+static Expected<double> measureError(const HostTensor &exact,
+                                     const HostValue &quantized) {
+  Expected<HostTensor> again =
+      reference::dequantize(quantized, ElementKind::F32);
   if (!again)
     return again.takeError();
   double errors = 0, values = 0;
@@ -77,12 +83,14 @@ static Expected<double> measureError(const HostTensor &exact, const HostValue &q
 
 static QuantizedTensorType getQuantizedType(Value floats, SchemeAttr scheme) {
   auto type = cast<RankedTensorType>(floats.getType());
-  return QuantizedTensorType::get(type.getShape(), type.getElementType(), scheme.getValue());
+  return QuantizedTensorType::get(type.getShape(), type.getElementType(),
+                                  scheme.getValue());
 }
 
-static Value quantize(OpBuilder &builder, Location loc, Value floats, SchemeAttr scheme,
-                      Recipe recipe) {
-  auto op = QuantizeOp::create(builder, loc, getQuantizedType(floats, scheme), floats);
+static Value quantize(OpBuilder &builder, Location loc, Value floats,
+                      SchemeAttr scheme, Recipe recipe) {
+  auto op = QuantizeOp::create(builder, loc, getQuantizedType(floats, scheme),
+                               floats);
   op.setRecipe(recipe);
   return op;
 }
@@ -91,7 +99,8 @@ namespace {
 
 class WeightQuantizer {
 public:
-  WeightQuantizer(const QuantizeWeightsPassOptions &options, SchemeAttr scheme, Recipe recipe)
+  WeightQuantizer(const QuantizeWeightsPassOptions &options, SchemeAttr scheme,
+                  Recipe recipe)
       : options(options), scheme(scheme), recipe(recipe), skip(options.skip),
         rewriter(scheme.getContext()) {}
 
@@ -125,13 +134,15 @@ static std::string describe(Value weight) {
 }
 
 bool WeightQuantizer::accepts(Operation *op, Value weight) {
-  ArrayRef<int64_t> shape = weight ? getLogicalShape(weight.getType()) : ArrayRef<int64_t>();
+  ArrayRef<int64_t> shape =
+      weight ? getLogicalShape(weight.getType()) : ArrayRef<int64_t>();
   std::string reason;
   if (!weight)
     reason = "a matmul: neither side is a constant or a {qnt.weight} argument";
   else if (!options.skip.empty() && skip.match(getName(weight)))
     reason = describe(weight) + ": the name matches skip";
-  else if (!ShapedType::isDynamicShape(shape) && countElements(shape) < options.minSize)
+  else if (!ShapedType::isDynamicShape(shape) &&
+           countElements(shape) < options.minSize)
     reason = describe(weight) + ": it is under min-size";
   else
     return true;
@@ -143,10 +154,12 @@ bool WeightQuantizer::accepts(Operation *op, Value weight) {
 /// One with float weights on its right side that are to be quantized.
 MatmulOp WeightQuantizer::findMatmul(Operation *op) {
   if (auto matmul = dyn_cast<MatmulOp>(op))
-    return isa<TensorType>(matmul.getRhs().getType()) && accepts(op, findWeight(matmul.getRhs()))
+    return isa<TensorType>(matmul.getRhs().getType()) &&
+                   accepts(op, findWeight(matmul.getRhs()))
                ? matmul
                : nullptr;
-  std::optional<Contraction> contraction = Contraction::of(cast<linalg::LinalgOp>(op));
+  std::optional<Contraction> contraction =
+      Contraction::of(cast<linalg::LinalgOp>(op));
   if (!contraction)
     return nullptr;
   if (!findWeight(contraction->rhs.value))
@@ -156,12 +169,14 @@ MatmulOp WeightQuantizer::findMatmul(Operation *op) {
   return contraction->replace(rewriter);
 }
 
-FailureOr<Value> WeightQuantizer::quantizeRows(MatmulOp op, std::string &outcome) {
+FailureOr<Value> WeightQuantizer::quantizeRows(MatmulOp op,
+                                               std::string &outcome) {
   Value rows = op.getRhs();
   Location loc = findWeight(rows).getLoc();
   rewriter.setInsertionPointAfterValue(rows);
   auto rank = int64_t(getLogicalShape(rows.getType()).size());
-  if (failed(report(checkRank(scheme.getValue(), rank), [&] { return emitError(op.getLoc()); })))
+  if (failed(report(checkRank(scheme.getValue(), rank),
+                    [&] { return emitError(op.getLoc()); })))
     return failure();
   if (!op.getTransposeRhs()) {
     Shape axes = llvm::to_vector(llvm::seq(rank));
@@ -169,7 +184,8 @@ FailureOr<Value> WeightQuantizer::quantizeRows(MatmulOp op, std::string &outcome
     rows = PermuteOp::create(rewriter, loc, rows, axes);
   }
   outcome = "at load";
-  if (!isEvaluable(rows) || ShapedType::isDynamicShape(getLogicalShape(rows.getType())))
+  if (!isEvaluable(rows) ||
+      ShapedType::isDynamicShape(getLogicalShape(rows.getType())))
     return quantize(rewriter, loc, rows, scheme, recipe);
 
   FailureOr<HostValue> floats = evaluateChain(rows);
@@ -177,12 +193,18 @@ FailureOr<Value> WeightQuantizer::quantizeRows(MatmulOp op, std::string &outcome
   double error = 0;
   auto emit = [&] { return emitError(op.getLoc()); };
   if (failed(floats) ||
-      failed(report(reference::quantize(floats->parts[0], scheme.getValue(), recipe).moveInto(quantized), emit)) ||
-      (options.report && failed(report(measureError(floats->parts[0], quantized).moveInto(error), emit))))
+      failed(report(
+          reference::quantize(floats->parts[0], scheme.getValue(), recipe)
+              .moveInto(quantized),
+          emit)) ||
+      (options.report &&
+       failed(report(measureError(floats->parts[0], quantized).moveInto(error),
+                     emit))))
     return failure();
   warnOfOutliers(op.getLoc(), floats->parts[0], quantized);
   outcome = llvm::formatv("with a relative error of {0:P2}", error);
-  Value constant = materialize(rewriter, loc, getQuantizedType(rows, scheme), quantized);
+  Value constant =
+      materialize(rewriter, loc, getQuantizedType(rows, scheme), quantized);
   if (rows != op.getRhs())
     rewriter.eraseOp(rows.getDefiningOp());
   return constant;
@@ -196,7 +218,8 @@ LogicalResult WeightQuantizer::quantizeWeights(MatmulOp op) {
     if (failed(quantized))
       return failure();
     weights = *quantized;
-    remark(op.getLoc(), "quantized " + describe(findWeight(op.getRhs())) + " " + outcome);
+    remark(op.getLoc(),
+           "quantized " + describe(findWeight(op.getRhs())) + " " + outcome);
   }
   op.getRhsMutable().set(weights);
   op.setTransposeRhs(true);
@@ -206,7 +229,8 @@ LogicalResult WeightQuantizer::quantizeWeights(MatmulOp op) {
 
 LogicalResult WeightQuantizer::run(Operation *root) {
   if (std::string reason; !options.skip.empty() && !skip.isValid(reason))
-    return emitError(root->getLoc(), "skip is no regular expression: ") << reason;
+    return emitError(root->getLoc(), "skip is no regular expression: ")
+           << reason;
   SmallVector<Operation *> candidates;
   root->walk([&](Operation *op) {
     if (isa<MatmulOp, linalg::LinalgOp>(op))
@@ -217,75 +241,99 @@ LogicalResult WeightQuantizer::run(Operation *root) {
       return failure();
   // Float weights that nothing uses any more would still be written out.
   root->walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
-    if (isa<arith::ConstantOp, linalg::LinalgOp, tensor::EmptyOp, tensor::DimOp, tensor::CollapseShapeOp,
-            tensor::ExpandShapeOp, PermuteOp, ReshapeOp>(op) &&
+    if (isa<arith::ConstantOp, linalg::LinalgOp, tensor::EmptyOp, tensor::DimOp,
+            tensor::CollapseShapeOp, tensor::ExpandShapeOp, PermuteOp,
+            ReshapeOp>(op) &&
         isOpTriviallyDead(op))
       op->erase();
   });
-  remark(root->getLoc(), llvm::formatv("quantized the weights of {0} matmuls, and left {1}", changed, left));
+  remark(root->getLoc(),
+         llvm::formatv("quantized the weights of {0} matmuls, and left {1}",
+                       changed, left));
   return success();
 }
 
 /// Null if integer activations wouldn't be multiplied as such.
-static SchemeAttr chooseActivations(MatmulOpInterface op, const Scheme &weights) {
+static SchemeAttr chooseActivations(MatmulOpInterface op,
+                                    const Scheme &weights) {
   Scheme scheme;
   scheme.value = ValueKind::Q8S;
   scheme.level = LevelKind::Block;
   scheme.store = StoreKind::Native;
   int64_t depth = getBlockExtent(weights, !op.getTransposeRhs());
   scheme.block = {depth == wholeAxis ? depth : std::lcm(depth, 32)};
-  return multipliesCodes(&scheme, weights) ? SchemeAttr::get(op.getContext(), scheme) : nullptr;
+  return multipliesCodes(&scheme, weights)
+             ? SchemeAttr::get(op.getContext(), scheme)
+             : nullptr;
 }
 
 namespace {
 
-struct QuantizeWeightsPass : qnt::impl::QuantizeWeightsPassBase<QuantizeWeightsPass> {
+struct QuantizeWeightsPass
+    : qnt::impl::QuantizeWeightsPassBase<QuantizeWeightsPass> {
   using Base::Base;
 
   void runOnOperation() override {
     auto emit = [&] { return emitError(getOperation()->getLoc()); };
     SchemeAttr parsed;
     Recipe recipe;
-    QuantizeWeightsPassOptions options{scheme, minSize, skip, report, "", "", ""};
-    if (failed(qnt::report(parseScheme(scheme, &getContext()).moveInto(parsed), emit)) ||
-        failed(qnt::report(parseRecipe(parsed.getValue(), calibration, rounding, scaleRounding).moveInto(recipe), emit)) ||
+    QuantizeWeightsPassOptions options{scheme, minSize, skip, report,
+                                       "",     "",      ""};
+    if (failed(qnt::report(parseScheme(scheme, &getContext()).moveInto(parsed),
+                           emit)) ||
+        failed(qnt::report(
+            parseRecipe(parsed.getValue(), calibration, rounding, scaleRounding)
+                .moveInto(recipe),
+            emit)) ||
         failed(WeightQuantizer(options, parsed, recipe).run(getOperation())))
       signalPassFailure();
   }
 };
 
-struct QuantizeActivationsPass : qnt::impl::QuantizeActivationsPassBase<QuantizeActivationsPass> {
+struct QuantizeActivationsPass
+    : qnt::impl::QuantizeActivationsPassBase<QuantizeActivationsPass> {
   using Base::Base;
 
   void runOnOperation() override {
     auto emit = [&] { return emitError(getOperation()->getLoc()); };
     SchemeAttr given;
-    if (!scheme.empty() && failed(report(parseScheme(scheme, &getContext()).moveInto(given), emit)))
+    if (!scheme.empty() &&
+        failed(
+            report(parseScheme(scheme, &getContext()).moveInto(given), emit)))
       return signalPassFailure();
     DenseMap<std::pair<Value, Attribute>, Value> done;
-    WalkResult result = getOperation()->walk([&](MatmulOpInterface op) -> WalkResult {
-      Value floats = op.getLhs();
-      SchemeAttr weights = getSchemeAttr(op.getRhs().getType());
-      if (!weights || !isa<TensorType>(floats.getType()))
-        return success();
-      SchemeAttr chosen = given ? given : chooseActivations(op, weights.getValue());
-      if (!chosen) {
-        emitRemark(op.getLoc(), "left these activations, because the weights aren't small integers");
-        return success();
-      }
-      Recipe recipe;
-      auto emitHere = [&] { return emitError(op.getLoc()); };
-      if (failed(report(parseRecipe(chosen.getValue(), calibration, rounding, scaleRounding).moveInto(recipe), emit)) ||
-          failed(report(checkRank(chosen.getValue(), int64_t(getLogicalShape(floats.getType()).size())), emitHere)))
-        return failure();
-      Value &quantized = done[{floats, chosen}];
-      OpBuilder builder(&getContext());
-      builder.setInsertionPointAfterValue(floats);
-      if (!quantized)
-        quantized = quantize(builder, op.getLoc(), floats, chosen, recipe);
-      op->setOperand(0, quantized);
-      return success();
-    });
+    WalkResult result =
+        getOperation()->walk([&](MatmulOpInterface op) -> WalkResult {
+          Value floats = op.getLhs();
+          SchemeAttr weights = getSchemeAttr(op.getRhs().getType());
+          if (!weights || !isa<TensorType>(floats.getType()))
+            return success();
+          SchemeAttr chosen =
+              given ? given : chooseActivations(op, weights.getValue());
+          if (!chosen) {
+            emitRemark(op.getLoc(), "left these activations, because the "
+                                    "weights aren't small integers");
+            return success();
+          }
+          Recipe recipe;
+          auto emitHere = [&] { return emitError(op.getLoc()); };
+          if (failed(report(parseRecipe(chosen.getValue(), calibration,
+                                        rounding, scaleRounding)
+                                .moveInto(recipe),
+                            emit)) ||
+              failed(report(
+                  checkRank(chosen.getValue(),
+                            int64_t(getLogicalShape(floats.getType()).size())),
+                  emitHere)))
+            return failure();
+          Value &quantized = done[{floats, chosen}];
+          OpBuilder builder(&getContext());
+          builder.setInsertionPointAfterValue(floats);
+          if (!quantized)
+            quantized = quantize(builder, op.getLoc(), floats, chosen, recipe);
+          op->setOperand(0, quantized);
+          return success();
+        });
     if (result.wasInterrupted())
       signalPassFailure();
   }

@@ -154,7 +154,8 @@ static LogicalResult raiseOp(linalg::GenericOp op, const Raiser &raiser) {
 
 static LogicalResult raiseOp(linalg::LinalgOp op, const Raiser &raiser) {
   std::optional<Contraction> contraction = Contraction::of(op);
-  if (!contraction || !raiser.takes({contraction->lhs.value, contraction->rhs.value}))
+  if (!contraction ||
+      !raiser.takes({contraction->lhs.value, contraction->rhs.value}))
     return failure();
   auto isWeight = [](Value side) {
     return side.getDefiningOp<DequantizeOp>() || findWeight(side);
