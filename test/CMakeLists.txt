@@ -25,9 +25,12 @@ endfunction()
 
 add_custom_target(check-qnt
   COMMAND ${QNT_LIT} --succinct --verbose ${CMAKE_CURRENT_BINARY_DIR}
-  DEPENDS quant-opt quant-run quant-compile quant-bench quant-lsp-server QntPlugin
-    qnt-docs
+  DEPENDS quant-opt quant-run quant-compile quant-bench quant-lsp-server quant-translate
+    QntPlugin qnt-docs
   USES_TERMINAL)
+if(TARGET QntPython)
+  add_dependencies(check-qnt QntPython)
+endif()
 
 qnt_add_test_program(Format/queries.cpp QntFormat)
 qnt_add_test_program(Dialect/Transforms/minifloats-as-apfloat.cpp QntDriver)

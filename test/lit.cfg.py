@@ -21,12 +21,13 @@ config.test_exec_root = str(build / "test")
 llvm = Path(config.llvm_tools)
 folders = [build / "bin", llvm, llvm.parent / "libexec" / "llvm", os.environ["PATH"]]
 config.environment["PATH"] = os.pathsep.join(map(str, folders))
-config.environment["PYTHONPATH"] = str(source / "Support")
+config.environment["PYTHONPATH"] = f"{source}/Support{os.pathsep}{build}/python"
+config.environment["QNT_CACHE_DIR"] = str(build / "test" / "cache")
 config.environment["PYTHONDONTWRITEBYTECODE"] = "1"
 config.environment["FILECHECK_OPTS"] = "--enable-var-scope"
 config.environment["CC"] = config.c_compiler
-for name in ("CUDA_VISIBLE_DEVICES", "QNT_EVERY_F32", "QNT_JOBS", "QNT_MODEL", "QNT_SEEDS"):
-    if name in os.environ:
+for name in os.environ:
+    if name.startswith(("CUDA_", "HF_", "PIP_", "QNT_", "SSL_", "REQUESTS_")) or name == "HOME":
         config.environment[name] = os.environ[name]
 
 
@@ -41,7 +42,24 @@ def runs_here(flag):
     return succeeds(build / "bin" / "quant-run", "-", flag, text="func.func @main() { return }")
 
 
+def find_mpi():
+    """The ABI's name, and the command that starts ranks."""
+    launcher = shutil.which("mpirun.mpich") or shutil.which("mpirun")
+    if not launcher:
+        return ""
+    version = subprocess.run([launcher, "--version"], capture_output=True, text=True, check=False)
+    if "Open MPI" in version.stdout:
+        return f"openmpi {launcher} --oversubscribe --allow-run-as-root"
+    return f"mpich {launcher}"
+
+
+mpi = find_mpi()
 features = {
+    "mpi": mpi,
+    "gguf": succeeds(config.python, "-c", "import gguf, safetensors"),
+    "python-package": any((build / "python" / "qnt").glob("_native*.so")),
+    "torch": "QNT_TORCH_PYTHON" in os.environ,
+    "llama-cpp": "QNT_LLAMA_CPP" in os.environ,
     "numpy": succeeds(config.python, "-c", "import numpy, ml_dtypes"),
     "onnx": succeeds(config.python, "-c", "import onnx"),
     "x86": platform.machine() == "x86_64",
@@ -61,6 +79,8 @@ if not features["numpy"]:
 candidates = ["--cpu=native", "--cpu=x86-64", "--cpu=x86-64-v3", "--cpu=x86-64-v4", "--target=cuda"]
 config.substitutions += [
     ("%targets", " ".join(filter(runs_here, candidates))),
+    ("%mpi", mpi),
+    ("%torch_python", shlex.quote(os.environ.get("QNT_TORCH_PYTHON", ""))),
     ("%python", shlex.quote(config.python)),
     ("%cc", shlex.quote(config.c_compiler)),
     ("%cxx", shlex.quote(config.cxx_compiler)),

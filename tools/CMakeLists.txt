@@ -1,6 +1,7 @@
 qnt_add_layer(QntToolSupport common USES_IR NEEDS QntDriver QntCheckpoint)
 
-foreach(tool quant-opt quant-run quant-compile quant-lsp-server quant-bench)
+set(installed quant-opt quant-run quant-compile quant-translate quant-lsp-server)
+foreach(tool ${installed} quant-bench)
   file(GLOB sources CONFIGURE_DEPENDS ${tool}/*.cpp)
   add_executable(${tool} ${sources})
   target_include_directories(${tool} PRIVATE .)
@@ -16,9 +17,10 @@ target_link_libraries(QntPlugin PRIVATE QntPipelines)
 target_compile_definitions(QntPlugin PRIVATE QNT_VERSION="${PROJECT_VERSION}")
 set_target_properties(QntPlugin PROPERTIES PREFIX "")
 
-install(TARGETS quant-opt quant-run quant-compile quant-lsp-server QntPlugin
-  EXPORT Qnt LIBRARY DESTINATION lib)
+install(TARGETS ${installed} QntPlugin EXPORT Qnt LIBRARY DESTINATION lib)
 
 # Peers and limits must be optimized as well as anything they face.
 set_source_files_properties(quant-bench/Baselines.cpp quant-bench/BitNet.cpp
   PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O3)
+
+add_subdirectory(python)

@@ -1,6 +1,6 @@
 //===- Npy.cpp - NumPy's .npy format --------------------------------------===//
 
-#include "Readers.h"
+#include "Formats.h"
 #include "qnt/Checkpoint/TensorFiles.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Endian.h"
@@ -123,7 +123,7 @@ static Expected<HostTensor> toRowMajor(const HostTensor &columnMajor) {
   return result;
 }
 
-static Expected<FileTensor> readData(const Header &header, StringRef data) {
+static Expected<StoredTensor> readData(const InputFile &file, const Header &header, StringRef data) {
   StringRef type = header.descriptor.ltrim("<>|=");
   char letter = type.empty() ? '?' : type[0];
   bool holdsBits = letter == 'u' || letter == 'V' || letter == 'b';
@@ -134,8 +134,10 @@ static Expected<FileTensor> readData(const Header &header, StringRef data) {
       });
   if (info == getElementInfos().end())
     return makeError("expected a dtype of floats or integers, but found '{0}'",
-                     header.descriptor);
-  Expected<HostTensor> tensor = copyTensor({*header.shape, info->kind}, data);
+ escapeName(header.descriptor));
+  Expected<HostTensor> tensor = file.view({*header.shape, info->kind}, data);
+  if (tensor && header.descriptor.starts_with(">"))
+    tensor = tensor->clone();
   if (tensor && *header.isFortranOrder)
     tensor = toRowMajor(*tensor);
   if (!tensor)
@@ -145,10 +147,11 @@ static Expected<FileTensor> readData(const Header &header, StringRef data) {
     for (char *first = bytes.begin(); first != bytes.end();
          first += info->bytes)
       std::reverse(first, first + info->bytes);
-  return FileTensor{*tensor, getName(letter, info->bytes), holdsBits};
+  return StoredTensor{getName(letter, info->bytes), *tensor, true, holdsBits};
 }
 
-Expected<FileTensor> qnt::readNpy(StringRef bytes) {
+Expected<StoredTensor> qnt::readNpy(const InputFile &file) {
+  StringRef bytes = file.getBytes();
   constexpr const char *cutShort =
       "the .npy header is cut short; the file is truncated";
   if (magic.starts_with(bytes))
@@ -170,5 +173,5 @@ Expected<FileTensor> qnt::readNpy(StringRef bytes) {
   Expected<Header> header = parseHeader(bytes.substr(start, length));
   if (!header)
     return header.takeError();
-  return readData(*header, bytes.drop_front(start + length));
+  return readData(file, *header, bytes.drop_front(start + length));
 }

@@ -1,66 +1,73 @@
-//===- Safetensors.cpp - One tensor of a safetensors file -----------------===//
+//===- Safetensors.cpp - The safetensors container ------------------------===//
 
-#include "Readers.h"
-#include "llvm/ADT/StringExtras.h"
-#include "llvm/ADT/StringSwitch.h"
-#include "llvm/Support/Endian.h"
-#include "llvm/Support/JSON.h"
+#include "Formats.h"
+#include "llvm/ADT/StringSet.h"
+#include "llvm/Support/EndianStream.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
 namespace json = llvm::json;
 
-static std::optional<ElementKind> getKind(StringRef dtype) {
-  return llvm::StringSwitch<std::optional<ElementKind>>(dtype)
-      .Case("F64", ElementKind::F64)
-      .Case("F32", ElementKind::F32)
-      .Case("F16", ElementKind::F16)
-      .Case("BF16", ElementKind::BF16)
-      .Case("F8_E4M3", ElementKind::F8E4M3FN)
-      .Case("F8_E5M2", ElementKind::F8E5M2)
-      .Case("F8_E8M0", ElementKind::F8E8M0FNU)
-      .Cases({"I8", "U8"}, ElementKind::I8)
-      .Cases({"I16", "U16"}, ElementKind::I16)
-      .Cases({"I32", "U32"}, ElementKind::I32)
-      .Cases({"I64", "U64"}, ElementKind::I64)
-      .Default(std::nullopt);
+namespace {
+struct Dtype {
+  StringLiteral name;
+  ElementKind element;
+};
+} // namespace
+
+static constexpr Dtype dtypes[] = {
+    {"F64", ElementKind::F64},          {"F32", ElementKind::F32},
+    {"F16", ElementKind::F16},          {"BF16", ElementKind::BF16},
+    {"F8_E4M3", ElementKind::F8E4M3FN}, {"F8_E5M2", ElementKind::F8E5M2},
+    {"F8_E8M0", ElementKind::F8E8M0FNU}, {"I8", ElementKind::I8},
+    {"I16", ElementKind::I16},          {"I32", ElementKind::I32},
+    {"I64", ElementKind::I64},          {"U8", ElementKind::I8},
+    {"U16", ElementKind::I16},          {"U32", ElementKind::I32},
+    {"U64", ElementKind::I64},          {"BOOL", ElementKind::I8}};
+static constexpr size_t lengthBytes = 8;
+static constexpr StringLiteral metadataKey = "__metadata__";
+
+static Expected<StoredTensor>
+readEntry(const InputFile &file, const json::Value &entry, StringRef data) {
+  std::string type;
+  std::vector<int64_t> shape;
+  std::vector<uint64_t> offsets;
+  json::Path::Root root;
+  json::ObjectMapper fields(entry, root);
+  if (!fields || !fields.map("dtype", type) || !fields.map("shape", shape) ||
+      !fields.map("data_offsets", offsets) || offsets.size() != 2 ||
+      offsets[0] > offsets[1])
+    return makeError("expected a dtype, a shape and two data_offsets; the file "
+                     "is corrupt");
+  if (offsets[1] > data.size())
+    return makeError("its data ends {0} bytes past the end; the file is "
+                     "truncated, so download it again",
+                     offsets[1] - data.size());
+  data = data.slice(offsets[0], offsets[1]);
+  const Dtype *dtype = llvm::find_if(
+      dtypes, [&](const Dtype &known) { return known.name == type; });
+  bool isKnown = dtype != std::end(dtypes);
+  Expected<HostTensor> tensor = file.view(
+      isKnown ? TensorSpec{Shape(shape.begin(), shape.end()), dtype->element}
+              : TensorSpec{{int64_t(data.size())}, ElementKind::I8},
+      data);
+  if (!tensor)
+    return tensor.takeError();
+  return StoredTensor{type, *tensor, isKnown, isKnown && type[0] == 'U'};
 }
 
-/// The JSON parser recurses, so it mustn't meet a deeply nested header.
-static bool isShallow(StringRef header) {
-  constexpr int deepest = 16;
-  int depth = 0;
-  bool inString = false;
-  for (size_t i = 0; i < header.size() && depth <= deepest; ++i) {
-    char c = header[i];
-    if (inString && c == '\\')
-      ++i;
-    else if (c == '"')
-      inString = !inString;
-    else if (!inString)
-      depth += (c == '[' || c == '{') - (c == ']' || c == '}');
-  }
-  return depth <= deepest;
+static void readMetadata(const json::Object &object, Checkpoint &checkpoint) {
+  llvm::StringSet<> known(llvm::from_range,
+                          llvm::make_first_range(checkpoint.metadata));
+  for (const json::Object::value_type *item : json::sortedElements(object))
+    if (std::optional<StringRef> text = item->second.getAsString();
+        text && !known.contains(item->first))
+      checkpoint.metadata.emplace_back(item->first.str(), *text);
 }
 
-static Error suggestNames(const json::Object &entries, StringRef name) {
-  constexpr size_t mostShown = 5;
-  SmallVector<std::pair<unsigned, StringRef>> ranked;
-  for (const auto &[key, entry] : entries)
-    if (StringRef(key) != "__metadata__")
-      ranked.emplace_back(name.edit_distance(key, true, 64), key);
-  llvm::sort(ranked);
-  std::string names;
-  llvm::raw_string_ostream os(names);
-  for (auto [distance, key] : ArrayRef(ranked).take_front(mostShown))
-    llvm::printEscapedString(key, os << "\n  ");
-  return makeError("expected the name of one of the file's {0} tensors after "
-                   "a ':', such as:{1}",
-                   ranked.size(), names);
-}
-
-Expected<FileTensor> qnt::readSafetensor(StringRef bytes, StringRef name) {
-  constexpr size_t lengthBytes = 8;
+Error qnt::readSafetensors(const InputFile &file, StoredTensors &tensors,
+                           Checkpoint &checkpoint) {
+  StringRef bytes = file.getBytes();
   if (bytes.size() < lengthBytes ||
       llvm::support::endian::read64le(bytes.data()) >
           bytes.size() - lengthBytes)
@@ -70,35 +77,110 @@ Expected<FileTensor> qnt::readSafetensor(StringRef bytes, StringRef name) {
   StringRef text =
       bytes.substr(lengthBytes, llvm::support::endian::read64le(bytes.data()));
   StringRef data = bytes.drop_front(lengthBytes + text.size());
-  std::optional<json::Value> header;
-  if (isShallow(text))
-    header = llvm::expectedToOptional(json::parse(text));
-  const json::Object *entries = header ? header->getAsObject() : nullptr;
-  if (!entries)
-    return makeError(
-        "expected a JSON object as the header; the file is corrupt");
-  const json::Value *entry = entries->get(name);
-  if (!entry || name == "__metadata__")
-    return suggestNames(*entries, name);
+  Expected<json::Object> header = parseJsonObject(text);
+  if (!header)
+    return makeError("the header is corrupt: {0}",
+                     toString(header.takeError()));
+  if (const json::Object *metadata = header->getObject(metadataKey))
+    readMetadata(*metadata, checkpoint);
+  header->erase(metadataKey);
+  if (tensors.size() + header->size() > mostTensors)
+    return makeError("expected at most {0} tensors", mostTensors);
 
-  std::string dtype;
-  std::vector<int64_t> shape;
-  std::vector<uint64_t> offsets;
-  json::Path::Root root;
-  json::ObjectMapper fields(*entry, root);
-  if (!fields || !fields.map("dtype", dtype) || !fields.map("shape", shape) ||
-      !fields.map("data_offsets", offsets) || offsets.size() != 2 ||
-      offsets[0] > offsets[1])
-    return makeError("expected a dtype, a shape and two data_offsets; the file "
-                     "is corrupt");
-  std::optional<ElementKind> kind = getKind(dtype);
-  if (!kind)
-    return makeError("expected a dtype of floats or integers, but found {0}",
-                     dtype);
-  Expected<HostTensor> tensor =
-      copyTensor({Shape(shape.begin(), shape.end()), *kind},
-                 data.slice(offsets[0], offsets[1]));
-  if (!tensor)
-    return tensor.takeError();
-  return FileTensor{*tensor, dtype, dtype[0] == 'U'};
+  std::vector<std::pair<StringRef, StoredTensor>> found;
+  for (const json::Object::value_type *item : json::sortedElements(*header)) {
+    Expected<StoredTensor> stored = readEntry(file, item->second, data);
+    if (!stored)
+      return makeError("tensor '{0}': {1}", escapeName(item->first),
+                       toString(stored.takeError()));
+    found.emplace_back(item->first, *stored);
+  }
+  llvm::sort(found, [](const auto &a, const auto &b) {
+    return std::pair(a.second.tensor.getBytes().data(), a.first) <
+           std::pair(b.second.tensor.getBytes().data(), b.first);
+  });
+  const char *end = data.data();
+  for (auto &[name, stored] : found) {
+    ArrayRef<char> own = stored.tensor.getBytes();
+    if (!own.empty() && own.data() < std::exchange(end, own.end()))
+      return makeError("tensor '{0}' overlaps another; the file is corrupt",
+                       escapeName(name));
+    if (!tensors.try_emplace(name.str(), stored).second)
+      return makeError("tensor '{0}' is in another shard too",
+                       escapeName(name));
+  }
+  return Error::success();
+}
+
+/// Scales of 8 bits go as bytes, which every reader opens.
+static StringRef getDtype(const Entry &entry, ElementKind element) {
+  StringRef first;
+  for (const Dtype &dtype : dtypes) {
+    if (dtype.element == element && !entry.scheme && dtype.name == entry.format)
+      return dtype.name;
+    if (dtype.element == element && first.empty())
+      first = dtype.name;
+  }
+  return first.empty() || (entry.scheme && first.starts_with("F8")) ? "U8"
+                                                                    : first;
+}
+
+static Expected<std::string> makeHeader(const Checkpoint &checkpoint) {
+  json::Object header, metadata;
+  for (const auto &[key, value] : checkpoint.metadata)
+    if (json::isUTF8(key) && json::isUTF8(value))
+      metadata[key] = value;
+  metadata[versionKey] = std::to_string(formatVersion);
+  // Without this, `transformers` refuses a file that has other metadata.
+  metadata.try_emplace("format", "pt");
+  int64_t offset = 0;
+  for (const Entry &entry : checkpoint.entries) {
+    SmallVector<std::string, 4> names = {entry.name};
+    if (entry.scheme) {
+      names.clear();
+      for (const StoragePart &part :
+           getStorageParts(*entry.scheme, int64_t(entry.shape.size())))
+        names.push_back(entry.name + "." + part.name.str());
+      metadata[tensorKeyPrefix.str() + entry.name] =
+          llvm::formatv("{0}", json::Value(json::Object{
+                                   {"scheme", formatScheme(*entry.scheme, false)},
+                                   {"shape", json::Array(entry.shape)}}))
+              .str();
+    }
+    for (auto [name, part] : llvm::zip(names, entry.getParts())) {
+      int64_t first = offset;
+      offset +=
+          countElements(part.shape).value_or(0) * getInfo(part.element).bytes;
+      json::Object fields{{"dtype", getDtype(entry, part.element)},
+                          {"shape", json::Array(part.shape)},
+                          {"data_offsets", json::Array{first, offset}}};
+      if (!header.try_emplace(name, std::move(fields)).second)
+        return makeError("two tensors would be named '{0}'", escapeName(name));
+    }
+  }
+  header[metadataKey] = std::move(metadata);
+  std::string text = llvm::formatv("{0}", json::Value(std::move(header)));
+  text.resize(llvm::alignTo(text.size(), lengthBytes), ' ');
+  if (text.size() > largestHeader)
+    return makeError("the header would pass the {0} bytes that readers allow; "
+                     "write fewer tensors to each file",
+                     largestHeader);
+  return text;
+}
+
+Error qnt::writeSafetensors(const Sink &sink) {
+  Expected<std::string> header = makeHeader(sink.checkpoint);
+  if (!header)
+    return header.takeError();
+  llvm::support::endian::write<uint64_t>(sink.os, header->size(),
+                                         llvm::endianness::little);
+  sink.os << *header;
+  return sink.forEach([&](const Entry &entry) -> Error {
+    Expected<HostValue> value = entry.load();
+    if (!value)
+      return value.takeError();
+    for (const HostTensor &part : value->parts)
+      sink.os << toStringRef(part);
+    return Error::success();
+  });
 }

@@ -2,37 +2,18 @@
 
 #include "qnt/Checkpoint/TensorFiles.h"
 
-#include "Readers.h"
+#include "Formats.h"
 #include "qnt/Reference/Ops.h"
-#include "llvm/Support/MemoryBuffer.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
 
-Expected<HostTensor> qnt::copyTensor(const TensorSpec &spec, StringRef data) {
-  Shape factors = spec.shape;
-  factors.push_back(getInfo(spec.element).bytes);
-  std::optional<int64_t> bytes = countElements(factors);
-  if (!bytes)
-    return makeError("shape {0} is impossible; the file is corrupt",
-                     formatShape(spec.shape));
-  if (uint64_t(*bytes) != data.size())
-    return makeError("expected {0} bytes of data for shape {1}, but found {2}; "
-                     "the file is {3}",
-                     *bytes, formatShape(spec.shape), data.size(),
-                     uint64_t(*bytes) > data.size() ? "truncated" : "corrupt");
-  Expected<HostTensor> tensor = HostTensor::create(spec);
-  if (tensor)
-    llvm::copy(data, tensor->getBytes().begin());
-  return tensor;
-}
-
-static Expected<HostTensor> convert(const FileTensor &file, ElementKind wanted,
+static Expected<HostTensor> convert(const StoredTensor &file, ElementKind wanted,
                                     bool isCheckpoint) {
   ElementKind found = file.tensor.getElement();
   const ElementInfo &info = getInfo(wanted);
   if (found == wanted)
-    return file.tensor;
+    return file.tensor.clone();
   bool isHalf = found == ElementKind::F16 || found == ElementKind::BF16;
   if ((found == ElementKind::F64 && info.format) ||
       (isCheckpoint && isHalf && wanted == ElementKind::F32))
@@ -47,19 +28,42 @@ static Expected<HostTensor> convert(const FileTensor &file, ElementKind wanted,
         return makeError("expected the bits of {0}, 0 to {1}, but element {2} "
                          "is {3}",
                          info.name, largest, i, file.tensor.getBits(i));
-    ArrayRef<char> data = file.tensor.getBytes();
-    return copyTensor({file.tensor.getSpec().shape, wanted},
-                      StringRef(data.data(), data.size()));
+    return file.tensor.view({file.tensor.getSpec().shape, wanted}).clone();
   }
   if (isCheckpoint)
     return makeError("expected elements of {0}, but found {1}", info.name,
-                     file.typeName);
+                     file.type);
   return makeError("expected elements of {0} (NumPy's {1}{2}), but found {3}",
                    info.name, numpyName, travelsAsBits ? ", as bits" : "",
-                   file.typeName);
+                   file.type);
 }
 
-Expected<HostTensor> qnt::readTensor(StringRef source, ElementKind element) {
+static Expected<StoredTensor> findSafetensor(const InputFile &file,
+                                             StringRef name) {
+  constexpr size_t mostShown = 5;
+  StoredTensors tensors;
+  Checkpoint unused;
+  if (Error error = readSafetensors(file, tensors, unused))
+    return error;
+  if (auto *found = tensors.find(name.str()); found != tensors.end()) {
+    if (found->second.isKnown)
+      return found->second;
+    return makeError("expected a dtype of floats or integers, but found {0}",
+                     escapeName(found->second.type));
+  }
+  SmallVector<std::pair<unsigned, StringRef>> ranked;
+  for (const std::string &key : llvm::make_first_range(tensors))
+    ranked.emplace_back(name.edit_distance(key, true, 64), key);
+  llvm::sort(ranked);
+  std::string names;
+  for (auto [distance, key] : ArrayRef(ranked).take_front(mostShown))
+    names += "\n  " + escapeName(key);
+  return makeError("expected the name of one of the file's {0} tensors after "
+                   "a ':', such as:{1}",
+                   ranked.size(), names);
+}
+
+Expected<HostTensor> qnt::readTensor(StringRef source, ElementKind element, function_ref<Expected<HostTensor>(const HostTensor &)> select) {
   constexpr StringLiteral extension = ".safetensors";
   size_t separator = source.find((extension + ":").str());
   bool isCheckpoint =
@@ -69,14 +73,14 @@ Expected<HostTensor> qnt::readTensor(StringRef source, ElementKind element) {
     path = source.take_front(separator + extension.size());
     name = source.drop_front(path.size() + 1);
   }
-  auto buffer = llvm::MemoryBuffer::getFile(path, /*IsText=*/false,
-                                            /*RequiresNullTerminator=*/false);
-  if (!buffer)
-    return makeError("can't read '{0}': {1}", path,
-                     buffer.getError().message());
-  StringRef bytes = (*buffer)->getBuffer();
-  Expected<FileTensor> file =
-      isCheckpoint ? readSafetensor(bytes, name) : readNpy(bytes);
+  Expected<std::shared_ptr<InputFile>> opened = InputFile::open(path);
+  if (!opened)
+    return opened.takeError();
+  Expected<StoredTensor> file =
+      isCheckpoint ? findSafetensor(**opened, name) : readNpy(**opened);
+  if (file && select)
+    if (Error error = select(file->tensor).moveInto(file->tensor))
+      return error;
   Expected<HostTensor> tensor =
       file ? convert(*file, element, isCheckpoint) : file.takeError();
   if (!tensor)

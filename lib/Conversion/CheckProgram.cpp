@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Shard/IR/ShardOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "qnt/Conversion/Passes.h"
 #include "qnt/Dialect/IR/Constants.h"
@@ -83,7 +84,7 @@ static LogicalResult checkOp(Operation *op) {
       });
     }));
   if (isa<func::ReturnOp, tensor::DimOp, scf::YieldOp, scf::ConditionOp,
-          cf::AssertOp>(op) ||
+          cf::AssertOp, shard::AllReduceOp, shard::ProcessLinearIndexOp>(op) ||
       isBufferOp(op) ||
       (isa<tensor::CastOp, tensor::EmptyOp, tensor::ExtractOp,
            tensor::BitcastOp>(op) &&
@@ -101,6 +102,8 @@ static LogicalResult checkOp(Operation *op) {
 
 static LogicalResult checkTopLevel(Operation &op) {
   auto function = dyn_cast<func::FuncOp>(op);
+  if (isa<shard::GridOp>(op))
+    return success();
   if (!function)
     return op.emitOpError("can't be compiled; expected only func.func here");
   if (function.isExternal())

@@ -24,15 +24,14 @@ Expected<RuntimeHandle<qnt_context>> qnt::createContext(int threads) {
 
 Call::Call(const Executable &executable, qnt_context *context,
            ArrayRef<HostValue> inputs)
-    : executable(&executable), context(context), inputs(inputs),
-      prepacked(qnt_prepacked_create(), qnt_prepacked_destroy) {}
+    : executable(&executable), context(context), inputs(inputs) {}
 
 Expected<void *> Call::getAddress(const Parameter &parameter) {
   const HostTensor &tensor =
       (parameter.isOutput ? outputs : inputs)[parameter.value]
           .parts[parameter.index];
   MutableArrayRef<char> bytes = tensor.getBytes();
-  if (!executable->onDevice ||
+  if (isInPlace || !executable->onDevice ||
       executable->signature.getType(parameter).isIntOrIndexOrFloat())
     return bytes.data();
   void *address = nullptr;
@@ -64,7 +63,7 @@ Expected<SmallVector<uint64_t>> Call::bind(const GeneratedFunction &callee,
       slots.push_back(values[parameter.value].layout[parameter.index]);
       break;
     case Parameter::Kind::Prepacked:
-      slots.push_back(reinterpret_cast<uint64_t>(prepacked.get()));
+      slots.push_back(reinterpret_cast<uint64_t>(weights));
       break;
     case Parameter::Kind::Answer:
       slots.push_back(reinterpret_cast<uint64_t>(answer));
@@ -110,6 +109,7 @@ Error Call::allocateOutputs(Signature::Part part, Allocator allocate) {
       if (!tensor)
         return tensor.takeError();
       // An element that a kernel fails to write mustn't pass for a zero.
+      if (!isInPlace)
       llvm::fill(tensor->getBytes(), 0x7B);
       output.parts.push_back(*tensor);
     }
@@ -126,6 +126,7 @@ Expected<Call> Call::prepare(const Executable &executable, qnt_context *context,
   Call call(executable, context, inputs);
   Signature::Part part = Signature::Part::Whole;
   if (signature.hasWeights()) {
+    call.ownWeights.reset(call.weights = qnt_prepacked_create());
     if (Error error = call.invoke(signature.get(Signature::Part::Prepack)))
       return error;
     if (Error error = check(context, qnt_check(context)))
@@ -133,13 +134,39 @@ Expected<Call> Call::prepare(const Executable &executable, qnt_context *context,
     call.deviceMemory.clear();
     part = Signature::Part::Prepacked;
   }
-  if (Error error = call.allocateOutputs(part, allocate))
+  if (Error error = call.finish(part, allocate))
     return error;
-  GeneratedFunction callee = signature.get(part);
-  if (Error error = call.bind(callee).moveInto(call.arguments))
-    return error;
-  call.function = executable.lookup(callee.name);
   return call;
+}
+
+Expected<Call> Call::prepareInPlace(const Executable &executable,
+                                    qnt_context *context,
+                                    ArrayRef<HostValue> inputs,
+                                    Allocator allocate, qnt_prepacked *weights) {
+  Call call(executable, context, inputs);
+  call.isInPlace = true;
+  call.weights = weights;
+  assert(bool(weights) == executable.signature.hasWeights());
+  if (Error error = call.finish(
+          weights ? Signature::Part::Prepacked : Signature::Part::Whole, allocate))
+    return error;
+  return call;
+}
+
+Error Call::prepackInPlace(const Executable &executable, qnt_context *context,
+                           ArrayRef<HostValue> inputs, qnt_prepacked *weights) {
+  Call call(executable, context, inputs);
+  call.isInPlace = true;
+  call.weights = weights;
+  return call.invoke(executable.signature.get(Signature::Part::Prepack));
+}
+
+Error Call::finish(Signature::Part part, Allocator allocate) {
+  if (Error error = allocateOutputs(part, allocate))
+    return error;
+  GeneratedFunction callee = executable->signature.get(part);
+  function = executable->lookup(callee.name);
+  return bind(callee).moveInto(arguments);
 }
 
 Expected<HostValues> Call::getOutputs() {

@@ -8,19 +8,22 @@
 #include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/IR/IRBuilder.h"
+#include "llvm/Support/xxhash.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
 namespace orc = llvm::orc;
 
+static constexpr StringLiteral wrapperPrefix = "qnt.wrapper.", destructorName = "qnt.destructor";
+
 /// Adds a function that calls `callee` with arguments from an array of 64-bit
 /// slots. The callee is hidden, so that its name can't clash with a library's.
-static std::string addWrapper(llvm::Function &callee) {
+static void addWrapper(llvm::Function &callee, const Twine &name) {
   llvm::IRBuilder<> builder(callee.getContext());
   auto *wrapper = llvm::Function::Create(
       llvm::FunctionType::get(callee.getReturnType(), builder.getPtrTy(),
                               /*isVarArg=*/false),
-      llvm::Function::ExternalLinkage, "qnt.wrapper", callee.getParent());
+      llvm::Function::ExternalLinkage, name, callee.getParent());
   builder.SetInsertPoint(
       llvm::BasicBlock::Create(callee.getContext(), "", wrapper));
   SmallVector<llvm::Value *> arguments;
@@ -36,7 +39,6 @@ static std::string addWrapper(llvm::Function &callee) {
     builder.CreateRet(result);
   callee.setLinkage(llvm::Function::InternalLinkage);
   callee.setName("qnt.entry");
-  return wrapper->getName().str();
 }
 
 static orc::SymbolMap getRuntimeSymbols(orc::LLJIT &jit) {
@@ -64,20 +66,41 @@ static orc::SymbolMap getRuntimeSymbols(orc::LLJIT &jit) {
   return symbols;
 }
 
-Error Executable::load(CompiledModule &compiled) {
+static std::string emitWithWrappers(CompiledModule &compiled,
+                                    const Signature &signature) {
   llvm::Module &module = compiled.getModule();
-  // Each wrapper's name, after that of the function it calls. Destructors have
-  // none, and are run by hand because the JIT doesn't look for them in objects.
-  SmallVector<std::pair<std::string, std::string>> wrappers;
   for (const GeneratedFunction &generated : signature.getAll())
     if (llvm::Function *function = module.getFunction(generated.name);
         function && !function->isDeclaration())
-      wrappers.emplace_back(generated.name, addWrapper(*function));
+      addWrapper(*function, wrapperPrefix + generated.name);
+  // There is at most one. We run it, since the JIT doesn't look in objects.
   for (orc::CtorDtorIterator::Element element : orc::getDestructors(module))
-    wrappers.emplace_back("", addWrapper(*element.Func));
+    addWrapper(*element.Func, destructorName);
   if (llvm::GlobalVariable *list = module.getNamedGlobal("llvm.global_dtors"))
     list->eraseFromParent();
+  return compiled.emitObject();
+}
 
+static std::string getChecksum(StringRef object) {
+  return llvm::formatv("{0:x-16}", llvm::xxh3_64bits(object));
+}
+
+/// Empty if the file is missing or damaged.
+static std::string readCache(StringRef path) {
+  auto buffer = llvm::MemoryBuffer::getFile(path);
+  auto [checksum, object] = (buffer ? (*buffer)->getBuffer() : "").split('\n');
+  return checksum == getChecksum(object) ? object.str() : "";
+}
+
+/// The file appears by a rename. A cache that can't be written costs only time.
+static void writeCache(StringRef path, StringRef object) {
+  consumeError(llvm::writeToOutput(path, [&](raw_ostream &os) {
+    os << getChecksum(object) << '\n' << object;
+    return Error::success();
+  }));
+}
+
+Error Executable::load(StringRef object) {
   if (Error error = orc::LLJITBuilder()
                         .setPlatformSetUp(orc::setUpInactivePlatform)
                         .create()
@@ -87,15 +110,20 @@ Error Executable::load(CompiledModule &compiled) {
           orc::absoluteSymbols(getRuntimeSymbols(*jit))))
     return error;
   if (Error error = jit->addObjectFile(
-          llvm::MemoryBuffer::getMemBufferCopy(compiled.emitObject())))
+          llvm::MemoryBuffer::getMemBufferCopy(object)))
     return error;
-  for (auto &[name, wrapper] : wrappers) {
+  for (const GeneratedFunction &generated : signature.getAll()) {
+    std::string wrapper = (wrapperPrefix + generated.name).str();
     Expected<orc::ExecutorAddr> address = jit->lookup(wrapper);
-    if (!address)
-      return address.takeError();
-    (name.empty() ? destructors.emplace_back() : functions[name]) =
-        address->toPtr<Function>();
+    if (address)
+      functions[generated.name] = address->toPtr<Function>();
+    // A function with weights is left out in favor of its two parts.
+    else if (Error error = handleErrors(address.takeError(),
+                                        [](const orc::SymbolsNotFound &) {}))
+      return error;
   }
+  if (auto address = expectedToOptional(jit->lookup(destructorName)))
+    destructor = address->toPtr<Function>();
   return Error::success();
 }
 
@@ -103,7 +131,7 @@ Executable::Executable(func::FuncOp function, bool onDevice)
     : signature(function), onDevice(onDevice) {}
 
 Executable::~Executable() {
-  for (Function destructor : destructors)
+  if (destructor)
     destructor(nullptr);
 }
 
@@ -114,15 +142,8 @@ static Error checkRunsHere(const CompileOptions &options) {
   return target ? target->checkRunsOnHost() : target.takeError();
 }
 
-std::unique_ptr<Executable> Executable::compile(func::FuncOp function,
-                                                CompileOptions options) {
-  auto refuse = [&](Error error) {
-    emitError(UnknownLoc::get(function.getContext()),
-              toString(std::move(error)));
-    return nullptr;
-  };
-  if (Error error = checkRunsHere(options))
-    return refuse(std::move(error));
+static std::unique_ptr<CompiledModule> compileAlone(func::FuncOp function,
+                                                    CompileOptions options) {
   options.triple.clear();
   options.keepOriginal = false;
   OwningOpRef<ModuleOp> module = function->getParentOfType<ModuleOp>().clone();
@@ -130,13 +151,30 @@ std::unique_ptr<Executable> Executable::compile(func::FuncOp function,
     other.setVisibility(other.getName() == function.getName()
                             ? SymbolTable::Visibility::Public
                             : SymbolTable::Visibility::Private);
-  std::unique_ptr<CompiledModule> compiled =
-      CompiledModule::create(*module, options);
-  if (!compiled)
+  return CompiledModule::create(*module, options);
+}
+
+std::unique_ptr<Executable> Executable::compile(func::FuncOp function,
+                                                const CompileOptions &options, StringRef cacheFile) {
+  auto refuse = [&](Error error) {
+    emitError(UnknownLoc::get(function.getContext()),
+              toString(std::move(error)));
     return nullptr;
+  };
+  if (Error error = checkRunsHere(options))
+    return refuse(std::move(error));
   std::unique_ptr<Executable> executable(
       new Executable(function, options.onDevice));
-  if (Error error = executable->load(*compiled))
+  std::string object = cacheFile.empty() ? "" : readCache(cacheFile);
+  if (object.empty()) {
+    std::unique_ptr<CompiledModule> compiled = compileAlone(function, options);
+    if (!compiled)
+      return nullptr;
+    object = emitWithWrappers(*compiled, executable->signature);
+    if (!cacheFile.empty())
+      writeCache(cacheFile, object);
+  }
+  if (Error error = executable->load(object))
     return refuse(std::move(error));
   return executable;
 }

@@ -32,3 +32,33 @@ Expected<HostTensor> HostTensor::clone() const {
     llvm::copy(getBytes(), copy->getBytes().begin());
   return copy;
 }
+
+HostTensor HostTensor::share(TensorSpec spec, const char *data,
+                             const std::shared_ptr<const void> &owner) {
+  return {std::move(spec), {owner, const_cast<char *>(data)}};
+}
+
+Expected<HostTensor> HostTensor::slice(int64_t axis, int64_t first,
+                                       int64_t extent) const {
+  TensorSpec part = spec;
+  part.shape[axis] = extent;
+  int64_t step =
+      countElements(getShape().drop_front(axis + 1)).value_or(0) * elementBytes;
+  const char *from = data.get() + first * step;
+  if (axis == 0)
+    return share(part, from, data);
+  Expected<HostTensor> copy = create(part);
+  if (!copy)
+    return copy;
+  MutableArrayRef<char> to = copy->getBytes();
+  for (char *next = to.begin(); next != to.end();
+       from += spec.shape[axis] * step)
+    next = std::copy_n(from, extent * step, next);
+  return copy;
+}
+
+Expected<HostTensor> HostTensor::aligned() const {
+  if (reinterpret_cast<uintptr_t>(data.get()) % elementBytes == 0)
+    return *this;
+  return clone();
+}

@@ -81,6 +81,7 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options,
   pm.addPass(createInlinerPass());
   pm.addPass(createSymbolDCEPass());
   pm.addPass(createExpandMinifloatsPass());
+  pm.addPass(createExpandCollectivesPass({onDevice}));
   addCleanup(pm);
   addRewrites(pm);
   pm.addPass(createCheckProgramPass());
@@ -100,6 +101,7 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options,
   pm.addPass(
       createToStoragePass({/*fuseActivations=*/!onDevice,
                            /*allElementwise=*/true, /*fuseEpilogues=*/true}));
+  pm.addPass(createCollectivesToMpiPass());
   addCleanup(pm);
   pm.addPass(bufferization::createOneShotBufferizePass());
   addCleanup(pm);
@@ -129,6 +131,7 @@ void qnt::buildToLLVMPipeline(OpPassManager &pm,
   // Outlining comes first, while identical kernels are still identical.
   pm.addPass(createOutlineCpuKernelsPass());
   addCleanup(pm);
+  pm.addPass(createLowerMpiPass());
   addHostBackEnd(pm, options.cpu, options.triple);
 }
 
@@ -172,6 +175,7 @@ void qnt::registerQntDialect(DialectRegistry &registry) {
   registry.insert<QntDialect>();
   registerBufferizationModels(registry);
   registerShapeModels(registry);
+  registerShardingModels(registry);
 }
 
 namespace {
@@ -191,6 +195,15 @@ struct GpuFlags : PassPipelineOptions<GpuFlags> {
                            llvm::cl::init(PipelineOptions().chip)};
 };
 
+struct ShardFlags : PassPipelineOptions<ShardFlags> {
+  Option<int64_t> ranks{*this, "ranks", llvm::cl::desc("The number of ranks"),
+                        llvm::cl::init(ShardWeightsPassOptions().ranks)};
+  Option<std::string> split{*this, "split", llvm::cl::desc("n or k"),
+                            llvm::cl::init(ShardWeightsPassOptions().split)};
+  Option<std::string> mpi{*this, "mpi", llvm::cl::desc("mpich or openmpi"),
+                          llvm::cl::init(ShardWeightsPassOptions().mpi)};
+};
+
 } // namespace
 
 void qnt::registerPassesAndPipelines() {
@@ -200,6 +213,17 @@ void qnt::registerPassesAndPipelines() {
   PassPipelineRegistration<>("qnt-to-linalg",
                              "Leaves only upstream ops, on tensors",
                              buildToLinalgPipeline);
+  PassPipelineRegistration<ShardFlags>(
+      "qnt-shard", "Splits matmuls and their weights across MPI ranks",
+      [](OpPassManager &pm, const ShardFlags &flags) {
+        pm.addPass(createInlinerPass());
+        pm.addPass(createGeneralizePass());
+        pm.addPass(createRaisePass());
+        pm.addPass(createRewritePass());
+        pm.addPass(
+            createShardWeightsPass({flags.ranks, flags.split, flags.mpi}));
+        addCleanup(pm);
+      });
   PassPipelineRegistration<CpuFlags>(
       "qnt-to-llvm", "Compiles for a CPU, to the LLVM dialect",
       [](OpPassManager &pm, const CpuFlags &flags) {

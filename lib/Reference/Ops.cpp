@@ -3,6 +3,7 @@
 #include "Indexing.h"
 
 #include <cfloat>
+#include "llvm/ADT/Sequence.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -117,14 +118,17 @@ Expected<HostTensor> reference::fill(const HostTensor &value, TensorSpec spec) {
 int64_t reference::countLostBlocks(const HostTensor &source,
                                    const HostValue &quantized) {
   const Scheme &scheme = *quantized.scheme;
-  if (!scheme.hasGlobal())
+  uint64_t least = encodeScale(DBL_MIN, scheme.scale, ScaleRounding::Up);
+  if (!scheme.hasGlobal() ||
+      llvm::none_of(llvm::seq(quantized.parts[1].size()), [&](int64_t block) {
+        return quantized.parts[1].getBits(block) == least;
+      }))
     return 0;
   CodeAccess codes(quantized.parts.front(), scheme, quantized.shape);
   std::vector<BlockParameters> parameters =
       decodeParameters(ArrayRef(quantized.parts).drop_front(), scheme);
   Grid blocks(quantized.shape, scheme.getBlockExtents(quantized.shape.size()));
   std::vector<bool> hadValues(parameters.size()), hasValues(parameters.size());
-  uint64_t least = encodeScale(DBL_MIN, scheme.scale, ScaleRounding::Up);
   forEachPosition(quantized.shape, [&](ArrayRef<int64_t> position, int64_t i) {
     int64_t block = blocks.find(position);
     if (quantized.parts[1].getBits(block) != least || getFloat(source, i) == 0)

@@ -18,7 +18,7 @@ func.func private @codes(%q: !whole) -> tensor<4xi8> {
 
 // CHECK-LABEL: @main
 // CHECK: value = u8, level = block<[*, 1]>, scale = f32, store = native, mode = zero_point
-// CHECK: qnt.assemble {{.*}} value = q4s, level = block<[2]>, scale = f32, store = widened
+// CHECK: qnt.assemble {{.*}}value = q4s, level = block<[2]>, scale = f32, store = widened
 // CHECK-NOT: quant.
 func.func @main() -> (tensor<4xi8>, tensor<2x2xf32>, tensor<2x4xf32>) {
   // VALUES: 3, 127, -3, -128
@@ -26,12 +26,12 @@ func.func @main() -> (tensor<4xi8>, tensor<2x2xf32>, tensor<2x4xf32>) {
   %q = quant.qcast %x : tensor<4xf32> to !whole
   %c = call @codes(%q) : (!whole) -> tensor<4xi8>
 
-  // VALUES: -5, -8{{.*}}1.5, 470
+  // VALUES: [-5.000000e+00, -8.000000e+00], [1.500000e+00, 4.700000e+02]
   %y = arith.constant dense<[[-9.0, -9.0], [1.3, 1000.0]]> : tensor<2x2xf32>
   %r = quant.qcast %y : tensor<2x2xf32> to !axis
   %d = quant.dcast %r : !axis to tensor<2x2xf32>
 
-  // VALUES: -3, -3, -6, -6{{.*}}-12, -12, -24, -24
+  // VALUES: [-3.000000e+00, -3.000000e+00, -6.000000e+00, -6.000000e+00], [-1.200000e+01, -1.200000e+01, -2.400000e+01, -2.400000e+01]
   %codes = arith.constant dense<-3> : tensor<2x4xi8>
   %s = quant.scast %codes : tensor<2x4xi8> to !blocks
   %e = quant.dcast %s : !blocks to tensor<2x4xf32>

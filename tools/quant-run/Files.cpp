@@ -95,9 +95,19 @@ static Error prepareBuffer(HostValue &view, Type type) {
   return view.parts[0].clone().moveInto(view.parts[0]);
 }
 
+static Expected<HostTensor> takeShare(const HostTensor &whole, Shape share,
+                                      IntegerAttr cut, const Ranks &ranks) {
+  int64_t axis = cut ? cut.getValue().getSExtValue() : 0;
+  if (!cut || share.empty() || whole.getShape().size() != share.size() ||
+      whole.getShape()[axis] % ranks.size != 0 ||
+      whole.getShape()[axis] / ranks.size != share[axis])
+    return whole;
+  return whole.slice(axis, ranks.rank * share[axis], share[axis]);
+}
+
 Expected<HostValues> qnt::readInputs(func::FuncOp function,
                                      ArrayRef<std::string> sources,
-                                     ArrayRef<std::string> shapeFlags) {
+                                     ArrayRef<std::string> shapeFlags, const Ranks &ranks) {
   if (Error error = checkCount(function, function.getArgumentTypes(),
                                sources.size(), "input"))
     return error;
@@ -108,9 +118,13 @@ Expected<HostValues> qnt::readInputs(func::FuncOp function,
   HostValues inputs;
   for (auto [index, type] : llvm::enumerate(function.getArgumentTypes())) {
     HostValue &input = inputs.emplace_back();
+    ArrayRef<int64_t> shape = getLogicalShape(type);
+    auto cut = function.getArgAttrOfType<IntegerAttr>(index, QntDialect::shareAttrName);
     for (const StoragePart &part : getStorageParts(type)) {
       StringRef source = sources.consume_front();
-      Expected<HostTensor> tensor = readTensor(source, part.element);
+      Expected<HostTensor> tensor = readTensor(source, part.element, [&](const HostTensor &whole) {
+        return takeShare(whole, part.getSpec(shape).shape, cut, ranks);
+      });
       if (!tensor)
         return makeError("argument {0}: {1}", index,
                          toString(tensor.takeError()));

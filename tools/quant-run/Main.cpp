@@ -56,13 +56,14 @@ struct Outcome {
 } // namespace
 
 /// Times batches that are long enough for the clock, for about half a second.
+/// Ranks must all make the same calls, so they don't go by the clock.
 static FailureOr<std::string>
-measure(function_ref<LogicalResult(int64_t calls)> runBatch) {
+measure(function_ref<LogicalResult(int64_t calls)> runBatch, bool inStep = false) {
   constexpr double shortestBatch = 500, duration = 5e5;
-  constexpr size_t fewestBatches = 5;
+  constexpr size_t fewestBatches = 5, batchesInStep = 100;
   SmallVector<double> samples;
   int64_t calls = 1;
-  for (double total = 0; total < duration || samples.size() < fewestBatches;) {
+  for (double total = 0; inStep ? samples.size() < batchesInStep : total < duration || samples.size() < fewestBatches;) {
     auto start = std::chrono::steady_clock::now();
     if (failed(runBatch(calls)))
       return failure();
@@ -70,7 +71,7 @@ measure(function_ref<LogicalResult(int64_t calls)> runBatch) {
                          std::chrono::steady_clock::now() - start)
                          .count();
     total += elapsed;
-    if (samples.empty() && elapsed < shortestBatch)
+    if (!inStep && samples.empty() && elapsed < shortestBatch)
       calls *= 2;
     else
       samples.push_back(elapsed / double(calls));
@@ -114,7 +115,7 @@ static Expected<std::string> findChip(qnt_context *context, StringRef given) {
 
 static FailureOr<Outcome> runCompiled(func::FuncOp function,
                                       ArrayRef<HostValue> inputs,
-                                      const Flags &flags) {
+                                      const Flags &flags, const Ranks &ranks) {
   Expected<RuntimeHandle<qnt_context>> owner = createContext(flags.threads);
   if (!owner)
     return printIfError(owner.takeError());
@@ -145,7 +146,7 @@ static FailureOr<Outcome> runCompiled(func::FuncOp function,
     return failure();
   if (!flags.bench)
     return outcome;
-  FailureOr<std::string> timing = measure(runBatch);
+  FailureOr<std::string> timing = measure(runBatch, ranks.size > 1);
   if (failed(timing))
     return failure();
   return Outcome{outcome.outputs, *timing};
@@ -190,19 +191,24 @@ static LogicalResult run(const Flags &flags) {
   OwningOpRef<ModuleOp> module = session.parseFile(flags.file);
   func::FuncOp function;
   HostValues inputs;
+  Ranks ranks;
   if (!module ||
       failed(
           printIfError(findEntry(*module, flags.entry).moveInto(function))) ||
       failed(printIfError(checkOutputs(function, flags.outputs))) ||
+      failed(printIfError(ranks.join(*module))) ||
       failed(printIfError(
-          readInputs(function, flags.inputs, flags.shapes).moveInto(inputs))))
+          readInputs(function, flags.inputs, flags.shapes, ranks).moveInto(inputs))))
     return failure();
 
   FailureOr<Outcome> outcome = flags.target == "reference"
                                    ? runReference(function, inputs, flags)
-                                   : runCompiled(function, inputs, flags);
+                                   : runCompiled(function, inputs, flags, ranks);
   if (failed(outcome))
     return failure();
+  ranks.leave();
+  if (ranks.rank != 0)
+    return success();
   if (!flags.outputs.empty() &&
       failed(printIfError(
           writeOutputs(function, outcome->outputs, flags.outputs))))

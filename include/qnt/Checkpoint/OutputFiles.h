@@ -16,7 +16,12 @@ public:
   /// Whether `path` is `-`, a device or a pipe. Those are written at once.
   static bool isStream(StringRef path);
 
+  /// A file beside `path`, which a signal removes.
+  static Expected<llvm::sys::fs::TempFile> createTemporary(StringRef path);
+
   Error add(StringRef path, ArrayRef<StringRef> pieces);
+  /// `fill` should stop early once its stream has an error.
+  Error add(StringRef path, function_ref<Error(llvm::raw_fd_ostream &)> fill);
   Error commit();
 
 private:

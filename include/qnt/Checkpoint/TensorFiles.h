@@ -11,7 +11,10 @@ namespace mlir::qnt {
 ///
 /// NumPy's default `float64` is rounded to any float, and a checkpoint's 16-bit
 /// floats are widened to `f32`. Any other mismatch is an error.
-Expected<HostTensor> readTensor(StringRef source, ElementKind element);
+/// Only the part that `select` gives is copied out of the file.
+Expected<HostTensor>
+readTensor(StringRef source, ElementKind element,
+           function_ref<Expected<HostTensor>(const HostTensor &)> select = {});
 
 /// What goes before a tensor's bytes in a `.npy` file. Floats that NumPy lacks
 /// are described as unsigned integers.

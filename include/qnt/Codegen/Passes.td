@@ -37,6 +37,11 @@ def StorageToLinalgPass : Pass<"qnt-storage-to-linalg"> {
                            "tensor::TensorDialect"];
 }
 
+def LowerMpiPass : Pass<"qnt-lower-mpi", "ModuleOp"> {
+  let summary = "Turns `mpi` ops on planned buffers into calls of the library";
+  let dependentDialects = ["LLVM::LLVMDialect"];
+}
+
 def PlanBuffersPass : Pass<"qnt-plan-buffers", "ModuleOp"> {
   let summary = "Puts results in the caller's buffers, the rest in a workspace";
   let description = [{

@@ -17,6 +17,10 @@ void registerBufferizationModels(DialectRegistry &registry);
 /// Lets upstream ask our ops for the extents of their plain results.
 void registerShapeModels(DialectRegistry &registry);
 
+/// Lets upstream's `shard-partition` split matmuls and the ops that make their
+/// weights.
+void registerShardingModels(DialectRegistry &registry);
+
 } // namespace mlir::qnt
 
 #endif // QNT_CONVERSION_PASSES_H

@@ -57,6 +57,42 @@ class MemoryOption
     : Option<"onDevice", "on-device", "bool", "false",
              "Buffers are in CUDA device memory">;
 
+def ShardWeightsPass : Pass<"qnt-shard-weights", "ModuleOp"> {
+  let summary = "Cuts the weights of matmuls across MPI ranks";
+  let description = [{
+    Annotates each matmul whose right side comes from `{qnt.weight}` arguments,
+    and has `shard-partition` split it. Those arguments shrink to one rank's
+    share, and `{qnt.share}` gives the axis. All other values stay whole on every
+    rank. A cut must fall on block and word boundaries.
+  }];
+  let options = [
+    Option<"ranks", "ranks", "int64_t", "2", "The number of ranks">,
+    Option<"split", "split", "std::string", "\"n\"",
+           "`n` cuts the outputs, and `k` the sums">,
+    Option<"mpi", "mpi", "std::string", "\"mpich\"",
+           "The library's ABI: `mpich` or `openmpi`">];
+  let dependentDialects = ["QntDialect", "DLTIDialect", "mpi::MPIDialect",
+                           "shard::ShardDialect", "tensor::TensorDialect"];
+}
+
+def ExpandCollectivesPass : Pass<"qnt-expand-collectives", "ModuleOp"> {
+  let summary = "Leaves only `all_reduce` and the rank's index of `shard` ops";
+  let options = [MemoryOption<>];
+  let dependentDialects = ["QntDialect", "affine::AffineDialect",
+                           "cf::ControlFlowDialect", "linalg::LinalgDialect",
+                           "tensor::TensorDialect"];
+}
+
+def CollectivesToMpiPass : Pass<"qnt-collectives-to-mpi", "ModuleOp"> {
+  let summary = "Turns the remaining `shard` ops into `mpi` ops";
+  let description = [{ Each function then checks the number of ranks. }];
+  let dependentDialects = ["QntDialect", "affine::AffineDialect",
+                           "bufferization::BufferizationDialect",
+                           "cf::ControlFlowDialect", "LLVM::LLVMDialect",
+                           "memref::MemRefDialect", "mpi::MPIDialect",
+                           "scf::SCFDialect", "tensor::TensorDialect"];
+}
+
 def ApplyCallingConventionPass
     : Pass<"qnt-apply-calling-convention", "ModuleOp"> {
   let summary = "Gives functions a context, raw buffers and extents";

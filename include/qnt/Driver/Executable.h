@@ -26,9 +26,11 @@ Error check(qnt_context *context, qnt_status status);
 /// One function as machine code in this process.
 class Executable {
 public:
-  /// Leaves the function's module as it is. Errors are diagnostics.
+  /// Leaves the function's module as it is. Errors are diagnostics. The code is
+  /// kept in any `cacheFile`, whose name must stand for the function, the options
+  /// and the compiler's build. Processes may share it.
   static std::unique_ptr<Executable> compile(func::FuncOp function,
-                                             CompileOptions options);
+                                             const CompileOptions &options, StringRef cacheFile = "");
   ~Executable();
 
   /// Takes the context and then each parameter, in 64 bits each.
@@ -40,11 +42,11 @@ public:
 
 private:
   Executable(func::FuncOp function, bool onDevice);
-  Error load(CompiledModule &compiled);
+  Error load(StringRef object);
 
   std::unique_ptr<llvm::orc::LLJIT> jit;
   llvm::StringMap<Function> functions;
-  SmallVector<Function> destructors;
+  Function destructor = nullptr;
 };
 
 /// An executable with its inputs in place, its weights prepacked and its
@@ -60,13 +62,26 @@ public:
                                 ArrayRef<HostValue> inputs,
                                 Allocator allocate = HostTensor::create);
 
+  /// The same, but nothing is copied: on a GPU, the tensors' addresses are the
+  /// device's. If `weights` is given, it holds the function's weights, and their
+  /// inputs are ignored.
+  static Expected<Call> prepareInPlace(const Executable &executable,
+                                       qnt_context *context,
+                                       ArrayRef<HostValue> inputs,
+                                       Allocator allocate = HostTensor::create,
+                                       qnt_prepacked *weights = nullptr);
+  /// Fills `weights` for such calls. Inputs that are no weights are ignored.
+  static Error prepackInPlace(const Executable &executable, qnt_context *context,
+                              ArrayRef<HostValue> inputs, qnt_prepacked *weights);
+
   /// On a GPU this only starts the work.
   qnt_status run() const { return function(arguments.data()); }
   /// Waits for the work, and gives the values of `getOutputTypes`. On a CPU
   /// they share memory with the call.
   Expected<HostValues> getOutputs();
+  const HostValues &getOutputsInPlace() const { return outputs; }
   size_t getPrepackedBytes() const {
-    return qnt_prepacked_bytes(prepacked.get());
+    return qnt_prepacked_bytes(weights);
   }
 
 private:
@@ -78,11 +93,14 @@ private:
                                        int64_t *answer = nullptr);
   Error invoke(const GeneratedFunction &callee, int64_t *answer = nullptr);
   Error allocateOutputs(Signature::Part part, Allocator allocate);
+  Error finish(Signature::Part part, Allocator allocate);
 
   const Executable *executable;
   qnt_context *context;
   HostValues inputs, outputs;
-  RuntimeHandle<qnt_prepacked> prepacked;
+  bool isInPlace = false;
+  qnt_prepacked *weights = nullptr;
+  RuntimeHandle<qnt_prepacked> ownWeights{nullptr, qnt_prepacked_destroy};
   std::vector<RuntimeHandle<void>> deviceMemory;
   /// Each output's tensor, and its place on the device.
   SmallVector<std::pair<HostTensor, void *>, 0> downloads;

@@ -18,8 +18,18 @@ public:
   /// A tensor over memory that outlives it and that nothing writes through it.
   static HostTensor borrow(TensorSpec spec, const char *data);
 
+  /// The same, but `owner` keeps the memory alive.
+  static HostTensor share(TensorSpec spec, const char *data,
+                          const std::shared_ptr<const void> &owner);
+
   /// The same elements in memory of their own.
   Expected<HostTensor> clone() const;
+  /// The same bytes as another shape and type of just their size.
+  HostTensor view(TensorSpec other) const { return {std::move(other), data}; }
+  /// `extent` positions of an axis, from `first`. Those of axis 0 aren't copied.
+  Expected<HostTensor> slice(int64_t axis, int64_t first, int64_t extent) const;
+  /// Itself, or a clone if its elements aren't aligned.
+  Expected<HostTensor> aligned() const;
 
   const TensorSpec &getSpec() const { return spec; }
   ArrayRef<int64_t> getShape() const { return spec.shape; }

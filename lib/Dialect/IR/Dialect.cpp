@@ -1,6 +1,7 @@
 //===- Dialect.cpp - The qnt dialect --------------------------------------===//
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Interfaces/ViewLikeInterface.h"
 #include "mlir/Transforms/InliningUtils.h"
 #include "qnt/Dialect/IR/Layout.h"
@@ -51,6 +52,13 @@ LogicalResult QntDialect::verifyRegionArgAttribute(Operation *op, unsigned,
   if (attribute.getName() == weightAttrName &&
       isa<UnitAttr, StringAttr>(attribute.getValue()))
     return success();
+  if (auto axis = dyn_cast<IntegerAttr>(attribute.getValue());
+      axis && attribute.getName() == shareAttrName &&
+      axis.getValue().ult(
+          getLogicalShape(
+              cast<FunctionOpInterface>(op).getArgumentTypes()[argument])
+              .size()))
+    return success();
   return op->emitOpError() << "argument " << argument << " has attribute "
                            << attribute.getName() << " = "
                            << attribute.getValue()
@@ -72,6 +80,8 @@ LogicalResult QntDialect::verifyOperationAttribute(Operation *op,
   if (attribute.getName() == entryAttrName ||
       attribute.getName() == prepackedAttrName ||
       attribute.getName() == lenientAttrName ||
+      (attribute.getName() == metadataAttrName &&
+       isa<DictionaryAttr>(attribute.getValue())) ||
       (attribute.getName() == kernelAttrName &&
        isa<KernelAttr>(attribute.getValue())))
     return success();

@@ -12,6 +12,14 @@ using namespace mlir::qnt;
 Expected<SchemeAttr> qnt::parseScheme(StringRef text, MLIRContext *context) {
   context->getOrLoadDialect<QntDialect>();
   text = text.trim();
+  if (std::optional<ValueKind> value = symbolizeValueKind(text);
+      value && !getInfo(*value).isUnsigned()) {
+    Scheme scheme;
+    scheme.value = *value;
+    if (getInfo(*value).bits == 8)
+      scheme.store = StoreKind::Native;
+    return SchemeAttr::get(context, scheme);
+  }
   if (text.starts_with("{") && text.ends_with("}"))
     text = text.drop_front().drop_back();
   std::string whole =

@@ -88,10 +88,22 @@ uint64_t Splitter::getFingerprint(Value value) {
       recipe << '@' << function.getName() << '#' << index;
   } else {
     Operation *op = value.getDefiningOp();
-    recipe << op->getName() << op->getAttrDictionary()
-           << cast<OpResult>(value).getResultNumber();
-    for (Value operand : op->getOperands())
-      recipe << ',' << getFingerprint(operand);
+    recipe << cast<OpResult>(value).getResultNumber();
+    DenseMap<Value, unsigned> locals;
+    op->walk<WalkOrder::PreOrder>([&](Operation *inner) {
+      recipe << inner->getName() << inner->getAttrDictionary();
+      for (Value operand : inner->getOperands())
+        recipe << ','
+               << (locals.contains(operand) ? locals[operand]
+                                            : getFingerprint(operand));
+      SmallVector<Value> made(inner->getResults());
+      for (Region &region : inner->getRegions())
+        llvm::append_range(made, region.getArguments());
+      for (Value local : made) {
+        locals.try_emplace(local, locals.size());
+        recipe << local.getType();
+      }
+    });
   }
   uint64_t fingerprint = llvm::xxh3_64bits(text);
   fingerprints[value] = fingerprint;

@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
+#include "mlir/Transforms/RegionUtils.h"
 #include "qnt/Dialect/IR/Ops.h"
 
 using namespace mlir;
@@ -20,11 +21,15 @@ InvarianceAnalysis::InvarianceAnalysis(Operation *root) {
           stages[argument] = Stage::Load;
       return;
     }
-    if (op->getNumRegions() != 0 || !isMemoryEffectFree(op))
+    if ((op->getNumRegions() != 0 && !isa<linalg::GenericOp>(op)) ||
+        !isMemoryEffectFree(op))
       return;
     Stage stage = Stage::Compile;
     for (Value operand : op->getOperands())
       stage = std::max(stage, getStage(operand));
+    visitUsedValuesDefinedAbove(op->getRegions(), [&](OpOperand *captured) {
+      stage = std::max(stage, getStage(captured->get()));
+    });
     for (Value result : op->getResults())
       stages[result] = stage;
   });

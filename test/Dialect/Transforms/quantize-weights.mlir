@@ -24,9 +24,9 @@ module {
 // CHECK: qnt.matmul %arg0, %[[W]] transpose_rhs
 // CHECK: qnt.matmul %arg0, %[[C]] transpose_rhs
 // CHECK-COUNT-3: linalg.matmul
-// BOTH: %[[A:.*]] = qnt.quantize %arg0 : {{.*}} value = q8s, level = block<[32]>
+// BOTH: %[[A:.*]] = qnt.quantize %arg0 : {{.*}}value = q8s, level = block<[32]>
 // BOTH-COUNT-3: qnt.matmul %[[A]],
-// WHOLE: qnt.quantize {{.*}} calibration = abs_mean rounding = nearest_away {{.*}} value = q2s
+// WHOLE: qnt.quantize {{.*}} calibration = abs_mean rounding = nearest_away {{.*}}value = q2s
 func.func @layers(%x: !x, %w: tensor<32x32xf32> {qnt.weight = "wq"}, %head: tensor<32x32xf32> {qnt.weight = "lm_head"},
                   %other: tensor<32x32xf32>, %small: tensor<32x1xf32> {qnt.weight}, %y: tensor<2x1xf32>)
     -> (!x, !x, tensor<32x2xf32>, !x, !x, tensor<2x1xf32>) {

@@ -25,6 +25,10 @@ def Qnt_Dialect : Dialect {
   let extraClassDeclaration = [{
     /// On an argument that is the same in every call. A string names it.
     static constexpr StringLiteral weightAttrName = "qnt.weight";
+    /// On a weight that is one rank's share: the axis that it was cut along.
+    static constexpr StringLiteral shareAttrName = "qnt.share";
+    /// On a module: a dictionary of a checkpoint's metadata.
+    static constexpr StringLiteral metadataAttrName = "qnt.metadata";
     /// Internal: the fingerprint of a prepacked argument or result. On a
     /// function, whether it "writes" or "reads" prepacked weights.
     static constexpr StringLiteral prepackedAttrName = "qnt.prepacked";

@@ -7,7 +7,8 @@
 
 namespace mlir::qnt {
 
-/// From a preset, a scheme's fields, or a whole `#qnt.scheme<...>`.
+/// From a preset, a scheme's fields, or a whole `#qnt.scheme<...>`. A signed
+/// value type alone has one `f32` scale.
 Expected<SchemeAttr> parseScheme(StringRef text, MLIRContext *context);
 
 /// Options that are empty take the scheme's default.

@@ -1,0 +1,117 @@
+# REQUIRES: numpy, gguf
+# RUN: rm -rf %t && mkdir %t && cd %t && %python %s
+"""GGUF files, against the `gguf` package."""
+
+import struct
+from pathlib import Path
+
+import gguf
+import numpy as np
+from checkpoints import dequantize, refused, save, translate
+from numpy.testing import assert_array_equal
+
+RNG = np.random.default_rng(0)
+Type = gguf.GGMLQuantizationType
+SHAPE = (2, 3, 512)
+# Where each block has scales of f16.
+HALVES = {"Q8_0": [0], "Q4_0": [0], "Q4_1": [0, 2], "IQ4_NL": [0], "Q4_K": [0, 2], "Q6_K": [208]}
+
+
+def draw(kind):
+    """Random blocks with finite scales, or else what the package quantizes."""
+    if kind.name not in [*HALVES, "NVFP4"]:
+        return gguf.quantize(RNG.standard_normal(SHAPE, "f4"), kind)
+    elements, size = gguf.GGML_QUANT_SIZES[kind]
+    blocks = RNG.integers(0, 256, (np.prod(SHAPE) // elements, size), "u1")
+    for at in HALVES.get(kind.name, []):
+        blocks[:, at : at + 2] = RNG.standard_normal((len(blocks), 1)).astype("f2").view("u1")
+    return blocks.reshape(*SHAPE[:-1], -1)
+
+
+def write(path, tensors, **options):
+    writer = gguf.GGUFWriter(path, "llama", **options)
+    writer.add_array("words", ["a", "é"])
+    writer.add_float32("epsilon", 0.5)
+    if not options:
+        writer.add_custom_alignment(64)
+    for name, (data, kind) in tensors.items():
+        writer.add_tensor(name, data, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def read(path):
+    return {t.name: (t.data, t.tensor_type) for t in gguf.GGUFReader(path).tensors}
+
+
+def decode(tensors):
+    return {name: gguf.dequantize(*tensor) for name, tensor in tensors.items()}
+
+
+def assert_same(actual, expected):
+    assert sorted(actual) == sorted(expected), list(actual)
+    for name, array in expected.items():
+        assert_array_equal(actual[name].astype("f4"), array, name)
+
+
+names = ["F32", "F16", "BF16", "TQ1_0", "TQ2_0", "MXFP4", "NVFP4", *HALVES]
+tensors = {name: (draw(Type[name]), Type[name]) for name in names}
+expected = decode(tensors)
+assert_same(dequantize(write("all.gguf", tensors)), expected)
+
+# Tensors and metadata pass through, also by way of other formats.
+translate("all.gguf", "-o", "copy.gguf")
+assert_same(decode(read("copy.gguf")), expected)
+for between in ("all.safetensors", "all.mlir", "all.mlirbc"):
+    translate("all.gguf", "-o", between)
+    refused("tensor 'Q4_K': GGUF has no type", between, "-o", "back.gguf")
+    translate(between, "-o", "back.gguf", "--skip-unsupported")
+    assert_same(decode(read("back.gguf")), {n: a for n, a in expected.items() if "_K" not in n})
+    fields = gguf.GGUFReader("back.gguf").fields
+    assert (fields["words"].contents(), fields["epsilon"].contents()) == (["a", "é"], 0.5)
+
+write("split.gguf", tensors, split_max_tensors=5)
+assert_same(dequantize("split-00002-of-00003.gguf"), expected)
+Path("split-00003-of-00003.gguf").unlink()
+refused("the shard 'split-00003-of-00003.gguf' is missing", "split-00001-of-00003.gguf", "--list")
+
+# The package decodes what we quantize just as we do.
+weights = RNG.standard_normal((8, 512), "f4")
+write("f32.gguf", {"a.weight": (weights, Type.F32), "odd.weight": (weights[:, :20].copy(), Type.F32)})
+for scheme in ("q8_0", "int4", "Q4_1", "iq4_nl", "tq1_0", "tq2_0", "mxfp4", "nvfp4"):
+    assert "left 'odd.weight' as it is" in translate("f32.gguf", f"--quantize={scheme}", "-o", "q.gguf").stderr
+    translate("f32.gguf", f"--quantize={scheme}", "-o", "q.safetensors")
+    ours, theirs = dequantize("q.safetensors")["a.weight"], decode(read("q.gguf"))
+    assert_array_equal(dequantize("q.gguf")["a.weight"], ours)
+    np.testing.assert_allclose(theirs["a.weight"] * theirs.get("a.scale", 1), ours, rtol=2e-7)
+    assert read("q.gguf")["a.weight"][1].name == scheme.upper().replace("INT4", "Q4_0")
+    assert np.linalg.norm(ours - weights) < 0.6 * np.linalg.norm(weights)
+assert gguf.GGUFReader("q.gguf").fields["general.file_type"].contents() == gguf.LlamaFileType.MOSTLY_NVFP4
+refused("GGUF has no type for nf4", "f32.gguf", "--quantize=nf4", "-o", "q.gguf")
+
+write("other.gguf", {"five": (np.zeros((1, 22), "u1"), Type.Q5_0), "plain": tensors["F32"]})
+refused("tensor 'five': no scheme holds the GGUF type Q5_0", "other.gguf", "-o", "x.mlir")
+assert list(dequantize("other.gguf", "--skip-unsupported")) == ["plain"]
+write("three.gguf", {"w": (np.full((1, 66), 0x3F, "u1"), Type.TQ2_0)})
+refused("tensor 'w': row 0 has the code 3", "three.gguf", "-o", "x.mlir")
+
+# The package lacks I2_S.
+header = b"GGUF" + struct.pack("<IQQQsIQIQ", 3, 1, 0, 1, b"w", 1, 128, 36, 0)
+data = b"\x92" * 32 + struct.pack("<f28x", 0.5)
+Path("i2s.gguf").write_bytes(header.ljust(64, b"\0") + data)
+assert_array_equal(dequantize("i2s.gguf")["w"], np.repeat([0.5, 0, -0.5, 0.5], 32))
+translate("i2s.gguf", "-o", "i2s.safetensors")
+translate("i2s.safetensors", "-o", "i2s-back.gguf")
+assert Path("i2s-back.gguf").read_bytes().endswith(data)
+save("rows.safetensors", {"w": weights.reshape(-1, 8)[:48].reshape(16, 24)})
+for output in ("rows.gguf", "rows.mlir"):
+    translate("rows.safetensors", "--quantize=bitnet", "-o", output)
+assert_array_equal(dequantize("rows.gguf")["w"], dequantize("rows.mlir")["w"])
+
+whole = Path("copy.gguf").read_bytes()
+for length in (0, 3, 10, 30, 100, 400, len(whole) - 40):
+    Path("cut.gguf").write_bytes(whole[:length])
+    refused("truncated", "cut.gguf", "--list")

@@ -1,0 +1,165 @@
+# REQUIRES: numpy
+# RUN: rm -rf %t && mkdir %t && cd %t && %python %s
+"""Each kind of quantized safetensors layer, packed here from its description."""
+
+import json
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+from checkpoints import dequantize, load, refused, save, save_model, translate
+from numpy.testing import assert_allclose, assert_array_equal
+
+RNG = np.random.default_rng(0)
+N, K = 24, 96
+E4M3 = ml_dtypes.float8_e4m3fn
+E2M1 = np.float32([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
+
+
+def draw(shape, dtype="f4"):
+    return RNG.uniform(0.5, 2, shape).astype(dtype)
+
+
+def spread(scales, rows, columns):
+    return np.kron(scales.astype("f4"), np.ones((rows, columns), "f4"))
+
+
+def pack(codes, bits, dtype="u4"):
+    """Along the last axis, lowest bits first."""
+    count = 8 * np.dtype(dtype).itemsize // bits
+    padded = np.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, -codes.shape[-1] % count)])
+    fields = padded.reshape(*codes.shape[:-1], -1, count) << (bits * np.arange(count))
+    words = fields.sum(-1).astype(dtype)
+    return words.view("i4") if dtype == "u4" else words
+
+
+def make(tensors, config):
+    return save_model("model", {f"layer.{name}": a for name, a in tensors.items()}, config)
+
+
+def check(tensors, config, expected, rtol=0):
+    found = dequantize(make(tensors, config))
+    assert list(found) == ["layer.weight"], list(found)
+    assert_allclose(found["layer.weight"], expected.astype("f4"), rtol=rtol, strict=True)
+    # What we write reads the same, with the config still beside it.
+    translate("model", "-o", "model/ours.safetensors")
+    assert_array_equal(dequantize("model/ours.safetensors")["layer.weight"], found["layer.weight"])
+
+
+def check_refused(message, tensors, config):
+    refused(message, make(tensors | {"bias": draw(N)}, config), "-o", "out.safetensors")
+    assert "layer.weight" in translate("model", "--list").stdout
+    assert list(dequantize("model", "--skip-unsupported")) == ["layer.bias"]
+
+
+# FP8 and int8.
+fp8 = RNG.standard_normal((N, K)).astype(E4M3)
+for shape in [(), (1,), (N,), (N, 1)]:
+    scale = draw(shape, ml_dtypes.bfloat16)
+    expected = fp8.astype("f4") * scale.astype("f4").reshape(-1, 1)
+    check({"weight": fp8, "weight_scale": scale}, None, expected)
+scales = draw((2, 2))
+deepseek = {"quant_method": "fp8", "weight_block_size": [16, 64]}
+blocks = {"weight": fp8, "weight_scale_inv": scales}
+check(blocks, deepseek, fp8.astype("f4") * spread(scales, 16, 64)[:N, :K])
+check_refused("in the config's blocks", blocks, deepseek | {"weight_block_size": [8, 64]})
+check_refused("weight_scale' is missing", {"weight": fp8}, deepseek)
+check_refused("found F8_E4M3FNUZ", blocks | {"weight": fp8.view(ml_dtypes.float8_e4m3fnuz)}, None)
+int8, zeros = RNG.integers(-128, 128, (N, K), "i1"), RNG.integers(-9, 9, (N, 1), "i1")
+scales = draw((N, 1))
+tensors = {"weight": int8, "weight_scale": scales, "weight_zero_point": zeros}
+check(tensors, None, (int8.astype("f4") - zeros) * scales)
+
+Path("shards").mkdir()
+save("shards/a.safetensors", {"weight": np.full((130, 128), 0x38, "u1").view(E4M3)})
+save("shards/b.safetensors", {"weight_scale_inv": np.float32([[2], [3]])})
+places = {"weight": "a.safetensors", "weight_scale_inv": "b.safetensors"}
+Path("shards/model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+for path in ("shards", "shards/model.safetensors.index.json"):
+    assert_array_equal(dequantize(path)["weight"], np.repeat([2, 3], [128 * 128, 256]).reshape(130, 128))
+
+# NVFP4 and MXFP4.
+nibbles = RNG.integers(0, 16, (N, K))
+pairs, scales, g = pack(nibbles, 4, "u1"), draw((N, K // 16), E4M3), np.float32(0.37)
+tensors = {"weight": pairs, "weight_scale": scales, "weight_scale_2": g}
+check(tensors, {"quant_algo": "NVFP4"}, E2M1[nibbles] * (spread(scales, 1, 16) * g))
+tensors = {"weight_packed": pairs, "weight_scale": scales, "weight_global_scale": [g]}
+check(tensors, None, E2M1[nibbles] * (spread(scales, 1, 16) / g), rtol=3e-7)
+exponents = RNG.integers(120, 130, (N, K // 32), "u1")
+mx = E2M1[nibbles] * spread(2.0 ** (exponents - 127.0), 1, 32)
+check({"weight_packed": pairs, "weight_scale": exponents}, None, mx)
+for mark in "_.":
+    experts = {f"up{mark}blocks": pairs.reshape(2, 12, 3, 16), f"up{mark}scales": exponents.reshape(2, 12, 3)}
+    assert_array_equal(dequantize(save("e.safetensors", experts))["up.weight"], mx.reshape(2, 12, K))
+
+# BitNet.
+tensors = {"weight": np.uint8([[0x92]]), "weight_scale": np.array([2], ml_dtypes.bfloat16)}
+column = np.float32([[1], [-1], [0], [1]])
+check(tensors, {"quant_method": "bitnet", "linear_class": "autobitlinear"}, column * 2)
+check(tensors, {"quant_method": "bitnet", "linear_class": "bitlinear"}, column / 2)
+check(tensors, {"quant_method": "bitnet"}, column / 2)
+check_refused("linear_class", tensors, None)
+refused("'layer.weight'", make(tensors | {"weight": np.uint8([[0xFF]])}, {"quant_method": "bitnet"}), "-o", "x.mlir")
+trits = RNG.integers(0, 3, (N, K - 1))
+tensors["weight"] = pack(trits.reshape(4, -1).T, 2, "u1").reshape(N // 4, -1)
+check(tensors, {"quant_method": "bitnet"}, (trits - 1) / 2)
+
+# GPTQ, AWQ and compressed-tensors. Groups of 64 leave a short last one.
+for bits, group in [(4, 32), (4, 64), (4, -1), (2, 32), (8, 32)]:
+    size = K if group < 0 else group
+    codes, groups = RNG.integers(0, 2**bits, (N, K)), -(-K // size)
+    zeros, scales = RNG.integers(0, 2**bits, (N, groups)), draw((N, groups), "f2")
+    steps = spread(scales, 1, size)[:, :K]
+    expected = (codes - spread(zeros, 1, size)[:, :K]) * steps
+    config = {"quant_method": "gptq", "bits": bits, "group_size": group}
+    gptq = {"qweight": pack(codes, bits).T, "scales": scales.T, "g_idx": np.arange(K, dtype="i4") // size}
+    check(gptq | {"qzeros": pack((zeros.T - 1) % 2**bits, bits)}, config, expected)
+    gptq["qzeros"] = pack(zeros.T, bits)
+    check(gptq, config | {"checkpoint_format": "gptq_v2"}, expected)
+    if bits == 4:
+        order = np.arange(N).reshape(-1, 8)[:, [0, 2, 4, 6, 1, 3, 5, 7]].ravel()
+        awq = {"qweight": pack(codes[order].T, 4), "qzeros": pack(zeros[order].T, 4), "scales": scales.T}
+        check(awq, config | {"quant_method": "awq", "version": "GEMM"}, expected)
+    weights = {"weights": {"num_bits": bits, "group_size": group}, "input_activations": {"num_bits": 3}}
+    packed = {"weight_packed": pack(codes, bits), "weight_scale": scales, "weight_shape": [N, K]}
+    check(packed, {"config_groups": {"group_0": weights}}, (codes - 2 ** (bits - 1)) * steps)
+    packed["weight_zero_point"] = pack(zeros.T, bits).T
+    check(packed, {"config_groups": {"group_0": weights}}, expected)
+check_refused("desc_act", gptq | {"g_idx": gptq["g_idx"][::-1]}, config | {"desc_act": True})
+check_refused("v1 and v2", gptq, None)
+check_refused("says marlin", gptq, config | {"checkpoint_format": "marlin"})
+check_refused("have 3 bits", packed | {"weight_packed": np.zeros((N, 9), "i4")}, None)
+check_refused("gemm layout", awq, {"quant_method": "awq", "version": "gemv"})
+
+# NF4, whose blocks run on from row to row.
+table, nested = np.sort(RNG.standard_normal(16, "f4")), RNG.standard_normal(256, "f4")
+state, absmax = {"blocksize": 64, "shape": [N, K]}, draw(N * K // 64)
+for is_nested in (False, True):
+    tensors = {"weight": pack(nibbles.reshape(-1, 2)[:, ::-1], 4, "u1"), "weight.quant_map": table}
+    tensors["weight.absmax"] = absmax
+    if is_nested:
+        state |= {"nested_blocksize": 16, "nested_offset": 0.3}
+        indices, outer = RNG.integers(0, 256, absmax.size, "u1"), draw(3)
+        tensors |= {"weight.absmax": indices, "weight.nested_absmax": outer, "weight.nested_quant_map": nested}
+        absmax = nested[indices] * np.repeat(outer, 16)[: absmax.size] + np.float32(0.3)
+    tensors["weight.quant_state.bitsandbytes__nf4"] = np.frombuffer(json.dumps(state).encode(), "u1")
+    check(tensors, None, table[nibbles] * np.repeat(absmax, 64).reshape(N, K))
+check_refused("LLM.int8", {"weight": int8, "SCB": draw(N)}, None)
+
+# Configs as people save them.
+make(gptq, None)
+clean = {"quantization_config": config | {"checkpoint_format": "gptq_v2", "damp": None}, "x": np.inf}
+text = json.dumps(clean, indent=2)
+for data in [
+    b"\xef\xbb\xbf" + text.encode(),
+    text.replace("\n", "\r\n").encode(),
+    text.encode("utf-16"),
+    text.upper().replace("NULL", "null").replace("INFINITY", "1").encode(),
+    json.dumps({"text_config": clean, "quantization_config": None}, sort_keys=True).encode(),
+    ("// Edited.\n" + text[:-1] + ",}").encode(),
+]:
+    Path("model/config.json").write_bytes(data)
+    assert_array_equal(dequantize("model")["layer.weight"], expected)
+Path("model/config.json").write_text(text[:40])
+refused("config.json': expected JSON", "model", "--list")
+assert "layer.weight.codes" in load("model/ours.safetensors")[0]

@@ -1,0 +1,141 @@
+# REQUIRES: numpy, gguf
+# RUN: rm -rf %t && mkdir %t && cd %t && %python %s %S/Inputs
+"""Quantizing, reports, our own files, and what goes wrong with files."""
+
+import json
+import os
+import pickle
+import pty
+import resource
+import signal
+import subprocess
+import sys
+import time
+import xml.dom.minidom
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import safetensors.numpy
+from checkpoints import dequantize, load, refused, save, snapshot, translate
+from numpy.testing import assert_array_equal
+from programs import Text, run_tool
+
+RNG = np.random.default_rng(0)
+W = RNG.standard_normal((12, 70), "f4")
+ODD = 'a"b\\<&\n\x1b[2J é'
+TENSORS = {"l.0.weight": W, "l.1.weight": W.astype("f2"), ODD: W, "l.0.bias": W, "norm.weight": W}
+TENSORS |= {"row": W[0], "mask": W > 0, "ids": np.uint16([1, 65535]), "one": np.float32(2), "none": W[:0]}
+save("m.safetensors", TENSORS, {"note": "kept"})
+
+
+def list_quantized(*flags):
+    translate("m.safetensors", "--quantize=int8", "-o", "q.safetensors", *flags)
+    return {name[:-6] for name in load("q.safetensors")[0] if name.endswith(".codes")}
+
+
+assert list_quantized() == {"l.0.weight", "l.1.weight", ODD, "none"}
+assert list_quantized("--include=^l", "--skip=*.1.*") == {"l.0.weight"}
+listing = translate("q.safetensors", "--list").stdout
+assert ["l.0.weight", "[12,", "70]", "qnt", "8.46", "int8"] in [l.split() for l in listing.split("\n")]
+assert "\x1b" not in listing
+
+for preset in ("bitnet", "int8", "int4", "fp8", "nvfp4", "mxfp4", "mxfp6", "mxfp8", "nf4"):
+    kind = f"!qnt.tensor<12x70xf32, #qnt.scheme<{preset}>>"
+    recipe = {"bitnet": "calibration = abs_mean", "nvfp4": "scale_rounding = nearest"}.get(preset, "")
+    (expected,) = Text(
+        f"""func.func @main(%w: tensor<12x70xf32>) -> tensor<12x70xf32> {{
+          %q = qnt.quantize %w {recipe} : (tensor<12x70xf32>) -> {kind}
+          %f = qnt.dequantize %q : ({kind}) -> tensor<12x70xf32>
+          return %f : tensor<12x70xf32>
+        }}""",
+        [W],
+        1,
+    ).reference()
+    done = translate("m.safetensors", f"--quantize={preset}", "-o", "q.safetensors", "--report=json")
+    report = {tensor["name"]: tensor for tensor in json.loads(done.stdout)["tensors"]}
+    assert np.isclose(report[ODD]["error"], np.linalg.norm(expected - W) / np.linalg.norm(W))
+    assert_array_equal(dequantize("q.safetensors")[ODD], expected)
+    stored = safetensors.numpy.load_file("q.safetensors")
+    assert sum(a.nbytes for n, a in stored.items() if n.startswith(ODD)) == report[ODD]["bytes"]
+
+# Other tensors and the metadata survive every format that can hold them.
+for between in ("q.mlir", "q.mlirbc"):
+    translate("q.safetensors", "-o", between)
+    run_tool("quant-run", between, "--entry=l.0.weight", "--output=codes.npy", "--output=scales.npy")
+    assert_array_equal(np.load("codes.npy"), stored["l.0.weight.codes"])
+    translate(between, "-o", "back.safetensors")
+    assert Path("back.safetensors").read_bytes() == Path("q.safetensors").read_bytes()
+for name in ("row", "mask", "ids", "one", "norm.weight"):
+    assert_array_equal(stored[name], TENSORS[name], strict=True)
+assert load("q.safetensors")[1].items() >= {"note": "kept", "qnt.format_version": "1"}.items()
+assert_array_equal(dequantize(Path(sys.argv[1], "v1.safetensors"))["w"], [[-6, 0.5, 3]])
+save("newer.safetensors", {}, {"qnt.format_version": "2"})
+refused("use a newer quant-mlir", "newer.safetensors", "--list")
+
+outlier = np.ones((4, 32), "f4")
+outlier[0, 0] = 2**24
+save("outlier.safetensors", {ODD: outlier.astype(ml_dtypes.bfloat16)})
+lossy = ["outlier.safetensors", "--quantize=nvfp4"]
+assert translate(*lossy, "--report").stdout.split("\n")[1].endswith(" 7")
+assert "leaves 7 blocks all zero" in translate(*lossy, "-o", "x.mlir").stderr
+translate(*lossy, "--report=plot.svg")
+assert "7 blocks lost" in xml.dom.minidom.parse("plot.svg").toxml()
+
+header = b'{"a":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}'
+assert len(header) == 54
+Path("54.safetensors").write_bytes((54).to_bytes(8, "little") + header + np.float32([1, 2]).tobytes())
+assert_array_equal(dequantize("54.safetensors")["a"], [1, 2])
+
+Path("lfs.safetensors").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\n")
+Path("cut.safetensors").write_bytes(Path("m.safetensors").read_bytes()[:-1])
+Path("old").mkdir()
+Path("old/pytorch_model.bin").write_bytes(pickle.dumps({}))
+os.symlink("m.safetensors", "link.safetensors")
+for name, shard in [("gone", "gone.safetensors"), ("up", "../m.safetensors"), ("stale", "54.safetensors")]:
+    Path(f"{name}.json").write_text(json.dumps({"weight_map": {"w": shard}}))
+for message, *arguments in [
+    ("Git LFS pointer", "lfs.safetensors", "--list"),
+    ("truncated, so download it again", "cut.safetensors", "--list"),
+    ("pickle", "old/pytorch_model.bin", "--list"),
+    ("pickle", "old", "--list"),
+    ("the shard 'gone.safetensors' is missing", "gone.json", "--list"),
+    ("a shard in the index's folder", "up.json", "--list"),
+    ("tensor 'w' is missing from the shards", "stale.json", "--list"),
+    ("is an input", "m.safetensors", "-o", "link.safetensors"),
+    ("can't tell a format", "m.safetensors", "-o", "m.onnx"),
+    ("can't write 'none/x.mlir'", "m.safetensors", "-o", "none/x.mlir"),
+    ("can't use the scheme 'int3'", "m.safetensors", "--quantize=int3", "--report"),
+    ("need --quantize", "m.safetensors", "--skip=x", "--list"),
+    ("has no tensor 'x'", "m.safetensors", "--tensor=x", "--list"),
+    ("GGUF has no type for BOOL", "m.safetensors", "-o", "m.gguf"),
+    ("nothing to do", "m.safetensors"),
+]:
+    refused(message, *arguments)
+
+before = snapshot()
+for output in ("q.safetensors", "q.mlir", "q.mlirbc"):
+    done = subprocess.run(
+        ["quant-translate", "m.safetensors", "-o", output],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000)),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 1 and f"can't write '{output}'" in done.stderr, done
+    assert snapshot() == before
+
+# Each rank of tensor needs a kernel, so this takes a while.
+save("slow.safetensors", {f"w{rank}": np.ones((2,) * rank, "f4") for rank in range(2, 14)})
+before = snapshot()
+process = subprocess.Popen(["quant-translate", "slow.safetensors", "--quantize=nf4", "-o", "q.safetensors"])
+while not any(Path().glob("*.tmp")):
+    assert process.poll() is None
+    time.sleep(0.001)
+time.sleep(0.02)
+process.send_signal(signal.SIGINT)
+assert process.wait() != 0 and snapshot() == before
+
+screen, terminal = pty.openpty()
+subprocess.run(["quant-translate", "54.safetensors", "-o", "x.mlir"], stderr=terminal, check=True)
+assert b"####] 1/1" in os.read(screen, 1000)

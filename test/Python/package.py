@@ -1,0 +1,140 @@
+# REQUIRES: numpy, python-package
+# RUN: rm -rf %t && mkdir %t && cd %t && env QNT_CACHE_DIR=%t/cache %python %s
+"""The Python package, on NumPy's arrays."""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import qnt
+from numpy.testing import assert_array_equal
+from programs import Program, Scheme, assert_same_bits, assert_within_matmul_bound
+
+RNG = np.random.default_rng(0)
+W, X = RNG.standard_normal((40, 70), "f4"), RNG.standard_normal((3, 70), "f4")
+
+
+@contextlib.contextmanager
+def raises(message, kind=qnt.Error):
+    try:
+        yield
+    except kind as error:
+        assert message in str(error), error
+    else:
+        raise AssertionError(f"no error: {message}")
+
+
+scheme = Scheme("e2m1", (16,), "packed_native", scale="ue4m3", global_scale="f32")
+program = Program()
+made = program.quantize(program.argument(W), scheme, "scale_rounding = nearest")
+q = qnt.quantize(W, "nvfp4")
+assert_same_bits([*q.storage, q.dequantize()], program.returns(made, program.dequantize(made)).reference())
+assert repr(q) == "QuantizedTensor(shape=(40, 70), scheme='nvfp4')"
+assert_same_bits(pickle.loads(pickle.dumps(q)).storage, q.storage)
+
+dense = q.dequantize()
+assert_within_matmul_bound(X @ q.T, X, dense.T)
+assert_within_matmul_bound(W.T @ q, W.T, dense)
+assert_array_equal(X[1] @ q.T, (X[None, 1:2] @ q.T)[0, 0])
+assert (X[:0] @ q.T).shape == (0, 40)
+rounded = qnt.quantize(X, "int8").dequantize()
+assert_within_matmul_bound(qnt.matmul(X, q.T, activations="int8"), rounded, dense.T)
+assert (X.astype(ml_dtypes.bfloat16) @ q.T).dtype == q.dequantize(ml_dtypes.bfloat16).dtype
+
+# Arrays that aren't plain are read for their values.
+assert list(qnt.quantize(np.arange(8, dtype="f4")[::2], "q8s", scales=1).codes) == [0, 2, 4, 6]
+unaligned = np.frombuffer(b"\0" + W.tobytes(), "f4", offset=1).reshape(W.shape)
+for array in (np.asfortranarray(W), W.astype(">f4"), W.astype("f8"), W.tolist(), unaligned):
+    assert_same_bits(qnt.quantize(array, "nvfp4").storage, q.storage)
+
+for name in ("m.safetensors", "m.mlirbc"):
+    tensors = {"q": q, "x": X.T, "mask": X > 0, "ids": np.uint8([255])}
+    qnt.save(name, tensors, {"note": "kept"})
+    loaded = qnt.load(name)
+    assert_same_bits(loaded.pop("q").storage, tensors.pop("q").storage)
+    for key, array in tensors.items():
+        assert_array_equal(loaded[key], array, strict=True)
+    assert qnt.load_metadata(name)["note"] == "kept"
+
+TEXT = """
+!q = !qnt.tensor<40x70xf32, #qnt.scheme<nvfp4>>
+!r = !qnt.tensor<?x40xf32, #qnt.scheme<int8>>
+func.func @layer(%x: tensor<?x70xf32>, %w: !q {qnt.weight}, %n: i32) -> (tensor<?x40xf32>, !r, i32) {
+  %y = qnt.matmul %x, %w transpose_rhs : (tensor<?x70xf32>, !q) -> tensor<?x40xf32>
+  %r = qnt.quantize %y : (tensor<?x40xf32>) -> !r
+  %m = arith.addi %n, %n : i32
+  return %y, %r, %m : tensor<?x40xf32>, !r, i32
+}"""
+layer = qnt.compile(TEXT)
+y, r, m = layer(X, q, 21)
+assert_same_bits([y, *r.storage], [X @ q.T, *qnt.quantize(y, "int8").storage])
+assert m == 42
+prepacked = layer.prepack(q)
+with ThreadPoolExecutor(4) as pool:
+    for result in pool.map(lambda _: prepacked(X, 0)[0], range(200)):
+        assert_array_equal(result, y)
+
+with raises("argument 0: expected shape [?, 70], but got [70, 3]"):
+    layer(X.T, q, 0)
+with raises("expected elements of f32, but got f64"):
+    layer(X.astype("f8"), q, 0)
+with raises("expected a QuantizedTensor of"):
+    layer(X, W, 0)
+with raises("expected integers of i32"):
+    layer(X, q, 0.5)
+with raises("expected 3 arguments", TypeError):
+    layer(X)
+with raises("expected a last axis of 70"):
+    W.T @ q.T
+with raises("<mlir>:5:8: error:"):
+    qnt.compile(TEXT.replace(" transpose_rhs", ""))
+with raises("can't use the scheme 'int3'"):
+    qnt.quantize(W, "int3")
+with raises("expected scales of f8E4M3FN and shape (40, 5)"):
+    qnt.QuantizedTensor([q.codes, q.codes, q.global_scale], q.shape, "nvfp4")
+with raises("can't read 'none.gguf'"):
+    qnt.load("none.gguf")
+
+# Another thread runs while a call does.
+large = qnt.quantize(np.ones((2048, 2048), "f4"), "int8")
+rows = np.ones((512, 2048), "f4")
+rows @ large.T
+sys.setswitchinterval(100)
+started, events = threading.Event(), []
+other = threading.Thread(target=lambda: (started.wait(), events.append("other")))
+other.start()
+started.set()
+for _ in range(5):
+    rows @ large.T
+events.append("main")
+other.join()
+assert events == ["other", "main"]
+
+if os.fork() == 0:
+    os._exit(int(not np.array_equal(X @ q.T, y)))
+assert os.wait()[1] == 0
+
+# Processes share the cache, and mend a damaged file.
+script = "import qnt; assert qnt.quantize([1, -2], 'q4s', scales=1).dequantize().tolist() == [1, -2]"
+
+
+def race():
+    processes = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(3)]
+    assert [process.wait() for process in processes] == [0] * 3
+    return {path: path.stat().st_mtime_ns for path in Path("cache").iterdir()}
+
+
+known = set(Path("cache").iterdir())
+cached = race()
+assert len(cached) == len(known) + 2 and race() == cached
+for path in cached.keys() - known:
+    path.write_bytes(path.read_bytes()[:-9])
+assert race() != cached
+assert "torch" not in sys.modules

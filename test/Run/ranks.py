@@ -1,0 +1,104 @@
+# REQUIRES: numpy, mpi
+# RUN: %python %s %mpi
+"""Programs that are split across MPI ranks, against the interpreter on the whole."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from programs import (
+    Program,
+    Scheme,
+    Text,
+    assert_same_bits,
+    assert_within_matmul_bound,
+    run_tool,
+)
+
+MPI, *LAUNCH = sys.argv[1:]
+RNG = np.random.default_rng(0)
+N, K = 32, 256
+INT8 = Scheme("q8s", ("*",), "native")
+CASES = [
+    (Scheme("q2s"), "calibration = abs_mean"),
+    (INT8, ""),
+    (Scheme("q4f", (32,), scale="f16"), ""),
+    (Scheme("e2m1", (16,), "packed_native", scale="ue4m3", global_scale="f32"), ""),
+    (Scheme("u4", (4, "*"), mode="zero_point"), ""),
+    (Scheme("e4m3", ("*", 8), "native", scale="f16", global_scale="bf16"), ""),
+    (Scheme("u2", ("*", "*"), axis=-1, mode="offset"), ""),
+]
+
+
+def split(program, ranks, axis):
+    text = Text(str(program), program.inputs, len(program.results))
+    return text.after(f"--qnt-shard=ranks={ranks} split={axis} mpi={MPI}")
+
+
+def run(program, ranks, *flags):
+    with tempfile.TemporaryDirectory() as name:
+        paths = [Path(name, f"{index}.npy") for index in range(len(program.results))]
+        outputs = [f"--output={path}" for path in paths]
+        run_tool(*LAUNCH, "-n", ranks, *program.command(Path(name)), "--threads=1", *outputs, *flags)
+        return [np.load(path) for path in paths]
+
+
+def draw_weights():
+    """Each rank would calibrate its share differently."""
+    spread = np.outer(np.geomspace(1, 9, N), np.geomspace(7, 1, K))
+    return (RNG.standard_normal((N, K)) * spread + 0.5).astype("f4")
+
+
+# A product with the identity is the dequantized weights, and so shows every scale.
+for ranks, axis in [(2, "n"), (2, "k"), (4, "n"), (4, "k")]:
+    program = Program()
+    identity = program.argument(np.eye(K, dtype="f4"))
+    for scheme, options in CASES:
+        weights = program.quantize(program.argument(draw_weights(), weight=True), scheme, options)
+        program.returns(program.matmul(identity, weights, (K, N)))
+    shared = split(program, ranks, axis)
+    share = f"tensor<{N // ranks}x{K}xf32>" if axis == "n" else f"tensor<{N}x{K // ranks}xf32>"
+    assert str(shared).count(f"{share} {{qnt.share") == len(CASES), shared
+    for actual, expected in zip(run(shared, ranks), program.run(), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-5)
+
+# Stored weights, in the other orientation, with quantized activations of any number of rows.
+for ranks, axis in [(4, "n"), (2, "k")]:
+    scheme = Scheme("u4", (32, 1), axis=-2, scale="f16", mode="zero_point")
+    maker = Program()
+    made = maker.quantize(maker.argument(draw_weights().T.copy()), scheme)
+    *storage, dense = maker.returns(made, maker.dequantize(made)).reference()
+    x = RNG.standard_normal((3, K), "f4")
+    q, a = f"!qnt.tensor<{K}x{N}xf32, {scheme}>", f"!qnt.tensor<?x{K}xf32, {INT8}>"
+    program = Text(
+        f"""func.func @main(%x: tensor<?x{K}xf32>, %w: {q} {{qnt.weight}})
+            -> (tensor<?x{N}xf16>, tensor<?x{N}xf32>, tensor<?x{K}xf32>) {{
+          %a = qnt.quantize %x : (tensor<?x{K}xf32>) -> {a}
+          %y = qnt.matmul %a, %w : ({a}, {q}) -> tensor<?x{N}xf16>
+          %z = qnt.matmul %x, %w : (tensor<?x{K}xf32>, {q}) -> tensor<?x{N}xf32>
+          %d = qnt.dequantize %a : ({a}) -> tensor<?x{K}xf32>
+          return %y, %z, %d : tensor<?x{N}xf16>, tensor<?x{N}xf32>, tensor<?x{K}xf32>
+        }}""",
+        [x, *storage],
+        3,
+    )
+    shared = split(program, ranks, axis)
+    y, z, rounded = run(shared, ranks)
+    assert_same_bits([rounded], program.reference()[2:])
+    assert_within_matmul_bound(y, rounded, dense)
+    assert_within_matmul_bound(z, x, dense)
+
+# A NaN on one rank spoils a shared scale on all.
+program, weights = Program(), draw_weights()
+weights[1, -1] = np.nan
+x = program.argument(np.eye(1, K, dtype="f4"))
+program.returns(program.matmul(x, program.quantize(program.argument(weights, weight=True), INT8), (1, N)))
+shared = split(program, 2, "k")
+assert list(np.flatnonzero(np.isnan(run(shared, 2)[0]))) == [1]
+
+with tempfile.TemporaryDirectory() as name:
+    command = [*LAUNCH, "-n", "3", *map(str, shared.command(Path(name)))]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode and "split for 2 ranks, but 3 started" in done.stderr, done.stderr

@@ -1,0 +1,48 @@
+//===- Bindings.h - What the parts of the extension share -----------------===//
+
+#ifndef QNT_TOOLS_PYTHON_BINDINGS_H
+#define QNT_TOOLS_PYTHON_BINDINGS_H
+
+#include "qnt/Reference/Ops.h"
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+#include <stdexcept>
+
+namespace mlir::qnt::python {
+
+namespace nb = nanobind;
+
+/// `qnt.Error`.
+struct Failure : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+inline void orThrow(Error error) {
+  if (error)
+    throw Failure(toString(std::move(error)));
+}
+
+template <typename T>
+T orThrow(Expected<T> value) {
+  orThrow(value.takeError());
+  return std::move(*value);
+}
+
+using Array = nb::ndarray<nb::ro, nb::c_contig>;
+
+/// Sees an array as a tensor of as many elements. It must outlive the tensor.
+HostTensor borrow(const Array &array, const TensorSpec &spec, bool onDevice);
+nb::tuple toTuple(ArrayRef<int64_t> shape);
+Scheme findScheme(const std::string &text);
+
+void bindFunctions(nb::module_ &module);
+void bindCheckpoints(nb::module_ &module);
+
+} // namespace mlir::qnt::python
+
+#endif // QNT_TOOLS_PYTHON_BINDINGS_H

@@ -1,0 +1,158 @@
+"""NumPy's and PyTorch's arrays, behind one interface."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from . import _native
+
+Array = Any
+Shape = tuple[int, ...]
+Place = tuple[int, int] | None
+
+# MLIR's name of each element type, and that of NumPy and PyTorch.
+NAMES = {
+    "i8": "int8",
+    "i16": "int16",
+    "i32": "int32",
+    "i64": "int64",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f32": "float32",
+    "f64": "float64",
+    "f8E5M2": "float8_e5m2",
+    "f8E4M3FN": "float8_e4m3fn",
+    "f8E8M0FNU": "float8_e8m0fnu",
+    "f6E2M3FN": "float6_e2m3fn",
+    "f6E3M2FN": "float6_e3m2fn",
+    "f4E2M1FN": "float4_e2m1fn",
+}
+ELEMENTS = {name: element for element, name in NAMES.items()}
+ELEMENTS |= {f"uint{bits}": f"i{bits}" for bits in (8, 16, 32, 64)} | {"bool": "i8"}
+DTYPES = {e: np.dtype(getattr(ml_dtypes, name, name)) for e, name in NAMES.items()}
+_BITS = {d: np.dtype(f"u{d.itemsize}") for e, d in DTYPES.items() if hasattr(ml_dtypes, NAMES[e])}
+
+
+def name_dtype(dtype: Any) -> str:
+    return str(dtype if is_torch(dtype) else np.dtype(dtype).name).removeprefix("torch.")
+
+
+@functools.cache
+def element_of(dtype: Any) -> str:
+    if name_dtype(dtype) not in ELEMENTS:
+        raise _native.Error(f"expected floats or integers, but got {dtype}")
+    return ELEMENTS[name_dtype(dtype)]
+
+
+def is_torch(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor | torch.dtype)
+
+
+class NumPy:
+    """Where arrays live, and how to make more there."""
+
+    chip = ""
+
+    def adopt(self, array: Array) -> Array:
+        """An array of any kind as one of this kind, without a copy if possible."""
+        if is_torch(array):
+            if array.device.type != "cpu":
+                raise _native.Error(f"got arrays on the CPU and on {array.device}; use one device")
+            element = element_of(array.dtype)
+            if DTYPES[element] not in _BITS:
+                return array.detach().numpy()
+            bits = getattr(sys.modules["torch"], f"int{8 * array.itemsize}")
+            return array.detach().view(bits).numpy().view(DTYPES[element])
+        if hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray):
+            return np.from_dlpack(array)
+        return np.asarray(array)
+
+    def export(self, array: Array) -> Any:
+        """What the extension reads. Only an array that isn't row-major is copied."""
+        if not isinstance(array, np.ndarray):
+            array = NUMPY.adopt(array)
+        flags, dtype = array.flags, array.dtype
+        if not (flags.c_contiguous and flags.aligned and dtype.isnative):
+            array = np.array(array, dtype.newbyteorder("="), order="C")
+        return array.view(_BITS[dtype]) if dtype in _BITS else array
+
+    def empty(self, shape: Shape, element: str) -> Array:
+        return np.empty(shape, DTYPES[element])
+
+    def to_f32(self, array: Array) -> Array:
+        return self.adopt(array).astype(np.float32)
+
+    def place(self) -> Place:
+        return None
+
+    def current(self) -> contextlib.AbstractContextManager[object] | None:
+        """What makes this the device that kernels are launched on, unless it is."""
+        return None
+
+
+class Torch(NumPy):
+    def __init__(self, device: Any) -> None:
+        self.torch = torch = sys.modules["torch"]
+        self.device = device
+        self.dtypes = {e: getattr(torch, name, torch.uint8) for e, name in NAMES.items()}
+        self.bytes = {d for e, d in self.dtypes.items() if e.startswith("f8")}
+        self.to_dlpack = torch.utils.dlpack.to_dlpack
+        if device.type == "cuda":
+            major, minor = torch.cuda.get_device_capability(device)
+            self.chip = _native.name_chip(10 * major + minor)
+        elif device.type != "cpu":
+            raise _native.Error(f"expected a tensor on the CPU or on CUDA, but got {device}")
+
+    def adopt(self, array: Array) -> Array:
+        if is_torch(array):
+            return array
+        bits = NUMPY.export(array)
+        tensor = self.torch.from_numpy(bits if bits.flags.writeable else bits.copy())
+        if (dtype := NUMPY.adopt(array).dtype) in _BITS:
+            tensor = tensor.view(self.dtypes[element_of(dtype)])
+        return tensor.to(self.device)
+
+    def export(self, array: Array) -> Any:
+        if not isinstance(array, self.torch.Tensor):
+            return NUMPY.export(array)
+        if self.chip and array.device != self.device:
+            raise _native.Error(f"got tensors on {self.device} and {array.device}; use one device")
+        if array.dtype in self.bytes:
+            array = array.view(self.torch.uint8)
+        if array.is_neg() or not array.is_contiguous():
+            array = array.resolve_neg().contiguous()
+        return self.to_dlpack(array)
+
+    def empty(self, shape: Shape, element: str) -> Array:
+        return self.torch.empty(shape, dtype=self.dtypes[element], device=self.device)
+
+    def to_f32(self, array: Array) -> Array:
+        return self.adopt(array).float()
+
+    def place(self) -> Place:
+        if not self.chip:
+            return None
+        return self.device.index, self.torch.cuda.current_stream(self.device).cuda_stream
+
+    def current(self) -> contextlib.AbstractContextManager[object] | None:
+        if not self.chip or self.torch.cuda.current_device() == self.device.index:
+            return None
+        switch: contextlib.AbstractContextManager[object] = self.torch.cuda.device(self.device)
+        return switch
+
+
+NUMPY = NumPy()
+_on_device = functools.cache(Torch)
+
+
+def home_of(array: Array) -> NumPy:
+    if type(array) is np.ndarray or not is_torch(array):
+        return NUMPY
+    return _on_device(array.device)

@@ -1,0 +1,77 @@
+"""Loading and saving checkpoints."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._arrays import DTYPES, NUMPY, Array, element_of, home_of, is_torch
+from ._tensor import QuantizedTensor
+
+# The types that MLIR's don't tell apart, as safetensors names them.
+UNSIGNED = {f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)}
+UNSIGNED |= {"BOOL": np.dtype(bool)}
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: Any = None,
+    skip_unsupported: bool = False,
+    scheme: str = "",
+    shape: Sequence[int] = (),
+) -> dict[str, Any]:
+    """Reads any file or folder that quant-translate does.
+
+    Arrays are NumPy's, or with `device` PyTorch's. `scheme` and `shape` are for burn's bytes.
+    """
+    entries, skipped = _native.read(os.fspath(path), skip_unsupported, scheme, shape)
+    for reason in skipped:
+        warnings.warn(f"skipped {reason}", stacklevel=2)
+    home = NUMPY
+    if device is not None:
+        import torch
+
+        home = home_of(torch.empty(0, device=device))
+    tensors = {}
+    for name, extents, own_scheme, dtype, parts in entries:
+        arrays = [
+            home.adopt(data.view(UNSIGNED.get(dtype, DTYPES[element])).reshape(part_shape))
+            for data, part_shape, element in parts
+        ]
+        tensors[name] = QuantizedTensor(arrays, extents, own_scheme) if own_scheme else arrays[0]
+    return tensors
+
+
+def load_metadata(path: str | os.PathLike[str]) -> dict[str, str]:
+    """In the form that `save` takes."""
+    return dict(_native.read_metadata(os.fspath(path)))
+
+
+def to_host(array: Array) -> Array:
+    return NUMPY.adopt(array.cpu() if is_torch(array) else array)
+
+
+def save(
+    path: str | os.PathLike[str],
+    tensors: Mapping[str, Any],
+    metadata: Mapping[str, str] | None = None,
+) -> None:
+    """The extension is the format, as for quant-translate. The file appears whole or not at all."""
+    if not isinstance(tensors, Mapping):
+        raise TypeError("expected a path, and then a dictionary from names to tensors")
+    entries = []
+    for name, tensor in tensors.items():
+        if isinstance(tensor, QuantizedTensor):
+            parts = [NUMPY.export(to_host(part)) for part in tensor.storage]
+            entries.append((name, tensor.shape, tensor.scheme, "", "", parts))
+        else:
+            array = to_host(tensor)
+            dtype = next((key for key, kind in UNSIGNED.items() if kind.name == array.dtype.name), "")
+            entries.append((name, array.shape, "", element_of(array.dtype), dtype, [NUMPY.export(array)]))
+    _native.write(os.fspath(path), entries, list((metadata or {}).items()))

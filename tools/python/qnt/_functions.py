@@ -1,0 +1,198 @@
+"""Compiling MLIR, caching the code, and calling it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _native
+from ._arrays import DTYPES, NUMPY, Array, NumPy, Shape, element_of, home_of
+from ._tensor import QuantizedTensor
+
+
+class Slot(NamedTuple):
+    """An argument or a result."""
+
+    shape: tuple[int | None, ...]
+    element: str
+    scheme: str | None
+    parts: int
+    is_scalar: bool
+    is_weight: bool
+
+
+def find_cache_file(*key: str) -> str:
+    """Empty if there is no cache."""
+    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = os.environ.get("QNT_CACHE_DIR", os.path.join(base, "qnt"))
+    try:
+        # The files are code, so no one else may write them.
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        status = os.stat(folder)
+    except OSError:
+        return ""
+    if status.st_uid != os.getuid() or status.st_mode & 0o002:
+        return ""
+    build = Path(_native.__file__).stat()
+    text = repr((_native.version, build.st_size, build.st_mtime_ns, key))
+    return os.path.join(folder, hashlib.sha256(text.encode()).hexdigest())
+
+
+class Kernel:
+    """One function's code for one target."""
+
+    def __init__(self, text: str, entry: str, cpu: str, chip: str) -> None:
+        cache = find_cache_file(text, entry, _native.describe_cpu(cpu), chip)
+        self.native = _native.Function(text, entry, cpu, chip, cache)
+        if self.native.warnings:
+            warnings.warn(self.native.warnings, stacklevel=4)
+        self.arguments = [Slot(*slot) for slot in self.native.describe(False)]
+        self.results = [Slot(*slot) for slot in self.native.describe(True)]
+        self.weights = [slot for slot in self.arguments if slot.is_weight]
+        self.others = [slot for slot in self.arguments if not slot.is_weight]
+
+    def prepack(self, home: NumPy, values: Sequence[Any]) -> _native.Weights:
+        with home.current() or contextlib.nullcontext():
+            return self.native.prepack(export(home, self.weights, values), home.place())
+
+    def call(self, home: NumPy, values: Sequence[Any], weights: _native.Weights | None) -> Any:
+        if switch := home.current():
+            with switch:
+                return self.call(home, values, weights)
+        arrays: list[Array] = []
+        homes = [NUMPY if r.is_scalar else home for r in self.results for _ in range(r.parts)]
+
+        def allocate(shape: Shape, element: str) -> Any:
+            owner = homes[len(arrays)]
+            arrays.append(owner.empty(shape, element))
+            return owner.export(arrays[-1])
+
+        arguments = export(home, self.others, values)
+        shapes = self.native.call(arguments, weights, allocate, home.place())
+        results = []
+        for slot, shape in zip(self.results, shapes, strict=True):
+            if slot.scheme:
+                results.append(QuantizedTensor(arrays[: slot.parts], shape, slot.scheme))
+            else:
+                results.append(arrays[0][()] if slot.is_scalar else arrays[0])
+            del arrays[: slot.parts]
+        return results[0] if len(results) == 1 else tuple(results)
+
+
+get_kernel = functools.lru_cache(512)(Kernel)
+
+
+def export(home: NumPy, slots: Sequence[Slot], values: Sequence[Any]) -> list[tuple[Any, ...]]:
+    if len(values) != len(slots):
+        raise TypeError(f"expected {len(slots)} arguments, but got {len(values)}")
+    arguments = []
+    for slot, value in zip(slots, values, strict=True):
+        if slot.scheme or isinstance(value, QuantizedTensor):
+            if getattr(value, "scheme", None) != slot.scheme:
+                wanted = f"a QuantizedTensor of {slot.scheme}" if slot.scheme else "an array"
+                raise _native.Error(f"expected {wanted}, but got {value!r}")
+            arguments.append((value.shape, *map(home.export, value.storage)))
+            continue
+        if slot.is_scalar or not hasattr(value, "shape"):
+            given, value = value, np.asarray(value, DTYPES[slot.element])
+            if slot.element[0] == "i" and not np.array_equal(given, value):
+                raise _native.Error(f"expected integers of {slot.element}, but got {given!r}")
+        elif (found := element_of(value.dtype)) != slot.element:
+            # Floats under 32 bits may come as their bits.
+            if "uint" not in str(value.dtype):
+                raise _native.Error(f"expected elements of {slot.element}, but got {found}")
+        arguments.append((tuple(value.shape), home.export(value)))
+    return arguments
+
+
+def find_home(values: Sequence[Any]) -> NumPy:
+    """That of the first tensor of PyTorch's."""
+    for value in values:
+        home = home_of(value.codes if isinstance(value, QuantizedTensor) else value)
+        if home is not NUMPY:
+            return home
+    return NUMPY
+
+
+class Function:
+    """Takes and returns arrays, scalars and quantized tensors, on the arguments' device."""
+
+    def __init__(self, text: str, entry: str, cpu: str, chip: str) -> None:
+        self._source = (text, entry, cpu)
+        self._kernels = {chip: get_kernel(text, entry, cpu, chip)}
+
+    def _get_kernel(self, home: NumPy) -> Kernel:
+        if home.chip not in self._kernels:
+            self._kernels[home.chip] = get_kernel(*self._source, home.chip)
+        return self._kernels[home.chip]
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Weights are repacked in every call. `prepack` does that once."""
+        home = find_home(arguments)
+        kernel = self._get_kernel(home)
+        if not kernel.weights:
+            return kernel.call(home, arguments, None)
+        if len(arguments) != len(kernel.arguments):
+            raise TypeError(f"expected {len(kernel.arguments)} arguments, but got {len(arguments)}")
+        pairs = list(zip(kernel.arguments, arguments, strict=True))
+        weights = kernel.prepack(home, [value for slot, value in pairs if slot.is_weight])
+        results = kernel.call(home, [value for slot, value in pairs if not slot.is_weight], weights)
+        if place := home.place():
+            # The weights are about to be freed.
+            _native.check(place)
+        return results
+
+    def prepack(self, *weights: Any) -> Prepacked:
+        """Takes the `{qnt.weight}` arguments, and gives a function of the others."""
+        home = find_home(weights)
+        kernel = self._get_kernel(home)
+        if not kernel.weights:
+            raise _native.Error("the function has no argument with {qnt.weight}")
+        return Prepacked(kernel, home, kernel.prepack(home, weights))
+
+
+class Prepacked:
+    def __init__(self, kernel: Kernel, home: NumPy, weights: _native.Weights) -> None:
+        self._kernel, self._home, self._weights = kernel, home, weights
+
+    def __call__(self, *arguments: Any) -> Any:
+        home = self._home if self._home.chip else find_home(arguments)
+        return self._kernel.call(home, arguments, self._weights)
+
+
+def compile(text: str, entry: str = "", *, device: Any = "cpu", cpu: str = "native") -> Function:
+    """Compiles `entry`, or else @main or the only public function.
+
+    It compiles for `device` now, and for any other when its tensors first arrive.
+    """
+    chip = ""
+    if str(device) != "cpu":
+        import torch
+
+        chip = home_of(torch.empty(0, device=device)).chip
+    return Function(text, entry, cpu, chip)
+
+
+def set_threads(count: int) -> None:
+    """For CPU kernels. The default, 0, is one for each core."""
+    if count < 0:
+        raise _native.Error(f"expected 0 or more threads, but got {count}")
+    _native.set_threads(count)
+
+
+def synchronize(device: Any = "cuda") -> None:
+    """Waits for this thread's kernels on the current stream, and raises any error they met."""
+    import torch
+
+    home = home_of(torch.empty(0, device=device))
+    if place := home.place():
+        with home.current() or contextlib.nullcontext():
+            _native.check(place)

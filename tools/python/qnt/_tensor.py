@@ -1,0 +1,125 @@
+"""The quantized tensor."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import qnt
+
+from . import _native
+from ._arrays import Array, Shape, element_of, home_of
+
+spell_scheme = functools.lru_cache(256)(_native.spell_scheme)
+describe_storage = functools.lru_cache(1024)(_native.describe_storage)
+
+
+class QuantizedTensor:
+    """Codes and scales, in NumPy's or PyTorch's arrays.
+
+    `storage` is the codes, the scales, any zeros and any global scale. The first
+    product with the tensor repacks them, so they must not change after that.
+    """
+
+    # NumPy then leaves `array @ tensor` to us.
+    __array_ufunc__ = None
+
+    def __init__(self, storage: Sequence[Array], shape: Sequence[int], scheme: str) -> None:
+        self.shape: Shape = tuple(map(int, shape))
+        self.scheme: str = spell_scheme(scheme, False)
+        if min(self.shape, default=0) < 0:
+            raise _native.Error(f"expected extents of 0 or more, but got {self.shape}")
+        parts = describe_storage(self.scheme, self.shape)
+        if len(storage) != len(parts):
+            raise _native.Error(f"expected the storage {[name for name, _, _ in parts]}")
+        home = home_of(storage[0])
+        self.storage: tuple[Array, ...] = tuple(map(home.adopt, storage))
+        for array, (name, extents, element) in zip(self.storage, parts, strict=True):
+            is_bits = str(array.dtype).endswith("uint8") and element.startswith("f8")
+            if tuple(array.shape) != extents or not (is_bits or element_of(array.dtype) == element):
+                raise _native.Error(
+                    f"expected {name} of {element} and shape {extents}, "
+                    f"but got {array.dtype} and {tuple(array.shape)}"
+                )
+        self._parts = {part[0]: array for part, array in zip(parts, self.storage, strict=True)}
+        self._products: dict[Any, Any] = {}
+
+    @property
+    def codes(self) -> Array:
+        return self._parts["codes"]
+
+    @property
+    def scales(self) -> Array:
+        return self._parts["scales"]
+
+    @property
+    def zeros(self) -> Array | None:
+        return self._parts.get("zeros")
+
+    @property
+    def global_scale(self) -> Array | None:
+        return self._parts.get("global")
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def device(self) -> Any:
+        return self.codes.device
+
+    @property
+    def nbytes(self) -> int:
+        return sum(int(part.nbytes) for part in self.storage)
+
+    @property
+    def bits(self) -> float:
+        """For each weight, scales included."""
+        return 8 * self.nbytes / max(math.prod(self.shape), 1)
+
+    @property
+    def T(self) -> Transposed:
+        return Transposed(self)
+
+    def dequantize(self, dtype: Any = "float32") -> Array:
+        """`dtype` is NumPy's or PyTorch's float32, float16 or bfloat16."""
+        return qnt._ops.dequantize(self, dtype)
+
+    def to(self, device: Any) -> QuantizedTensor:
+        """The same in PyTorch's tensors, on that device."""
+        import torch
+
+        home = home_of(torch.empty(0))
+        parts = [home.adopt(part).to(device) for part in self.storage]
+        return QuantizedTensor(parts, self.shape, self.scheme)
+
+    def __rmatmul__(self, lhs: Array) -> Array:
+        return qnt._ops.multiply(lhs, self, False, None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return QuantizedTensor, (self.storage, self.shape, self.scheme)
+
+    def __repr__(self) -> str:
+        return f"QuantizedTensor(shape={self.shape}, scheme={spell_scheme(self.scheme, True)!r})"
+
+
+class Transposed:
+    """`q.T`, as the right side of a product."""
+
+    __array_ufunc__ = None
+    __slots__ = ("T",)
+
+    def __init__(self, tensor: QuantizedTensor) -> None:
+        self.T = tensor
+
+    @property
+    def shape(self) -> Shape:
+        return self.T.shape[::-1]
+
+    def dequantize(self, dtype: Any = "float32") -> Array:
+        return self.T.dequantize(dtype).T
+
+    def __rmatmul__(self, lhs: Array) -> Array:
+        return qnt._ops.multiply(lhs, self.T, True, None)

@@ -1,0 +1,35 @@
+//===- Kernels.h - Quantizing and dequantizing whole tensors --------------===//
+
+#ifndef QNT_TOOLS_QUANT_TRANSLATE_KERNELS_H
+#define QNT_TOOLS_QUANT_TRANSLATE_KERNELS_H
+
+#include "common/Tool.h"
+#include "qnt/Driver/Executable.h"
+
+namespace mlir::qnt {
+
+/// Compiles one kernel for each scheme, rank and float type that it meets.
+class Kernels {
+public:
+  explicit Kernels(RuntimeHandle<qnt_context> context)
+      : context(std::move(context)) {}
+
+  Expected<HostValue> quantize(HostTensor source, const Scheme &scheme,
+                               Recipe recipe);
+  /// To `f32`.
+  Expected<HostValue> dequantize(const HostValue &source);
+
+  Session session;
+
+private:
+  Expected<HostValue> run(const HostValue &input, Type from, Type to,
+                          const Twine &op);
+  Type getType(const Scheme &scheme, size_t rank);
+
+  RuntimeHandle<qnt_context> context;
+  llvm::StringMap<std::unique_ptr<Executable>> compiled;
+};
+
+} // namespace mlir::qnt
+
+#endif // QNT_TOOLS_QUANT_TRANSLATE_KERNELS_H
