@@ -95,7 +95,7 @@ struct NvFp4Block : Block<Run<4, 8>, 4, 4> {
   static void decode(const uint8_t *block, BlockParts parts) {
     Block::decode(block, parts);
     for (char &scale : MutableArrayRef(parts.scales, 4))
-      scale = char((scale & 0x7F) % 0x7F);
+      scale = char(scale == 0x7F ? 0 : scale & 0x7F);
   }
 };
 

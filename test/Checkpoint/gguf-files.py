@@ -23,6 +23,8 @@ def draw(kind):
         return gguf.quantize(RNG.standard_normal(SHAPE, "f4"), kind)
     elements, size = gguf.GGML_QUANT_SIZES[kind]
     blocks = RNG.integers(0, 256, (np.prod(SHAPE) // elements, size), "u1")
+    if kind == Type.NVFP4:
+        blocks[:, :4] //= 2
     for at in HALVES.get(kind.name, []):
         blocks[:, at : at + 2] = RNG.standard_normal((len(blocks), 1)).astype("f2").view("u1")
     return blocks.reshape(*SHAPE[:-1], -1)

@@ -2,6 +2,7 @@
 
 #include "CpuSchedule.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "qnt/Dialect/IR/InternalOps.h"
 #include "qnt/Runtime/Runtime.h"
@@ -12,10 +13,13 @@ using namespace mlir::qnt;
 Expr CpuSchedule::countTasks(Expr units, Expr elements) {
   // Some microseconds of work, against one to hand it to another thread.
   constexpr int64_t elementsPerTask = 1 << 14;
+  Expr most = min(units, elements / elementsPerTask + 1);
+  if (most.getConstant() == 1)
+    return most;
   Expr threads =
       e.wrap(HostQueryOp::create(e, e.i64, "qnt_rt_threads", ValueRange())
                  .getResult());
-  return min(threads, min(units, elements / elementsPerTask + 1));
+  return min(threads, most);
 }
 
 TaskMemory CpuSchedule::allocateForTasks(Expr tasks, Type element,
@@ -34,9 +38,16 @@ void CpuSchedule::forEachShare(Expr tasks, Expr lines, Expr length,
                                function_ref<void(Expr, Expr, Expr, Expr)> body,
                                function_ref<void(Expr, Expr)> enterLine,
                                int64_t fewestUnits) {
-  Expr pairs = ceilDiv(tasks, 2);
-  TaskMemory claims = allocateForTasks(pairs, e.i64, 1);
-  e.loop(0, pairs, 1, [&](Expr pair) { claims.get(pair).store(e.index(0)); });
+  TaskMemory claims;
+  if (tasks.getConstant() != 1) {
+    Expr pairs = ceilDiv(tasks, 2);
+    claims = allocateForTasks(pairs, e.i64, 1);
+    // LLVM takes quadratic time over a function with many loops.
+    LLVM::MemsetOp::create(e, claims.base.getAddress().get(),
+                           e.constant(e.i8, 0).get(),
+                           (pairs * claims.stride * sizeof(int64_t)).get(),
+                           /*isVolatile=*/false);
+  }
 
   auto toIndex = [&](Operand value) {
     return e.index(value).to(e.getIndexType()).get();
@@ -46,7 +57,7 @@ void CpuSchedule::forEachShare(Expr tasks, Expr lines, Expr length,
   OpBuilder::InsertionGuard guard(e);
   kernelBody = parallel.getBody();
   e.setInsertionPointToStart(kernelBody);
-  Expr task = e.index(e.wrap(parallel.getInductionVars()[0]));
+  Expr task = claims.base ? e.index(e.wrap(parallel.getInductionVars()[0])) : e.index(0);
   Expr units = lines * length, lower = task & ~int64_t(1);
   Expr first = units * lower / tasks;
   Expr size = units * min(lower + 2, tasks) / tasks - first;
@@ -74,6 +85,10 @@ void CpuSchedule::forEachShare(Expr tasks, Expr lines, Expr length,
     return e.loop(begin / divisor, ceilDiv(end, divisor), 1, lastLine,
                   visitLine)[0];
   };
+  if (!claims.base) {
+    e.when(units > 0, [&] { visit(e.index(0), units, e.index(-1)); });
+    return;
+  }
   // The values that are carried: the parts done, the last line, and whether
   // there may be more to claim.
   Exprs initial = {e.index(0), e.index(-1), e.constant(e.getI1Type(), 1)};
