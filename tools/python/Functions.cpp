@@ -50,8 +50,9 @@ public:
 
   nb::list describe(bool results) const;
   Weights prepack(const nb::list &arguments, const Place &place) const;
+  /// `outputs` is a list of arrays, or a function that makes each.
   nb::list call(const nb::list &arguments, Weights *weights,
-                const nb::callable &allocate, const Place &place) const;
+                nb::handle outputs, const Place &place) const;
 
   std::string warnings;
 
@@ -186,7 +187,7 @@ Weights Function::prepack(const nb::list &arguments, const Place &place) const {
 }
 
 nb::list Function::call(const nb::list &arguments, Weights *weights,
-                        const nb::callable &allocate, const Place &place) const {
+                        nb::handle outputs, const Place &place) const {
   if (bool(weights) != executable->signature.hasWeights())
     throw Failure("expected prepacked weights just where the function has any");
   Arrays held;
@@ -194,10 +195,11 @@ nb::list Function::call(const nb::list &arguments, Weights *weights,
   qnt_context *runtime = getContext(place);
   // An exception mustn't pass through the compiler's frames.
   std::exception_ptr thrown;
+  size_t made = 0;
   auto make = [&](const TensorSpec &spec) -> Expected<HostTensor> {
     try {
       held.push_back(nb::cast<Array>(
-          allocate(toTuple(spec.shape), getInfo(spec.element).name.data()),
+          nb::isinstance<nb::list>(outputs) ? nb::object(outputs[made++]) : outputs(toTuple(spec.shape), getInfo(spec.element).name.data()),
           /*convert=*/false));
       return borrow(held.back(), spec,
                     held.back().device_type() == nb::device::cuda::value);

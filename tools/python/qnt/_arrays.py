@@ -62,6 +62,8 @@ class NumPy:
 
     def adopt(self, array: Array) -> Array:
         """An array of any kind as one of this kind, without a copy if possible."""
+        if type(array) is np.ndarray:
+            return array
         if is_torch(array):
             if array.device.type != "cpu":
                 raise _native.Error(f"got arrays on the CPU and on {array.device}; use one device")
@@ -83,8 +85,10 @@ class NumPy:
             array = np.array(array, dtype.newbyteorder("="), order="C")
         return array.view(_BITS[dtype]) if dtype in _BITS else array
 
-    def empty(self, shape: Shape, element: str) -> Array:
-        return np.empty(shape, DTYPES[element])
+    def allocate(self, shape: Shape, element: str) -> tuple[Array, Any]:
+        """A new array, and its export."""
+        array = np.empty(shape, DTYPES[element])
+        return array, array.view(_BITS[array.dtype]) if array.dtype in _BITS else array
 
     def to_f32(self, array: Array) -> Array:
         return self.adopt(array).astype(np.float32)
@@ -111,7 +115,7 @@ class Torch(NumPy):
             raise _native.Error(f"expected a tensor on the CPU or on CUDA, but got {device}")
 
     def adopt(self, array: Array) -> Array:
-        if is_torch(array):
+        if isinstance(array, self.torch.Tensor):
             return array
         bits = NUMPY.export(array)
         tensor = self.torch.from_numpy(bits if bits.flags.writeable else bits.copy())
@@ -130,8 +134,9 @@ class Torch(NumPy):
             array = array.resolve_neg().contiguous()
         return self.to_dlpack(array)
 
-    def empty(self, shape: Shape, element: str) -> Array:
-        return self.torch.empty(shape, dtype=self.dtypes[element], device=self.device)
+    def allocate(self, shape: Shape, element: str) -> tuple[Array, Any]:
+        array = self.torch.empty(shape, dtype=self.dtypes[element], device=self.device)
+        return array, self.to_dlpack(array.view(self.torch.uint8) if element.startswith("f8") else array)
 
     def to_f32(self, array: Array) -> Array:
         return self.adopt(array).float()
@@ -150,9 +155,15 @@ class Torch(NumPy):
 
 NUMPY = NumPy()
 _on_device = functools.cache(Torch)
+_on_cpu: dict[type, NumPy] = {}
 
 
 def home_of(array: Array) -> NumPy:
-    if type(array) is np.ndarray or not is_torch(array):
+    kind = type(array)
+    if kind is np.ndarray:
         return NUMPY
-    return _on_device(array.device)
+    if kind not in _on_cpu:
+        if not is_torch(array):
+            return NUMPY
+        _on_cpu[kind] = _on_device(sys.modules["torch"].device("cpu"))
+    return _on_cpu[kind] if array.is_cpu else _on_device(array.device)

@@ -8,8 +8,9 @@ import hashlib
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from ._arrays import DTYPES, NUMPY, Array, NumPy, Shape, element_of, home_of
 from ._tensor import QuantizedTensor
 
 
-class Slot(NamedTuple):
+@dataclass(slots=True)
+class Slot:
     """An argument or a result."""
 
     shape: tuple[int | None, ...]
@@ -56,6 +58,7 @@ class Kernel:
             warnings.warn(self.native.warnings, stacklevel=4)
         self.arguments = [Slot(*slot) for slot in self.native.describe(False)]
         self.results = [Slot(*slot) for slot in self.native.describe(True)]
+        self.are_scalars = [slot.is_scalar for slot in self.results for _ in range(slot.parts)]
         self.weights = [slot for slot in self.arguments if slot.is_weight]
         self.others = [slot for slot in self.arguments if not slot.is_weight]
 
@@ -64,23 +67,23 @@ class Kernel:
             return self.native.prepack(export(home, self.weights, values), home.place())
 
     def call(self, home: NumPy, values: Sequence[Any], weights: _native.Weights | None) -> Any:
-        if switch := home.current():
+        if home.chip and (switch := home.current()):
             with switch:
                 return self.call(home, values, weights)
         arrays: list[Array] = []
-        homes = [NUMPY if r.is_scalar else home for r in self.results for _ in range(r.parts)]
 
         def allocate(shape: Shape, element: str) -> Any:
-            owner = homes[len(arrays)]
-            arrays.append(owner.empty(shape, element))
-            return owner.export(arrays[-1])
+            owner = NUMPY if self.are_scalars[len(arrays)] else home
+            array, exported = owner.allocate(shape, element)
+            arrays.append(array)
+            return exported
 
         arguments = export(home, self.others, values)
         shapes = self.native.call(arguments, weights, allocate, home.place())
         results = []
         for slot, shape in zip(self.results, shapes, strict=True):
             if slot.scheme:
-                results.append(QuantizedTensor(arrays[: slot.parts], shape, slot.scheme))
+                results.append(QuantizedTensor._trust(arrays[: slot.parts], shape, slot.scheme))
             else:
                 results.append(arrays[0][()] if slot.is_scalar else arrays[0])
             del arrays[: slot.parts]

@@ -22,7 +22,7 @@ class Function:
         self,
         arguments: list[tuple[Any, ...]],
         weights: Weights | None,
-        allocate: Callable[[_Shape, str], Any],
+        outputs: list[Any] | Callable[[_Shape, str], Any],
         place: _Place,
         /,
     ) -> list[_Shape]: ...

@@ -10,9 +10,8 @@ from typing import Any
 from . import _native
 from ._arrays import Array, NumPy, Shape, element_of, home_of
 from ._functions import Kernel, get_kernel
-from ._tensor import QuantizedTensor, Transposed, describe_storage, spell_scheme
+from ._tensor import Operand, QuantizedTensor, Transposed, describe_storage, spell_scheme
 
-spell_recipe = functools.lru_cache(256)(_native.spell_recipe)
 
 
 def plain(shape: Iterable[int | str], element: str) -> str:
@@ -39,6 +38,39 @@ def compile_op(home: NumPy, op: str, arguments: list[str], result: str) -> Kerne
     return get_kernel(text, "", "native", home.chip)
 
 
+@functools.lru_cache(256)
+def compile_quantize(
+    home: NumPy, scheme: str, recipe: tuple[str, str, str], *operands: tuple[str, int, Any]
+) -> Kernel:
+    """Each operand is its name, its rank and its dtype."""
+    options = _native.spell_recipe(scheme, *recipe)
+    if "scales" in (name for name, _, _ in operands) and not recipe[0]:
+        options = options[options.index("rounding") :]
+    given = [f"{operand[0]}(%{index})" for index, operand in enumerate(operands) if index]
+    types = [plain("?" * rank, element_of(dtype)) for _, rank, dtype in operands]
+    result = quantized("?" * operands[0][1], spell_scheme(scheme, False))
+    return compile_op(home, f"quantize %0 {' '.join(given)} {options}", types, result)
+
+
+@functools.lru_cache(256)
+def compile_dequantize(home: NumPy, scheme: str, rank: int, dtype: Any) -> Kernel:
+    shape = "?" * rank
+    return compile_op(home, "dequantize %0", [quantized(shape, scheme)], plain(shape, element_of(dtype)))
+
+
+def to_part(home: NumPy, given: Array, name: str, scheme: str, shape: Shape) -> Array:
+    """Broadcasts what isn't just the storage tensor of that name."""
+    for part, extents, element in describe_storage(scheme, shape):
+        if part == name:
+            given = home.adopt(given)
+            if element_of(given.dtype) == element and tuple(given.shape) == extents:
+                return given
+            whole, _ = home.allocate(extents, "i16" if element == "i16" else "f32")
+            whole[...] = given
+            return whole
+    raise _native.Error(f"the scheme {scheme} has no {name}")
+
+
 def quantize(
     array: Array,
     scheme: str,
@@ -56,36 +88,19 @@ def quantize(
     """
     home = home_of(array)
     array = to_floats(home, array)
-    scheme = spell_scheme(scheme, False)
-    recipe = spell_recipe(scheme, calibration, rounding, scale_rounding)
-    if scales is not None and not calibration:
-        recipe = recipe[recipe.index("rounding") :]
-    parts = {part[0]: part for part in describe_storage(scheme, tuple(array.shape))}
-    values, op = [array], "quantize %0"
+    values, operands = [array], [("source", array.ndim, array.dtype)]
     for name, given in (("scales", scales), ("zeros", zeros), ("global", global_scale)):
-        if given is None:
-            continue
-        if name not in parts:
-            raise _native.Error(f"{scheme} has no {name}")
-        _, shape, element = parts[name]
-        given = home.adopt(given)
-        if element_of(given.dtype) != element or tuple(given.shape) != shape:
-            whole = home.empty(shape, "i16" if element == "i16" else "f32")
-            whole[...] = given
-            given = whole
-        op += f" {name}(%{len(values)})"
-        values.append(given)
-    types = [plain("?" * value.ndim, element_of(value.dtype)) for value in values]
-    kernel = compile_op(home, f"{op} {recipe}", types, quantized("?" * array.ndim, scheme))
+        if given is not None:
+            values.append(to_part(home, given, name, scheme, tuple(array.shape)))
+            operands.append((name, values[-1].ndim, values[-1].dtype))
+    kernel = compile_quantize(home, scheme, (calibration, rounding, scale_rounding), *operands)
     result: QuantizedTensor = kernel.call(home, values, None)
     return result
 
 
 def dequantize(tensor: QuantizedTensor, dtype: Any) -> Array:
-    home, shape = home_of(tensor.codes), "?" * tensor.ndim
-    source = quantized(shape, tensor.scheme)
-    kernel = compile_op(home, "dequantize %0", [source], plain(shape, element_of(dtype)))
-    return kernel.call(home, [tensor], None)
+    home = home_of(tensor.codes)
+    return compile_dequantize(home, tensor.scheme, tensor.ndim, dtype).call(home, [tensor], None)
 
 
 class Product:
@@ -101,7 +116,7 @@ class Product:
         w, lhs, kind, first = quantized(rhs.shape, rhs.scheme), "%x", x, ""
         if scheme:
             lhs, kind = "%a", quantized(("?", self.depth), spell_scheme(scheme, False))
-            first = f"%a = qnt.quantize %x {spell_recipe(scheme, '', '', '')} : ({x}) -> {kind}"
+            first = f"%a = qnt.quantize %x {_native.spell_recipe(scheme, '', '', '')} : ({x}) -> {kind}"
         text = f"""func.func @product(%x: {x}, %w: {w} {{qnt.weight}}) -> {y} {{
   {first}
   %y = qnt.matmul {lhs}, %w {"transpose_rhs" * transposed} : ({kind}, {w}) -> {y}
@@ -118,10 +133,10 @@ class Product:
         if home.chip and (switch := home.current()):
             with switch:
                 return self(lhs)
-        batch: Shape = shape[:-1]
-        result = home.empty((*batch, self.width), self.element)
+        *batch, _ = shape
+        result, exported = home.allocate((*batch, self.width), self.element)
         argument = ((math.prod(batch), self.depth), home.export(lhs))
-        self.call([argument], self.weights, lambda *_: home.export(result), home.place())
+        self.call([argument], self.weights, [exported], home.place() if home.chip else None)
         return result
 
 
@@ -137,8 +152,10 @@ def multiply(lhs: Array, rhs: QuantizedTensor, transposed: bool, scheme: str | N
     return product(lhs)
 
 
-def matmul(lhs: Array, rhs: QuantizedTensor | Transposed, activations: str | None = None) -> Array:
+def matmul(lhs: Array, rhs: Operand, activations: str | None = None) -> Array:
     """`lhs @ rhs`. With `activations`, such as "int8", the kernel quantizes `lhs` to that."""
     if isinstance(rhs, Transposed):
         return multiply(lhs, rhs.T, True, activations)
+    if not isinstance(rhs, QuantizedTensor):
+        raise TypeError(f"expected a QuantizedTensor on the right, but got {type(rhs).__name__}")
     return multiply(lhs, rhs, False, activations)

@@ -16,15 +16,34 @@ spell_scheme = functools.lru_cache(256)(_native.spell_scheme)
 describe_storage = functools.lru_cache(1024)(_native.describe_storage)
 
 
-class QuantizedTensor:
+class Operand:
+    """What may stand on the right of `@`."""
+
+    __slots__ = ()
+    # NumPy then leaves `array @ tensor` to us.
+    __array_ufunc__ = None
+
+    def __rmatmul__(self, lhs: Array) -> Array:
+        return qnt.matmul(lhs, self)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+        if kwargs or len(args) < 2 or isinstance(args[0], Operand):
+            return NotImplemented
+        if function.__name__ in ("matmul", "__matmul__"):
+            return qnt.matmul(*args)
+        if function.__name__ != "linear":
+            return NotImplemented
+        product = qnt.matmul(args[0], args[1].T)
+        return product if len(args) == 2 or args[2] is None else product + args[2]
+
+
+class QuantizedTensor(Operand):
     """Codes and scales, in NumPy's or PyTorch's arrays.
 
     `storage` is the codes, the scales, any zeros and any global scale. The first
     product with the tensor repacks them, so they must not change after that.
     """
-
-    # NumPy then leaves `array @ tensor` to us.
-    __array_ufunc__ = None
 
     def __init__(self, storage: Sequence[Array], shape: Sequence[int], scheme: str) -> None:
         self.shape: Shape = tuple(map(int, shape))
@@ -43,24 +62,35 @@ class QuantizedTensor:
                     f"expected {name} of {element} and shape {extents}, "
                     f"but got {array.dtype} and {tuple(array.shape)}"
                 )
-        self._parts = {part[0]: array for part, array in zip(parts, self.storage, strict=True)}
         self._products: dict[Any, Any] = {}
+
+    @classmethod
+    def _trust(cls, storage: Sequence[Array], shape: Shape, scheme: str) -> QuantizedTensor:
+        """For what a kernel made, which needs no checks."""
+        tensor = object.__new__(cls)
+        tensor.storage, tensor.shape, tensor.scheme = tuple(storage), shape, scheme
+        tensor._products = {}
+        return tensor
 
     @property
     def codes(self) -> Array:
-        return self._parts["codes"]
+        return self.storage[0]
 
     @property
     def scales(self) -> Array:
-        return self._parts["scales"]
+        return self.storage[1]
 
     @property
     def zeros(self) -> Array | None:
-        return self._parts.get("zeros")
+        return self._find("zeros")
 
     @property
     def global_scale(self) -> Array | None:
-        return self._parts.get("global")
+        return self._find("global")
+
+    def _find(self, name: str) -> Array | None:
+        names = [part[0] for part in describe_storage(self.scheme, self.shape)]
+        return self.storage[names.index(name)] if name in names else None
 
     @property
     def ndim(self) -> int:
@@ -95,9 +125,6 @@ class QuantizedTensor:
         parts = [home.adopt(part).to(device) for part in self.storage]
         return QuantizedTensor(parts, self.shape, self.scheme)
 
-    def __rmatmul__(self, lhs: Array) -> Array:
-        return qnt._ops.multiply(lhs, self, False, None)
-
     def __reduce__(self) -> tuple[Any, ...]:
         return QuantizedTensor, (self.storage, self.shape, self.scheme)
 
@@ -105,10 +132,9 @@ class QuantizedTensor:
         return f"QuantizedTensor(shape={self.shape}, scheme={spell_scheme(self.scheme, True)!r})"
 
 
-class Transposed:
+class Transposed(Operand):
     """`q.T`, as the right side of a product."""
 
-    __array_ufunc__ = None
     __slots__ = ("T",)
 
     def __init__(self, tensor: QuantizedTensor) -> None:
@@ -120,6 +146,3 @@ class Transposed:
 
     def dequantize(self, dtype: Any = "float32") -> Array:
         return self.T.dequantize(dtype).T
-
-    def __rmatmul__(self, lhs: Array) -> Array:
-        return qnt._ops.multiply(lhs, self.T, True, None)

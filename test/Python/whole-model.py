@@ -1,0 +1,22 @@
+# REQUIRES: torch
+# RUN: %torch_python %s
+# RUN: %torch_python %root/docs/examples/generate.py "What is the capital of France?" --tokens=12 | FileCheck %s
+# CHECK: Paris
+"""A published model's logits, against PyTorch on the same dequantized weights."""
+
+import copy
+
+import qnt
+import torch
+import transformers
+
+NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
+original = transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32)
+ids = transformers.AutoTokenizer.from_pretrained(NAME)("Once upon a time", return_tensors="pt").input_ids
+for scheme in ("int8", "int4", "nf4", "fp8", "mxfp4", "nvfp4"):
+    model, dense = qnt.torch.quantize_(copy.deepcopy(original), scheme), copy.deepcopy(original)
+    for name, layer in model.named_modules():
+        if isinstance(layer, qnt.torch.QuantizedLinear):
+            dense.get_submodule(name).weight = torch.nn.Parameter(layer.weight.dequantize())
+    with torch.no_grad():
+        torch.testing.assert_close(model(ids).logits, dense(ids).logits, rtol=0, atol=2e-3)
