@@ -39,7 +39,9 @@ def main() -> None:
     options = parser.parse_args()
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
     ids = tokenizer(options.prompt, return_tensors="pt").input_ids
-    module = fx.export_and_import(Logits(options.model).eval(), ids, output_type="linalg-on-tensors")
+    module = fx.export_and_import(
+        Logits(options.model).eval(), ids, output_type="linalg-on-tensors"
+    )
     options.folder.mkdir(parents=True, exist_ok=True)
     # Text, since torch-mlir's bytecode may be newer than MLIR 22 reads.
     with open(options.folder / "model.mlir", "wb") as file:

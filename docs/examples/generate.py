@@ -12,7 +12,9 @@ import transformers
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prompt")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or a folder")
+    parser.add_argument(
+        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or a folder"
+    )
     parser.add_argument("--scheme", default="int4")
     parser.add_argument("--tokens", type=int, default=64)
     parser.add_argument("--device", default="cpu")

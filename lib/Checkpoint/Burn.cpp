@@ -16,9 +16,10 @@ Error qnt::checkBurn(const Entry &entry) {
   if (scheme.value > ValueKind::Q2S || scheme.mode != ModeKind::Symmetric ||
       scheme.store == StoreKind::PackedBase3 ||
       (scheme.hasGlobal() && scheme.globalScale != ScaleKind::F32))
-    return makeError("burn lacks {0}; expected a symmetric scheme of one of its "
-                     "values, not in base 3, with any global scale in f32",
-                     formatScheme(scheme));
+    return makeError(
+        "burn lacks {0}; expected a symmetric scheme of one of its "
+        "values, not in base 3, with any global scale in f32",
+        formatScheme(scheme));
   return Error::success();
 }
 
@@ -127,7 +128,8 @@ Expected<Checkpoint> qnt::readBurnBytes(StringRef path,
   }
   Codes usual = options.codes == Codes::Any ? Codes::Stream : options.codes;
   return file.blame(makeError(
-      "expected {0} bytes for this shape and scheme, but found {1}; check both, "
+      "expected {0} bytes for this shape and scheme, but found {1}; check "
+      "both, "
       "or the file is truncated",
       countBytes(getCodesSpec(options, usual)) + parameters, rest.size()));
 }

@@ -128,7 +128,8 @@ Error qnt::checkWritable(const Entry &entry, FileFormat format) {
                         : Error::success();
   case FileFormat::Safetensors:
     if (!llvm::json::isUTF8(entry.name) || entry.name == "__metadata__")
-      return makeError("safetensors can't hold this name; write .gguf or .mlir");
+      return makeError(
+          "safetensors can't hold this name; write .gguf or .mlir");
     return Error::success();
   default:
     return entry.name.empty() ? makeError("a function needs a name")

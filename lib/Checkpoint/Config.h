@@ -9,8 +9,8 @@
 
 namespace mlir::qnt {
 
-/// The settings for weights, at any depth. Keys and texts are in lower case, and
-/// a null is as if absent.
+/// The settings for weights, at any depth. Keys and texts are in lower case,
+/// and a null is as if absent.
 class Config {
 public:
   /// Reads those of the known files that the folder has.

@@ -52,7 +52,8 @@ Error qnt::importScaledBytes(Layer &layer) {
   const StoredTensor *scales = layer.take("_scale_inv");
   bool isDeepSeek = scales;
   scales = scales ? scales : layer.take("_scale");
-  if (StringRef stem = layer.entry.name; !scales && stem.consume_back("weight")) {
+  if (StringRef stem = layer.entry.name;
+      !scales && stem.consume_back("weight")) {
     layer.prefix = stem;
     scales = layer.take("scale");
     isDeepSeek = true;
@@ -62,20 +63,21 @@ Error qnt::importScaledBytes(Layer &layer) {
   if (codes.type != "F8_E4M3" && codes.type != "F8_E5M2" && codes.type != "I8")
     return makeError("expected codes of F8_E4M3, F8_E5M2 or I8, but found {0}",
                      escapeName(codes.type));
-  Expected<Shape> block = inferBlocks(layer.config, codes.getShape(),
-                                      scales->tensor, isDeepSeek);
+  Expected<Shape> block =
+      inferBlocks(layer.config, codes.getShape(), scales->tensor, isDeepSeek);
   if (!block)
     return block.takeError();
-  Expected<Scheme> scheme = makeScheme(codes.type == "I8"        ? ValueKind::Q8F
-                                       : codes.type == "F8_E4M3" ? ValueKind::E4M3
-                                                                 : ValueKind::E5M2,
-                                       *block, *scales);
+  Expected<Scheme> scheme =
+      makeScheme(codes.type == "I8"        ? ValueKind::Q8F
+                 : codes.type == "F8_E4M3" ? ValueKind::E4M3
+                                           : ValueKind::E5M2,
+                 *block, *scales);
   if (!scheme)
     return scheme.takeError();
   scheme->store = StoreKind::Native;
   SmallVector<PartReader> parts = {keep(codes.tensor), keep(scales->tensor)};
-  if (zeros && toStringRef(zeros->tensor).find_first_not_of('\0') !=
-                   StringRef::npos) {
+  if (zeros &&
+      toStringRef(zeros->tensor).find_first_not_of('\0') != StringRef::npos) {
     if (codes.type != "I8" || zeros->type != "I8" ||
         zeros->tensor.size() != scales->tensor.size())
       return makeError("expected zero points of I8, shaped as the scales");
@@ -99,9 +101,9 @@ Error qnt::importFp4(Layer &layer, StringRef codes) {
     return layer.expect(codes, {"U8"}, {any, any});
   shape.back() *= 2;
   Scheme scheme = *lookupPreset(isMx ? "mxfp4" : "nvfp4");
-  if (Error error = layer.expect("weight_scale",
-                                 {isMx ? "F8_E8M0" : "F8_E4M3", "U8"},
-                                 getScalesShape(scheme, shape)))
+  if (Error error =
+          layer.expect("weight_scale", {isMx ? "F8_E8M0" : "F8_E4M3", "U8"},
+                       getScalesShape(scheme, shape)))
     return error;
   SmallVector<PartReader> parts = {keep(layer.get(codes).tensor),
                                    keep(layer.get("weight_scale").tensor)};
@@ -217,8 +219,8 @@ Error qnt::importBitsAndBytes(Layer &layer) {
   for (auto [index, entry] : llvm::enumerate(scheme.table))
     entry = float(reference::getFloat(layer.get("weight.quant_map").tensor,
                                       int64_t(index)));
-  PartReader codes = compute(
-      [=, owner = layer.get("weight").tensor](HostTensor &to) {
+  PartReader codes =
+      compute([=, owner = layer.get("weight").tensor](HostTensor &to) {
         CodeRows rows(to, scheme, depth);
         for (int64_t row = 0, i = 0; row < rows.count; ++row) {
           for (int64_t k = 0; k < depth; ++k, ++i)
@@ -226,8 +228,9 @@ Error qnt::importBitsAndBytes(Layer &layer) {
           rows.store(row);
         }
       });
-  PartReader scales = compute(
-      [get = *absmax, repeats = state->block / scheme.block[0]](HostTensor &to) {
+  PartReader scales =
+      compute([get = *absmax,
+               repeats = state->block / scheme.block[0]](HostTensor &to) {
         for (int64_t i = 0; i < to.size(); ++i)
           to.setBits(i, llvm::bit_cast<uint32_t>(get(i / repeats)));
       });

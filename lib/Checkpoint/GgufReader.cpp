@@ -27,7 +27,9 @@ public:
   uint64_t splits = 1;
 
 private:
-  StringRef readString() { return header.getBytes(cursor, header.getU64(cursor)); }
+  StringRef readString() {
+    return header.getBytes(cursor, header.getU64(cursor));
+  }
   Error skipValue(uint32_t type, int depth);
   Error readMetadata(Checkpoint *checkpoint);
   Error define(Entry &entry, uint32_t id, uint64_t offset, StringRef data);
@@ -49,8 +51,9 @@ Error Parser::checkCursor() {
     return makeError("expected a header of at most {0} bytes; the file is "
                      "corrupt",
                      largestHeader);
-  return makeError("the header is cut short; the file is truncated, so download "
-                   "it again");
+  return makeError(
+      "the header is cut short; the file is truncated, so download "
+      "it again");
 }
 
 Error Parser::skipValue(uint32_t type, int depth) {
@@ -113,7 +116,8 @@ Error Parser::define(Entry &entry, uint32_t id, uint64_t offset,
   if (!bytes)
     return makeError("shape {0} isn't whole blocks of {1}; the file is corrupt",
                      formatShape(entry.shape), type->name);
-  if (*bytes != 0 && (offset > data.size() || uint64_t(*bytes) > data.size() - offset))
+  if (*bytes != 0 &&
+      (offset > data.size() || uint64_t(*bytes) > data.size() - offset))
     return makeError("its data ends past the end; the file is truncated, so "
                      "download it again");
   claimed += *bytes;
@@ -121,7 +125,8 @@ Error Parser::define(Entry &entry, uint32_t id, uint64_t offset,
     return makeError("it overlaps another; the file is corrupt");
   StringRef blocks = data.substr(offset, *bytes);
   if (!type->scheme) {
-    HostTensor tensor = cantFail(file->view({entry.shape, type->element}, blocks));
+    HostTensor tensor =
+        cantFail(file->view({entry.shape, type->element}, blocks));
     entry = StoredTensor{type->name.str(), tensor}.toEntry(entry.name);
     return Error::success();
   }
@@ -214,8 +219,8 @@ static void joinGlobalScales(std::vector<Entry> &entries) {
       return value;
     };
   }
-  llvm::erase_if(entries,
-                 [&](const Entry &entry) { return joined.contains(entry.name); });
+  llvm::erase_if(
+      entries, [&](const Entry &entry) { return joined.contains(entry.name); });
 }
 
 static Expected<Checkpoint> readSplits(const InputFile &any, uint64_t splits) {

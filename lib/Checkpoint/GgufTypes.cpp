@@ -11,8 +11,8 @@ using namespace mlir::qnt;
 
 namespace {
 
-/// `Length` bytes, of which byte j holds codes j, j + Length, and so on. Each is
-/// stored with `Bias` added.
+/// `Length` bytes, of which byte j holds codes j, j + Length, and so on. Each
+/// is stored with `Bias` added.
 template <unsigned Bits, unsigned Length, unsigned Bias = 0,
           bool HighFirst = false>
 struct Run {
@@ -35,7 +35,8 @@ struct Run {
   }
 };
 
-/// So many runs, and the bytes of the scales and the zeros before or after them.
+/// So many runs, and the bytes of the scales and the zeros before or after
+/// them.
 template <typename R, unsigned Runs, unsigned Scales, unsigned Zeros = 0,
           bool CodesFirst = false>
 struct Block {
@@ -82,9 +83,9 @@ struct Base3Block {
     forEachByte([&](int byte, int first, int step, int digits) {
       unsigned number = 0;
       for (int digit = 0; digit < 5; ++digit)
-        number = 3 * number +
-                 (digit < digits ? (parts.codes[first + digit * step] + 1) & 3
-                                 : 0);
+        number =
+            3 * number +
+            (digit < digits ? (parts.codes[first + digit * step] + 1) & 3 : 0);
       block[byte] = llvm::divideCeil(256 * number, 243);
     });
   }
@@ -209,10 +210,10 @@ ArrayRef<GgufType> qnt::getGgufTypes() {
 
 std::string qnt::getGgufTypeName(uint32_t id) {
   static constexpr std::pair<uint32_t, StringLiteral> others[] = {
-      {6, "Q5_0"},     {7, "Q5_1"},    {9, "Q8_1"},     {10, "Q2_K"},
-      {11, "Q3_K"},    {13, "Q5_K"},   {15, "Q8_K"},    {16, "IQ2_XXS"},
-      {17, "IQ2_XS"},  {18, "IQ3_XXS"}, {19, "IQ1_S"},  {21, "IQ3_S"},
-      {22, "IQ2_S"},   {23, "IQ4_XS"}, {29, "IQ1_M"},   {41, "Q1_0"},
+      {6, "Q5_0"},    {7, "Q5_1"},     {9, "Q8_1"},   {10, "Q2_K"},
+      {11, "Q3_K"},   {13, "Q5_K"},    {15, "Q8_K"},  {16, "IQ2_XXS"},
+      {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"}, {21, "IQ3_S"},
+      {22, "IQ2_S"},  {23, "IQ4_XS"},  {29, "IQ1_M"}, {41, "Q1_0"},
       {42, "Q2_0"}};
   for (auto [number, name] : others)
     if (number == id)
@@ -285,8 +286,8 @@ Expected<HostValue> qnt::decodeBlocks(const GgufType &type,
   std::vector<uint8_t> line;
   for (int64_t row = 0, block = 0; row < rows.count; ++row) {
     size_t have = line.size();
-    line.resize(have + llvm::alignTo(length - std::min(have, length),
-                                     type.elements));
+    line.resize(have +
+                llvm::alignTo(length - std::min(have, length), type.elements));
     for (; have < length; have += type.elements, ++block)
       type.decode(blocks.bytes_begin() + block * type.bytes,
                   locate(type, value, &line[have], block));
@@ -304,10 +305,9 @@ Expected<HostValue> qnt::decodeBlocks(const GgufType &type,
 Error qnt::encodeBlocks(const GgufType &type, HostValue value,
                         raw_ostream &os) {
   if (value.scheme->packedAxis != -1)
-    if (Error error =
-            reference::changeStore(value,
-                                   value.scheme->withStoreOf(*type.scheme))
-                .moveInto(value))
+    if (Error error = reference::changeStore(
+                          value, value.scheme->withStoreOf(*type.scheme))
+                          .moveInto(value))
       return error;
   StringRef scales = toStringRef(value.parts[1]);
   if (ScaleKind kind = value.scheme->scale;

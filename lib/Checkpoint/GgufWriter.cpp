@@ -57,10 +57,10 @@ Error qnt::checkGguf(const Entry &entry) {
     return makeError("GGUF has no type for {0}; write .safetensors",
                      type ? entry.format : getInfo(entry.element).name.str());
   if (entry.shape.size() > mostGgufAxes || !type->countBytes(entry.shape))
-    return makeError("GGUF's {0} needs at most {1} axes and rows of whole blocks "
-                     "of {2}, but the shape is {3}; write .safetensors",
-                     type->name, mostGgufAxes, type->elements,
-                     formatShape(entry.shape));
+    return makeError(
+        "GGUF's {0} needs at most {1} axes and rows of whole blocks "
+        "of {2}, but the shape is {3}; write .safetensors",
+        type->name, mostGgufAxes, type->elements, formatShape(entry.shape));
   return Error::success();
 }
 

@@ -4,6 +4,8 @@
 
 #include "llvm/Support/ConvertUTF.h"
 
+#include <sys/mman.h>
+
 using namespace mlir;
 using namespace mlir::qnt;
 
@@ -15,8 +17,8 @@ static StringRef recognizeImpostor(StringRef bytes) {
     return "this is a web page, not a checkpoint; download the raw file";
   // A safetensors file may start with these bytes too, as its header's length.
   bool hasJsonHeader = bytes.substr(4, 5) == StringRef("\0\0\0\0{", 5);
-  bool isPickle = bytes.size() > 1 && bytes[0] == '\x80' && bytes[1] >= 2 &&
-                  bytes[1] <= 5;
+  bool isPickle =
+      bytes.size() > 1 && bytes[0] == '\x80' && bytes[1] >= 2 && bytes[1] <= 5;
   if (!hasJsonHeader && (isPickle || bytes.starts_with("PK\3\4")))
     return "this is a pickle or zip file, as torch.save writes, and opening a "
            "pickle could run code; convert it to safetensors first";
@@ -36,6 +38,13 @@ Expected<std::shared_ptr<InputFile>> InputFile::open(const Twine &path,
   if (!problem.empty() && (hasHeader || problem.contains("LFS")))
     return file->blame(llvm::createStringError(problem));
   return file;
+}
+
+/// LLVM's own call for this does nothing with glibc.
+void InputFile::release() const {
+  if (buffer->getBufferKind() == llvm::MemoryBuffer::MemoryBuffer_MMap)
+    madvise(const_cast<char *>(getBytes().data()), getBytes().size(),
+            MADV_DONTNEED);
 }
 
 Error InputFile::blame(Error error) const {
@@ -136,9 +145,10 @@ std::string qnt::escapeName(StringRef name) {
   bool isUtf8 = llvm::json::isUTF8(name);
   for (auto [index, byte] : llvm::enumerate(name.bytes())) {
     // U+0080 to U+009F control terminals too.
-    bool isControl = byte < ' ' || byte == 0x7F ||
-                     (byte == 0xC2 && isUtf8 && uint8_t(name[index + 1]) < 0xA0) ||
-                     (index && uint8_t(name[index - 1]) == 0xC2 && byte < 0xA0);
+    bool isControl =
+        byte < ' ' || byte == 0x7F ||
+        (byte == 0xC2 && isUtf8 && uint8_t(name[index + 1]) < 0xA0) ||
+        (index && uint8_t(name[index - 1]) == 0xC2 && byte < 0xA0);
     if (isControl || (byte > 0x7F && !isUtf8))
       escaped += llvm::formatv("\\x{0:x-2}", unsigned(byte));
     else

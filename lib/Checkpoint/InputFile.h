@@ -21,7 +21,7 @@ public:
 
   StringRef getPath() const { return buffer->getBufferIdentifier(); }
   StringRef getBytes() const { return buffer->getBuffer(); }
-  void release() const { buffer->dontNeedIfMmap(); }
+  void release() const;
   /// Puts the path before the message.
   Error blame(Error error) const;
 
@@ -33,7 +33,8 @@ private:
   std::unique_ptr<llvm::MemoryBuffer> buffer;
 };
 
-/// An error unless the tensor's size in bytes fits in 63 bits with room to spare.
+/// An error unless the tensor's size in bytes fits in 63 bits with room to
+/// spare.
 Error checkShape(ArrayRef<int64_t> shape);
 
 /// Accepts what editors and Python write: a byte-order mark, UTF-16, comments,

@@ -125,7 +125,8 @@ Error qnt::importGptqOrAwq(Layer &layer) {
       rows.store(n);
     }
   });
-  bool isV1 = !isAwq && layer.config.getText("checkpoint_format") != "gptq_v2" &&
+  bool isV1 = !isAwq &&
+              layer.config.getText("checkpoint_format") != "gptq_v2" &&
               layer.config.getText("format") != "gptq_v2";
   PartReader points = compute([=](HostTensor &to) {
     for (int64_t i = 0; i < to.size(); ++i)
@@ -146,9 +147,9 @@ static Expected<PartReader> readPackedZeros(Layer &layer, int64_t width,
   // Older files keep them signed, and unpacked.
   bool isPacked = layer.get(name).type != "I8";
   int64_t perWord = 32 / bits;
-  if (Error error =
-          layer.expect(name, {"I32", "I8"},
-                       {isPacked ? countGroups(width, perWord) : width, groups}))
+  if (Error error = layer.expect(
+          name, {"I32", "I8"},
+          {isPacked ? countGroups(width, perWord) : width, groups}))
     return error;
   return compute([=, from = layer.get(name).tensor](HostTensor &to) {
     for (int64_t i = 0; i < to.size(); ++i) {
@@ -182,9 +183,10 @@ Error qnt::importPackedIntegers(Layer &layer) {
                                  {width, countGroups(depth * bits, 32)}))
     return error;
   bool isWhole = isSymmetric && scales && scales->tensor.size() == 1;
-  if (Error error = isWhole ? layer.expectScalar("weight_scale")
-                            : layer.expect("weight_scale",
-                                           {"F16", "BF16", "F32"}, {width, any}))
+  if (Error error = isWhole
+                        ? layer.expectScalar("weight_scale")
+                        : layer.expect("weight_scale", {"F16", "BF16", "F32"},
+                                       {width, any}))
     return error;
   scales = &layer.get("weight_scale");
   int64_t groups = isWhole ? 1 : scales->getShape()[1];
@@ -194,8 +196,8 @@ Error qnt::importPackedIntegers(Layer &layer) {
     return block.takeError();
   if (Error error = checkGroupOrder(layer, "weight_g_idx", depth, *block))
     return error;
-  Scheme scheme = cantFail(
-      makeScheme(*value, isWhole ? Shape() : Shape{*block}, *scales));
+  Scheme scheme =
+      cantFail(makeScheme(*value, isWhole ? Shape() : Shape{*block}, *scales));
 
   SmallVector<PartReader> parts = {keep(words), keep(scales->tensor)};
   if (isSymmetric) {

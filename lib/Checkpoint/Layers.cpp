@@ -98,11 +98,13 @@ static std::optional<Error> import(StringRef name, const StoredTensor &stored,
   if (isPart("weight_packed"))
     return stored.type == "U8" ? importFp4(layer, "weight_packed")
                                : importPackedIntegers(layer);
-  if (StringRef stem = name; stored.type == "U8" && stem.consume_back("blocks") &&
+  if (StringRef stem = name; stored.type == "U8" &&
+                             stem.consume_back("blocks") &&
                              has(stem + "scales") && stem.size() > 1) {
     layer.prefix = stem;
     stem = stem.drop_back();
-    layer.entry.name = (stem + (stem.ends_with("weight") ? "" : ".weight")).str();
+    layer.entry.name =
+        (stem + (stem.ends_with("weight") ? "" : ".weight")).str();
     return importExperts(layer);
   }
   if (isPart("weight")) {
@@ -133,9 +135,10 @@ takeDescriptions(Checkpoint &checkpoint, bool &isOurs) {
     isOurs |= key == versionKey;
     if (key == versionKey && (!llvm::to_integer(value, version, 10) ||
                               version < 1 || version > formatVersion))
-      return makeError("it has format version {0}, but this release reads up to "
-                       "{1}; use a newer quant-mlir",
-                       escapeName(value), formatVersion);
+      return makeError(
+          "it has format version {0}, but this release reads up to "
+          "{1}; use a newer quant-mlir",
+          escapeName(value), formatVersion);
     if (StringRef name = key; name.consume_front(tensorKeyPrefix))
       descriptions[(name + ".codes").str()] = value;
   }

@@ -31,9 +31,9 @@ static Expected<std::string> findWeights(StringRef folder) {
         found.push_back(path);
     return found;
   };
-  for (StringRef ending : {"/model.safetensors.index.json",
-                           ".safetensors.index.json", "/model.safetensors",
-                           ".safetensors", ".gguf"}) {
+  for (StringRef ending :
+       {"/model.safetensors.index.json", ".safetensors.index.json",
+        "/model.safetensors", ".safetensors", ".gguf"}) {
     SmallVector<StringRef> found = select(ending);
     if (found.empty())
       continue;

@@ -47,8 +47,9 @@ std::string qnt::formatScheme(const Scheme &scheme, bool mayUsePreset) {
 Expected<Scheme> qnt::readScheme(StringRef text) {
   // Other attributes may nest deeply enough to overflow the parser's stack.
   constexpr size_t mostBrackets = 16;
-  if (llvm::count_if(text, [](char c) { return StringRef("<[({").contains(c); }) >
-      int64_t(mostBrackets))
+  if (llvm::count_if(text, [](char c) {
+        return StringRef("<[({").contains(c);
+      }) > int64_t(mostBrackets))
     return makeError("expected a scheme");
   Expected<SchemeAttr> scheme = parseScheme(text, getSchemeContext());
   if (!scheme)
@@ -81,8 +82,8 @@ static Expected<Entry> readFunction(func::FuncOp function,
       return part.takeError();
     value.parts.push_back(HostTensor::share(
         part->getSpec(), part->getBytes().data(),
-        std::make_shared<std::pair<HostTensor, std::shared_ptr<Context>>>(*part,
-                                                                  owner)));
+        std::make_shared<std::pair<HostTensor, std::shared_ptr<Context>>>(
+            *part, owner)));
   }
   Entry entry = Entry::of(function.getName(), value);
   auto dtype = function->getAttrOfType<StringAttr>(dtypeAttrName);
@@ -122,8 +123,8 @@ using Resources = SmallVector<DenseResourceElementsHandle>;
 /// The resources have no data yet. Empty tensors need none.
 static void addFunction(ImplicitLocOpBuilder &builder, const Entry &entry,
                         Resources &resources) {
-  auto &manager = DenseResourceElementsHandle::getManagerInterface(
-      builder.getContext());
+  auto &manager =
+      DenseResourceElementsHandle::getManagerInterface(builder.getContext());
   SmallVector<ElementsAttr> storage;
   for (const TensorSpec &part : entry.getParts()) {
     RankedTensorType type = getTensorType(builder.getContext(), part);
@@ -146,11 +147,10 @@ static void addFunction(ImplicitLocOpBuilder &builder, const Entry &entry,
     function->setAttr(dtypeAttrName, builder.getStringAttr(entry.format));
   OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPointToStart(function.addEntryBlock());
-  Value constant =
-      entry.scheme
-          ? Value(ConstantOp::create(builder, cast<QuantizedTensorType>(type),
-                                     storage))
-          : arith::ConstantOp::create(builder, storage[0]);
+  Value constant = entry.scheme
+                       ? Value(ConstantOp::create(
+                             builder, cast<QuantizedTensorType>(type), storage))
+                       : arith::ConstantOp::create(builder, storage[0]);
   func::ReturnOp::create(builder, constant);
 }
 
@@ -218,8 +218,9 @@ private:
 } // namespace
 
 /// Upstream's writer needs all the data at once, so that waits in a file.
-static Error writeBytecode(const Sink &sink, ModuleOp module,
-                           MutableArrayRef<DenseResourceElementsHandle> resources) {
+static Error
+writeBytecode(const Sink &sink, ModuleOp module,
+              MutableArrayRef<DenseResourceElementsHandle> resources) {
   constexpr size_t alignment = 8;
   Expected<fs::TempFile> spill = OutputFiles::createTemporary(sink.path);
   if (!spill)
@@ -227,12 +228,13 @@ static Error writeBytecode(const Sink &sink, ModuleOp module,
   llvm::scope_exit discard([&] { consumeError(spill->discard()); });
   llvm::raw_fd_ostream os(spill->FD, /*shouldClose=*/false);
   SmallVector<std::pair<uint64_t, size_t>> places;
-  Error error = forEachPart({sink.checkpoint, os, sink.path, sink.onWritten},
-                            [&](const HostTensor &part) {
-                              os.write_zeros(-os.tell() % alignment);
-                              places.emplace_back(os.tell(), part.getBytes().size());
-                              os << toStringRef(part);
-                            });
+  Error error =
+      forEachPart({sink.checkpoint, os, sink.path, sink.onWritten},
+                  [&](const HostTensor &part) {
+                    os.write_zeros(-os.tell() % alignment);
+                    places.emplace_back(os.tell(), part.getBytes().size());
+                    os << toStringRef(part);
+                  });
   os.flush();
   if (std::error_code problem = os.error()) {
     os.clear_error();

@@ -123,7 +123,8 @@ static Expected<HostTensor> toRowMajor(const HostTensor &columnMajor) {
   return result;
 }
 
-static Expected<StoredTensor> readData(const InputFile &file, const Header &header, StringRef data) {
+static Expected<StoredTensor> readData(const InputFile &file,
+                                       const Header &header, StringRef data) {
   StringRef type = header.descriptor.ltrim("<>|=");
   char letter = type.empty() ? '?' : type[0];
   bool holdsBits = letter == 'u' || letter == 'V' || letter == 'b';
@@ -134,7 +135,7 @@ static Expected<StoredTensor> readData(const InputFile &file, const Header &head
       });
   if (info == getElementInfos().end())
     return makeError("expected a dtype of floats or integers, but found '{0}'",
- escapeName(header.descriptor));
+                     escapeName(header.descriptor));
   Expected<HostTensor> tensor = file.view({*header.shape, info->kind}, data);
   if (tensor && header.descriptor.starts_with(">"))
     tensor = tensor->clone();

@@ -16,14 +16,14 @@ struct Dtype {
 } // namespace
 
 static constexpr Dtype dtypes[] = {
-    {"F64", ElementKind::F64},          {"F32", ElementKind::F32},
-    {"F16", ElementKind::F16},          {"BF16", ElementKind::BF16},
-    {"F8_E4M3", ElementKind::F8E4M3FN}, {"F8_E5M2", ElementKind::F8E5M2},
+    {"F64", ElementKind::F64},           {"F32", ElementKind::F32},
+    {"F16", ElementKind::F16},           {"BF16", ElementKind::BF16},
+    {"F8_E4M3", ElementKind::F8E4M3FN},  {"F8_E5M2", ElementKind::F8E5M2},
     {"F8_E8M0", ElementKind::F8E8M0FNU}, {"I8", ElementKind::I8},
-    {"I16", ElementKind::I16},          {"I32", ElementKind::I32},
-    {"I64", ElementKind::I64},          {"U8", ElementKind::I8},
-    {"U16", ElementKind::I16},          {"U32", ElementKind::I32},
-    {"U64", ElementKind::I64},          {"BOOL", ElementKind::I8}};
+    {"I16", ElementKind::I16},           {"I32", ElementKind::I32},
+    {"I64", ElementKind::I64},           {"U8", ElementKind::I8},
+    {"U16", ElementKind::I16},           {"U32", ElementKind::I32},
+    {"U64", ElementKind::I64},           {"BOOL", ElementKind::I8}};
 static constexpr size_t lengthBytes = 8;
 static constexpr StringLiteral metadataKey = "__metadata__";
 
@@ -142,9 +142,10 @@ static Expected<std::string> makeHeader(const Checkpoint &checkpoint) {
            getStorageParts(*entry.scheme, int64_t(entry.shape.size())))
         names.push_back(entry.name + "." + part.name.str());
       metadata[tensorKeyPrefix.str() + entry.name] =
-          llvm::formatv("{0}", json::Value(json::Object{
-                                   {"scheme", formatScheme(*entry.scheme, false)},
-                                   {"shape", json::Array(entry.shape)}}))
+          llvm::formatv("{0}",
+                        json::Value(json::Object{
+                            {"scheme", formatScheme(*entry.scheme, false)},
+                            {"shape", json::Array(entry.shape)}}))
               .str();
     }
     for (auto [name, part] : llvm::zip(names, entry.getParts())) {

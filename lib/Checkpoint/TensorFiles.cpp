@@ -8,8 +8,8 @@
 using namespace mlir;
 using namespace mlir::qnt;
 
-static Expected<HostTensor> convert(const StoredTensor &file, ElementKind wanted,
-                                    bool isCheckpoint) {
+static Expected<HostTensor> convert(const StoredTensor &file,
+                                    ElementKind wanted, bool isCheckpoint) {
   ElementKind found = file.tensor.getElement();
   const ElementInfo &info = getInfo(wanted);
   if (found == wanted)
@@ -63,7 +63,9 @@ static Expected<StoredTensor> findSafetensor(const InputFile &file,
                    ranked.size(), names);
 }
 
-Expected<HostTensor> qnt::readTensor(StringRef source, ElementKind element, function_ref<Expected<HostTensor>(const HostTensor &)> select) {
+Expected<HostTensor>
+qnt::readTensor(StringRef source, ElementKind element,
+                function_ref<Expected<HostTensor>(const HostTensor &)> select) {
   constexpr StringLiteral extension = ".safetensors";
   size_t separator = source.find((extension + ":").str());
   bool isCheckpoint =

@@ -34,8 +34,8 @@ static LogicalResult expandAllGather(shard::AllGatherOp op,
     return failure();
   ImplicitLocOpBuilder builder(op.getLoc(), rewriter);
   Type element = share.getElementType();
-  Type wide = element.isF16() || element.isBF16() ? builder.getF32Type()
-                                                  : element;
+  Type wide =
+      element.isF16() || element.isBF16() ? builder.getF32Type() : element;
   Shape shape(share.getShape());
   shape.insert(shape.begin() + axis, whole.getDimSize(axis) / shape[axis]);
   Extents sizes =
@@ -63,9 +63,9 @@ static LogicalResult expandAllGather(shard::AllGatherOp op,
                 body, Value(arith::SelectOp::create(body, isMine, mine, zero)));
           })
           .getResult(0);
-  Value result = shard::AllReduceOp::create(
-      builder, placed, op.getGrid(), op.getGridAxes(),
-      shard::ReductionKind::Sum);
+  Value result =
+      shard::AllReduceOp::create(builder, placed, op.getGrid(),
+                                 op.getGridAxes(), shard::ReductionKind::Sum);
   result = ReshapeOp::create(builder, whole.clone(wide), result, sizes);
   if (wide != element)
     result = CastOp::create(builder, whole, result);
@@ -93,7 +93,8 @@ static LogicalResult lowerAllReduce(shard::AllReduceOp op) {
   ImplicitLocOpBuilder builder(op.getLoc(), op);
   Extents extents = getExtents(builder, op.getInput());
   Value count = multiply(builder, extents);
-  require(builder, "MPI counts in 32 bits, so an all_reduce's size must be under",
+  require(builder,
+          "MPI counts in 32 bits, so an all_reduce's size must be under",
           arith::CmpIPredicate::ult, count,
           arith::ConstantIndexOp::create(builder, INT32_MAX));
   auto buffer = MemRefType::get(type.getShape(), type.getElementType());
@@ -107,8 +108,8 @@ static LogicalResult lowerAllReduce(shard::AllReduceOp op) {
     return HostBufferOp::create(builder, buffer.clone({dynamicExtent}), address,
                                 count);
   };
-  Value world = mpi::CommWorldOp::create(builder,
-                                         builder.getType<mpi::CommType>());
+  Value world =
+      mpi::CommWorldOp::create(builder, builder.getType<mpi::CommType>());
   from = flatten(from);
   mpi::AllReduceOp::create(builder, Type(), from, flatten(to), *how, world);
   op.replaceAllUsesWith(
@@ -121,14 +122,15 @@ static LogicalResult lowerAllReduce(shard::AllReduceOp op) {
 static void requireRanks(func::FuncOp function, int64_t ranks) {
   auto builder =
       ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &function.front());
-  Value world = mpi::CommWorldOp::create(builder,
-                                         builder.getType<mpi::CommType>());
+  Value world =
+      mpi::CommWorldOp::create(builder, builder.getType<mpi::CommType>());
   Value size =
       mpi::CommSizeOp::create(builder, Type(), builder.getI32Type(), world)
           .getSize();
-  requireEqual(builder, "the number of MPI ranks",
-               arith::IndexCastOp::create(builder, builder.getIndexType(), size),
-               arith::ConstantIndexOp::create(builder, ranks));
+  requireEqual(
+      builder, "the number of MPI ranks",
+      arith::IndexCastOp::create(builder, builder.getIndexType(), size),
+      arith::ConstantIndexOp::create(builder, ranks));
 }
 
 namespace {

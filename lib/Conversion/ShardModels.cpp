@@ -94,7 +94,8 @@ Value Partitioner::map(Value tensor, Type element,
       ->getResult(0);
 }
 
-/// Over `axes` of the first operand, on all ranks. The axes stay, with extent 1.
+/// Over `axes` of the first operand, on all ranks. The axes stay, with
+/// extent 1.
 Value Partitioner::reduce(ArrayRef<int64_t> axes, Type element,
                           ReductionKind kind, function_ref<Value(Value)> term) {
   Shape kept, dropped;
@@ -247,9 +248,8 @@ void Partitioner::partition(MatmulOpInterface matmul, int64_t cut) {
   // The result narrows last.
   local->getResult(0).setType(type.clone(builder.getF32Type()));
   Value sum = allReduce(local->getResult(0), ReductionKind::Sum);
-  mapping.map(matmul.getResult(), sum.getType() == type
-                                      ? sum
-                                      : CastOp::create(builder, type, sum));
+  mapping.map(matmul.getResult(),
+              sum.getType() == type ? sum : CastOp::create(builder, type, sum));
 }
 
 LogicalResult Partitioner::run() {

@@ -154,8 +154,8 @@ Value Annotator::copy(Operation *op,
 
 Annotator::Annotator(const Cut &cut, shard::GridOp grid, bool cutsDepth)
     : cut(cut), grid(grid), builder(cut.matmul->getLoc(), grid) {
-  function = func::FuncOp::create(builder, "qnt.cut",
-                                  builder.getFunctionType({}, {}));
+  function =
+      func::FuncOp::create(builder, "qnt.cut", builder.getFunctionType({}, {}));
   builder.setInsertionPointToStart(function.addEntryBlock());
   for (auto [value, axis] : cut.axes)
     if (Operation *op = value.getDefiningOp())
@@ -289,9 +289,8 @@ static void splice(Cut &cut, Annotator &annotated, int64_t ranks,
   Block &body = annotated.function.front();
   IRMapping mapping;
   mapping.map(body.getArguments(), arguments);
-  DenseSet<Value> varying = {
-      body.getArgument(llvm::find(arguments, cut.matmul.getLhs()) -
-                       arguments.begin())};
+  DenseSet<Value> varying = {body.getArgument(
+      llvm::find(arguments, cut.matmul.getLhs()) - arguments.begin())};
   for (Operation &op : body.without_terminator()) {
     bool isLate = llvm::any_of(op.getOperands(), [&](Value operand) {
       return varying.contains(operand);
@@ -330,11 +329,11 @@ ShardWeightsPass::findCuts(func::FuncOp function) {
     if (succeeded(cut.trace(
             matmul.getRhs(),
             rank - (matmul.getTransposeRhs() == cutsDepth ? 1 : 2))) &&
-        !llvm::is_contained(
-            getLogicalShape(cutsDepth ? matmul.getLhs().getType()
-                                      : matmul.getResult().getType())
-                .take_back(),
-            dynamicExtent))
+        !llvm::is_contained(getLogicalShape(cutsDepth
+                                                ? matmul.getLhs().getType()
+                                                : matmul.getResult().getType())
+                                .take_back(),
+                            dynamicExtent))
       cuts.push_back(cut);
     else
       emitRemark(matmul.getLoc(),
@@ -408,14 +407,15 @@ LogicalResult ShardWeightsPass::run() {
     return emitError(module.getLoc(), "this module has a shard.grid already; "
                                       "split the program that it came from");
   SmallVector<func::FuncOp> functions(module.getOps<func::FuncOp>());
-  auto grid = shard::GridOp::create(builder, "qnt.ranks", ArrayRef(ranks.getValue()));
+  auto grid =
+      shard::GridOp::create(builder, "qnt.ranks", ArrayRef(ranks.getValue()));
   module->setAttr(
       "mpi.dlti",
-      MapAttr::get(&getContext(),
-                   {DataLayoutEntryAttr::get(
-                       builder.getStringAttr("MPI:Implementation"),
-                       builder.getStringAttr(mpi == "mpich" ? "MPICH"
-                                                            : "OpenMPI"))}));
+      MapAttr::get(
+          &getContext(),
+          {DataLayoutEntryAttr::get(
+              builder.getStringAttr("MPI:Implementation"),
+              builder.getStringAttr(mpi == "mpich" ? "MPICH" : "OpenMPI"))}));
   for (func::FuncOp function : functions) {
     if (!function.getBody().hasOneBlock())
       continue;

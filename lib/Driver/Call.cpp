@@ -110,7 +110,7 @@ Error Call::allocateOutputs(Signature::Part part, Allocator allocate) {
         return tensor.takeError();
       // An element that a kernel fails to write mustn't pass for a zero.
       if (!isInPlace)
-      llvm::fill(tensor->getBytes(), 0x7B);
+        llvm::fill(tensor->getBytes(), 0x7B);
       output.parts.push_back(*tensor);
     }
   }
@@ -142,13 +142,15 @@ Expected<Call> Call::prepare(const Executable &executable, qnt_context *context,
 Expected<Call> Call::prepareInPlace(const Executable &executable,
                                     qnt_context *context,
                                     ArrayRef<HostValue> inputs,
-                                    Allocator allocate, qnt_prepacked *weights) {
+                                    Allocator allocate,
+                                    qnt_prepacked *weights) {
   Call call(executable, context, inputs);
   call.isInPlace = true;
   call.weights = weights;
   assert(bool(weights) == executable.signature.hasWeights());
-  if (Error error = call.finish(
-          weights ? Signature::Part::Prepacked : Signature::Part::Whole, allocate))
+  if (Error error = call.finish(weights ? Signature::Part::Prepacked
+                                        : Signature::Part::Whole,
+                                allocate))
     return error;
   return call;
 }

@@ -14,7 +14,8 @@ using namespace mlir;
 using namespace mlir::qnt;
 namespace orc = llvm::orc;
 
-static constexpr StringLiteral wrapperPrefix = "qnt.wrapper.", destructorName = "qnt.destructor";
+static constexpr StringLiteral wrapperPrefix = "qnt.wrapper.",
+                               destructorName = "qnt.destructor";
 
 /// Adds a function that calls `callee` with arguments from an array of 64-bit
 /// slots. The callee is hidden, so that its name can't clash with a library's.
@@ -109,8 +110,8 @@ Error Executable::load(StringRef object) {
   if (Error error = jit->getMainJITDylib().define(
           orc::absoluteSymbols(getRuntimeSymbols(*jit))))
     return error;
-  if (Error error = jit->addObjectFile(
-          llvm::MemoryBuffer::getMemBufferCopy(object)))
+  if (Error error =
+          jit->addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(object)))
     return error;
   for (const GeneratedFunction &generated : signature.getAll()) {
     std::string wrapper = (wrapperPrefix + generated.name).str();
@@ -155,7 +156,8 @@ static std::unique_ptr<CompiledModule> compileAlone(func::FuncOp function,
 }
 
 std::unique_ptr<Executable> Executable::compile(func::FuncOp function,
-                                                const CompileOptions &options, StringRef cacheFile) {
+                                                const CompileOptions &options,
+                                                StringRef cacheFile) {
   auto refuse = [&](Error error) {
     emitError(UnknownLoc::get(function.getContext()),
               toString(std::move(error)));

@@ -2,8 +2,8 @@
 
 #include "Indexing.h"
 
-#include <cfloat>
 #include "llvm/ADT/Sequence.h"
+#include <cfloat>
 
 using namespace mlir;
 using namespace mlir::qnt;

@@ -25,7 +25,11 @@ def read(data, shape, scheme, *flags):
 
 
 scheme = Scheme("q8s", (4,), "native", scale="ue4m3", global_scale="f32")
-data = bytes(range(8)) + np.array([1, 2], ml_dtypes.float8_e4m3fn).tobytes() + np.float32(0.5).tobytes()
+data = (
+    bytes(range(8))
+    + np.array([1, 2], ml_dtypes.float8_e4m3fn).tobytes()
+    + np.float32(0.5).tobytes()
+)
 assert len(data) == 14
 assert_array_equal(read(data, "8", scheme), np.arange(8) * np.repeat([0.5, 1], 4))
 
@@ -40,8 +44,16 @@ for value in ("q2s", "q4s", "q8s"):
 
 # Here both packed forms have one size.
 codes = RNG.integers(-7, 8, (2, 7))
-assert_array_equal(read(pack(codes, 4) + np.float32(1).tobytes(), "2x7", "q4s", "--codes=lines"), codes)
-refused("expected 16 bytes for this shape and scheme, but found 12", "w.burn", "--shape=3x7", "--scheme=q4s", "--list")
+assert_array_equal(
+    read(pack(codes, 4) + np.float32(1).tobytes(), "2x7", "q4s", "--codes=lines"), codes
+)
+refused(
+    "expected 16 bytes for this shape and scheme, but found 12",
+    "w.burn",
+    "--shape=3x7",
+    "--scheme=q4s",
+    "--list",
+)
 refused("give their --shape and --scheme", "w.burn", "--list")
 
 save("two.safetensors", {name: RNG.standard_normal((6, 20), "f4") for name in "ab"})

@@ -82,16 +82,24 @@ refused("the shard 'split-00003-of-00003.gguf' is missing", "split-00001-of-0000
 
 # The package decodes what we quantize just as we do.
 weights = RNG.standard_normal((8, 512), "f4")
-write("f32.gguf", {"a.weight": (weights, Type.F32), "odd.weight": (weights[:, :20].copy(), Type.F32)})
+write(
+    "f32.gguf", {"a.weight": (weights, Type.F32), "odd.weight": (weights[:, :20].copy(), Type.F32)}
+)
 for scheme in ("q8_0", "int4", "Q4_1", "iq4_nl", "tq1_0", "tq2_0", "mxfp4", "nvfp4"):
-    assert "left 'odd.weight' as it is" in translate("f32.gguf", f"--quantize={scheme}", "-o", "q.gguf").stderr
+    assert (
+        "left 'odd.weight' as it is"
+        in translate("f32.gguf", f"--quantize={scheme}", "-o", "q.gguf").stderr
+    )
     translate("f32.gguf", f"--quantize={scheme}", "-o", "q.safetensors")
     ours, theirs = dequantize("q.safetensors")["a.weight"], decode(read("q.gguf"))
     assert_array_equal(dequantize("q.gguf")["a.weight"], ours)
     np.testing.assert_allclose(theirs["a.weight"] * theirs.get("a.scale", 1), ours, rtol=2e-7)
     assert read("q.gguf")["a.weight"][1].name == scheme.upper().replace("INT4", "Q4_0")
     assert np.linalg.norm(ours - weights) < 0.6 * np.linalg.norm(weights)
-assert gguf.GGUFReader("q.gguf").fields["general.file_type"].contents() == gguf.LlamaFileType.MOSTLY_NVFP4
+assert (
+    gguf.GGUFReader("q.gguf").fields["general.file_type"].contents()
+    == gguf.LlamaFileType.MOSTLY_NVFP4
+)
 refused("GGUF has no type for nf4", "f32.gguf", "--quantize=nf4", "-o", "q.gguf")
 
 write("other.gguf", {"five": (np.zeros((1, 22), "u1"), Type.Q5_0), "plain": tensors["F32"]})

@@ -76,7 +76,9 @@ save("shards/b.safetensors", {"weight_scale_inv": np.float32([[2], [3]])})
 places = {"weight": "a.safetensors", "weight_scale_inv": "b.safetensors"}
 Path("shards/model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
 for path in ("shards", "shards/model.safetensors.index.json"):
-    assert_array_equal(dequantize(path)["weight"], np.repeat([2, 3], [128 * 128, 256]).reshape(130, 128))
+    assert_array_equal(
+        dequantize(path)["weight"], np.repeat([2, 3], [128 * 128, 256]).reshape(130, 128)
+    )
 
 # NVFP4 and MXFP4.
 nibbles = RNG.integers(0, 16, (N, K))
@@ -89,8 +91,13 @@ exponents = RNG.integers(120, 130, (N, K // 32), "u1")
 mx = E2M1[nibbles] * spread(2.0 ** (exponents - 127.0), 1, 32)
 check({"weight_packed": pairs, "weight_scale": exponents}, None, mx)
 for mark in "_.":
-    experts = {f"up{mark}blocks": pairs.reshape(2, 12, 3, 16), f"up{mark}scales": exponents.reshape(2, 12, 3)}
-    assert_array_equal(dequantize(save("e.safetensors", experts))["up.weight"], mx.reshape(2, 12, K))
+    experts = {
+        f"up{mark}blocks": pairs.reshape(2, 12, 3, 16),
+        f"up{mark}scales": exponents.reshape(2, 12, 3),
+    }
+    assert_array_equal(
+        dequantize(save("e.safetensors", experts))["up.weight"], mx.reshape(2, 12, K)
+    )
 
 # BitNet.
 tensors = {"weight": np.uint8([[0x92]]), "weight_scale": np.array([2], ml_dtypes.bfloat16)}
@@ -99,7 +106,12 @@ check(tensors, {"quant_method": "bitnet", "linear_class": "autobitlinear"}, colu
 check(tensors, {"quant_method": "bitnet", "linear_class": "bitlinear"}, column / 2)
 check(tensors, {"quant_method": "bitnet"}, column / 2)
 check_refused("linear_class", tensors, None)
-refused("'layer.weight'", make(tensors | {"weight": np.uint8([[0xFF]])}, {"quant_method": "bitnet"}), "-o", "x.mlir")
+refused(
+    "'layer.weight'",
+    make(tensors | {"weight": np.uint8([[0xFF]])}, {"quant_method": "bitnet"}),
+    "-o",
+    "x.mlir",
+)
 trits = RNG.integers(0, 3, (N, K - 1))
 tensors["weight"] = pack(trits.reshape(4, -1).T, 2, "u1").reshape(N // 4, -1)
 check(tensors, {"quant_method": "bitnet"}, (trits - 1) / 2)
@@ -112,15 +124,26 @@ for bits, group in [(4, 32), (4, 64), (4, -1), (2, 32), (8, 32)]:
     steps = spread(scales, 1, size)[:, :K]
     expected = (codes - spread(zeros, 1, size)[:, :K]) * steps
     config = {"quant_method": "gptq", "bits": bits, "group_size": group}
-    gptq = {"qweight": pack(codes, bits).T, "scales": scales.T, "g_idx": np.arange(K, dtype="i4") // size}
+    gptq = {
+        "qweight": pack(codes, bits).T,
+        "scales": scales.T,
+        "g_idx": np.arange(K, dtype="i4") // size,
+    }
     check(gptq | {"qzeros": pack((zeros.T - 1) % 2**bits, bits)}, config, expected)
     gptq["qzeros"] = pack(zeros.T, bits)
     check(gptq, config | {"checkpoint_format": "gptq_v2"}, expected)
     if bits == 4:
         order = np.arange(N).reshape(-1, 8)[:, [0, 2, 4, 6, 1, 3, 5, 7]].ravel()
-        awq = {"qweight": pack(codes[order].T, 4), "qzeros": pack(zeros[order].T, 4), "scales": scales.T}
+        awq = {
+            "qweight": pack(codes[order].T, 4),
+            "qzeros": pack(zeros[order].T, 4),
+            "scales": scales.T,
+        }
         check(awq, config | {"quant_method": "awq", "version": "GEMM"}, expected)
-    weights = {"weights": {"num_bits": bits, "group_size": group}, "input_activations": {"num_bits": 3}}
+    weights = {
+        "weights": {"num_bits": bits, "group_size": group},
+        "input_activations": {"num_bits": 3},
+    }
     packed = {"weight_packed": pack(codes, bits), "weight_scale": scales, "weight_shape": [N, K]}
     check(packed, {"config_groups": {"group_0": weights}}, (codes - 2 ** (bits - 1)) * steps)
     packed["weight_zero_point"] = pack(zeros.T, bits).T
@@ -140,15 +163,24 @@ for is_nested in (False, True):
     if is_nested:
         state |= {"nested_blocksize": 16, "nested_offset": 0.3}
         indices, outer = RNG.integers(0, 256, absmax.size, "u1"), draw(3)
-        tensors |= {"weight.absmax": indices, "weight.nested_absmax": outer, "weight.nested_quant_map": nested}
+        tensors |= {
+            "weight.absmax": indices,
+            "weight.nested_absmax": outer,
+            "weight.nested_quant_map": nested,
+        }
         absmax = nested[indices] * np.repeat(outer, 16)[: absmax.size] + np.float32(0.3)
-    tensors["weight.quant_state.bitsandbytes__nf4"] = np.frombuffer(json.dumps(state).encode(), "u1")
+    tensors["weight.quant_state.bitsandbytes__nf4"] = np.frombuffer(
+        json.dumps(state).encode(), "u1"
+    )
     check(tensors, None, table[nibbles] * np.repeat(absmax, 64).reshape(N, K))
 check_refused("LLM.int8", {"weight": int8, "SCB": draw(N)}, None)
 
 # Configs as people save them.
 make(gptq, None)
-clean = {"quantization_config": config | {"checkpoint_format": "gptq_v2", "damp": None}, "x": np.inf}
+clean = {
+    "quantization_config": config | {"checkpoint_format": "gptq_v2", "damp": None},
+    "x": np.inf,
+}
 text = json.dumps(clean, indent=2)
 for data in [
     b"\xef\xbb\xbf" + text.encode(),

@@ -25,7 +25,13 @@ RNG = np.random.default_rng(0)
 W = RNG.standard_normal((12, 70), "f4")
 ODD = 'a"b\\<&\n\x1b[2J é'
 TENSORS = {"l.0.weight": W, "l.1.weight": W.astype("f2"), ODD: W, "l.0.bias": W, "norm.weight": W}
-TENSORS |= {"row": W[0], "mask": W > 0, "ids": np.uint16([1, 65535]), "one": np.float32(2), "none": W[:0]}
+TENSORS |= {
+    "row": W[0],
+    "mask": W > 0,
+    "ids": np.uint16([1, 65535]),
+    "one": np.float32(2),
+    "none": W[:0],
+}
 save("m.safetensors", TENSORS, {"note": "kept"})
 
 
@@ -37,12 +43,16 @@ def list_quantized(*flags):
 assert list_quantized() == {"l.0.weight", "l.1.weight", ODD, "none"}
 assert list_quantized("--include=^l", "--skip=*.1.*") == {"l.0.weight"}
 listing = translate("q.safetensors", "--list").stdout
-assert ["l.0.weight", "[12,", "70]", "qnt", "8.46", "int8"] in [l.split() for l in listing.split("\n")]
+assert ["l.0.weight", "[12,", "70]", "qnt", "8.46", "int8"] in [
+    l.split() for l in listing.split("\n")
+]
 assert "\x1b" not in listing
 
 for preset in ("bitnet", "int8", "int4", "fp8", "nvfp4", "mxfp4", "mxfp6", "mxfp8", "nf4"):
     kind = f"!qnt.tensor<12x70xf32, #qnt.scheme<{preset}>>"
-    recipe = {"bitnet": "calibration = abs_mean", "nvfp4": "scale_rounding = nearest"}.get(preset, "")
+    recipe = {"bitnet": "calibration = abs_mean", "nvfp4": "scale_rounding = nearest"}.get(
+        preset, ""
+    )
     (expected,) = Text(
         f"""func.func @main(%w: tensor<12x70xf32>) -> tensor<12x70xf32> {{
           %q = qnt.quantize %w {recipe} : (tensor<12x70xf32>) -> {kind}
@@ -52,7 +62,9 @@ for preset in ("bitnet", "int8", "int4", "fp8", "nvfp4", "mxfp4", "mxfp6", "mxfp
         [W],
         1,
     ).reference()
-    done = translate("m.safetensors", f"--quantize={preset}", "-o", "q.safetensors", "--report=json")
+    done = translate(
+        "m.safetensors", f"--quantize={preset}", "-o", "q.safetensors", "--report=json"
+    )
     report = {tensor["name"]: tensor for tensor in json.loads(done.stdout)["tensors"]}
     assert np.isclose(report[ODD]["error"], np.linalg.norm(expected - W) / np.linalg.norm(W))
     assert_array_equal(dequantize("q.safetensors")[ODD], expected)
@@ -62,7 +74,9 @@ for preset in ("bitnet", "int8", "int4", "fp8", "nvfp4", "mxfp4", "mxfp6", "mxfp
 # Other tensors and the metadata survive every format that can hold them.
 for between in ("q.mlir", "q.mlirbc"):
     translate("q.safetensors", "-o", between)
-    run_tool("quant-run", between, "--entry=l.0.weight", "--output=codes.npy", "--output=scales.npy")
+    run_tool(
+        "quant-run", between, "--entry=l.0.weight", "--output=codes.npy", "--output=scales.npy"
+    )
     assert_array_equal(np.load("codes.npy"), stored["l.0.weight.codes"])
     translate(between, "-o", "back.safetensors")
     assert Path("back.safetensors").read_bytes() == Path("q.safetensors").read_bytes()
@@ -84,7 +98,9 @@ assert "7 blocks lost" in xml.dom.minidom.parse("plot.svg").toxml()
 
 header = b'{"a":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}'
 assert len(header) == 54
-Path("54.safetensors").write_bytes((54).to_bytes(8, "little") + header + np.float32([1, 2]).tobytes())
+Path("54.safetensors").write_bytes(
+    (54).to_bytes(8, "little") + header + np.float32([1, 2]).tobytes()
+)
 assert_array_equal(dequantize("54.safetensors")["a"], [1, 2])
 
 Path("lfs.safetensors").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\n")
@@ -92,7 +108,11 @@ Path("cut.safetensors").write_bytes(Path("m.safetensors").read_bytes()[:-1])
 Path("old").mkdir()
 Path("old/pytorch_model.bin").write_bytes(pickle.dumps({}))
 os.symlink("m.safetensors", "link.safetensors")
-for name, shard in [("gone", "gone.safetensors"), ("up", "../m.safetensors"), ("stale", "54.safetensors")]:
+for name, shard in [
+    ("gone", "gone.safetensors"),
+    ("up", "../m.safetensors"),
+    ("stale", "54.safetensors"),
+]:
     Path(f"{name}.json").write_text(json.dumps({"weight_map": {"w": shard}}))
 for message, *arguments in [
     ("Git LFS pointer", "lfs.safetensors", "--list"),
@@ -125,10 +145,22 @@ for output in ("q.safetensors", "q.mlir", "q.mlirbc"):
     assert done.returncode == 1 and f"can't write '{output}'" in done.stderr, done
     assert snapshot() == before
 
+# Memory holds a tensor at a time.
+save("large.safetensors", {f"w{index}": np.ones((1024, 1024), "f4") for index in range(100)})
+for output in ("large.gguf", "large.mlirbc"):
+    # A child starts with its parent's peak, so that must be small.
+    script = "import os, sys; print(os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+    command = ["quant-translate", "large.safetensors", "-o", output]
+    assert int(run_tool(sys.executable, "-c", script, *command).stdout) < 300_000
+    os.remove(output)
+os.remove("large.safetensors")
+
 # Each rank of tensor needs a kernel, so this takes a while.
 save("slow.safetensors", {f"w{rank}": np.ones((2,) * rank, "f4") for rank in range(2, 14)})
 before = snapshot()
-process = subprocess.Popen(["quant-translate", "slow.safetensors", "--quantize=nf4", "-o", "q.safetensors"])
+process = subprocess.Popen(
+    ["quant-translate", "slow.safetensors", "--quantize=nf4", "-o", "q.safetensors"]
+)
 while not any(Path().glob("*.tmp")):
     assert process.poll() is None
     time.sleep(0.001)

@@ -35,7 +35,9 @@ scheme = Scheme("e2m1", (16,), "packed_native", scale="ue4m3", global_scale="f32
 program = Program()
 made = program.quantize(program.argument(W), scheme, "scale_rounding = nearest")
 q = qnt.quantize(W, "nvfp4")
-assert_same_bits([*q.storage, q.dequantize()], program.returns(made, program.dequantize(made)).reference())
+assert_same_bits(
+    [*q.storage, q.dequantize()], program.returns(made, program.dequantize(made)).reference()
+)
 assert repr(q) == "QuantizedTensor(shape=(40, 70), scheme='nvfp4')"
 assert_same_bits(pickle.loads(pickle.dumps(q)).storage, q.storage)
 
@@ -122,7 +124,9 @@ if os.fork() == 0:
 assert os.wait()[1] == 0
 
 # Processes share the cache, and mend a damaged file.
-script = "import qnt; assert qnt.quantize([1, -2], 'q4s', scales=1).dequantize().tolist() == [1, -2]"
+script = (
+    "import qnt; assert qnt.quantize([1, -2], 'q4s', scales=1).dequantize().tolist() == [1, -2]"
+)
 
 
 def race():

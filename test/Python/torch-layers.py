@@ -33,7 +33,9 @@ for device in ["cpu"] + ["cuda"] * torch.cuda.is_available():
         assert q.codes.device == w.device and q.scales.dtype == torch.float8_e4m3fn
         assert torch.equal(q.dequantize().cpu(), torch.from_numpy(on_host.dequantize()))
         expected = (x.to(dtype).float() @ q.dequantize().T).to(dtype)
-        assert_close(x.to(dtype) @ q.T, expected, rtol=0.02, atol=1e-4 if dtype == torch.float32 else 0.1)
+        assert_close(
+            x.to(dtype) @ q.T, expected, rtol=0.02, atol=1e-4 if dtype == torch.float32 else 0.1
+        )
     assert_close(nn.functional.linear(x, q, w[:, 0]), torch.matmul(x, q.T) + w[:, 0])
     assert_close(x.mT.contiguous().mT[:, ::2] @ q.T, (x @ q.T)[:, ::2])
 

@@ -12,7 +12,9 @@ import transformers
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 original = transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32)
-ids = transformers.AutoTokenizer.from_pretrained(NAME)("Once upon a time", return_tensors="pt").input_ids
+ids = transformers.AutoTokenizer.from_pretrained(NAME)(
+    "Once upon a time", return_tensors="pt"
+).input_ids
 for scheme in ("int8", "int4", "nf4", "fp8", "mxfp4", "nvfp4"):
     model, dense = qnt.torch.quantize_(copy.deepcopy(original), scheme), copy.deepcopy(original)
     for name, layer in model.named_modules():

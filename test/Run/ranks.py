@@ -41,7 +41,9 @@ def run(program, ranks, *flags):
     with tempfile.TemporaryDirectory() as name:
         paths = [Path(name, f"{index}.npy") for index in range(len(program.results))]
         outputs = [f"--output={path}" for path in paths]
-        run_tool(*LAUNCH, "-n", ranks, *program.command(Path(name)), "--threads=1", *outputs, *flags)
+        run_tool(
+            *LAUNCH, "-n", ranks, *program.command(Path(name)), "--threads=1", *outputs, *flags
+        )
         return [np.load(path) for path in paths]
 
 
@@ -94,7 +96,9 @@ for ranks, axis in [(4, "n"), (2, "k")]:
 program, weights = Program(), draw_weights()
 weights[1, -1] = np.nan
 x = program.argument(np.eye(1, K, dtype="f4"))
-program.returns(program.matmul(x, program.quantize(program.argument(weights, weight=True), INT8), (1, N)))
+program.returns(
+    program.matmul(x, program.quantize(program.argument(weights, weight=True), INT8), (1, N))
+)
 shared = split(program, 2, "k")
 assert list(np.flatnonzero(np.isnan(run(shared, 2)[0]))) == [1]
 

@@ -17,7 +17,8 @@ def through_int8(x):
 
 
 def case_reductions(flags):
-    program = Text("""
+    program = Text(
+        """
     #all = affine_map<(i, j) -> (i, j)>
     #row = affine_map<(i, j) -> (i, 0)>
     func.func @main(%x: tensor<5x70xf32>) -> (tensor<5xf32>, tensor<70xf32>, tensor<f32>,
@@ -42,7 +43,10 @@ def case_reductions(flags):
       } -> (tensor<5x1xf32>, tensor<5x1xi64>)
       %soft = linalg.softmax dimension(1) ins(%x : tensor<5x70xf32>) outs(%x : tensor<5x70xf32>) -> tensor<5x70xf32>
       return %rows, %columns, %total, %best#1, %soft : tensor<5xf32>, tensor<70xf32>, tensor<f32>, tensor<5x1xi64>, tensor<5x70xf32>
-    }""", [X], 5)
+    }""",
+        [X],
+        5,
+    )
     soft = np.exp(X) / np.exp(X).sum(1, keepdims=True)
     expected = [X.sum(1) + 1, X.max(0).clip(1), X.sum() + 1, X.argmax(1, keepdims=True), soft]
     for actual, wanted in zip(program.run(*flags), expected, strict=True):
@@ -50,7 +54,8 @@ def case_reductions(flags):
 
 
 def case_tensor_ops(flags):
-    program = Text("""
+    program = Text(
+        """
     func.func @main(%x: tensor<?x70xf32>, %at: index) -> (tensor<?x73xf32>, tensor<?x70xf32>, f32, tensor<2xf32>, tensor<66xf32>) {
       %c0 = arith.constant 0 : index
       %v = tensor.extract %x[%at, %at] : tensor<?x70xf32>
@@ -66,7 +71,10 @@ def case_tensor_ops(flags):
       %zero = arith.constant dense<0.0> : tensor<66xf32>
       %smooth = linalg.conv_1d ins(%line, %taps : tensor<70xf32>, tensor<5xf32>) outs(%zero : tensor<66xf32>) -> tensor<66xf32>
       return %padded, %more, %v, %pair, %smooth : tensor<?x73xf32>, tensor<?x70xf32>, f32, tensor<2xf32>, tensor<66xf32>
-    }""", [X, np.int64(2)], 5)
+    }""",
+        [X, np.int64(2)],
+        5,
+    )
     v, more = X[2, 2], X.copy()
     more[2, 3:63:2], more[0, 2] = X[0, :30], v
     *exact, smooth = program.run(*flags)
@@ -79,7 +87,8 @@ def case_tensor_ops(flags):
 
 
 def case_masks_and_math(flags):
-    program = Text("""
+    program = Text(
+        """
     !t = tensor<5x70xf32>
     !n = tensor<5x70xi32>
     func.func @main(%x: !t, %mask: tensor<5x70xi1>, %n: !n) -> (!t, tensor<5x70xi1>, !n) {
@@ -93,7 +102,10 @@ def case_masks_and_math(flags):
       %q = arith.floordivsi %n, %seven : !n
       %r = arith.remsi %q, %size : !n
       return %c, %less, %r : !t, tensor<5x70xi1>, !n
-    }""", [X, X * X > 0.5, np.int32(X * 100) | 1], 3)
+    }""",
+        [X, X * X > 0.5, np.int32(X * 100) | 1],
+        3,
+    )
     chosen, less, rest = program.run(*flags)
     n = program.inputs[2]
     assert_allclose(chosen, np.where(X * X > 0.5, X**-3.0, np.round(X)), rtol=1e-5)
@@ -102,7 +114,8 @@ def case_masks_and_math(flags):
 
 
 def case_a_bad_index_is_an_error(flags):
-    program = Text("""
+    program = Text(
+        """
     func.func @main(%x: tensor<70xf32>, %i: tensor<3xi64>) -> tensor<3xf32> {
       %e = tensor.empty() : tensor<3xf32>
       %y = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
@@ -113,14 +126,18 @@ def case_a_bad_index_is_an_error(flags):
         linalg.yield %v : f32
       } -> tensor<3xf32>
       return %y : tensor<3xf32>
-    }""", [X[0], np.int64([69, 0, 4])], 1)
+    }""",
+        [X[0], np.int64([69, 0, 4])],
+        1,
+    )
     assert_array_equal(program.run(*flags)[0], X[0, [69, 0, 4]])
     program.inputs[1] = np.int64([1, 1 << 40, 4])
     assert f"{1 << 40} is out of range" in program.error(*flags)
 
 
 def case_loops_carry_quantized_tensors(flags):
-    program = Text(f"""
+    program = Text(
+        f"""
     !t = tensor<?x70xf32>
     func.func private @grow(%q: {Q}, %y: !t) -> {Q} {{
       %f = qnt.dequantize %q : ({Q}) -> !t
@@ -157,7 +174,10 @@ def case_loops_carry_quantized_tensors(flags):
         scf.yield %again : {Q}
       }}
       return %f, %r#1, %w : !t, !t, !t
-    }}""", [X, np.int64(3)], 3)
+    }}""",
+        [X, np.int64(3)],
+        3,
+    )
     grown = doubled = through_int8(X)
     for _ in range(2):
         grown = through_int8(grown + X)
@@ -177,11 +197,15 @@ def case_contractions(flags):
         loops = ", ".join(sorted(set(sides) - {","}))
         maps = ", ".join(f"affine_map<({loops}) -> ({', '.join(name)})>" for name in names)
         a, b, c = (f"tensor<{''.join(f'{n}x' for n in array.shape)}f32>" for array in arrays)
-        program = Text(f"""
+        program = Text(
+            f"""
         func.func @main(%a: {a}, %b: {b}, %c: {c}) -> {c} {{
           %y = linalg.contract indexing_maps = [{maps}] ins(%a, %b : {a}, {b}) outs(%c : {c}) -> {c}
           return %y : {c}
-        }}""", arrays, 1)
+        }}""",
+            arrays,
+            1,
+        )
         assert_allclose(program.run(*flags)[0], np.einsum(spec, *arrays[:2]) + arrays[2], atol=1e-4)
 
 

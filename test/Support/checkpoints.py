@@ -37,7 +37,9 @@ def load(path):
     metadata = header.pop("__metadata__", {})
     for name, entry in header.items():
         first, last = (start + offset for offset in entry["data_offsets"])
-        tensors[name] = np.frombuffer(data[first:last], DTYPES[entry["dtype"]]).reshape(entry["shape"])
+        tensors[name] = np.frombuffer(data[first:last], DTYPES[entry["dtype"]]).reshape(
+            entry["shape"]
+        )
     return tensors, metadata
 
 

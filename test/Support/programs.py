@@ -299,7 +299,9 @@ class Text(Program):
 
     def after(self, *passes):
         """The module that quant-opt makes of it."""
-        done = subprocess.run(["quant-opt", *passes], input=self.text, text=True, capture_output=True, check=False)
+        done = subprocess.run(
+            ["quant-opt", *passes], input=self.text, text=True, capture_output=True, check=False
+        )
         assert done.returncode == 0, f"{done.stderr}\n{self}"
         return Text(done.stdout, self.inputs, len(self.results))
 

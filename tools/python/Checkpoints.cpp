@@ -34,7 +34,7 @@ static HostValue loadOwned(const Checkpoint &checkpoint, const Entry &entry) {
 }
 
 static Checkpoint openFile(const std::string &path, const std::string &scheme,
-                       const std::vector<int64_t> &shape) {
+                           const std::vector<int64_t> &shape) {
   nb::gil_scoped_release release;
   return orThrow(scheme.empty()
                      ? readCheckpoint(path)
@@ -43,8 +43,8 @@ static Checkpoint openFile(const std::string &path, const std::string &scheme,
 }
 
 static nb::tuple readTensors(const std::string &path, bool skipUnsupported,
-                      const std::string &burnScheme,
-                      const std::vector<int64_t> &burnShape) {
+                             const std::string &burnScheme,
+                             const std::vector<int64_t> &burnShape) {
   Checkpoint checkpoint = openFile(path, burnScheme, burnShape);
   nb::list entries, skipped;
   for (const Entry &entry : checkpoint.entries) {
@@ -63,17 +63,17 @@ static nb::tuple readTensors(const std::string &path, bool skipUnsupported,
     for (const HostTensor &part : loadOwned(checkpoint, entry).parts)
       parts.append(nb::make_tuple(toBytes(part), toTuple(part.getShape()),
                                   getInfo(part.getElement()).name.str()));
-    entries.append(nb::make_tuple(
-        escapeName(entry.name), toTuple(entry.shape),
-        entry.scheme ? formatScheme(*entry.scheme, false) : "", entry.format,
-        parts));
+    entries.append(
+        nb::make_tuple(escapeName(entry.name), toTuple(entry.shape),
+                       entry.scheme ? formatScheme(*entry.scheme, false) : "",
+                       entry.format, parts));
   }
   return nb::make_tuple(entries, skipped);
 }
 
 /// Each tensor is its name, shape, scheme, element, dtype and arrays.
 static void writeTensors(const std::string &path, const nb::list &tensors,
-                  const Metadata &metadata) {
+                         const Metadata &metadata) {
   Checkpoint checkpoint{{}, metadata, {}};
   std::vector<Array> held;
   for (nb::handle tensor : tensors) {

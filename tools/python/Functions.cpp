@@ -51,8 +51,8 @@ public:
   nb::list describe(bool results) const;
   Weights prepack(const nb::list &arguments, const Place &place) const;
   /// `outputs` is a list of arrays, or a function that makes each.
-  nb::list call(const nb::list &arguments, Weights *weights,
-                nb::handle outputs, const Place &place) const;
+  nb::list call(const nb::list &arguments, Weights *weights, nb::handle outputs,
+                const Place &place) const;
 
   std::string warnings;
 
@@ -127,16 +127,17 @@ Function::Function(const std::string &text, const std::string &entry,
 nb::list Function::describe(bool results) const {
   const Signature &signature = executable->signature;
   nb::list values;
-  for (auto [index, type] : llvm::enumerate(
-           results ? signature.type.getResults() : signature.type.getInputs())) {
+  for (auto [index, type] :
+       llvm::enumerate(results ? signature.type.getResults()
+                               : signature.type.getInputs())) {
     std::optional<std::string> scheme;
     if (SchemeAttr attribute = getSchemeAttr(type))
       scheme = formatScheme(attribute.getValue(), /*mayUsePreset=*/false);
     SmallVector<StoragePart, 4> parts = getStorageParts(type);
-    values.append(nb::make_tuple(
-        toTuple(getLogicalShape(type)), getInfo(parts[0].element).name.str(),
-        scheme, parts.size(), type.isIntOrIndexOrFloat(),
-        !results && signature.isWeight[index]));
+    values.append(nb::make_tuple(toTuple(getLogicalShape(type)),
+                                 getInfo(parts[0].element).name.str(), scheme,
+                                 parts.size(), type.isIntOrIndexOrFloat(),
+                                 !results && signature.isWeight[index]));
   }
   return values;
 }
@@ -167,7 +168,8 @@ HostValues Function::read(const nb::list &arguments, bool weights,
                    executable->onDevice && !type.isIntOrIndexOrFloat()));
       }
     } catch (const Failure &failure) {
-      throw Failure("argument " + std::to_string(index) + ": " + failure.what());
+      throw Failure("argument " + std::to_string(index) + ": " +
+                    failure.what());
     }
   }
   return inputs;
@@ -199,7 +201,9 @@ nb::list Function::call(const nb::list &arguments, Weights *weights,
   auto make = [&](const TensorSpec &spec) -> Expected<HostTensor> {
     try {
       held.push_back(nb::cast<Array>(
-          nb::isinstance<nb::list>(outputs) ? nb::object(outputs[made++]) : outputs(toTuple(spec.shape), getInfo(spec.element).name.data()),
+          nb::isinstance<nb::list>(outputs)
+              ? nb::object(outputs[made++])
+              : outputs(toTuple(spec.shape), getInfo(spec.element).name.data()),
           /*convert=*/false));
       return borrow(held.back(), spec,
                     held.back().device_type() == nb::device::cuda::value);
@@ -242,10 +246,13 @@ void python::bindFunctions(nb::module_ &module) {
       .def("prepack", &Function::prepack, nb::arg(), none)
       .def("call", &Function::call, nb::arg(), none, nb::arg(), none);
   module.def("set_threads", [](int threads) { Contexts::threads = threads; });
-  module.def("check", [](const Place &place) {
-    qnt_context *context = getContext(place);
-    orThrow(check(context, qnt_check(context)));
-  }, nb::call_guard<nb::gil_scoped_release>());
+  module.def(
+      "check",
+      [](const Place &place) {
+        qnt_context *context = getContext(place);
+        orThrow(check(context, qnt_check(context)));
+      },
+      nb::call_guard<nb::gil_scoped_release>());
   module.def("describe_cpu", [](Text name) {
     CpuTarget target = orThrow(CpuTarget::create(name));
     return target.triple + " " + target.name + " " + target.features;

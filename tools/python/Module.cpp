@@ -20,8 +20,8 @@ static bool suits(nb::dlpack::dtype dtype, ElementKind element) {
     return code == Code::Float;
   if (element == ElementKind::BF16 && code == Code::Bfloat)
     return true;
-  return code == Code::UInt ||
-         (!getInfo(element).format && (code == Code::Int || code == Code::Bool));
+  return code == Code::UInt || (!getInfo(element).format &&
+                                (code == Code::Int || code == Code::Bool));
 }
 
 HostTensor python::borrow(const Array &array, const TensorSpec &spec,
@@ -30,7 +30,8 @@ HostTensor python::borrow(const Array &array, const TensorSpec &spec,
   if (!suits(array.dtype(), spec.element))
     orThrow(makeError("expected elements of {0}", info.name));
   if (countElements(spec.shape) != int64_t(array.size()))
-    orThrow(makeError("expected shape {0}, but got {1}", formatShape(spec.shape),
+    orThrow(makeError("expected shape {0}, but got {1}",
+                      formatShape(spec.shape),
                       formatShape({array.shape_ptr(), array.ndim()})));
   if ((array.device_type() == nb::device::cuda::value) != onDevice)
     orThrow(makeError("expected an array on the {0}; put all on one device",

@@ -107,7 +107,8 @@ static Expected<HostTensor> takeShare(const HostTensor &whole, Shape share,
 
 Expected<HostValues> qnt::readInputs(func::FuncOp function,
                                      ArrayRef<std::string> sources,
-                                     ArrayRef<std::string> shapeFlags, const Ranks &ranks) {
+                                     ArrayRef<std::string> shapeFlags,
+                                     const Ranks &ranks) {
   if (Error error = checkCount(function, function.getArgumentTypes(),
                                sources.size(), "input"))
     return error;
@@ -119,12 +120,14 @@ Expected<HostValues> qnt::readInputs(func::FuncOp function,
   for (auto [index, type] : llvm::enumerate(function.getArgumentTypes())) {
     HostValue &input = inputs.emplace_back();
     ArrayRef<int64_t> shape = getLogicalShape(type);
-    auto cut = function.getArgAttrOfType<IntegerAttr>(index, QntDialect::shareAttrName);
+    auto cut = function.getArgAttrOfType<IntegerAttr>(
+        index, QntDialect::shareAttrName);
     for (const StoragePart &part : getStorageParts(type)) {
       StringRef source = sources.consume_front();
-      Expected<HostTensor> tensor = readTensor(source, part.element, [&](const HostTensor &whole) {
-        return takeShare(whole, part.getSpec(shape).shape, cut, ranks);
-      });
+      Expected<HostTensor> tensor =
+          readTensor(source, part.element, [&](const HostTensor &whole) {
+            return takeShare(whole, part.getSpec(shape).shape, cut, ranks);
+          });
       if (!tensor)
         return makeError("argument {0}: {1}", index,
                          toString(tensor.takeError()));

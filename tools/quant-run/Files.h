@@ -10,11 +10,12 @@
 namespace mlir::qnt {
 
 /// Reads one source for each storage tensor of each argument. Each of `shapes`,
-/// such as `1=8x203`, gives the logical shape of a quantized argument. The source
-/// of a `{qnt.share}` argument holds this rank's share, or the whole.
+/// such as `1=8x203`, gives the logical shape of a quantized argument. The
+/// source of a `{qnt.share}` argument holds this rank's share, or the whole.
 Expected<HostValues> readInputs(func::FuncOp function,
                                 ArrayRef<std::string> sources,
-                                ArrayRef<std::string> shapes, const Ranks &ranks);
+                                ArrayRef<std::string> shapes,
+                                const Ranks &ranks);
 
 /// There must be no path, or one for each storage tensor of each result.
 Error checkOutputs(func::FuncOp function, ArrayRef<std::string> paths);

@@ -58,12 +58,15 @@ struct Outcome {
 /// Times batches that are long enough for the clock, for about half a second.
 /// Ranks must all make the same calls, so they don't go by the clock.
 static FailureOr<std::string>
-measure(function_ref<LogicalResult(int64_t calls)> runBatch, bool inStep = false) {
+measure(function_ref<LogicalResult(int64_t calls)> runBatch,
+        bool inStep = false) {
   constexpr double shortestBatch = 500, duration = 5e5;
   constexpr size_t fewestBatches = 5, batchesInStep = 100;
   SmallVector<double> samples;
   int64_t calls = 1;
-  for (double total = 0; inStep ? samples.size() < batchesInStep : total < duration || samples.size() < fewestBatches;) {
+  for (double total = 0;
+       inStep ? samples.size() < batchesInStep
+              : total < duration || samples.size() < fewestBatches;) {
     auto start = std::chrono::steady_clock::now();
     if (failed(runBatch(calls)))
       return failure();
@@ -197,13 +200,14 @@ static LogicalResult run(const Flags &flags) {
           printIfError(findEntry(*module, flags.entry).moveInto(function))) ||
       failed(printIfError(checkOutputs(function, flags.outputs))) ||
       failed(printIfError(ranks.join(*module))) ||
-      failed(printIfError(
-          readInputs(function, flags.inputs, flags.shapes, ranks).moveInto(inputs))))
+      failed(
+          printIfError(readInputs(function, flags.inputs, flags.shapes, ranks)
+                           .moveInto(inputs))))
     return failure();
 
-  FailureOr<Outcome> outcome = flags.target == "reference"
-                                   ? runReference(function, inputs, flags)
-                                   : runCompiled(function, inputs, flags, ranks);
+  FailureOr<Outcome> outcome =
+      flags.target == "reference" ? runReference(function, inputs, flags)
+                                  : runCompiled(function, inputs, flags, ranks);
   if (failed(outcome))
     return failure();
   ranks.leave();

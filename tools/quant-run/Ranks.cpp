@@ -29,7 +29,7 @@ Error Ranks::join(ModuleOp module) {
   bool isOpenMpi = isForOpenMpi(module);
   DynamicLibrary library;
   for (const char *name : {isOpenMpi ? "libmpi.so.40" : "libmpich.so.12",
- isOpenMpi ? "libmpi.so.40" : "libmpi.so.12"})
+                           isOpenMpi ? "libmpi.so.40" : "libmpi.so.12"})
     if (!library.isValid())
       library = DynamicLibrary::getPermanentLibrary(name);
   if (!library.isValid())

@@ -37,17 +37,18 @@ Expected<HostValue> Kernels::run(const HostValue &input, Type from, Type to,
 Expected<HostValue> Kernels::quantize(HostTensor source, const Scheme &scheme,
                                       Recipe recipe) {
   if (source.getElement() == ElementKind::F64)
-    if (Error error = reference::cast(source, ElementKind::F32).moveInto(source))
+    if (Error error =
+            reference::cast(source, ElementKind::F32).moveInto(source))
       return error;
   size_t rank = source.getShape().size();
-  return run(HostValue::plain(source),
-             getTensorType(&session.context,
-                           {Shape(rank, dynamicExtent), source.getElement()}),
-             getType(scheme, rank),
-             "qnt.quantize %x calibration = " +
-                 stringifyEnum(recipe.calibration) +
-                 " rounding = " + stringifyEnum(recipe.rounding) +
-                 " scale_rounding = " + stringifyEnum(recipe.scaleRounding));
+  return run(
+      HostValue::plain(source),
+      getTensorType(&session.context,
+                    {Shape(rank, dynamicExtent), source.getElement()}),
+      getType(scheme, rank),
+      "qnt.quantize %x calibration = " + stringifyEnum(recipe.calibration) +
+          " rounding = " + stringifyEnum(recipe.rounding) +
+          " scale_rounding = " + stringifyEnum(recipe.scaleRounding));
 }
 
 Expected<HostValue> Kernels::dequantize(const HostValue &source) {

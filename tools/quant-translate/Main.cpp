@@ -31,7 +31,8 @@ struct Flags : ToolFlags {
               cl::cat(category)};
   cl::opt<bool> list{"list", cl::desc("Show the input's tensors"),
                      cl::cat(category)};
-  Texts tensors{"tensor", cl::desc("Take only the tensor of this name; repeats"),
+  Texts tensors{"tensor",
+                cl::desc("Take only the tensor of this name; repeats"),
                 cl::cat(category)};
   cl::opt<bool> skipUnsupported{
       "skip-unsupported", cl::desc("Leave out what can't be held exactly"),
@@ -124,7 +125,8 @@ Error Translator::read() {
     isValid &= llvm::to_integer(extent, options.shape.emplace_back(), 10) &&
                options.shape.back() >= 0;
   if (!isValid)
-    return makeError("burn's bytes need both, as in --shape=8x64 --scheme=int8");
+    return makeError(
+        "burn's bytes need both, as in --shape=8x64 --scheme=int8");
   if (Error error = findScheme(flags.scheme).moveInto(options.scheme))
     return error;
   return readBurnBytes(flags.input, options).moveInto(checkpoint);
@@ -190,8 +192,8 @@ static Expected<bool> matchesAny(ArrayRef<std::string> patterns,
     auto glob = expectedToOptional(llvm::GlobPattern::create(pattern));
     if (!regex.isValid() && !glob)
       return makeError("'{0}' is no regular expression and no glob", pattern);
-    matches |= (regex.isValid() && regex.match(name)) ||
-               (glob && glob->match(name));
+    matches |=
+        (regex.isValid() && regex.match(name)) || (glob && glob->match(name));
   }
   return matches;
 }
@@ -246,7 +248,8 @@ Error Translator::planQuantization() {
   }
   if (count == 0)
     llvm::WithColor::warning()
-        << "nothing was quantized; that takes float weights of two or more axes "
+        << "nothing was quantized; that takes float weights of two or more "
+           "axes "
            "that the patterns select, so add --dequantize for quantized ones\n";
   else
     updateGgufFileType(checkpoint, *scheme);
@@ -313,13 +316,13 @@ Error Translator::report() {
   }
   StringRef kind = flags.report;
   OutputFiles files;
-  if (Error error = files.add(flags.reportsToFile() ? kind : "-",
-                              [&](raw_ostream &os) {
-                                (kind.ends_with("json")  ? printJson
-                                 : kind.ends_with("svg") ? printPlot
-                                                         : printTable)(outcomes, os);
-                                return Error::success();
-                              }))
+  if (Error error =
+          files.add(flags.reportsToFile() ? kind : "-", [&](raw_ostream &os) {
+            (kind.ends_with("json")  ? printJson
+             : kind.ends_with("svg") ? printPlot
+                                     : printTable)(outcomes, os);
+            return Error::success();
+          }))
     return error;
   return files.commit();
 }
@@ -327,7 +330,8 @@ Error Translator::report() {
 static Error checkFlags(const Flags &flags) {
   if (flags.output.empty() && !flags.list && !flags.wantsReport())
     return makeError("nothing to do; expected -o FILE, --list or --report");
-  if (!llvm::Regex("^(table|json|svg|.*\\.(txt|json|svg))?$").match(flags.report))
+  if (!llvm::Regex("^(table|json|svg|.*\\.(txt|json|svg))?$")
+           .match(flags.report))
     return makeError("expected --report to be table, json, or a .txt, .json or "
                      ".svg file");
   if (flags.quantize.empty() &&
@@ -378,7 +382,7 @@ int main(int argc, char **argv) {
   Flags flags;
   flags.parse(argc, argv, "Lists, converts and quantizes checkpoints\n");
   Expected<RuntimeHandle<qnt_context>> context = createContext(flags.threads);
-  return failed(printIfError(
-      context ? Translator(flags, std::move(*context)).run()
-              : context.takeError()));
+  return failed(printIfError(context
+                                 ? Translator(flags, std::move(*context)).run()
+                                 : context.takeError()));
 }

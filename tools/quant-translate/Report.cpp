@@ -80,7 +80,8 @@ void qnt::printTable(ArrayRef<Outcome> outcomes, raw_ostream &os) {
     after += entry.countBytes();
     weights += countWeights(entry);
   }
-  rows.push_back({"total", "", formatv("{0:N}", before), formatv("{0:N}", after),
+  rows.push_back({"total", "", formatv("{0:N}", before),
+                  formatv("{0:N}", after),
                   formatv("{0:F2}", getBits(after, weights))});
   printRows(rows, os);
 }
@@ -92,7 +93,8 @@ void qnt::printJson(ArrayRef<Outcome> outcomes, raw_ostream &os) {
   json::Array tensors;
   for (const auto &[entry, bytesBefore, loss] : outcomes) {
     json::Object fields{
-        {"name", json::isUTF8(entry.name) ? entry.name : escapeName(entry.name)},
+        {"name",
+         json::isUTF8(entry.name) ? entry.name : escapeName(entry.name)},
         {"shape", json::Array(entry.shape)},
         {"scheme", describe(entry)},
         {"bytes_before", bytesBefore},

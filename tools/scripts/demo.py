@@ -70,7 +70,9 @@ def show_pipeline(layer: str) -> None:
 
 def time_scalar_loop(n: int, k: int) -> float:
     """In microseconds."""
-    table = tool("quant-bench", f"--shape={n}x{k}", "--suite=presets", "--case=bitnet", "--rounds=1").stdout
+    table = tool(
+        "quant-bench", f"--shape={n}x{k}", "--suite=presets", "--case=bitnet", "--rounds=1"
+    ).stdout
     (speed,) = re.findall(r"which reaches ([\d.]+)", table)
     return n * k / float(speed) / 1000
 

@@ -63,7 +63,8 @@ struct BurnOptions {
 };
 
 /// Reads a safetensors file, an index of shards, a model's folder, a GGUF file
-/// or any of its splits, a `.npy` file, or a module that `writeCheckpoint` made.
+/// or any of its splits, a `.npy` file, or a module that `writeCheckpoint`
+/// made.
 Expected<Checkpoint> readCheckpoint(StringRef path);
 Expected<Checkpoint> readBurnBytes(StringRef path, const BurnOptions &options);
 
@@ -82,8 +83,8 @@ Expected<FileFormat> getFileFormat(StringRef path);
 /// Whether a file of this format can hold the tensor exactly.
 Error checkWritable(const Entry &entry, FileFormat format);
 
-/// Holds one tensor at a time. The file appears whole or not at all, and may not
-/// be one of the checkpoint's own.
+/// Holds one tensor at a time. The file appears whole or not at all, and may
+/// not be one of the checkpoint's own.
 Error writeCheckpoint(const Checkpoint &checkpoint, StringRef path,
                       function_ref<void(const Entry &)> onWritten = {});
 

@@ -27,10 +27,11 @@ Error check(qnt_context *context, qnt_status status);
 class Executable {
 public:
   /// Leaves the function's module as it is. Errors are diagnostics. The code is
-  /// kept in any `cacheFile`, whose name must stand for the function, the options
-  /// and the compiler's build. Processes may share it.
+  /// kept in any `cacheFile`, whose name must stand for the function, the
+  /// options and the compiler's build. Processes may share it.
   static std::unique_ptr<Executable> compile(func::FuncOp function,
-                                             const CompileOptions &options, StringRef cacheFile = "");
+                                             const CompileOptions &options,
+                                             StringRef cacheFile = "");
   ~Executable();
 
   /// Takes the context and then each parameter, in 64 bits each.
@@ -63,16 +64,17 @@ public:
                                 Allocator allocate = HostTensor::create);
 
   /// The same, but nothing is copied: on a GPU, the tensors' addresses are the
-  /// device's. If `weights` is given, it holds the function's weights, and their
-  /// inputs are ignored.
+  /// device's. If `weights` is given, it holds the function's weights, and
+  /// their inputs are ignored.
   static Expected<Call> prepareInPlace(const Executable &executable,
                                        qnt_context *context,
                                        ArrayRef<HostValue> inputs,
                                        Allocator allocate = HostTensor::create,
                                        qnt_prepacked *weights = nullptr);
   /// Fills `weights` for such calls. Inputs that are no weights are ignored.
-  static Error prepackInPlace(const Executable &executable, qnt_context *context,
-                              ArrayRef<HostValue> inputs, qnt_prepacked *weights);
+  static Error prepackInPlace(const Executable &executable,
+                              qnt_context *context, ArrayRef<HostValue> inputs,
+                              qnt_prepacked *weights);
 
   /// On a GPU this only starts the work.
   qnt_status run() const { return function(arguments.data()); }
@@ -80,9 +82,7 @@ public:
   /// they share memory with the call.
   Expected<HostValues> getOutputs();
   const HostValues &getOutputsInPlace() const { return outputs; }
-  size_t getPrepackedBytes() const {
-    return qnt_prepacked_bytes(weights);
-  }
+  size_t getPrepackedBytes() const { return qnt_prepacked_bytes(weights); }
 
 private:
   Call(const Executable &executable, qnt_context *context,

@@ -26,7 +26,8 @@ public:
   Expected<HostTensor> clone() const;
   /// The same bytes as another shape and type of just their size.
   HostTensor view(TensorSpec other) const { return {std::move(other), data}; }
-  /// `extent` positions of an axis, from `first`. Those of axis 0 aren't copied.
+  /// `extent` positions of an axis, from `first`. Those of axis 0 aren't
+  /// copied.
   Expected<HostTensor> slice(int64_t axis, int64_t first, int64_t extent) const;
   /// Itself, or a clone if its elements aren't aligned.
   Expected<HostTensor> aligned() const;

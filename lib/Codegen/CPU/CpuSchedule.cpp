@@ -57,7 +57,8 @@ void CpuSchedule::forEachShare(Expr tasks, Expr lines, Expr length,
   OpBuilder::InsertionGuard guard(e);
   kernelBody = parallel.getBody();
   e.setInsertionPointToStart(kernelBody);
-  Expr task = claims.base ? e.index(e.wrap(parallel.getInductionVars()[0])) : e.index(0);
+  Expr task = claims.base ? e.index(e.wrap(parallel.getInductionVars()[0]))
+                          : e.index(0);
   Expr units = lines * length, lower = task & ~int64_t(1);
   Expr first = units * lower / tasks;
   Expr size = units * min(lower + 2, tasks) / tasks - first;

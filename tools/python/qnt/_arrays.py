@@ -136,7 +136,9 @@ class Torch(NumPy):
 
     def allocate(self, shape: Shape, element: str) -> tuple[Array, Any]:
         array = self.torch.empty(shape, dtype=self.dtypes[element], device=self.device)
-        return array, self.to_dlpack(array.view(self.torch.uint8) if element.startswith("f8") else array)
+        return array, self.to_dlpack(
+            array.view(self.torch.uint8) if element.startswith("f8") else array
+        )
 
     def to_f32(self, array: Array) -> Array:
         return self.adopt(array).float()

@@ -72,6 +72,10 @@ def save(
             entries.append((name, tensor.shape, tensor.scheme, "", "", parts))
         else:
             array = to_host(tensor)
-            dtype = next((key for key, kind in UNSIGNED.items() if kind.name == array.dtype.name), "")
-            entries.append((name, array.shape, "", element_of(array.dtype), dtype, [NUMPY.export(array)]))
+            dtype = next(
+                (key for key, kind in UNSIGNED.items() if kind.name == array.dtype.name), ""
+            )
+            entries.append(
+                (name, array.shape, "", element_of(array.dtype), dtype, [NUMPY.export(array)])
+            )
     _native.write(os.fspath(path), entries, list((metadata or {}).items()))

@@ -13,7 +13,6 @@ from ._functions import Kernel, get_kernel
 from ._tensor import Operand, QuantizedTensor, Transposed, describe_storage, spell_scheme
 
 
-
 def plain(shape: Iterable[int | str], element: str) -> str:
     return f"tensor<{''.join(f'{extent}x' for extent in shape)}{element}>"
 
@@ -55,7 +54,9 @@ def compile_quantize(
 @functools.lru_cache(256)
 def compile_dequantize(home: NumPy, scheme: str, rank: int, dtype: Any) -> Kernel:
     shape = "?" * rank
-    return compile_op(home, "dequantize %0", [quantized(shape, scheme)], plain(shape, element_of(dtype)))
+    return compile_op(
+        home, "dequantize %0", [quantized(shape, scheme)], plain(shape, element_of(dtype))
+    )
 
 
 def to_part(home: NumPy, given: Array, name: str, scheme: str, shape: Shape) -> Array:
@@ -116,7 +117,9 @@ class Product:
         w, lhs, kind, first = quantized(rhs.shape, rhs.scheme), "%x", x, ""
         if scheme:
             lhs, kind = "%a", quantized(("?", self.depth), spell_scheme(scheme, False))
-            first = f"%a = qnt.quantize %x {_native.spell_recipe(scheme, '', '', '')} : ({x}) -> {kind}"
+            first = (
+                f"%a = qnt.quantize %x {_native.spell_recipe(scheme, '', '', '')} : ({x}) -> {kind}"
+            )
         text = f"""func.func @product(%x: {x}, %w: {w} {{qnt.weight}}) -> {y} {{
   {first}
   %y = qnt.matmul {lhs}, %w {"transpose_rhs" * transposed} : ({kind}, {w}) -> {y}

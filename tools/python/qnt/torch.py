@@ -21,7 +21,9 @@ __all__ = ["QuantizedLinear", "linear", "quantize_"]
 _known: dict[int, tuple[Any, QuantizedTensor]] = {}
 
 
-def _find_weight(storage: Sequence[torch.Tensor], shape: Sequence[int], scheme: str) -> QuantizedTensor:
+def _find_weight(
+    storage: Sequence[torch.Tensor], shape: Sequence[int], scheme: str
+) -> QuantizedTensor:
     key = id(storage[0])
     state = [scheme, *shape]
     for part in storage:
@@ -160,7 +162,9 @@ def quantize_(
     for name, layer in model.named_modules(remove_duplicate=False):
         # GPT-2's Conv1D is a linear layer with transposed weights.
         is_transposed = type(layer).__name__ == "Conv1D"
-        if not (type(layer) is torch.nn.Linear or is_transposed) or (skip and re.search(skip, name)):
+        if not (type(layer) is torch.nn.Linear or is_transposed) or (
+            skip and re.search(skip, name)
+        ):
             continue
         path, _, attribute = name.rpartition(".")
         parent = model.get_submodule(path)
