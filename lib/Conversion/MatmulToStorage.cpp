@@ -92,8 +92,7 @@ static void configure(StorageMatmulOp storage, MatmulOpInterface op,
     return;
   auto kernel = op->getAttrOfType<KernelAttr>(QntDialect::kernelAttrName);
   storage.setKernelAttr(
-      kernel ? kernel
-             : KernelAttr::get(op.getContext(), 1, PanelLayout::rows, 1, 0, 0));
+      kernel ? kernel : KernelAttr::get(op.getContext(), 1, PanelLayout::rows));
   storage.setQuantizeLhs(bool(fused));
   storage.setRecipe(fused ? fused.getRecipe() : Recipe());
   storage.setRhsLayoutAttr(getLayoutAttr(op.getRhs().getType()));

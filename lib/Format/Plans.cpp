@@ -63,3 +63,44 @@ bool qnt::suitsTables(const Scheme *lhs, const Scheme &rhs, PanelForm form,
   return segment == wholeAxis || (segment % 32 == 0 && segment >= 64 &&
                                   double(segment) * largest <= INT16_MAX);
 }
+
+static std::optional<ElementKind> findByteOperand(const Scheme &lhs,
+                                                  const Scheme &rhs) {
+  if (lhs.store != StoreKind::Native || lhs.mode != ModeKind::Symmetric ||
+      rhs.mode != ModeKind::Symmetric)
+    return std::nullopt;
+  if (lhs.isSymmetricInteger() && rhs.isSymmetricInteger())
+    return ElementKind::I8;
+  if (lhs.value == ValueKind::E4M3 && rhs.value == ValueKind::E4M3)
+    return ElementKind::F8E4M3FN;
+  return std::nullopt;
+}
+
+MmaPlan::MmaPlan(const Scheme *lhs, ElementKind element, const Scheme &rhs,
+                 bool depthIsLast, int64_t depth, bool multipliesFp8)
+    : operand(lhs ? findByteOperand(*lhs, rhs).value_or(ElementKind::F32)
+                  : element) {
+  // Longer sums of bytes could overflow `i32`.
+  constexpr int64_t longest = (1 << 17) - 1;
+  if (operand == ElementKind::F32)
+    reason = "tensor cores need activations of f16 or bf16, or native int8 or "
+             "e4m3 ones with symmetric weights of the same kind";
+  else if (operand == ElementKind::F8E4M3FN && !multipliesFp8)
+    reason = "this chip doesn't multiply FP8";
+  else if (depth < 1 || depth > longest)
+    reason = "tensor cores need a static K of 1 to 131071";
+  if (!reason.empty())
+    return;
+  segment = getSegmentLength(lhs ? getBlockExtent(*lhs, 0) : wholeAxis,
+                             getBlockExtent(rhs, !depthIsLast), depth);
+  auto divides = [&](int64_t length) {
+    return segment == wholeAxis || segment % length == 0;
+  };
+  // Activations come in loads of 16 bytes, or else of 8.
+  int64_t wordDepth = PanelLayout(rhs, depthIsLast).wordDepth;
+  span = std::max(wordDepth, 16 / getOperandBytes());
+  if (!divides(getStepDepth()))
+    span = std::max(wordDepth, 8 / getOperandBytes());
+  if (!divides(isHalf() ? 16 : getStepDepth()))
+    reason = "a scale changes within a step of the tensor cores along K";
+}

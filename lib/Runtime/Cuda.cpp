@@ -45,6 +45,7 @@ static void loadDriver() {
   bind(driver.moduleLoad, "cuModuleLoadDataEx");
   bind(driver.moduleUnload, "cuModuleUnload");
   bind(driver.moduleGetFunction, "cuModuleGetFunction");
+  bind(driver.functionSetAttribute, "cuFuncSetAttribute");
   bind(driver.launchKernel, "cuLaunchKernelEx");
   if (*driverProblem)
     return;

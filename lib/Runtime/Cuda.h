@@ -39,6 +39,7 @@ struct CudaDriver {
                     int *options, void **values);
   int (*moduleUnload)(void *module);
   int (*moduleGetFunction)(void **function, void *module, const char *name);
+  int (*functionSetAttribute)(void *function, int attribute, int value);
   int (*launchKernel)(const CudaLaunch *launch, void *function,
                       void **arguments, void **extra);
 };

@@ -117,7 +117,8 @@ void qnt_rt_cuda_unload(qnt_rt_cuda_image *image) {
 }
 
 qnt_status qnt_rt_cuda_launch(qnt_context *context, void *kernel,
-                              int64_t blocks, int64_t threads, int64_t overlaps,
+                              int64_t blocks, int64_t threads,
+                              int64_t sharedBytes, int64_t overlaps,
                               void **arguments) {
   if (blocks == 0)
     return QNT_OK;
@@ -125,11 +126,18 @@ qnt_status qnt_rt_cuda_launch(qnt_context *context, void *kernel,
     return qnt_rt_fail_extent(
         context, "the GPU's count of thread blocks must be at most", blocks,
         INT32_MAX);
-  constexpr int programmaticStreamSerialization = 6;
+  constexpr int programmaticStreamSerialization = 6, mostSharedBytes = 8;
+  constexpr int64_t sharedWithoutAsking = 48 << 10;
+  if (sharedBytes > sharedWithoutAsking)
+    if (int result = getCudaDriver().functionSetAttribute(
+            kernel, mostSharedBytes, int(sharedBytes)))
+      return checkCuda(
+          context, result,
+          "get a kernel's shared memory; compile with --chip for this GPU");
   CudaLaunch::Attribute overlap{programmaticStreamSerialization, {1}};
   CudaLaunch launch{{unsigned(blocks), 1, 1},
                     {unsigned(threads), 1, 1},
-                    /*sharedBytes=*/0,
+                    unsigned(sharedBytes),
                     context->stream,
                     &overlap,
                     /*attributeCount=*/overlaps != 0};

@@ -12,17 +12,17 @@ using namespace mlir::qnt;
 namespace {
 struct Chip {
   StringLiteral name;
-  int capability, ptxVersion, multiprocessors;
+  int capability, ptxVersion, multiprocessors, sharedKiB;
 };
 } // namespace
 
 /// Each has the oldest PTX version that serves, so that old drivers load it.
 static constexpr Chip chips[] = {
-    {"sm_75", 75, 70, 72},    {"sm_80", 80, 70, 108},
-    {"sm_86", 86, 71, 84},    {"sm_89", 89, 78, 128},
-    {"sm_90", 90, 78, 132},   {"sm_90a", 90, 80, 132},
-    {"sm_100", 100, 86, 148}, {"sm_100a", 100, 86, 148},
-    {"sm_120", 120, 87, 170}, {"sm_120a", 120, 87, 170}};
+    {"sm_75", 75, 70, 72, 64},     {"sm_80", 80, 74, 108, 163},
+    {"sm_86", 86, 74, 84, 99},     {"sm_89", 89, 81, 128, 99},
+    {"sm_90", 90, 78, 132, 227},   {"sm_90a", 90, 80, 132, 227},
+    {"sm_100", 100, 86, 148, 227}, {"sm_100a", 100, 86, 148, 227},
+    {"sm_120", 120, 87, 170, 99},  {"sm_120a", 120, 87, 170, 99}};
 
 Expected<GpuTarget> GpuTarget::create(StringRef name) {
   const Chip *chip =
@@ -40,6 +40,11 @@ Expected<GpuTarget> GpuTarget::create(StringRef name) {
   target.ptxVersion = chip->ptxVersion;
   target.multiprocessors = chip->multiprocessors;
   target.overlapsKernels = chip->capability >= 90;
+  target.sharedBytes = chip->sharedKiB * int64_t(1024);
+  target.hasTensorCores = chip->capability >= 80;
+  target.multipliesFp8 = chip->capability >= 89;
+  target.hasWarpgroups = chip->name == "sm_90a";
+  target.convertsFp4 = chip->capability >= 100 && chip->name.ends_with("a");
   target.needsAlignedVectors = true;
   target.convertsF16 = true;
   target.hasFma = true;
@@ -50,7 +55,8 @@ Expected<GpuTarget> GpuTarget::create(StringRef name) {
 
 Expected<GpuTarget> GpuTarget::forCapability(int capability) {
   for (const Chip &chip : llvm::reverse(chips))
-    if (chip.capability <= capability && !chip.name.ends_with("a"))
+    if (chip.name.ends_with("a") ? chip.capability == capability
+                                 : chip.capability <= capability)
       return create(chip.name);
   return makeError("the GPU is an sm_{0}; expected {1} or newer", capability,
                    chips[0].name);
@@ -74,15 +80,20 @@ Expr GpuTarget::roundEven(Expr values) const {
 
 Expr GpuTarget::encodeFloat(Expr values, ElementKind kind) const {
   Emitter &e = values.getEmitter();
-  if (capability < 90 || values.lanes() % 2 != 0 ||
-      (kind != ElementKind::F8E4M3FN && kind != ElementKind::F8E5M2))
+  bool isFp8 = kind == ElementKind::F8E4M3FN || kind == ElementKind::F8E5M2;
+  if (values.lanes() % 2 != 0 ||
+      !(isFp8 ? capability >= 90
+              : kind == ElementKind::F4E2M1FN && convertsFp4))
     return {};
   StringRef name = kind == ElementKind::F8E5M2 ? "llvm.nvvm.ff.to.e5m2x2.rn"
-                                               : "llvm.nvvm.ff.to.e4m3x2.rn";
+                   : kind == ElementKind::F8E4M3FN
+                       ? "llvm.nvvm.ff.to.e4m3x2.rn"
+                       : "llvm.nvvm.ff.to.e2m1x2.rn.satfinite";
   Exprs pairs;
-  for (int64_t i = 0; i < values.lanes(); i += 2)
-    pairs.push_back(
-        e.intrinsic(name, e.i16, {values.lane(i + 1), values.lane(i)}));
+  for (int64_t i = 0; i < values.lanes(); i += 2) {
+    Expr pair = e.intrinsic(name, e.i16, {values.lane(i + 1), values.lane(i)});
+    pairs.push_back(isFp8 ? pair : (pair | pair << 4) & 0x0F0F);
+  }
   return concat(pairs).bitcast(e.i8);
 }
 
@@ -112,9 +123,27 @@ Expr GpuTarget::exchange(Expr value, int64_t mask) const {
 }
 
 Expr GpuTarget::pickBytes(Expr low, Expr high, int64_t selector) const {
+  return pickBytes(low, high,
+                   low.getEmitter().constant(low.getElementType(), selector));
+}
+
+Expr GpuTarget::pickBytes(Expr low, Expr high, Expr selector) const {
   Emitter &e = low.getEmitter();
-  return e.intrinsic("llvm.nvvm.prmt", e.i32,
-                     {low, high, e.constant(e.i32, selector)});
+  return e.intrinsic("llvm.nvvm.prmt", e.i32, {low, high, selector});
+}
+
+Expr GpuTarget::maskAndSet(Expr word, int64_t mask, Expr bits) const {
+  Emitter &e = word.getEmitter();
+  return assemble(e, "lop3.b32 $0, $1, $2, $3, 0xEA;", e.i32,
+                  {word, e.constant(e.i32, mask), bits}, /*isPure=*/true)[0];
+}
+
+Expr GpuTarget::readLane(Expr value, Expr lane) const {
+  Emitter &e = value.getEmitter();
+  Expr everyLane = e.constant(e.i32, -1);
+  return e.wrap(NVVM::ShflOp::create(
+      e, value.getElementType(), everyLane.get(), value.get(), lane.get(),
+      e.constant(e.i32, warpSize - 1).get(), NVVM::ShflKind::idx, UnitAttr()));
 }
 
 void GpuTarget::allowNextKernel(Emitter &e) const {
@@ -128,8 +157,5 @@ void GpuTarget::waitForPreviousKernel(Emitter &e) const {
 /// The intrinsic would raise the PTX version for no reason.
 void GpuTarget::prefetch(Pointer data) const {
   Expr address = data.getAddress();
-  LLVM::InlineAsmOp::create(address.getEmitter(), Type(), address.get(),
-                            "prefetch.L2 [$0];", "l",
-                            /*has_side_effects=*/true, /*is_align_stack=*/false,
-                            LLVM::tailcallkind::TailCallKind::None, {}, {});
+  assemble(address.getEmitter(), "prefetch.L2 [$0];", {}, address);
 }

@@ -44,7 +44,7 @@ assert list_quantized() == {"l.0.weight", "l.1.weight", ODD, "none"}
 assert list_quantized("--include=^l", "--skip=*.1.*") == {"l.0.weight"}
 listing = translate("q.safetensors", "--list").stdout
 assert ["l.0.weight", "[12,", "70]", "qnt", "8.46", "int8"] in [
-    l.split() for l in listing.split("\n")
+    line.split() for line in listing.split("\n")
 ]
 assert "\x1b" not in listing
 
@@ -149,7 +149,8 @@ for output in ("q.safetensors", "q.mlir", "q.mlirbc"):
 save("large.safetensors", {f"w{index}": np.ones((1024, 1024), "f4") for index in range(100)})
 for output in ("large.gguf", "large.mlirbc"):
     # A child starts with its parent's peak, so that must be small.
-    script = "import os, sys; print(os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+    script = "import os, sys; child = os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]);"
+    script += "print(os.wait4(child, 0)[2].ru_maxrss)"
     command = ["quant-translate", "large.safetensors", "-o", output]
     assert int(run_tool(sys.executable, "-c", script, *command).stdout) < 300_000
     os.remove(output)

@@ -68,7 +68,8 @@ for name in ("m.safetensors", "m.mlirbc"):
 TEXT = """
 !q = !qnt.tensor<40x70xf32, #qnt.scheme<nvfp4>>
 !r = !qnt.tensor<?x40xf32, #qnt.scheme<int8>>
-func.func @layer(%x: tensor<?x70xf32>, %w: !q {qnt.weight}, %n: i32) -> (tensor<?x40xf32>, !r, i32) {
+func.func @layer(%x: tensor<?x70xf32>, %w: !q {qnt.weight}, %n: i32)
+    -> (tensor<?x40xf32>, !r, i32) {
   %y = qnt.matmul %x, %w transpose_rhs : (tensor<?x70xf32>, !q) -> tensor<?x40xf32>
   %r = qnt.quantize %y : (tensor<?x40xf32>) -> !r
   %m = arith.addi %n, %n : i32

@@ -1,6 +1,7 @@
 # REQUIRES: torch
 # RUN: %torch_python %s
-# RUN: %torch_python %root/docs/examples/generate.py "What is the capital of France?" --tokens=12 | FileCheck %s
+# RUN: %torch_python %root/docs/examples/generate.py "What is the capital of France?" \
+# RUN:   --tokens=12 | FileCheck %s
 # CHECK: Paris
 """A published model's logits, against PyTorch on the same dequantized weights."""
 

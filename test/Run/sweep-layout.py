@@ -2,14 +2,10 @@
 # RUN: %python %s %targets
 """Checks random chains of layout ops against NumPy on the dequantized values, bit for bit."""
 
-import copy
-import json
-from dataclasses import replace
-
 import numpy as np
-from draw import draw_floats, draw_scheme, draw_store, pick, some_axes, sweep
-from layouts import draw_move, parse_cuts, verify, with_cuts
-from programs import Program, assert_same_bits, hide, targets
+from draw import draw_floats, draw_scheme, pick, some_axes, sweep
+from layouts import add_move, draw_move
+from programs import Program, assert_same_bits, targets
 
 
 def draw_shape(rng):
@@ -19,42 +15,6 @@ def draw_shape(rng):
     if shape:
         shape[-1] = pick(rng, [0, 1, 7, 16, 40, 64, 64, 100, 160, 256, 259])
     return tuple(shape)
-
-
-def draw_numbers(rng, scheme, rank, is_joined):
-    """The result's scheme but for its level: any store, and perhaps wider scales."""
-    if scheme.global_scale and (is_joined or rank == 0 or rng.random() < 0.2):
-        scheme = replace(scheme, scale="f32", global_scale="")
-    elif not scheme.global_scale and rng.random() < 0.15:
-        scheme = replace(scheme, scale="f32")
-    if rng.random() < 0.3 or (scheme.is_packed and scheme.axis < -rank):
-        return scheme.stored_as(*draw_store(rng, scheme.value, rank))
-    return scheme
-
-
-def add_move(rng, program, move, sources, shape):
-    """Adds the op with the level that the verifier names, or sometimes with a finer one."""
-    scheme = draw_numbers(rng, sources[0].scheme, len(shape), len(sources) > 1)
-    if move.name == "permute" and sources[0].scheme.is_packed and scheme.is_packed:
-        axes = json.loads(move.options.split("=")[1])
-        following = axes.index(len(shape) + sources[0].scheme.axis) - len(shape)
-        scheme = replace(scheme, axis=pick(rng, [scheme.axis, following]))
-    dynamic = some_axes(rng, len(shape)) if rng.random() < 0.5 else []
-
-    def add(to, cuts):
-        return to.move(move, sources, shape, with_cuts(scheme, cuts), dynamic)
-
-    def find_error(cuts):
-        trial = copy.deepcopy(program)
-        return verify([str(trial.returns(add(trial, cuts)))])[0]
-
-    cuts = [0] * len(shape)
-    if error := find_error(cuts):
-        assert "coarsest" in error, f"{error}\n{program}"
-        cuts = parse_cuts(error, hide(shape, dynamic))
-    if rng.random() < 0.2:
-        cuts = [pick(rng, [n for n in (1, 2, 3, 16) if cut % n == 0]) for cut in cuts]
-    return add(program, cuts)
 
 
 def check(rng):

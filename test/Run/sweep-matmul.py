@@ -94,7 +94,13 @@ def check(rng):
     assert_within_matmul_bound(product, activations, weights, f"the interpreter\n{program}")
     for flags in targets():
         product = program.run(*flags)[0]
-        assert_within_matmul_bound(product, activations, weights, f"{flags}\n{program}", zeros)
+        rounded = None
+        if "--target=cuda" in flags and not lhs_scheme and x.itemsize == 2:
+            rounded = x.dtype
+        if "--target=cuda" in flags and lhs_scheme and lhs_scheme.value == "e4m3":
+            rounded = FLOATS["f8E4M3FN"]
+        context = f"{flags}\n{program}"
+        assert_within_matmul_bound(product, activations, weights, context, zeros, rounded)
 
 
 sweep(check, 70)

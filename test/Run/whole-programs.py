@@ -24,14 +24,18 @@ def case_reductions(flags):
     func.func @main(%x: tensor<5x70xf32>) -> (tensor<5xf32>, tensor<70xf32>, tensor<f32>,
                                               tensor<5x1xi64>, tensor<5x70xf32>) {
       %one5 = arith.constant dense<1.0> : tensor<5xf32>
-      %rows = linalg.reduce { arith.addf } ins(%x : tensor<5x70xf32>) outs(%one5 : tensor<5xf32>) dimensions = [1]
+      %rows = linalg.reduce { arith.addf } ins(%x : tensor<5x70xf32>)
+          outs(%one5 : tensor<5xf32>) dimensions = [1]
       %one70 = arith.constant dense<1.0> : tensor<70xf32>
-      %columns = linalg.reduce { arith.maximumf } ins(%x : tensor<5x70xf32>) outs(%one70 : tensor<70xf32>) dimensions = [0]
+      %columns = linalg.reduce { arith.maximumf } ins(%x : tensor<5x70xf32>)
+          outs(%one70 : tensor<70xf32>) dimensions = [0]
       %one = arith.constant dense<1.0> : tensor<f32>
-      %total = linalg.reduce { arith.addf } ins(%x : tensor<5x70xf32>) outs(%one : tensor<f32>) dimensions = [0, 1]
+      %total = linalg.reduce { arith.addf } ins(%x : tensor<5x70xf32>)
+          outs(%one : tensor<f32>) dimensions = [0, 1]
       %low = arith.constant dense<-99.0> : tensor<5x1xf32>
       %none = arith.constant dense<0> : tensor<5x1xi64>
-      %best:2 = linalg.generic {indexing_maps = [#all, #row, #row], iterator_types = ["parallel", "reduction"]}
+      %best:2 = linalg.generic {indexing_maps = [#all, #row, #row],
+          iterator_types = ["parallel", "reduction"]}
           ins(%x : tensor<5x70xf32>) outs(%low, %none : tensor<5x1xf32>, tensor<5x1xi64>) {
       ^bb0(%v: f32, %most: f32, %at: i64):
         %j = linalg.index 1 : index
@@ -41,8 +45,10 @@ def case_reductions(flags):
         %b = arith.select %wins, %here, %at : i64
         linalg.yield %a, %b : f32, i64
       } -> (tensor<5x1xf32>, tensor<5x1xi64>)
-      %soft = linalg.softmax dimension(1) ins(%x : tensor<5x70xf32>) outs(%x : tensor<5x70xf32>) -> tensor<5x70xf32>
-      return %rows, %columns, %total, %best#1, %soft : tensor<5xf32>, tensor<70xf32>, tensor<f32>, tensor<5x1xi64>, tensor<5x70xf32>
+      %soft = linalg.softmax dimension(1) ins(%x : tensor<5x70xf32>)
+          outs(%x : tensor<5x70xf32>) -> tensor<5x70xf32>
+      return %rows, %columns, %total, %best#1, %soft
+          : tensor<5xf32>, tensor<70xf32>, tensor<f32>, tensor<5x1xi64>, tensor<5x70xf32>
     }""",
         [X],
         5,
@@ -56,21 +62,26 @@ def case_reductions(flags):
 def case_tensor_ops(flags):
     program = Text(
         """
-    func.func @main(%x: tensor<?x70xf32>, %at: index) -> (tensor<?x73xf32>, tensor<?x70xf32>, f32, tensor<2xf32>, tensor<66xf32>) {
+    func.func @main(%x: tensor<?x70xf32>, %at: index)
+        -> (tensor<?x73xf32>, tensor<?x70xf32>, f32, tensor<2xf32>, tensor<66xf32>) {
       %c0 = arith.constant 0 : index
       %v = tensor.extract %x[%at, %at] : tensor<?x70xf32>
-      %padded = tensor.pad %x low[1, 2] high[0, 1] { ^bb0(%i: index, %j: index): tensor.yield %v : f32 }
+      %padded = tensor.pad %x low[1, 2] high[0, 1]
+          { ^bb0(%i: index, %j: index): tensor.yield %v : f32 }
           : tensor<?x70xf32> to tensor<?x73xf32>
       %row = tensor.extract_slice %x[0, 0] [1, 30] [1, 1] : tensor<?x70xf32> to tensor<30xf32>
-      %with = tensor.insert_slice %row into %x[%at, 3] [1, 30] [1, 2] : tensor<30xf32> into tensor<?x70xf32>
+      %with = tensor.insert_slice %row into %x[%at, 3] [1, 30] [1, 2]
+          : tensor<30xf32> into tensor<?x70xf32>
       %more = tensor.insert %v into %with[%c0, %at] : tensor<?x70xf32>
       %w = arith.negf %v : f32
       %pair = tensor.from_elements %v, %w : tensor<2xf32>
       %line = tensor.extract_slice %x[1, 0] [1, 70] [1, 1] : tensor<?x70xf32> to tensor<70xf32>
       %taps = tensor.splat %v : tensor<5xf32>
       %zero = arith.constant dense<0.0> : tensor<66xf32>
-      %smooth = linalg.conv_1d ins(%line, %taps : tensor<70xf32>, tensor<5xf32>) outs(%zero : tensor<66xf32>) -> tensor<66xf32>
-      return %padded, %more, %v, %pair, %smooth : tensor<?x73xf32>, tensor<?x70xf32>, f32, tensor<2xf32>, tensor<66xf32>
+      %smooth = linalg.conv_1d ins(%line, %taps : tensor<70xf32>, tensor<5xf32>)
+          outs(%zero : tensor<66xf32>) -> tensor<66xf32>
+      return %padded, %more, %v, %pair, %smooth
+          : tensor<?x73xf32>, tensor<?x70xf32>, f32, tensor<2xf32>, tensor<66xf32>
     }""",
         [X, np.int64(2)],
         5,
@@ -118,7 +129,8 @@ def case_a_bad_index_is_an_error(flags):
         """
     func.func @main(%x: tensor<70xf32>, %i: tensor<3xi64>) -> tensor<3xf32> {
       %e = tensor.empty() : tensor<3xf32>
-      %y = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
+      %y = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i)
+          -> (i)>], iterator_types = ["parallel"]}
           ins(%i : tensor<3xi64>) outs(%e : tensor<3xf32>) {
       ^bb0(%n: i64, %unused: f32):
         %at = arith.index_cast %n : i64 to index
@@ -150,7 +162,8 @@ def case_loops_carry_quantized_tensors(flags):
       %c1 = arith.constant 1 : index
       %q = qnt.quantize %x : (!t) -> {Q}
       %minus = arith.negf %x : !t
-      %r:3 = scf.for %i = %c0 to %n step %c1 iter_args(%s = %q, %a = %x, %b = %minus) -> ({Q}, !t, !t) {{
+      %r:3 = scf.for %i = %c0 to %n step %c1 iter_args(%s = %q, %a = %x, %b = %minus)
+          -> ({Q}, !t, !t) {{
         %odd = arith.index_cast %i : index to i1
         %next = scf.if %odd -> {Q} {{
           scf.yield %s : {Q}

@@ -1,5 +1,7 @@
 """Random layout ops, each with its meaning in NumPy, and the levels that are exact for them."""
 
+import copy
+import json
 import math
 import re
 import subprocess
@@ -7,7 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from draw import pick
+from draw import draw_store, pick, some_axes
+from programs import hide
 
 
 @dataclass
@@ -142,3 +145,39 @@ def verify(texts):
         errors[min(np.searchsorted(ends, int(first)), len(texts) - 1)] = message
     assert done.returncode == any(errors), done.stderr
     return errors
+
+
+def draw_numbers(rng, scheme, rank, is_joined):
+    """The result's scheme but for its level: any store, and perhaps wider scales."""
+    if scheme.global_scale and (is_joined or rank == 0 or rng.random() < 0.2):
+        scheme = replace(scheme, scale="f32", global_scale="")
+    elif not scheme.global_scale and rng.random() < 0.15:
+        scheme = replace(scheme, scale="f32")
+    if rng.random() < 0.3 or (scheme.is_packed and scheme.axis < -rank):
+        return scheme.stored_as(*draw_store(rng, scheme.value, rank))
+    return scheme
+
+
+def add_move(rng, program, move, sources, shape):
+    """Adds the op with the level that the verifier names, or sometimes with a finer one."""
+    scheme = draw_numbers(rng, sources[0].scheme, len(shape), len(sources) > 1)
+    if move.name == "permute" and sources[0].scheme.is_packed and scheme.is_packed:
+        axes = json.loads(move.options.split("=")[1])
+        following = axes.index(len(shape) + sources[0].scheme.axis) - len(shape)
+        scheme = replace(scheme, axis=pick(rng, [scheme.axis, following]))
+    dynamic = some_axes(rng, len(shape)) if rng.random() < 0.5 else []
+
+    def add(to, cuts):
+        return to.move(move, sources, shape, with_cuts(scheme, cuts), dynamic)
+
+    def find_error(cuts):
+        trial = copy.deepcopy(program)
+        return verify([str(trial.returns(add(trial, cuts)))])[0]
+
+    cuts = [0] * len(shape)
+    if error := find_error(cuts):
+        assert "coarsest" in error, f"{error}\n{program}"
+        cuts = parse_cuts(error, hide(shape, dynamic))
+    if rng.random() < 0.2:
+        cuts = [pick(rng, [n for n in (1, 2, 3, 16) if cut % n == 0]) for cut in cuts]
+    return add(program, cuts)

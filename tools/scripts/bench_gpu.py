@@ -10,7 +10,6 @@ import ctypes
 import itertools
 import statistics
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -19,38 +18,28 @@ from gpu_harness import (
     Launch,
     Library,
     address,
+    count_copies,
     current_stream,
     measure_bandwidth,
     print_heading,
     print_row,
     race,
 )
+from gpu_matmul import FORMATS, SHAPES, compare_formats, sweep_rows, tune
 
 BITNET_SHAPES = [(2560, 2560), (3840, 2560), (13824, 2560), (2560, 6912), (3200, 3200)]
 BITNET_SHAPES += [(4800, 3200), (3200, 10240), (20480, 3200), (5120, 27648), (55296, 5120)]
-BF16_SHAPES = [(2560, 2560), (13824, 2560), (2560, 6912), (4096, 14336), (28672, 8192)]
-SUITES = ["ternary", "codec"]
-ROTATED_BYTES = 256 << 20
+SUITES = ["bitnet", "matmul", "sweep", "codec"]
 WEIGHT_SCALE = 0.03125
 
 Shape = tuple[int, int]
 
 LAYER = """
-!x = tensor<1x{k}xbf16>
 !a = !qnt.tensor<1x{k}xf32, #qnt.scheme<int8>>
 !w = !qnt.tensor<{n}x{k}xf32, #qnt.scheme<bitnet>>
 !y = tensor<1x{n}xbf16>
 func.func @given(%a: !a, %w: !w {{qnt.weight = "w"}}) -> !y {{
-  %y = qnt.ternary_matmul %a, %w transpose_rhs {kernel} : (!a, !w) -> !y
-  return %y : !y
-}}
-func.func @quantizing(%x: !x, %w: !w {{qnt.weight = "w"}}) -> !y {{
-  %a = qnt.quantize %x : (!x) -> !a
-  %y = qnt.ternary_matmul %a, %w transpose_rhs {kernel} : (!a, !w) -> !y
-  return %y : !y
-}}
-func.func @exact(%x: !x, %w: !w {{qnt.weight = "w"}}) -> !y {{
-  %y = qnt.ternary_matmul %x, %w transpose_rhs {kernel} : (!x, !w) -> !y
+  %y = qnt.ternary_matmul %a, %w transpose_rhs : (!a, !w) -> !y
   return %y : !y
 }}
 """
@@ -60,10 +49,6 @@ def pack_fields(codes: torch.Tensor) -> torch.Tensor:
     """Four 2-bit codes of a row to a byte, the first lowest."""
     fields = codes.view(len(codes), -1, 4).to(torch.uint8)
     return fields[..., 0] | fields[..., 1] << 2 | fields[..., 2] << 4 | fields[..., 3] << 6
-
-
-def count_copies(size: int) -> int:
-    return max(2, -(-ROTATED_BYTES // size))
 
 
 class Layer:
@@ -90,19 +75,19 @@ class Layer:
         for prepacked in self.prepacked:
             self.library.library.qnt_prepacked_destroy(prepacked)
 
-    def ours(self, function: str, library: Library) -> tuple[Launch, int]:
-        inputs = (self.codes, self.x_scale) if function == "given" else (self.x,)
-
+    def ours(self) -> tuple[Launch, int]:
         def launch(copy: int) -> None:
-            library.call(f"{function}_prepacked", self.prepacked[copy], *inputs, self.y)
+            self.library.call(
+                "given_prepacked", self.prepacked[copy], self.codes, self.x_scale, self.y
+            )
 
         self.y.fill_(float("nan"))
         launch(0)
-        seen = self.x.double() if function == "exact" else self.codes * self.x_scale.double()
+        seen = self.codes * self.x_scale.double()
         wanted = self.weights.double() @ seen * WEIGHT_SCALE
         bound = wanted.abs() * 2**-8 + 1e-5 * seen.abs().sum() * WEIGHT_SCALE
         if not ((self.y - wanted).abs() <= bound).all():
-            sys.exit(f"error: @{function} is wrong on {self.shape}")
+            sys.exit(f"error: the product is wrong on {self.shape}")
         return launch, self.copies
 
     def bitnet(self, path: Path) -> tuple[Launch, int]:
@@ -122,25 +107,14 @@ class Layer:
             sys.exit(f"error: BitNet's kernel is wrong on {self.shape}")
         return lambda copy: run(copies[copy]), self.copies
 
-    def cublas(self) -> tuple[Launch, int]:
-        dense = self.weights.bfloat16() * WEIGHT_SCALE
-        copies = [dense.clone() for _ in range(count_copies(2 * dense.numel()))]
-        x, y = self.x[None], self.y[None]
-        return lambda copy: torch.mm(x, copies[copy].T, out=y), len(copies)
-
-
-def compile_layer(shape: Shape, kernel: str = "") -> Library:
-    attribute = f"{{qnt.kernel = {kernel}}}" if kernel else ""
-    return Library(LAYER.format(n=shape[0], k=shape[1], kernel=attribute))
-
 
 def compare_with_bitnet(path: Path | None, bandwidth: float) -> None:
     title = "M=1, int8 in, bf16 out, in microseconds"
     print_heading(title, "N x K", "qnt", "of bandwidth", "BitNet", "ratio")
     ratios = []
     for shape in BITNET_SHAPES:
-        layer = Layer(shape, library := compile_layer(shape))
-        ours, *peer = race([layer.ours("given", library), *([layer.bitnet(path)] if path else [])])
+        layer = Layer(shape, Library(LAYER.format(n=shape[0], k=shape[1])))
+        ours, *peer = race([layer.ours(), *([layer.bitnet(path)] if path else [])])
         ratios += [time / ours for time in peer]
         share = f"{shape[0] * shape[1] / 4 / ours / bandwidth:.0%}"
         print_row("{}x{}".format(*shape), ours, share, *((peer[0], ratios[-1]) if peer else "--"))
@@ -149,35 +123,13 @@ def compare_with_bitnet(path: Path | None, bandwidth: float) -> None:
         print_row("geomean", "", "", "", statistics.geometric_mean(ratios))
 
 
-def compare_with_cublas() -> None:
-    title = "M=1, bf16 in and out, in microseconds"
-    print_heading(title, "N x K", "cuBLAS", "qnt, quantizing", "ratio", "qnt, exact", "ratio")
-    for shape in BF16_SHAPES:
-        layer = Layer(shape, library := compile_layer(shape))
-        ours = [layer.ours(function, library) for function in ("quantizing", "exact")]
-        peer, quantizing, exact = race([layer.cublas(), *ours])
-        print_row("{}x{}".format(*shape), peer, quantizing, peer / quantizing, exact, peer / exact)
-        layer.close()
-
-
-def tune(function: str) -> None:
-    """Prints the compiler's choice of tiling beside the others."""
-    tilings = list(itertools.product([16, 32, 64], [2, 4, 5, 8, 10, 16]))
-    kernels = [f"#qnt.kernel<rows = 1, columns = {c}, warps = {w}>" for c, w in tilings]
-    print_heading("Columns/warps", "N x K", "chosen", *(f"{c}/{w}" for c, w in tilings))
-    for shape in sorted({*BITNET_SHAPES, *BF16_SHAPES}):
-        with ThreadPoolExecutor() as pool:
-            libraries = list(pool.map(compile_layer, itertools.repeat(shape), ["", *kernels]))
-        layer = Layer(shape, libraries[0])
-        times = race([layer.ours(function, library) for library in libraries], rounds=5)
-        print_row("{}x{}".format(*shape), *times)
-        layer.close()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bitnet", type=Path, help="BitNet's libbitnet.so")
-    parser.add_argument("--tune", choices=["given", "exact"], help="try other tilings")
+    parser.add_argument("--format", choices=FORMATS, action="append", help="by default all")
+    parser.add_argument("--shape", action="append", help="NxK; repeats")
+    parser.add_argument("--rows", type=int, action="append", help="an M; repeats")
+    parser.add_argument("--kernel", action="append", help="only time this, as in 'batch 16 32 8 4'")
     parser.add_argument("--suite", choices=SUITES, action="append", help="by default all")
     options = parser.parse_args()
     if not torch.cuda.is_available():
@@ -185,12 +137,20 @@ def main() -> None:
     torch.manual_seed(0)
     bandwidth = measure_bandwidth()
     print(f"{torch.cuda.get_device_name()}, reading {bandwidth / 1000:.0f} GB/s")
-    if options.tune:
-        tune(options.tune)
+    names, counts = options.format or list(FORMATS), options.rows or [1, 16, 2048]
+    shapes = [
+        (int(n), int(k)) for n, k in (text.split("x") for text in options.shape or [])
+    ] or SHAPES
+    if options.kernel:
+        cases = itertools.product(names, shapes, counts)
+        tune([(name, shape, rows, ["", *options.kernel]) for name, shape, rows in cases])
         return
-    if "ternary" in (suites := options.suite or SUITES):
+    if "bitnet" in (suites := options.suite or SUITES):
         compare_with_bitnet(options.bitnet, bandwidth)
-        compare_with_cublas()
+    if "matmul" in suites:
+        compare_formats(names, shapes, counts, bandwidth)
+    if "sweep" in suites:
+        sweep_rows(names, shapes[min(1, len(shapes) - 1)])
     if "codec" in suites:
         compare_quantizing(bandwidth)
 

@@ -68,7 +68,7 @@ def time_tokens(model: Any, prompt: torch.Tensor, count: int) -> list[float]:
     return seconds
 
 
-def plot(rows: dict[str, tuple[float, ...]], path: Path) -> None:
+def plot(rows: dict[str, tuple[float, float, float]], path: Path) -> None:
     from plots import BLUE, GREY, pyplot, save
 
     figure, panels = pyplot.subplots(1, 3, figsize=(9, 3), sharey=True)

@@ -16,14 +16,21 @@ import torch
 Launch = Callable[[int], object]
 
 
+ROTATED_BYTES = 256 << 20
+
+
+def count_copies(size: int) -> int:
+    return max(2, -(-ROTATED_BYTES // size))
+
+
 class Library:
     """A module compiled to a shared library, with a context on PyTorch's stream."""
 
     def __init__(self, text: str) -> None:
-        major, minor = torch.cuda.get_device_capability()
+        chip = "sm_{}{}".format(*torch.cuda.get_device_capability()).replace("sm_90", "sm_90a")
         with tempfile.TemporaryDirectory() as folder:
             path = f"{folder}/module.so"
-            flags = ["--target=cuda", f"--chip=sm_{major}{minor}", "--emit=shared", "-o", path]
+            flags = ["--target=cuda", f"--chip={chip}", "--emit=shared", "-o", path]
             subprocess.run(["quant-compile", "-", *flags], input=text, text=True, check=True)
             self.library = ctypes.CDLL(path)
         self.library.qnt_context_create.restype = ctypes.c_void_p
@@ -45,20 +52,25 @@ def current_stream() -> ctypes.c_void_p:
     return ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
 
 
-def race(contenders: Sequence[tuple[Launch, int]], rounds: int = 15) -> list[float]:
+def race(
+    contenders: Sequence[tuple[Launch, int]], rounds: int = 15, launches: int = 32
+) -> list[float]:
     """The median microseconds of a launch, given each contender and its count of copies."""
     graphs = []
     for launch, copies in contenders:
         launch(0)
         torch.cuda.synchronize()
-        launches = copies * -(-32 // copies)
+        count = copies * -(-launches // copies)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            for number in range(launches):
+        # Other threads may be loading kernels meanwhile.
+        with torch.cuda.stream(torch.cuda.Stream()):
+            graph.capture_begin(capture_error_mode="thread_local")
+            for number in range(count):
                 launch(number % copies)
-        graphs.append((graph, launches))
+            graph.capture_end()
+        graphs.append((graph, count))
     samples: list[list[float]] = [[] for _ in graphs]
-    for _, ((graph, launches), times) in itertools.product(
+    for _, ((graph, count), times) in itertools.product(
         range(rounds), list(zip(graphs, samples, strict=True))
     ):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -67,7 +79,7 @@ def race(contenders: Sequence[tuple[Launch, int]], rounds: int = 15) -> list[flo
         graph.replay()
         end.record()
         end.synchronize()
-        times.append(start.elapsed_time(end) * 1000 / launches)
+        times.append(start.elapsed_time(end) * 1000 / count)
     return [statistics.median(times) for times in samples]
 
 
@@ -79,7 +91,10 @@ def measure_bandwidth() -> float:
 
 
 def print_row(*cells: object) -> None:
-    print("| " + " | ".join(f"{c:.2f}" if isinstance(c, float) else str(c) for c in cells) + " |")
+    print(
+        "| " + " | ".join(f"{c:.2f}" if isinstance(c, float) else str(c) for c in cells) + " |",
+        flush=True,
+    )
 
 
 def print_heading(title: str, *columns: str) -> None:

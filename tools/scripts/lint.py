@@ -29,7 +29,7 @@ def passes(*command: str | Path) -> bool:
 
 
 def find_files(*patterns: str) -> list[Path]:
-    folders = ("include", "lib", "test", "tools")
+    folders = ("docs", "include", "lib", "test", "tools")
     return sorted(p for name in folders for glob in patterns for p in (ROOT / name).rglob(glob))
 
 
@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--fix", action="store_true", help="only format the code")
     options = parser.parse_args()
     clang_format = [find_clang_tool("clang-format"), *map(str, find_files("*.c", "*.cpp", "*.h"))]
-    python = find_files("*.py")
+    python = find_files("*.py", "*.pyi")
     if options.fix:
         fixes = [[*clang_format, "-i"], ["ruff", "check", "--fix-only"], ["ruff", "format"]]
         sys.exit(not all(passes(*command) for command in fixes))
@@ -80,7 +80,9 @@ def main() -> None:
         "clang-format": passes(*clang_format, "--dry-run", "--Werror"),
         "ruff check": passes("ruff", "check", *python),
         "ruff format": passes("ruff", "format", "--check", *python),
-        "mypy": passes("mypy", "--config-file=.mypy.ini", "tools/scripts"),
+        "mypy": passes(
+            "mypy", "--config-file=.mypy.ini", "tools/scripts", "tools/python/qnt", "docs/examples"
+        ),
         "shellcheck": passes("shellcheck", "tools/dev", ".ci/run"),
         "clang-tidy": run_clang_tidy(options.build.resolve()),
     }

@@ -85,4 +85,9 @@ def Qnt_PanelForm : Qnt_Enum<"PanelForm", "arrangement of a panel's word", [
   I32EnumCase<"Bytes", 1, "bytes">,
   I32EnumCase<"Base3", 2, "base3">]>;
 
+def Qnt_KernelFamily : Qnt_Enum<"KernelFamily", "family of matmul kernels", [
+  I32EnumCase<"Vector", 0, "vector">,
+  I32EnumCase<"Batch", 1, "batch">,
+  I32EnumCase<"Prefill", 2, "prefill">]>;
+
 #endif // QNT_FORMAT_ENUMS_TD

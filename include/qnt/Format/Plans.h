@@ -37,6 +37,48 @@ bool multipliesCodes(const Scheme *lhs, const Scheme &rhs);
 bool suitsTables(const Scheme *lhs, const Scheme &rhs, PanelForm form,
                  int64_t segment);
 
+/// How tensor cores multiply by weights in panels. The weights are their left
+/// operand. In a step along K, each of four threads holds `span` consecutive
+/// elements of both sides.
+struct MmaPlan {
+  /// `lhs` is null for plain activations of type `element`.
+  MmaPlan(const Scheme *lhs, ElementKind element, const Scheme &rhs,
+          bool depthIsLast, int64_t depth, bool multipliesFp8);
+
+  /// The bytes of one row's activations that a stage of prefill holds.
+  static constexpr int64_t stageBytes = 128;
+
+  /// Rows of sums in shared memory are this much longer, to spread over banks.
+  static constexpr int64_t rowPadding = 4;
+  /// For so many tiles of sums, with room to align them and for barriers.
+  static int64_t countSharedBytes(int64_t rows, int64_t columns,
+                                  int64_t tiles) {
+    return 4 * tiles * rows * (columns + rowPadding) + 2048;
+  }
+
+  int64_t getOperandBytes() const { return getInfo(operand).bytes; }
+  int64_t getStepDepth() const { return 4 * span; }
+  int64_t getStageDepth() const { return stageBytes / getOperandBytes(); }
+  bool isHalf() const { return getOperandBytes() == 2; }
+  /// Bytes can't be scaled before they are multiplied, only between stages.
+  bool suitsPrefill() const {
+    return isHalf() || segment == wholeAxis || segment % getStageDepth() == 0;
+  }
+  /// Whether prefill adds each stage's sums to others in `f32`.
+  bool promotes() const {
+    return operand == ElementKind::F8E4M3FN ||
+           (operand == ElementKind::I8 && segment != wholeAxis);
+  }
+
+  /// Why they can't. If it is empty, the rest holds.
+  StringRef reason;
+  /// `f16`, `bf16`, `i8` or E4M3.
+  ElementKind operand;
+  int64_t span = 0;
+  /// See `getSegmentLength`.
+  int64_t segment = wholeAxis;
+};
+
 } // namespace mlir::qnt
 
 #endif // QNT_FORMAT_PLANS_H

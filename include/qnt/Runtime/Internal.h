@@ -78,7 +78,8 @@ qnt_status qnt_rt_cuda_find(qnt_context *context, qnt_rt_cuda_image *image,
 void qnt_rt_cuda_unload(qnt_rt_cuda_image *image);
 /// A kernel that `overlaps` waits for the one before it by itself.
 qnt_status qnt_rt_cuda_launch(qnt_context *context, void *kernel,
-                              int64_t blocks, int64_t threads, int64_t overlaps,
+                              int64_t blocks, int64_t threads,
+                              int64_t sharedBytes, int64_t overlaps,
                               void **arguments);
 }
 

@@ -37,13 +37,68 @@ public:
   void waitForPreviousKernel(Emitter &e) const;
   void prefetch(Pointer data) const;
 
+  /// Words of global memory that are read once, and so skip the L1 cache.
+  Expr loadOnce(Pointer words, int64_t lanes) const;
+  /// The value of the thread whose lane is the low five bits of `lane`.
+  Expr readLane(Expr value, Expr lane) const;
+  Expr pickBytes(Expr low, Expr high, Expr selector) const;
+  /// `(word & mask) | bits`, in one instruction even if both are constants.
+  Expr maskAndSet(Expr word, int64_t mask, Expr bits) const;
+
+  // These hold two `f16` or `bf16` in an `i32`, the first in its low half.
+  Expr packPair(ElementKind kind, Expr first, Expr second) const;
+  Expr fmaPairs(ElementKind kind, Expr a, Expr b, Expr addend) const;
+  /// From two E4M3 in an `i16`, with `multipliesFp8`. The pair is of `f16`.
+  Expr widenFp8(Expr bytes) const;
+  /// Four pairs of `f16` from eight E2M1, with `convertsFp4`.
+  Exprs widenFp4(Expr word) const;
+
+  /// A warp's `mma.sync` of 16 x 8 sums, over 32 bytes along K. `a` is four
+  /// words, `b` two, and `sums` four.
+  void multiply(ElementKind operand, ArrayRef<Expr> a, ArrayRef<Expr> b,
+                MutableArrayRef<Expr> sums) const;
+  /// `ldmatrix` of four matrices, whose rows the threads point to.
+  Exprs loadMatrices(Pointer shared) const;
+  /// `cp.async` of 16 bytes. Copies end in the order of their groups.
+  void startCopy(Pointer shared, Pointer global) const;
+  void endCopyGroup(Emitter &e) const;
+  void waitForCopies(Emitter &e, int64_t pendingGroups) const;
+
+  // These need `hasWarpgroups`. A barrier is an `mbarrier` in shared memory.
+  void initBarrier(Pointer barrier, int64_t arrivals) const;
+  /// Lets the copy engine see barriers that were just initialized.
+  void publishBarriers(Emitter &e) const;
+  void arrive(Pointer barrier) const;
+  void waitFor(Pointer barrier, Expr parity) const;
+  /// The copy engine arrives at `barrier` when the bytes have.
+  void startBulkCopy(Pointer shared, Pointer global, int64_t bytes,
+                     Pointer barrier) const;
+  /// Starts `wgmma` for one tile of sums from each list of `a`, which has four
+  /// words for every 32 bytes along K. `rows` are of 128 bytes, and swizzled.
+  /// Unless it `accumulates`, the sums start from zero.
+  void startMultiplying(ElementKind operand, ArrayRef<Exprs> a, Pointer rows,
+                        MutableArrayRef<Expr> sums, bool accumulates) const;
+  /// The values of `meanwhile` are computed before it waits.
+  void finishMultiplying(MutableArrayRef<Expr> sums,
+                         ArrayRef<Expr> meanwhile) const;
+
   StringRef chip;
+  bool hasTensorCores = false, multipliesFp8 = false, hasWarpgroups = false;
+  bool convertsFp4 = false;
+  /// The most that one block may have.
+  int64_t sharedBytes = 0;
   bool overlapsKernels = false;
   /// Of the architecture's flagship. It only guides tuning.
   int64_t multiprocessors = 0;
 
 private:
   GpuTarget() = default;
+
+  /// Inline PTX, whose operands are numbered results first. The first `tied`
+  /// inputs are the results' values before. Shared pointers take 32 bits.
+  static Exprs assemble(Emitter &e, const Twine &text, ArrayRef<Type> results,
+                        ArrayRef<Expr> inputs, bool isPure = false,
+                        size_t tied = 0);
 
   int capability = 0, ptxVersion = 0;
 };

@@ -23,6 +23,15 @@ struct GenerateCpuKernelsPass
       emitError(getOperation().getLoc(), toString(target.takeError()));
       return signalPassFailure();
     }
+    WalkResult forGpu =
+        getOperation().walk([](StorageMatmulOp op) -> WalkResult {
+          KernelAttr kernel = op.getKernelAttr();
+          if (kernel &&
+              (kernel.getFamily() != KernelFamily::Vector || kernel.getThen()))
+            return op.emitOpError(
+                "has a GPU's kernel; run --qnt-select-kernels with cpu");
+          return success();
+        });
     auto generate = [&](Operation *op) {
       Emitter e(op, *target);
       CpuSchedule schedule(e, *target);
@@ -37,7 +46,8 @@ struct GenerateCpuKernelsPass
                          : emitStagedKernel(schedule, matmul);
       emitRowKernel(schedule, matmul, nextRow);
     };
-    if (failed(replaceStorageOps(getOperation(), generate)))
+    if (forGpu.wasInterrupted() ||
+        failed(replaceStorageOps(getOperation(), generate)))
       signalPassFailure();
   }
 };

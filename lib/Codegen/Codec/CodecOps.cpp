@@ -209,10 +209,11 @@ static void generate(StorageRepackOp op, Schedule &schedule) {
   Exprs grid(extents.begin(), extents.end() - 2);
   grid.push_back(ceilDiv(from.rows, PanelLayout::rows));
   Expr panels = product(e, grid), elements = from.depth * PanelLayout::rows;
-  // Panels of floats are read again once they are written.
-  int64_t teamSize = scheme.getValueInfo().isFloat()
-                         ? 1
-                         : schedule.getTeamSize(panels, elements);
+  // These panels are read again once they are written.
+  int64_t teamSize =
+      scheme.value == ValueKind::E4M3 || layout.form == PanelForm::Bytes
+          ? 1
+          : schedule.getTeamSize(panels, elements);
   schedule.forEachItem(
       panels, elements, teamSize, [&](Expr panel, const Team &team) {
         Exprs batch = delinearize(panel, grid);

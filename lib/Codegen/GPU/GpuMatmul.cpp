@@ -42,7 +42,7 @@ public:
         outputs(tileRows * tilePanels * quad),
         planeGroups(outputs <= 8 ? 4 : 1) {}
 
-  void emit();
+  void emit(Expr applies);
 
 private:
   Exprs getLine(Operand row) const;
@@ -359,11 +359,11 @@ void GpuMatmul::emitBlock(Expr thread) {
   }
 }
 
-void GpuMatmul::emit() {
+void GpuMatmul::emit(Expr applies) {
   Expr blocks = matmul.batches * ceilDiv(matmul.rows, tileRows) *
                 ceilDiv(matmul.columns, tilePanels * P::rows);
   schedule.launch(
-      blocks, threads,
+      select(applies, blocks, 0), threads,
       [&](Expr block, Expr thread) {
         findTile(block);
         emitBlock(thread);
@@ -374,6 +374,7 @@ void GpuMatmul::emit() {
       });
 }
 
-void qnt::emitGpuMatmul(GpuSchedule &schedule, const Matmul &matmul) {
-  GpuMatmul(schedule, matmul).emit();
+void qnt::emitGpuMatmul(GpuSchedule &schedule, const Matmul &matmul,
+                        Expr applies) {
+  GpuMatmul(schedule, matmul).emit(applies);
 }

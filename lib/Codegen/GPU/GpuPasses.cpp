@@ -1,7 +1,7 @@
 //===- GpuPasses.cpp - Storage ops into launches, and those into kernels --===//
 
 #include "../Generate.h"
-#include "GpuSchedule.h"
+#include "MmaMatmul.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/GPU/Utils/GPUUtils.h"
@@ -26,6 +26,53 @@ static FailureOr<GpuTarget> getTarget(ModuleOp module, StringRef chip) {
   return std::move(*target);
 }
 
+/// Kernels and layouts may have been written by hand, or chosen for another
+/// machine.
+static LogicalResult check(StorageMatmulOp op, const GpuTarget &gpu) {
+  if (op.getQuantizeLhs())
+    return op.emitOpError(
+        "can't quantize on the GPU; run --qnt-to-storage with "
+        "fuse-activations=false");
+  LayoutAttr layout = op.getRhsLayoutAttr();
+  for (KernelAttr kernel = op.getKernelAttr(); kernel;
+       kernel = kernel.getThen()) {
+    StringRef reason;
+    if (layout && layout.getForm() != PanelForm::Words)
+      reason = "its weights are in a CPU's layout";
+    else if (kernel.getFamily() != KernelFamily::Vector)
+      reason = findWhyUnsuited(op, kernel, gpu);
+    else if (!op.getRhsSchemeAttr().getValue().isTernary() ||
+             kernel != op.getKernelAttr())
+      reason =
+          "the vector family must come first, and takes only ternary weights";
+    if (!reason.empty())
+      return op.emitOpError("can't use its kernel, because ")
+             << reason << "; run --qnt-select-kernels with chip";
+  }
+  return success();
+}
+
+/// Each kernel of the chain takes the calls with some number of rows.
+static void emitTunedKernels(GpuSchedule &schedule, StorageMatmulOp op) {
+  Emitter &e = schedule.e;
+  Expr rows = Product(e, op).rows;
+  int64_t before = 0;
+  for (KernelAttr kernel = op.getKernelAttr(); kernel;
+       kernel = kernel.getThen()) {
+    Expr applies = rows > std::exchange(before, kernel.getUpTo());
+    if (kernel.getThen())
+      applies = applies & (rows <= kernel.getUpTo());
+    if (applies.getConstant() == 0)
+      continue;
+    if (kernel.getFamily() == KernelFamily::Vector)
+      emitGpuMatmul(schedule, Matmul(e, op), applies);
+    else if (kernel.getFamily() == KernelFamily::Batch)
+      emitBatchKernel(schedule, MmaMatmul(schedule, op, kernel), applies);
+    else
+      emitPrefillKernel(schedule, MmaMatmul(schedule, op, kernel), applies);
+  }
+}
+
 /// PTX has no parameters of 4 or 6 bits.
 static void passAsByte(Value value, gpu::LaunchOp launch) {
   ImplicitLocOpBuilder builder(launch.getLoc(), launch);
@@ -46,13 +93,15 @@ static void outline(gpu::LaunchOp launch, gpu::GPUModuleOp device,
   gpu::GPUFuncOp kernel = outlineKernelFunc(launch, "qnt_kernel", operands);
   // Otherwise ptxas saves registers by having fewer loads in flight.
   kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
-                  builder.getI32IntegerAttr(1));
+                  launch->hasAttr(residentAttrName)
+                      ? launch->getAttr(residentAttrName)
+                      : builder.getI32IntegerAttr(1));
   StringAttr name = kernels.insert(kernel);
   auto call = gpu::LaunchFuncOp::create(
       builder, launch.getLoc(),
       SymbolRefAttr::get(device.getNameAttr(), FlatSymbolRefAttr::get(name)),
       launch.getGridSizeOperandValues(), launch.getBlockSizeOperandValues(),
-      /*dynamicSharedMemorySize=*/Value(), operands);
+      launch.getDynamicSharedMemorySize(), operands);
   if (launch->hasAttr(overlapsAttrName))
     call->setAttr(overlapsAttrName, builder.getUnitAttr());
   launch.erase();
@@ -66,18 +115,12 @@ struct GenerateGpuKernelsPass
 
   void runOnOperation() override {
     FailureOr<GpuTarget> target = getTarget(getOperation(), chip);
-    WalkResult forCpu = getOperation().walk([](StorageMatmulOp op) {
-      if (LayoutAttr layout = op.getRhsLayoutAttr();
-          layout && (layout.getForm() != PanelForm::Words ||
-                     !op.getRhsSchemeAttr().getValue().isTernary()))
-        return WalkResult(op.emitOpError("has weights in a CPU's layout; run "
-                                         "--qnt-select-kernels with chip"));
-      if (!op.getQuantizeLhs())
-        return WalkResult::advance();
-      return WalkResult(
-          op.emitOpError("can't quantize on the GPU; run --qnt-to-storage with "
-                         "fuse-activations=false"));
-    });
+    if (failed(target) || getOperation()
+                              .walk([&](StorageMatmulOp op) -> WalkResult {
+                                return check(op, *target);
+                              })
+                              .wasInterrupted())
+      return signalPassFailure();
     auto generate = [&](Operation *op) {
       Emitter e(op, *target);
       GpuSchedule schedule(e, *target);
@@ -86,10 +129,9 @@ struct GenerateGpuKernelsPass
         return generateCodecOp(op, schedule);
       if (!matmul.getKernelAttr())
         return emitGpuMatmul(schedule, DecodedMatmul(e, matmul));
-      emitGpuMatmul(schedule, Matmul(e, matmul));
+      emitTunedKernels(schedule, matmul);
     };
-    if (failed(target) || forCpu.wasInterrupted() ||
-        failed(replaceStorageOps(getOperation(), generate)))
+    if (failed(replaceStorageOps(getOperation(), generate)))
       signalPassFailure();
   }
 };

@@ -3,6 +3,7 @@
 #include "GpuSchedule.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "qnt/Runtime/Runtime.h"
 
@@ -59,6 +60,32 @@ SharedArray GpuSchedule::allocateShared(Type element, int64_t count) {
       cast<gpu::LaunchOp>(kernelBody->getParentOp())
           .addWorkgroupAttribution(
               MemRefType::get(count, element, AffineMap(), space), e.getLoc())};
+}
+
+Pointer GpuSchedule::allocateLargeShared(int64_t bytes) {
+  constexpr int64_t alignment = 1024;
+  auto launchOp = cast<gpu::LaunchOp>(kernelBody->getParentOp());
+  {
+    OpBuilder::InsertionGuard guard(e);
+    e.setInsertionPoint(launchOp);
+    launchOp.getDynamicSharedMemorySizeMutable().assign(
+        e.constant(e.i32, bytes + alignment).get());
+  }
+  auto space = e.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup);
+  Value memory = gpu::DynamicSharedMemoryOp::create(
+      e, MemRefType::get(ShapedType::kDynamic, e.i8, AffineMap(), space));
+  Expr start = e.wrap(memref::ExtractAlignedPointerAsIndexOp::create(e, memory))
+                   .to(e.i32);
+  Value address = LLVM::IntToPtrOp::create(
+      e,
+      e.getType<LLVM::LLVMPointerType>(unsigned(NVVM::NVVMMemorySpace::Shared)),
+      ((start + (alignment - 1)) & -alignment).get());
+  return Pointer(e.wrap(address), e.i8).aligned();
+}
+
+void GpuSchedule::fitBlocksOnMultiprocessor(int64_t blocks) {
+  kernelBody->getParentOp()->setAttr(residentAttrName,
+                                     e.getI32IntegerAttr(int(blocks)));
 }
 
 void GpuSchedule::barrier() { gpu::BarrierOp::create(e); }

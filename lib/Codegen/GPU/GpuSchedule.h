@@ -14,6 +14,9 @@ class Matmul;
 /// On a launch that may start before the kernel before it has ended.
 inline constexpr StringLiteral overlapsAttrName = "overlaps";
 
+/// On a launch: how many of its blocks must fit on a multiprocessor.
+inline constexpr StringLiteral residentAttrName = "resident";
+
 /// Memory that the threads of one block share.
 struct SharedArray {
   Expr load(Expr index) const;
@@ -37,8 +40,12 @@ public:
   using Body = function_ref<void(Expr block, Expr thread)>;
   /// `prefetch` runs while the call's previous kernel does, if they overlap.
   void launch(Expr blocks, int64_t threads, Body body, Body prefetch = nullptr);
-  /// These two are for the body of a launch.
+  /// These are for the body of a launch.
   SharedArray allocateShared(Type element, int64_t count);
+  /// Aligned to 1024 bytes. A kernel may have one, and no `SharedArray` with
+  /// it.
+  Pointer allocateLargeShared(int64_t bytes);
+  void fitBlocksOnMultiprocessor(int64_t blocks);
   void barrier();
 
   const GpuTarget &gpu;
@@ -47,7 +54,8 @@ private:
   Expr reduceInTeam(Expr value, Combine combine, Expr thread, int64_t teamSize);
 };
 
-void emitGpuMatmul(GpuSchedule &schedule, const Matmul &matmul);
+/// It is launched only if it `applies`.
+void emitGpuMatmul(GpuSchedule &schedule, const Matmul &matmul, Expr applies);
 void emitGpuMatmul(GpuSchedule &schedule, const DecodedMatmul &matmul);
 
 } // namespace mlir::qnt

@@ -145,9 +145,15 @@ static void lowerLaunch(gpu::LaunchFuncOp launch, ModuleData &data,
   Value arguments = storeOnStack(builder, addresses).first;
   Value overlaps = LLVM::ConstantOp::create(builder, builder.getI64Type(),
                                             launch->hasAttr(overlapsAttrName));
+  Value shared = launch.getDynamicSharedMemorySize();
+  shared =
+      shared
+          ? Value(LLVM::ZExtOp::create(builder, builder.getI64Type(), shared))
+          : LLVM::ConstantOp::create(builder, builder.getI64Type(), 0);
   HostCallOp::create(builder, Type(), "qnt_rt_cuda_launch",
                      ValueRange{kernel, launch.getGridSizeX(),
-                                launch.getBlockSizeX(), overlaps, arguments});
+                                launch.getBlockSizeX(), shared, overlaps,
+                                arguments});
   launch.erase();
 }
 

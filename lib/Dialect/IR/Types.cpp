@@ -154,12 +154,30 @@ LogicalResult LayoutAttr::verify(ErrorEmitter emitError, unsigned version, bool,
 
 LogicalResult KernelAttr::verify(ErrorEmitter emitError, unsigned rows,
                                  unsigned columns, unsigned warps, unsigned,
-                                 unsigned) {
-  if (rows >= 1 && rows <= 16 && columns >= 8 && columns <= 128 &&
-      llvm::isPowerOf2_32(columns) && warps >= 1 && warps <= 32)
-    return success();
-  return emitError() << "expected 1 to 16 rows, 8, 16, 32, 64 or 128 columns, "
-                        "and 1 to 32 warps";
+                                 unsigned, KernelFamily family, unsigned steps,
+                                 unsigned upTo, KernelAttr then) {
+  auto isWithin = [](unsigned value, unsigned least, unsigned most) {
+    return value >= least && value <= most;
+  };
+  if ((upTo != 0) != bool(then))
+    return emitError() << "expected up_to and then together";
+  bool isValid = llvm::isPowerOf2_32(columns) && isWithin(warps, 1, 32);
+  if (family == KernelFamily::Batch &&
+      !(isValid && isWithin(rows, 1, 64) && isWithin(columns, 16, 128) &&
+        isWithin(steps, 1, 16)))
+    return emitError() << "expected 1 to 64 rows, 16, 32, 64 or 128 columns, 1 "
+                          "to 32 warps and 1 to 16 steps";
+  if (family == KernelFamily::Prefill &&
+      !(isValid && isWithin(rows, 16, 256) && rows % 16 == 0 && warps == 8 &&
+        isWithin(columns, 128, 256) && rows * columns <= 256 * 128))
+    return emitError() << "expected 8 warps, and 128 columns by up to 256 rows "
+                          "or 256 by up to 128, in multiples of 16";
+  if (family == KernelFamily::Vector &&
+      !(isValid && isWithin(rows, 1, 16) && isWithin(columns, 8, 128)))
+    return emitError()
+           << "expected 1 to 16 rows, 8, 16, 32, 64 or 128 columns, "
+              "and 1 to 32 warps";
+  return success();
 }
 
 LogicalResult QuantizedTensorType::verify(ErrorEmitter emitError,

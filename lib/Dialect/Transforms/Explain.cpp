@@ -37,13 +37,20 @@ static void explainTuned(const MatmulProblem &problem,
   bool isTernary = problem.rhs->isTernary();
 
   InFlightDiagnostic remark = emitRemark(problem.op->getLoc());
-  remark << (problem.hasIntegerLhs ? "int8 dot"
-             : onGpu || !isTernary ? "f32 FMA"
-                                   : "f32 lookup")
-         << " kernel with " << kernel.getRows() << "x" << kernel.getColumns()
-         << " tiles";
-  if (onGpu)
-    remark << " and " << kernel.getWarps() << " warps along K";
+  for (KernelAttr next = kernel; next; next = next.getThen()) {
+    bool isPrefill = next.getFamily() == KernelFamily::Prefill;
+    remark << (next.getFamily() == KernelFamily::Batch ? "tensor-core batch"
+               : isPrefill                             ? "tensor-core prefill"
+               : problem.hasIntegerLhs                 ? "int8 dot"
+               : onGpu || !isTernary                   ? "f32 FMA"
+                                                       : "f32 lookup")
+           << " kernel with " << next.getRows() << "x" << next.getColumns()
+           << " tiles";
+    if (onGpu && !isPrefill)
+      remark << " and " << next.getWarps() << " warps along K";
+    if (next.getThen())
+      remark << " up to " << next.getUpTo() << " rows, then the ";
+  }
   for (auto [name, rows] : {std::pair("table", kernel.getTablesFrom()),
                             std::pair("staged", kernel.getStagedFrom())})
     if (rows)
@@ -61,6 +68,17 @@ static void explainTuned(const MatmulProblem &problem,
   if (layout && layout->form == PanelForm::Base3)
     remark.attachNote() << "weights stay in base 3; store packed_u32 is a "
                            "quarter larger, and faster";
+  if (const auto *gpu = std::get_if<GpuTarget>(&machine); gpu && layout) {
+    MmaPlan plan = problem.planMma(*gpu);
+    if (!plan.reason.empty())
+      remark.attachNote() << plan.reason;
+    else if (!plan.suitsPrefill())
+      remark.attachNote()
+          << "the prefill kernel needs scales that change only every "
+          << plan.getStageDepth() << " elements of K";
+    if (plan.reason.empty())
+      return;
+  }
   if (problem.lhs && !problem.hasIntegerLhs)
     remark.attachNote() << "the left side is dequantized, because its codes "
                            "and the weights' aren't both small integers in "

@@ -48,8 +48,10 @@ std::optional<MatmulProblem> MatmulProblem::of(MatmulOpInterface op) {
 }
 
 StringRef MatmulProblem::findWhyUntuned(const Machine &machine) const {
-  if (std::holds_alternative<GpuTarget>(machine) && !rhs->isTernary())
-    return "on a GPU only symmetric q2s weights have tuned kernels";
+  if (const auto *gpu = std::get_if<GpuTarget>(&machine);
+      gpu && !rhs->isTernary())
+    if (StringRef reason = planMma(*gpu).reason; !reason.empty())
+      return reason;
   return findWhyNoPanels(*rhs, depthIsLast);
 }
 
@@ -135,33 +137,16 @@ static KernelAttr chooseFor(const CpuTarget &cpu, MLIRContext *context,
       *threshold = 0;
   if (isAtMost(problem.rows, tiling.rows))
     tiling.rows = std::max<int64_t>(problem.rows, 1);
-  return KernelAttr::get(context, tiling.rows, tiling.columns, /*warps=*/1,
+  return KernelAttr::get(context, tiling.rows, tiling.columns,
                          tiling.tablesFrom, tiling.stagedFrom);
-}
-
-static KernelAttr chooseFor(const GpuTarget &gpu, MLIRContext *context,
-                            const MatmulProblem &problem,
-                            std::optional<PanelLayout>) {
-  int64_t rows =
-      isAtMost(problem.rows, 4) ? std::max<int64_t>(problem.rows, 1) : 4;
-  // A warp reads 128 of K in a step. Eight warps keep enough loads in flight,
-  // unless there are so many blocks that each had better take more steps.
-  int64_t steps = countGroups(problem.depth, 128), warps = 8;
-  if (isAtMost(steps, 39) &&
-      (steps < warps ||
-       !isAtMost(problem.columns, 3 * gpu.multiprocessors * PanelLayout::rows)))
-    warps = steps % 5 == 0 ? 5 : 4;
-  return KernelAttr::get(context, rows, PanelLayout::rows, warps,
-                         /*tables_from=*/0, /*staged_from=*/0);
 }
 
 KernelAttr MatmulProblem::chooseKernel(std::optional<PanelLayout> layout,
                                        const Machine &machine) const {
   if (auto given = op->getAttrOfType<KernelAttr>(QntDialect::kernelAttrName))
     return given;
-  return std::visit(
-      [&](const auto &target) {
-        return chooseFor(target, op->getContext(), *this, layout);
-      },
-      machine);
+  if (const auto *gpu = std::get_if<GpuTarget>(&machine))
+    return chooseGpuKernel(*gpu, layout.has_value());
+  return chooseFor(std::get<CpuTarget>(machine), op->getContext(), *this,
+                   layout);
 }

@@ -5,6 +5,7 @@
 
 #include "Invariance.h"
 #include "qnt/Dialect/IR/Ops.h"
+#include "qnt/Format/Plans.h"
 #include "qnt/Target/CpuTarget.h"
 #include "qnt/Target/GpuTarget.h"
 
@@ -32,6 +33,9 @@ struct MatmulProblem {
   /// `layout` is absent for weights in their store.
   KernelAttr chooseKernel(std::optional<PanelLayout> layout,
                           const Machine &machine) const;
+
+  MmaPlan planMma(const GpuTarget &gpu) const;
+  KernelAttr chooseGpuKernel(const GpuTarget &gpu, bool isRepacked) const;
 
   MatmulOpInterface op;
   /// The first is null if it is plain.

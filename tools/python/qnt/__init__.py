@@ -1,5 +1,7 @@
 """Low-bit tensors, and kernels for them that MLIR generates."""
 
+from types import ModuleType
+
 from ._files import load, load_metadata, save
 from ._functions import Function, compile, set_threads, synchronize
 from ._native import Error
@@ -23,7 +25,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> object:
+def __getattr__(name: str) -> ModuleType:
     """`qnt.torch` is imported on first use, since PyTorch is optional."""
     if name == "torch":
         import importlib

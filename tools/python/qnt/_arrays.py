@@ -59,6 +59,7 @@ class NumPy:
     """Where arrays live, and how to make more there."""
 
     chip = ""
+    dtypes: dict[str, Any] = DTYPES
 
     def adopt(self, array: Array) -> Array:
         """An array of any kind as one of this kind, without a copy if possible."""

@@ -108,10 +108,9 @@ def export(home: NumPy, slots: Sequence[Slot], values: Sequence[Any]) -> list[tu
             given, value = value, np.asarray(value, DTYPES[slot.element])
             if slot.element[0] == "i" and not np.array_equal(given, value):
                 raise _native.Error(f"expected integers of {slot.element}, but got {given!r}")
-        elif (found := element_of(value.dtype)) != slot.element:
-            # Floats under 32 bits may come as their bits.
-            if "uint" not in str(value.dtype):
-                raise _native.Error(f"expected elements of {slot.element}, but got {found}")
+        # Floats under 32 bits may come as their bits.
+        elif (found := element_of(value.dtype)) != slot.element and "uint" not in str(value.dtype):
+            raise _native.Error(f"expected elements of {slot.element}, but got {found}")
         arguments.append((tuple(value.shape), home.export(value)))
     return arguments
 

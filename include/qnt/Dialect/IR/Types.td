@@ -65,6 +65,11 @@ def Qnt_KernelAttr : AttrDef<Qnt_Dialect, "Kernel"> {
     `staged_from` or more the weights are first decoded into the L1 cache. For
     both, 0 means never.
 
+    Families `batch` and `prefill` use tensor cores. A warp of the first loads
+    `steps` steps along K at once, and that many blocks of the second share a
+    multiprocessor. With `up_to`, kernel `then` takes the calls
+    that have more rows.
+
     ```mlir
     #qnt.kernel<rows = 4, columns = 16, tables_from = 24>
     ```
@@ -72,7 +77,17 @@ def Qnt_KernelAttr : AttrDef<Qnt_Dialect, "Kernel"> {
   let parameters = (ins "unsigned":$rows, "unsigned":$columns,
                         DefaultValuedParameter<"unsigned", "1">:$warps,
                         DefaultValuedParameter<"unsigned", "0">:$tables_from,
-                        DefaultValuedParameter<"unsigned", "0">:$staged_from);
+                        DefaultValuedParameter<"unsigned", "0">:$staged_from,
+                        DefaultValuedParameter<"KernelFamily",
+                                               "KernelFamily::Vector">:$family,
+                        DefaultValuedParameter<"unsigned", "1">:$steps,
+                        DefaultValuedParameter<"unsigned", "0">:$up_to,
+                        OptionalParameter<"KernelAttr">:$then);
+  let builders = [AttrBuilder<(ins "unsigned":$rows, "unsigned":$columns,
+      CArg<"unsigned", "0">:$tablesFrom, CArg<"unsigned", "0">:$stagedFrom), [{
+    return $_get($_ctxt, rows, columns, 1, tablesFrom, stagedFrom,
+                 KernelFamily::Vector, 1, 0, KernelAttr());
+  }]>];
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
 }

@@ -1,0 +1,201 @@
+//===- BatchKernel.cpp - Matmul on tensor cores for few rows --------------===//
+//
+// A block owns a tile of outputs, and its warps split K. Both sides go from
+// global memory straight into registers, where the weights are decoded. Sums
+// meet in shared memory in a fixed order, without atomics.
+//
+//===----------------------------------------------------------------------===//
+
+#include "MmaMatmul.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+using Scaling = MmaMatmul::Scaling;
+
+static constexpr int64_t warpSize = GpuTarget::warpSize;
+
+namespace {
+
+/// One step along K, as a thread has loaded it.
+struct Step {
+  Exprs words;
+  /// For each eight rows.
+  Exprs activations;
+  /// Only where they change: the weights' parameters, and the scales of this
+  /// thread's two rows of each eight.
+  Exprs parameters, lhsScales;
+};
+
+class BatchWarp {
+public:
+  BatchWarp(const MmaMatmul &matmul, Expr batch, Expr firstRow,
+            Expr firstColumn, Expr thread);
+
+  Exprs sumOverDepth() const;
+
+  WarpColumns columns;
+
+private:
+  Step load(const Depth &at, bool isAligned, bool hasParameters) const;
+  void add(ArrayRef<Step> steps, MutableArrayRef<Expr> totals) const;
+  Exprs sweep(int64_t steps, bool isAligned) const;
+
+  const MmaMatmul &matmul;
+  Emitter &e;
+  Expr warp;
+  int64_t eights;
+  /// The rows whose activations this thread loads, and whose sums it holds.
+  SmallVector<Exprs> loadedLines, summedLines;
+};
+
+} // namespace
+
+BatchWarp::BatchWarp(const MmaMatmul &matmul, Expr batch, Expr firstRow,
+                     Expr firstColumn, Expr thread)
+    : columns(matmul, batch, firstColumn, matmul.kernel.getColumns(),
+              thread % warpSize),
+      matmul(matmul), e(matmul.e), warp(thread / warpSize),
+      eights(llvm::divideCeilSigned(matmul.kernel.getRows(), 8)) {
+  for (int64_t eight : llvm::seq(eights)) {
+    Expr first = firstRow + 8 * eight;
+    loadedLines.push_back(matmul.getLine(batch, first + columns.row));
+    for (int64_t second : {0, 1})
+      summedLines.push_back(
+          matmul.getLine(batch, first + columns.span * 2 + second));
+  }
+}
+
+Step BatchWarp::load(const Depth &at, bool isAligned,
+                     bool hasParameters) const {
+  Step step{columns.loadWords(at), {}, {}, {}};
+  if (hasParameters) {
+    step.parameters = columns.loadParameters(at);
+    for (const Exprs &line :
+         ArrayRef(summedLines)
+             .take_front(matmul.hasLhsBlocks() ? summedLines.size() : 0))
+      step.lhsScales.push_back(matmul.loadLhsScale(line, at));
+  }
+  for (const Exprs &line : loadedLines)
+    step.activations.push_back(matmul.loadActivations(line, at, isAligned));
+  return step;
+}
+
+/// The steps have the parameters of the first.
+void BatchWarp::add(ArrayRef<Step> steps, MutableArrayRef<Expr> totals) const {
+  bool scalesSums = matmul.scaling == Scaling::ToPartialSums;
+  SmallVector<Parameters> prepared = columns.prepare(steps[0].parameters);
+  SmallVector<Exprs> arranged(eights);
+  for (const Step &step : steps)
+    for (auto [words, loaded] : llvm::zip(arranged, step.activations))
+      words.append(matmul.fragments.arrange(loaded));
+  auto multiply = [&](ArrayRef<Expr> weights, MutableArrayRef<Expr> sums) {
+    for (size_t product : llvm::seq(weights.size() / 4))
+      for (auto [eight, words] : llvm::enumerate(arranged))
+        matmul.gpu.multiply(matmul.plan.operand, weights.slice(4 * product, 4),
+                            ArrayRef(words).slice(2 * product, 2),
+                            sums.slice(4 * eight, 4));
+  };
+  const Exprs zeros(4 * eights, e.constant(matmul.getSumType(), 0));
+  // Zeros are multiplied by the sums of the activations.
+  Exprs plainSums = zeros;
+  if (scalesSums && matmul.scheme.hasZeros())
+    multiply(Exprs(2 * arranged[0].size(), matmul.fragments.getOnes()),
+             plainSums);
+
+  for (int64_t tile : llvm::seq(columns.tiles)) {
+    Exprs weights, sums = zeros;
+    for (const Step &step : steps)
+      weights.append(columns.decode(step.words, prepared, tile));
+    MutableArrayRef<Expr> own = totals.slice(tile * sums.size(), sums.size());
+    multiply(weights, scalesSums ? sums : own);
+    for (size_t i = 0; scalesSums && i < sums.size(); ++i) {
+      auto [scale, zero, unused] = prepared[2 * tile + i / 2 % 2];
+      if (matmul.hasLhsBlocks())
+        scale = scale * steps[0].lhsScales[i / 4 * 2 + i % 2];
+      own[i] = fma(sums[i].to(e.f32), scale, own[i]);
+      if (zero)
+        own[i] = fma(plainSums[i / 4 * 4 + i % 2], zero, own[i]);
+    }
+  }
+}
+
+/// Warps take stretches of so many steps in turns.
+Exprs BatchWarp::sweep(int64_t steps, bool isAligned) const {
+  const MmaPlan &plan = matmul.plan;
+  int64_t stepDepth = plan.getStepDepth(), length = steps * stepDepth;
+  int64_t sharing = plan.segment == wholeAxis ? steps
+                    : plan.segment % stepDepth == 0
+                        ? std::gcd(steps, plan.segment / stepDepth)
+                        : 1;
+  Type type =
+      matmul.scaling == Scaling::ToResults ? matmul.getSumType() : e.f32;
+  auto addStretch = [&](Expr index, Exprs totals) {
+    // Memory's latency is hidden by starting all loads before using any.
+    SmallVector<Step, 0> loaded;
+    for (int64_t step : llvm::seq(steps))
+      loaded.push_back(
+          load(columns.locate(index, length, step * stepDepth), isAligned,
+               matmul.scaling != Scaling::ToResults && step % sharing == 0));
+    matmul.gpu.finishLoads(e);
+    for (int64_t first = 0; first < steps; first += sharing)
+      add(ArrayRef(loaded).slice(first, sharing), totals);
+    return totals;
+  };
+  return e.loop(
+      warp, countGroups(matmul.knownDepth, length), matmul.kernel.getWarps(),
+      Exprs(4 * eights * columns.tiles, e.constant(type, 0)), addStretch);
+}
+
+Exprs BatchWarp::sumOverDepth() const {
+  return e.chooseAll(
+      matmul.areAligned(),
+      [&] { return sweep(matmul.kernel.getSteps(), /*isAligned=*/true); },
+      [&] { return sweep(1, /*isAligned=*/false); });
+}
+
+void qnt::emitBatchKernel(GpuSchedule &schedule, const MmaMatmul &matmul,
+                          Expr applies) {
+  Emitter &e = schedule.e;
+  int64_t rows = matmul.kernel.getRows(), columns = matmul.kernel.getColumns();
+  int64_t warps = matmul.kernel.getWarps(),
+          stride = columns + MmaPlan::rowPadding;
+  // Tiles that share weights are neighbors, and so find them in the L2 cache.
+  Exprs counts = {matmul.batches, ceilDiv(matmul.columns, columns),
+                  ceilDiv(matmul.rows, rows)};
+  auto emitBlock = [&](Expr block, Expr thread) {
+    // Left alone, `ptxas` takes registers that other warps could hide latency
+    // in.
+    int64_t held = llvm::divideCeilSigned(rows, 8) * columns / 4;
+    schedule.fitBlocksOnMultiprocessor(std::max<int64_t>((held <= 16   ? 16
+                                                          : held <= 32 ? 12
+                                                                       : 8) /
+                                                             warps,
+                                                         1));
+    Exprs at = delinearize(block, counts);
+    TileWriter writer(matmul, at[0], at[2] * rows, at[1] * columns, thread);
+    BatchWarp warp(matmul, at[0], at[2] * rows, at[1] * columns, thread);
+    Exprs sums = warp.sumOverDepth();
+    Pointer shared = schedule.allocateLargeShared(4 * warps * rows * stride)
+                         .as(sums[0].getElementType());
+    warp.columns.storeSums(sums, shared + thread / warpSize * (rows * stride),
+                           stride, rows);
+    schedule.barrier();
+    writer.write(shared, warps, stride);
+  };
+  auto prefetch = [&](Expr block, Expr thread) {
+    constexpr int64_t mostWords = 512, wordsPerLine = 2;
+    Exprs at = delinearize(block, counts);
+    e.loop(thread * wordsPerLine, min(matmul.panels.wordCount, mostWords),
+           warps * warpSize * wordsPerLine, [&](Expr word) {
+             for (int64_t column = 0; column < columns;
+                  column += PanelLayout::rows)
+               matmul.gpu.prefetch(matmul.panels.locateWords(
+                   matmul.getPanel(at[0], at[1] * columns + column), 0, word));
+           });
+  };
+  schedule.launch(select(applies, product(e, counts), 0), warps * warpSize,
+                  emitBlock, prefetch);
+}

@@ -1,0 +1,86 @@
+//===- Fragments.h - Words of weights as operands of tensor cores ---------===//
+
+#ifndef QNT_LIB_CODEGEN_GPU_FRAGMENTS_H
+#define QNT_LIB_CODEGEN_GPU_FRAGMENTS_H
+
+#include "qnt/Codegen/Codec/Views.h"
+#include "qnt/Format/Panels.h"
+#include "qnt/Format/Plans.h"
+#include "qnt/Target/GpuTarget.h"
+
+namespace mlir::qnt {
+
+/// Decodes in whichever order takes the fewest instructions. A sum doesn't
+/// depend on the order along K, as long as the activations have the same one.
+class Fragments {
+public:
+  /// If it `prescales`, block scales and zeros apply before multiplying. Must
+  /// be made outside the kernel.
+  Fragments(Emitter &e, const GpuTarget &gpu, const Scheme &scheme,
+            const MmaPlan &plan, bool prescales);
+
+  /// Whether weights of 16 bits can be multiplied before they are scaled.
+  static bool canBeUnscaled(const Scheme &scheme);
+
+  /// Must be called in each kernel, before any loop.
+  void enterKernel(Expr lane, const ParameterView &parameters);
+  bool appliesGlobal() const { return prescales && method == Method::Floats; }
+  /// What `decode` takes, from the stored scales and zeros of some columns.
+  SmallVector<Parameters, 4> prepare(Expr scales, Expr zeros) const;
+  /// The operand's words for one word of one column.
+  Exprs decode(Expr word, Parameters prepared) const;
+  /// Puts a span's words of activations in the order of the weights.
+  Exprs arrange(Expr words) const;
+  /// A word of ones.
+  Expr getOnes() const { return getPair(1); }
+
+  /// What sums must be multiplied by, besides the scales.
+  double unit = 1;
+
+private:
+  enum class Method : uint8_t {
+    /// Fields move to the top of bytes.
+    Bytes,
+    /// Fields become the low bits of a power of two, which is subtracted.
+    Integers,
+    /// Fields become floats that are too small by a power of two.
+    Minifloats,
+    /// The chip converts E2M1 itself.
+    Converted,
+    /// Permutes of bytes pick from 16 entries.
+    Table,
+    /// Each weight is dequantized in `f32`, and rounded.
+    Floats
+  };
+
+  Method chooseMethod() const;
+  Expr getPair(double value) const;
+  Expr multiply(Expr pair, Expr factor) const;
+  Expr decodeScales(Expr stored) const;
+  Exprs decodeBytes(Expr word) const;
+  Expr decodeMinifloats(Expr word, int64_t pair) const;
+  Exprs decodeTable(Expr word) const;
+  Expr decodeField(Expr word, int64_t field) const;
+
+  Emitter &e;
+  const GpuTarget &gpu;
+  const Scheme &scheme;
+  ElementKind operand;
+  PanelLayout layout;
+  bool prescales;
+  Method method;
+  SmallVector<float, 16> table;
+  std::optional<ValueCodec> codec;
+  /// The entry of a small table that this thread holds for its warp.
+  Expr entry;
+  Expr global;
+  /// The low bytes of a table's 16 entries, and then their high bytes.
+  Exprs tableBytes;
+  /// What `decodeMinifloats` leaves to multiply by, and the part of that which
+  /// comes with the scale.
+  double shortfall = 1, folded = 1;
+};
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_CODEGEN_GPU_FRAGMENTS_H

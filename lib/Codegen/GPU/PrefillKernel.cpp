@@ -1,0 +1,459 @@
+//===- PrefillKernel.cpp - Matmul on tensor cores for many rows -----------===//
+//
+// One kernel copies the activations into the order that the weights decode in.
+// In the next, a block's warps split its columns, and share those activations
+// through a ring of stages. Each warp loads its own weights into registers, and
+// decodes them there.
+//
+//===----------------------------------------------------------------------===//
+
+#include "MmaMatmul.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+using Scaling = MmaMatmul::Scaling;
+
+static constexpr int64_t warpSize = GpuTarget::warpSize, warps = 8,
+                         threads = warps * warpSize;
+static constexpr int64_t lineBytes = MmaPlan::stageBytes, chunkBytes = 16,
+                         chunks = lineBytes / chunkBytes;
+
+namespace {
+
+/// The activations as shared memory will hold them. For each tile of rows and
+/// each stage, a row is one line, whose chunks are swizzled.
+struct Stages {
+  Stages(GpuSchedule &schedule, const MmaMatmul &matmul, Expr applies);
+
+  Pointer locate(Expr tile, Expr stage) const {
+    return lines + (tile * count + stage) * bytes;
+  }
+  Pointer locateScales(Expr tile, Expr stage) const {
+    return scales + (tile * count + stage) * rows;
+  }
+
+  int64_t rows, count, bytes;
+  Expr tilesPerBatch, tiles;
+  Pointer lines;
+  /// Only if they change along K.
+  Pointer scales;
+};
+
+/// Brings stages into a ring in shared memory, ahead of their use.
+class Ring {
+public:
+  Ring(GpuSchedule &schedule, const Stages &stages, Expr tile, Expr thread,
+       int64_t bytes);
+
+  Pointer acquire(Expr stage) const;
+  void refill(Expr stage) const;
+  void release(Expr stage) const;
+
+  Pointer slots;
+
+private:
+  Pointer locate(Expr stage) const {
+    return slots + getSlot(stage) * stages.bytes;
+  }
+  Expr getSlot(Expr stage) const { return stage.to(e.i32) % size; }
+  Expr getRound(Expr stage) const { return stage.to(e.i32) / size & 1; }
+  void start(Expr stage) const;
+
+  GpuSchedule &schedule;
+  const GpuTarget &gpu;
+  Emitter &e;
+  const Stages &stages;
+  Expr tile, thread;
+  int64_t size;
+  Pointer full, empty;
+};
+
+class PrefillWarp {
+public:
+  PrefillWarp(const MmaMatmul &matmul, const Stages &stages, const Ring &ring,
+              Expr batch, Expr tile, Expr firstColumn, Expr thread);
+
+  Exprs sumOverDepth() const {
+    return matmul.plan.promotes() ? accumulateByStage() : accumulate();
+  }
+
+  WarpColumns columns;
+
+private:
+  Depth locate(Expr stage, int64_t step) const;
+  Exprs load(Expr stage) const;
+  Exprs decode(ArrayRef<Expr> loaded) const;
+  void multiply(ArrayRef<Expr> weights, Pointer lines,
+                MutableArrayRef<Expr> sums) const;
+  void finish(Expr stage, MutableArrayRef<Expr> sums,
+              ArrayRef<Expr> meanwhile) const;
+  Exprs accumulate() const;
+  Exprs accumulateByStage() const;
+  Exprs loadFactors(Expr stage) const;
+  void promote(ArrayRef<Expr> sums, ArrayRef<Expr> factors,
+               MutableArrayRef<Expr> totals) const;
+
+  const MmaMatmul &matmul;
+  const GpuTarget &gpu;
+  Emitter &e;
+  const Stages &stages;
+  const Ring &ring;
+  Expr tile, lane, hiddenZero;
+  int64_t steps;
+  /// How many steps share the weights' parameters. Zero if none are loaded.
+  int64_t sharing = 0;
+};
+
+} // namespace
+
+static Expr swizzle(Expr row, Operand chunk) {
+  return row * lineBytes + (row % chunks ^ chunk) * chunkBytes;
+}
+
+/// Thread t of four gets word t of each.
+static Expr transposeInQuad(const GpuTarget &gpu, ArrayRef<Expr> own,
+                            Expr thread) {
+  Exprs words(own);
+  for (int64_t mask : {1, 2}) {
+    Expr isLower = equal(thread & mask, 0);
+    for (int64_t low : {0L, 3 - mask}) {
+      Expr &first = words[low], &second = words[low + mask];
+      Expr other = gpu.exchange(select(isLower, second, first), mask);
+      std::tie(first, second) = std::pair(select(isLower, first, other),
+                                          select(isLower, other, second));
+    }
+  }
+  return concat(words);
+}
+
+Stages::Stages(GpuSchedule &schedule, const MmaMatmul &matmul, Expr applies)
+    : rows(matmul.kernel.getRows()),
+      count(countGroups(matmul.knownDepth, matmul.plan.getStageDepth())),
+      bytes(rows * lineBytes), tilesPerBatch(ceilDiv(matmul.rows, rows)),
+      tiles(select(applies, matmul.batches * tilesPerBatch, 0)),
+      lines(schedule.allocate(matmul.e.i8, tiles * (count * bytes)).aligned()) {
+  Emitter &e = matmul.e;
+  const MmaPlan &plan = matmul.plan;
+  if (matmul.hasLhsBlocks())
+    scales = schedule.allocate(e.f32, tiles * (count * rows)).aligned();
+  // Four threads read a step's spans. Chunk c has word c of each of them.
+  int64_t steps = plan.getStageDepth() / plan.getStepDepth(), spans = 4 * steps;
+  constexpr int64_t stagesAtOnce = 4;
+  Exprs counts = {tiles, e.index(countGroups(count, stagesAtOnce)),
+                  e.index(rows), e.index(spans)};
+  Expr items = product(e, counts);
+  auto copy = [&](Expr item) {
+    Exprs at = delinearize(item, counts);
+    Expr tile = at[0], row = at[2], span = at[3];
+    Exprs place = delinearize(tile, {matmul.batches, tilesPerBatch});
+    Exprs line = matmul.getLine(place[0], place[1] * rows + row);
+    auto locateSpan = [&](int64_t later) {
+      return Depth{min(at[1] * stagesAtOnce + later, count - 1),
+                   plan.getStageDepth(), 0, span * plan.span,
+                   plan.getStageDepth()};
+    };
+    auto loadAll = [&](bool isAligned) {
+      Exprs loaded;
+      for (int64_t later : llvm::seq(stagesAtOnce))
+        loaded.push_back(
+            matmul.loadActivations(line, locateSpan(later), isAligned));
+      return loaded;
+    };
+    Exprs loaded = e.chooseAll(
+        matmul.areAligned(), [&] { return loadAll(true); },
+        [&] { return loadAll(false); });
+    for (int64_t later : llvm::seq(stagesAtOnce)) {
+      Depth depth = locateSpan(later);
+      Exprs words = matmul.fragments.arrange(loaded[later]);
+      Pointer stage = locate(tile, depth.index);
+      Expr firstChunk = span / 4 * words.size();
+      if (words.size() == 2) {
+        for (auto [index, word] : llvm::enumerate(words))
+          ((stage + swizzle(row, firstChunk + index)).as(e.i32) + span % 4)
+              .store(word);
+      } else {
+        for (size_t first = 0; first < words.size(); first += 4)
+          (stage + swizzle(row, firstChunk + span % 4 + first))
+              .as(e.i32)
+              .store(transposeInQuad(matmul.gpu,
+                                     ArrayRef(words).slice(first, 4), span));
+      }
+      if (scales)
+        e.when(equal(span, 0), [&] {
+          (locateScales(tile, depth.index) + row)
+              .store(matmul.loadLhsScale(line, depth));
+        });
+    }
+  };
+  // The items fill whole warps.
+  schedule.launch(ceilDiv(items, threads), threads,
+                  [&](Expr block, Expr thread) {
+                    Expr item = block * threads + thread;
+                    e.when(item < items, [&] { copy(item); });
+                  });
+}
+
+Ring::Ring(GpuSchedule &schedule, const Stages &stages, Expr tile, Expr thread,
+           int64_t bytes)
+    : schedule(schedule), gpu(schedule.gpu), e(schedule.e), stages(stages),
+      tile(tile), thread(thread),
+      size(std::min<int64_t>(bytes / stages.bytes, 8)) {
+  constexpr int64_t barrierBytes = 1024;
+  Pointer shared = schedule.allocateLargeShared(barrierBytes + bytes);
+  slots = shared + barrierBytes;
+  if (!gpu.hasWarpgroups) {
+    e.loop(0, size - 1, 1, [&](Expr stage) { start(stage); });
+    return;
+  }
+  full = shared.as(e.i64);
+  empty = full + size;
+  e.when(equal(thread, 0), [&] {
+    for (int64_t slot : llvm::seq(size)) {
+      gpu.initBarrier(full + slot, 1);
+      gpu.initBarrier(empty + slot, warps);
+    }
+    gpu.publishBarriers(e);
+    e.loop(0, std::min(size, stages.count), 1,
+           [&](Expr stage) { start(stage); });
+  });
+  schedule.barrier();
+}
+
+void Ring::start(Expr stage) const {
+  Pointer from = stages.locate(tile, stage), to = locate(stage);
+  if (gpu.hasWarpgroups)
+    return gpu.startBulkCopy(to, from, stages.bytes, full + getSlot(stage));
+  for (int64_t first = 0; first < stages.bytes; first += threads * chunkBytes) {
+    Expr at = thread * chunkBytes + first;
+    e.when((stage < stages.count) & (at < stages.bytes),
+           [&] { gpu.startCopy(to + at, from + at); });
+  }
+  gpu.endCopyGroup(e);
+}
+
+Pointer Ring::acquire(Expr stage) const {
+  if (gpu.hasWarpgroups) {
+    gpu.waitFor(full + getSlot(stage), getRound(stage));
+    gpu.finishLoads(e);
+  } else {
+    gpu.waitForCopies(e, size - 2);
+    schedule.barrier();
+    start(stage + (size - 1));
+  }
+  return locate(stage);
+}
+
+/// The other warpgroup may still read the stage before, but seldom an earlier.
+void Ring::refill(Expr stage) const {
+  if (!gpu.hasWarpgroups || size >= stages.count)
+    return;
+  Expr done = stage - 2;
+  e.when(equal(thread, 0) & (done >= 0) & (done < stages.count - size), [&] {
+    gpu.waitFor(empty + getSlot(done), getRound(done));
+    start(done + size);
+  });
+  gpu.finishLoads(e);
+}
+
+void Ring::release(Expr stage) const {
+  if (gpu.hasWarpgroups && size < stages.count)
+    e.when(equal(thread % warpSize, 0),
+           [&] { gpu.arrive(empty + getSlot(stage)); });
+}
+
+PrefillWarp::PrefillWarp(const MmaMatmul &matmul, const Stages &stages,
+                         const Ring &ring, Expr batch, Expr tile,
+                         Expr firstColumn, Expr thread)
+    : columns(matmul, batch, firstColumn, matmul.kernel.getColumns() / warps,
+              thread % warpSize),
+      matmul(matmul), gpu(matmul.gpu), e(matmul.e), stages(stages), ring(ring),
+      tile(tile), lane(thread % warpSize),
+      hiddenZero(gpu.readLane(lane.to(e.i32), e.constant(e.i32, 0))),
+      steps(matmul.plan.getStageDepth() / matmul.plan.getStepDepth()) {
+  int64_t block = matmul.blockDepth;
+  if (matmul.scaling == Scaling::ToWeights)
+    sharing = block == wholeAxis || block % matmul.plan.getStageDepth() == 0
+                  ? steps
+                  : 1;
+}
+
+Depth PrefillWarp::locate(Expr stage, int64_t step) const {
+  return columns.locate(min(stage, stages.count - 1),
+                        matmul.plan.getStageDepth(),
+                        step * matmul.plan.getStepDepth());
+}
+
+/// The words of each step, and then any parameters.
+Exprs PrefillWarp::load(Expr stage) const {
+  Exprs loaded;
+  for (int64_t step : llvm::seq(steps))
+    loaded.append(columns.loadWords(locate(stage, step)));
+  for (int64_t step = 0; sharing && step < steps; step += sharing)
+    loaded.append(columns.loadParameters(locate(stage, step)));
+  return loaded;
+}
+
+/// The operands go by tile.
+Exprs PrefillWarp::decode(ArrayRef<Expr> loaded) const {
+  size_t perBlock = 1 + matmul.scheme.hasZeros();
+  ArrayRef<Expr> stored =
+      loaded.take_back(sharing ? steps / sharing * perBlock : 0);
+  size_t perStep = (loaded.size() - stored.size()) / steps;
+  SmallVector<SmallVector<Parameters>, 4> prepared(steps);
+  for (int64_t step = 0; sharing && step < steps; ++step)
+    prepared[step] = step % sharing ? prepared[step - 1]
+                                    : columns.prepare(stored.slice(
+                                          step / sharing * perBlock, perBlock));
+  Exprs operands;
+  for (int64_t own : llvm::seq(columns.tiles))
+    for (int64_t step : llvm::seq(steps))
+      operands.append(columns.decode(loaded.slice(step * perStep, perStep),
+                                     prepared[step], own));
+  // Loads straight into operands would keep `wgmma` from overlapping with them.
+  if (matmul.plan.operand == ElementKind::F8E4M3FN && gpu.hasWarpgroups)
+    for (Expr &operand : operands)
+      operand = operand ^ hiddenZero;
+  return operands;
+}
+
+void PrefillWarp::multiply(ArrayRef<Expr> weights, Pointer lines,
+                           MutableArrayRef<Expr> sums) const {
+  constexpr size_t perTile = 2 * chunks;
+  SmallVector<Exprs> tiles;
+  for (size_t first = 0; first < weights.size(); first += perTile)
+    tiles.emplace_back(weights.slice(first, perTile));
+  if (gpu.hasWarpgroups)
+    return gpu.startMultiplying(matmul.plan.operand, tiles, lines, sums,
+                                !matmul.plan.promotes());
+  for (int64_t half : {0, 1}) {
+    Pointer first = lines + swizzle(lane % 8, lane / 8 + 4 * half);
+    for (int64_t row = 0; row < stages.rows; row += 8) {
+      Exprs words = gpu.loadMatrices(first + row * lineBytes);
+      for (size_t product : {0, 1})
+        for (auto [own, operands] : llvm::enumerate(tiles))
+          gpu.multiply(matmul.plan.operand,
+                       ArrayRef(operands).slice(4 * (2 * half + product), 4),
+                       ArrayRef(words).slice(2 * product, 2),
+                       sums.slice((own * stages.rows + row) / 2, 4));
+    }
+  }
+}
+
+void PrefillWarp::finish(Expr stage, MutableArrayRef<Expr> sums,
+                         ArrayRef<Expr> meanwhile) const {
+  ring.refill(stage);
+  if (gpu.hasWarpgroups)
+    gpu.finishMultiplying(sums, meanwhile);
+  ring.release(stage);
+}
+
+/// The scales of the own columns, and then any of the own rows, in pairs.
+Exprs PrefillWarp::loadFactors(Expr stage) const {
+  if (matmul.scaling != Scaling::ToPartialSums)
+    return {};
+  Exprs factors = columns.loadParameters(locate(stage, 0));
+  for (int64_t row = 0; stages.scales && row < stages.rows; row += 8)
+    factors.push_back(
+        (stages.locateScales(tile, stage) + columns.span * 2 + row).load(2));
+  return factors;
+}
+
+void PrefillWarp::promote(ArrayRef<Expr> sums, ArrayRef<Expr> factors,
+                          MutableArrayRef<Expr> totals) const {
+  SmallVector<Parameters> prepared = columns.prepare(factors.take_front());
+  size_t perTile = stages.rows / 2;
+  for (auto [i, total] : llvm::enumerate(totals)) {
+    Expr sum = sums[i].to(e.f32);
+    if (stages.scales)
+      sum = sum * factors[1 + i % perTile / 4].lane(int64_t(i % 2));
+    total = factors.empty()
+                ? total + sum
+                : fma(sum, prepared[i / perTile * 2 + i / 2 % 2].scale, total);
+  }
+}
+
+/// While one stage is multiplied, the next is decoded and a third is loaded.
+Exprs PrefillWarp::accumulate() const {
+  size_t count = columns.tiles * stages.rows / 2;
+  Exprs state(count, e.constant(matmul.getSumType(), 0));
+  Exprs first = load(e.index(0)), second = load(e.index(1)),
+        decoded = decode(first);
+  state.append(decoded);
+  state.append(second);
+  auto advance = [&](Expr stage, const Exprs &before) {
+    ArrayRef<Expr> rest = ArrayRef(before).drop_front(count);
+    Exprs sums(ArrayRef(before).take_front(count));
+    multiply(rest.take_front(decoded.size()), ring.acquire(stage), sums);
+    Exprs next = decode(rest.drop_front(decoded.size()));
+    next.append(load(stage + 2));
+    finish(stage, sums, ArrayRef(next).take_front(decoded.size()));
+    sums.append(next);
+    return sums;
+  };
+  // Operands take turns in two sets of registers, or `wgmma` would have to
+  // wait.
+  state = e.loop(0, stages.count - 1, 2, state,
+                 [&](Expr stage, const Exprs &before) {
+                   return advance(stage + 1, advance(stage, before));
+                 });
+  if (stages.count % 2 != 0)
+    state = advance(e.index(stages.count - 1), state);
+  state.truncate(count);
+  return state;
+}
+
+/// Two sets of sums leave no registers to decode ahead in. The other warpgroup
+/// multiplies meanwhile.
+Exprs PrefillWarp::accumulateByStage() const {
+  size_t count = columns.tiles * stages.rows / 2;
+  Exprs state(count, e.constant(e.f32, 0));
+  state.append(load(e.index(0)));
+  state =
+      e.loop(0, stages.count, 1, state, [&](Expr stage, const Exprs &before) {
+        Exprs operands = decode(ArrayRef(before).drop_front(count));
+        Exprs next = load(stage + 1), factors = loadFactors(stage);
+        Exprs sums(count, e.constant(matmul.getSumType(), 0));
+        multiply(operands, ring.acquire(stage), sums);
+        finish(stage, sums, {});
+        Exprs totals(ArrayRef(before).take_front(count));
+        promote(sums, factors, totals);
+        totals.append(next);
+        return totals;
+      });
+  state.truncate(count);
+  return state;
+}
+
+void qnt::emitPrefillKernel(GpuSchedule &schedule, const MmaMatmul &matmul,
+                            Expr applies) {
+  Stages stages(schedule, matmul, applies);
+  int64_t columns = matmul.kernel.getColumns(),
+          stride = columns + MmaPlan::rowPadding;
+  // The ring takes the memory that the sums do at the end.
+  int64_t bytes =
+      std::max(4 * stages.rows * stride,
+               std::min(6 * stages.bytes, schedule.gpu.sharedBytes - 2048));
+  // Tiles that share weights are neighbors, and so find them in the L2 cache.
+  Exprs counts = {matmul.batches, ceilDiv(matmul.columns, columns),
+                  stages.tilesPerBatch};
+  auto emitBlock = [&](Expr block, Expr thread) {
+    schedule.fitBlocksOnMultiprocessor(matmul.kernel.getSteps());
+    Exprs at = delinearize(block, counts);
+    Expr tile = at[0] * stages.tilesPerBatch + at[2],
+         own = thread / warpSize * (columns / warps);
+    Ring ring(schedule, stages, tile, thread, bytes);
+    PrefillWarp warp(matmul, stages, ring, at[0], tile, at[1] * columns + own,
+                     thread);
+    Exprs sums = warp.sumOverDepth();
+    TileWriter writer(matmul, at[0], at[2] * stages.rows, at[1] * columns,
+                      thread);
+    Pointer shared = ring.slots.as(sums[0].getElementType());
+    schedule.barrier();
+    warp.columns.storeSums(sums, shared + own, stride, stages.rows);
+    schedule.barrier();
+    writer.write(shared, 1, stride);
+  };
+  schedule.launch(select(applies, product(schedule.e, counts), 0), threads,
+                  emitBlock, [](Expr, Expr) {});
+}

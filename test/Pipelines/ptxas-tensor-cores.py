@@ -1,0 +1,39 @@
+# REQUIRES: ptxas, numpy
+# RUN: %python %s %t
+"""The kernels on tensor cores assemble without spills, and `wgmma` stays asynchronous."""
+
+import itertools
+import os
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+from programs import FLOATS, Program, run_tool
+from tensor_cores import CASES
+
+known = re.findall(r"sm_\w+", run_tool("ptxas", "--help").stdout)
+others = itertools.cycle(["sm_80", "sm_89", "sm_90", "sm_100a", "sm_120a"])
+source, ptx = Path(f"{sys.argv[1]}.mlir"), Path(f"{sys.argv[1]}.ptx")
+for (name, (lhs_kind, scheme)), other in zip(CASES.items(), others, strict=False):
+    program, is_plain = Program(), isinstance(lhs_kind, str)
+    rhs = program.quantize(program.argument(np.zeros((4096, 2048), "f4"), weight=True), scheme)
+    for rows in (16, 2048):
+        lhs = program.argument(np.zeros((rows, 2048), FLOATS[lhs_kind if is_plain else "f32"]))
+        lhs = lhs if is_plain else program.quantize(lhs, lhs_kind)
+        program.returns(program.matmul(lhs, rhs, (rows, 4096), element="bf16"))
+    source.write_text(str(program))
+    chips = {"sm_90a", "sm_89" if "fp8" in name else other}
+    for chip in chips | ({"sm_100a", "sm_120a"} if name == "nvfp4 f16" else set()):
+        run_tool(
+            "quant-compile", source, "--target=cuda", "--emit=ptx", f"--chip={chip}", "-o", ptx
+        )
+        assert "mma.sync" in ptx.read_text(), (name, chip)
+        assert ("wgmma" in ptx.read_text()) == (chip == "sm_90a" and name != "int4 x int8"), name
+        if name == "nvfp4 f16" and chip in ("sm_100a", "sm_120a"):
+            assert "cvt.rn.f16x2.e2m1x2" in ptx.read_text(), chip
+            assert "cvt.rn.satfinite.e2m1x2.f32" in ptx.read_text(), chip
+        if chip in known:
+            report = run_tool("ptxas", "-v", f"-arch={chip}", ptx, "-o", os.devnull).stderr
+            assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, (name, chip, report)
+            assert "serialized" not in report, (name, report)

@@ -1,0 +1,54 @@
+# REQUIRES: numpy, gpu
+# RUN: %python %s --target=cuda "--target=cuda --chip=sm_80"
+"""Each format in the batch and the prefill kernel, on whole tiles and on odd sizes."""
+
+import itertools
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from programs import FLOATS, Program, assert_within_matmul_bound, targets
+from tensor_cores import CASES
+
+# M, N, K, and whether M is dynamic.
+SHAPES = [(5, 64, 1024, False), (150, 300, 1283, False), (20, 45, 400, True)]
+
+
+def check(name, flags):
+    lhs_kind, scheme = CASES[name]
+    rng, program = np.random.default_rng(0), Program()
+    is_plain = isinstance(lhs_kind, str)
+    for rows, columns, depth, is_dynamic in SHAPES[: 2 + (name in ("int4", "ternary x int8"))]:
+        spread = rng.uniform(0.2, 2, (rows + columns, 1)) * np.linspace(1, 4, depth)
+        x, w = np.split(np.float32(rng.standard_normal(spread.shape) * spread), [rows])
+        lhs = program.argument(x.astype(FLOATS[lhs_kind if is_plain else "f32"]), [0] * is_dynamic)
+        lhs = lhs if is_plain else program.quantize(lhs, lhs_kind)
+        rhs = program.quantize(program.argument(w, weight=True), scheme)
+        program.returns(program.matmul(lhs, rhs, (lhs.shape[0], columns)), program.dequantize(rhs))
+        program.returns(program.cast(lhs, "f32") if is_plain else program.dequantize(lhs))
+    results, problems = program.run(*flags), []
+    rounded = FLOATS[lhs_kind] if is_plain else FLOATS["f8E4M3FN"] if "fp8" in name else None
+    for product, weights, activations in zip(*[iter(results)] * 3, strict=True):
+        zeros = np.abs(weights).max() * (scheme.mode in ("zero_point", "offset"))
+        try:
+            assert_within_matmul_bound(product, activations, weights.T, "", zeros, rounded)
+        except AssertionError as error:
+            problems.append(f"M={len(product)}: {error}".strip())
+    return problems
+
+
+def report(case):
+    try:
+        problems = check(*case)
+    except AssertionError as error:
+        problems = [str(error).split("func.func")[0][-300:]]
+    for problem in problems:
+        print(*case, problem, flush=True)
+    return not problems
+
+
+with ThreadPoolExecutor(os.cpu_count()) as pool:
+    passed = list(pool.map(report, itertools.product(CASES, targets())))
+print(f"{sum(passed)} of {len(passed)} passed")
+sys.exit(not all(passed))
