@@ -3,6 +3,7 @@ project(quant-mlir VERSION 0.1.0 LANGUAGES C CXX)
 
 option(QNT_ENABLE_ASSERTIONS "Keep assertions in optimized builds" ON)
 option(QNT_INCLUDE_TESTS "Add the check-qnt target" ${PROJECT_IS_TOP_LEVEL})
+set(QNT_SANITIZE "" CACHE STRING "What -fsanitize gets, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -41,6 +42,10 @@ if(NOT LLVM_ENABLE_RTTI)
 endif()
 if(QNT_ENABLE_ASSERTIONS)
   add_compile_options(-UNDEBUG)
+endif()
+if(QNT_SANITIZE)
+  add_compile_options(-fsanitize=${QNT_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_link_options(-fsanitize=${QNT_SANITIZE})
 endif()
 
 # Installed programs find MLIR where it was when they were built.

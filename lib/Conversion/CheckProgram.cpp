@@ -21,6 +21,30 @@ namespace mlir::qnt {
 using namespace mlir;
 using namespace mlir::qnt;
 
+/// Within these limits, no size in bytes or padded extent overflows.
+static LogicalResult checkSize(Value value) {
+  constexpr size_t mostAxes = 32;
+  constexpr int64_t room = 1 << 10;
+  auto quantized = dyn_cast<QuantizedTensorType>(value.getType());
+  auto plain = dyn_cast<ShapedType>(value.getType());
+  if (!quantized && !(plain && plain.hasRank()))
+    return success();
+  ArrayRef<int64_t> shape = quantized ? quantized.getShape() : plain.getShape();
+  Shape factors = {room};
+  for (int64_t extent : shape)
+    factors.push_back(std::max<int64_t>(extent, 1));
+  if (shape.size() <= mostAxes && countElements(factors))
+    return success();
+  return emitError(value.getLoc(), "can't compile a tensor of shape ")
+         << formatShape(shape) << "; expected at most " << mostAxes
+         << " axes, whose extents multiply to less than 2^53";
+}
+
+static LogicalResult checkSizes(ValueRange values) {
+  return success(llvm::all_of(
+      values, [](Value value) { return succeeded(checkSize(value)); }));
+}
+
 static LogicalResult checkSignature(func::FuncOp function) {
   if (!function.getBody().hasOneBlock())
     return emitError(function.getLoc(), "can't compile @")
@@ -42,7 +66,7 @@ static LogicalResult checkSignature(func::FuncOp function) {
              << index
              << " is a memref, which is written into and so can't be a weight; "
                 "pass a tensor";
-  return success();
+  return checkSizes(function.getArguments());
 }
 
 static LogicalResult checkData(Operation *op) {
@@ -65,6 +89,8 @@ static bool computesOnMinifloats(Operation *op) {
 }
 
 static LogicalResult checkOp(Operation *op) {
+  if (failed(checkSizes(op->getResults())))
+    return failure();
   if (isa<ConstantOp>(op) ||
       (isa<arith::ConstantOp>(op) && isPassable(op->getResult(0).getType())))
     return checkData(op);

@@ -98,9 +98,30 @@ MmaPlan::MmaPlan(const Scheme *lhs, ElementKind element, const Scheme &rhs,
   };
   // Activations come in loads of 16 bytes, or else of 8.
   int64_t wordDepth = PanelLayout(rhs, depthIsLast).wordDepth;
+  weightBits = 32 / wordDepth;
+  parameterBytes =
+      getInfo(getElementKind(rhs.scale)).bytes * (1 + rhs.hasZeros());
   span = std::max(wordDepth, 16 / getOperandBytes());
   if (!divides(getStepDepth()))
     span = std::max(wordDepth, 8 / getOperandBytes());
   if (!divides(isHalf() ? 16 : getStepDepth()))
     reason = "a scale changes within a step of the tensor cores along K";
+}
+
+int64_t MmaPlan::countRegisters(int64_t rows, int64_t columns,
+                                int64_t steps) const {
+  // FP8 is widened on both sides.
+  int64_t forAddressesAndDecoding = operand == ElementKind::F8E4M3FN ? 52 : 40;
+  int64_t eights = countGroups(rows, 8), sums = eights * columns / 4;
+  int64_t loaded =
+      steps * span *
+      (columns * weightBits / 256.0 + eights * getOperandBytes() / 4.0);
+  if (segment == wholeAxis)
+    return forAddressesAndDecoding + sums + loaded;
+  int64_t blocks =
+      std::min(steps, countGroups(steps * getStepDepth(), segment));
+  int64_t parameters =
+      countGroups(columns * parameterBytes, 32) + (isHalf() ? 0 : 2 * eights);
+  return forAddressesAndDecoding + sums + loaded + blocks * parameters +
+         columns / 8 + 4 * eights;
 }

@@ -29,3 +29,10 @@ func.func @elided() {
       : () -> !qnt.tensor<4xf32, #qnt.scheme<bitnet>>
   return
 }
+
+// -----
+
+// expected-error @below {{whose extents multiply to less than 2^53}}
+func.func @too_large(%x: tensor<3x9223372036854775807xbf16>) {
+  return
+}

@@ -96,7 +96,7 @@ with raises("expected 3 arguments", TypeError):
     layer(X)
 with raises("expected a last axis of 70"):
     W.T @ q.T
-with raises("<mlir>:5:8: error:"):
+with raises("<mlir>:6:8: error:"):
     qnt.compile(TEXT.replace(" transpose_rhs", ""))
 with raises("can't use the scheme 'int3'"):
     qnt.quantize(W, "int3")

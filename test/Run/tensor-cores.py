@@ -11,21 +11,25 @@ import numpy as np
 from programs import FLOATS, Program, assert_within_matmul_bound, targets
 from tensor_cores import CASES
 
-# M, N, K, and whether M is dynamic.
-SHAPES = [(5, 64, 1024, False), (150, 300, 1283, False), (20, 45, 400, True)]
+# M, N, K, and the rows of a prefill tile or "?" for a dynamic M.
+SHAPES = [(5, 64, 1024, 0), (37, 70, 1283, 0), (170, 300, 1283, 160), (20, 45, 400, "?")]
 
 
 def check(name, flags):
     lhs_kind, scheme = CASES[name]
     rng, program = np.random.default_rng(0), Program()
     is_plain = isinstance(lhs_kind, str)
-    for rows, columns, depth, is_dynamic in SHAPES[: 2 + (name in ("int4", "ternary x int8"))]:
+    for rows, columns, depth, tile in SHAPES[: 3 + (name in ("int4", "ternary x int8"))]:
+        is_dynamic, kernel = tile == "?", ""
+        if tile and not is_dynamic and name != "int4 x int8":
+            kernel = f"family = prefill, rows = {tile}, columns = 128, warps = 8"
         spread = rng.uniform(0.2, 2, (rows + columns, 1)) * np.linspace(1, 4, depth)
         x, w = np.split(np.float32(rng.standard_normal(spread.shape) * spread), [rows])
         lhs = program.argument(x.astype(FLOATS[lhs_kind if is_plain else "f32"]), [0] * is_dynamic)
         lhs = lhs if is_plain else program.quantize(lhs, lhs_kind)
         rhs = program.quantize(program.argument(w, weight=True), scheme)
-        program.returns(program.matmul(lhs, rhs, (lhs.shape[0], columns)), program.dequantize(rhs))
+        product = program.matmul(lhs, rhs, (lhs.shape[0], columns), kernel=kernel)
+        program.returns(product, program.dequantize(rhs))
         program.returns(program.cast(lhs, "f32") if is_plain else program.dequantize(lhs))
     results, problems = program.run(*flags), []
     rounded = FLOATS[lhs_kind] if is_plain else FLOATS["f8E4M3FN"] if "fp8" in name else None

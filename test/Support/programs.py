@@ -237,11 +237,12 @@ class Program:
         result = (hide(shape, dynamic), sources[0].element, scheme)
         return self.emit(text + " aligned" * aligned, operands, result)[0]
 
-    def matmul(self, lhs, rhs, shape, transposed=True, element="f32", scheme=None):
+    def matmul(self, lhs, rhs, shape, transposed=True, element="f32", scheme=None, kernel=""):
         is_ternary = rhs.scheme and (rhs.scheme.value, rhs.scheme.mode) == ("q2s", "symmetric")
         text = (
             f"{'ternary_' if is_ternary else ''}matmul {lhs.name}, {rhs.name}"
             + " transpose_rhs" * transposed
+            + f" {{qnt.kernel = #qnt.kernel<{kernel}>}}" * bool(kernel)
         )
         return self.emit(text, [lhs, rhs], (shape, element, scheme))[0]
 

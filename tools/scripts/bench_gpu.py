@@ -126,6 +126,7 @@ def compare_with_bitnet(path: Path | None, bandwidth: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bitnet", type=Path, help="BitNet's libbitnet.so")
+    parser.add_argument("--marlin", type=Path, help="a library of marlin_cuda_kernel.cu")
     parser.add_argument("--format", choices=FORMATS, action="append", help="by default all")
     parser.add_argument("--shape", action="append", help="NxK; repeats")
     parser.add_argument("--rows", type=int, action="append", help="an M; repeats")
@@ -148,7 +149,8 @@ def main() -> None:
     if "bitnet" in (suites := options.suite or SUITES):
         compare_with_bitnet(options.bitnet, bandwidth)
     if "matmul" in suites:
-        compare_formats(names, shapes, counts, bandwidth)
+        raced = [name for name in names if options.marlin or "marlin" not in FORMATS[name].peers]
+        compare_formats(raced, shapes, counts, bandwidth, options.marlin)
     if "sweep" in suites:
         sweep_rows(names, shapes[min(1, len(shapes) - 1)])
     if "codec" in suites:

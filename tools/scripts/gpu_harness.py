@@ -14,8 +14,6 @@ import torch
 
 # A launch takes its own number, so that it can rotate through copies of the weights.
 Launch = Callable[[int], object]
-
-
 ROTATED_BYTES = 256 << 20
 
 

@@ -8,9 +8,19 @@ import statistics
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
-from gpu_harness import Launch, Library, count_copies, print_heading, print_row, race
+from gpu_harness import (
+    Launch,
+    Library,
+    address,
+    count_copies,
+    current_stream,
+    print_heading,
+    print_row,
+    race,
+)
 
 Shape = tuple[int, int]
 Contender = tuple[Launch, int]
@@ -25,6 +35,7 @@ class Format:
     activations: str = ""
     peers: tuple[str, ...] = ("bf16",)
     quantizes: bool = False
+    element: str = "bf16"
 
 
 def in_blocks(value: str, block: str, scale: str, rest: str) -> str:
@@ -35,6 +46,9 @@ FORMATS = {
     "ternary": Format("bitnet", "int8", quantizes=True),
     "int4": Format("int4"),
     "int4/128": Format(in_blocks("q4f", "128", "bf16", "packed_u32"), peers=("bf16", "int4pack")),
+    "int4/128 f16": Format(
+        in_blocks("q4f", "128", "f16", "packed_u32"), peers=("marlin",), element="f16"
+    ),
     "u4/128": Format(in_blocks("u4", "128", "f16", "packed_u32, mode = zero_point")),
     "nf4": Format("nf4"),
     "mxfp4": Format("mxfp4"),
@@ -57,11 +71,11 @@ def spell(form: Format, shape: Shape, rows: int | str, kernel: str) -> str:
     lhs = ("%a", "!a") if form.quantizes else ("%x", given)
     choice = kernel and f"{{qnt.kernel = {kernel}}}"
     return f"""
-!x = tensor<{rows}x{k}xbf16>
+!x = tensor<{rows}x{k}x{form.element}>
 !a = !qnt.tensor<{rows}x{k}xf32, #qnt.scheme<{scheme}>>
 !d = tensor<{n}x{k}xbf16>
 !w = !qnt.tensor<{n}x{k}xf32, #qnt.scheme<{form.weights}>>
-!y = tensor<{rows}x{n}xbf16>
+!y = tensor<{rows}x{n}x{form.element}>
 func.func @layer(%x: {given}, %d: !d {{qnt.weight}}) -> !y {{
   %w = qnt.quantize %d {recipe} : (!d) -> !w
   {"%a = qnt.quantize %x : (!x) -> !a" * form.quantizes}
@@ -119,8 +133,9 @@ class Weights:
         """Nothing if the result is wrong."""
         n, k = self.shape
         extent = [ctypes.c_void_p(rows)] * dynamic
-        x = torch.randn(rows, k, dtype=torch.bfloat16, device="cuda")
-        y = torch.full((rows, n), torch.nan, dtype=torch.bfloat16, device="cuda")
+        dtype = torch.float16 if form.element == "f16" else torch.bfloat16
+        x = torch.randn(rows, k, dtype=dtype, device="cuda")
+        y = torch.full((rows, n), torch.nan, dtype=dtype, device="cuda")
         seen, inputs = x.float(), [x]
         if form.activations:
             storage = [torch.empty_like(x), torch.empty_like(x)]
@@ -136,6 +151,30 @@ class Weights:
         if not (y[::step] - wanted).abs().max() <= wanted.abs().max() / 100 or y.isnan().any():
             return None
         return launch, len(self.copies) if rows < 512 else 2
+
+
+def prepare_marlin(path: Path, shape: Shape, rows: int) -> Contender:
+    kernel = ctypes.CDLL(str(path.resolve()))[
+        "_Z11marlin_cudaPKvS0_PvS1_iiiS1_iiP11CUstream_stiiii"
+    ]
+    n, k = shape
+    x = torch.randint(-1, 2, (rows, k), device="cuda").half()
+    y, scales = x.new_empty(rows, n), x.new_ones(k // 128, n)
+    locks = torch.zeros(n // 8, dtype=torch.int32, device="cuda")
+
+    def run(codes: torch.Tensor) -> None:
+        buffers = map(address, (x, codes, y, scales))
+        kernel(*buffers, rows, n, k, address(locks), 128, 0, current_stream(), -1, -1, -1, 16)
+
+    # Its codes are weight + 8. Its own order of them doesn't matter to the time.
+    codes = torch.full((n, k // 2), 0x99, dtype=torch.uint8, device="cuda")
+    run(codes)
+    if not (y == x.sum(1, keepdim=True)).all():
+        raise SystemExit(f"error: Marlin is wrong on {shape}")
+    x.normal_()
+    count = count_copies(codes.nbytes) if rows < 512 else 2
+    copies = [torch.randint_like(codes, 256) for _ in range(count)]
+    return lambda copy: run(copies[copy]), count
 
 
 @functools.lru_cache(3)
@@ -164,9 +203,13 @@ def prepare_peer(name: str, shape: Shape, rows: int) -> Contender:
 
 
 def compare_formats(
-    names: Iterable[str], shapes: Sequence[Shape], counts: Sequence[int], bandwidth: float
+    names: Iterable[str],
+    shapes: Sequence[Shape],
+    counts: Sequence[int],
+    bandwidth: float,
+    marlin: Path | None,
 ) -> None:
-    title = "Matmul with bf16 out, in microseconds for each shape"
+    title = "Matmul with 16 bits out, in microseconds for each shape"
     print_heading(
         title, "Weights", "M", "qnt", "of bandwidth, last shape", "peer", "its times", "ratio"
     )
@@ -186,11 +229,16 @@ def compare_formats(
                 ours = weights.prepare(form, builds[name, shape, rows].result(), rows)
                 if not ours:
                     raise SystemExit(f"error: {name} is wrong on {shape} at M={rows}")
-                peers = [prepare_peer(peer, shape, rows) for peer in form.peers]
+                peers = [
+                    prepare_marlin(marlin, shape, rows)
+                    if marlin and peer == "marlin"
+                    else prepare_peer(peer, shape, rows)
+                    for peer in form.peers
+                ]
                 times[rows].append(
                     race(
                         [ours, *peers],
-                        rounds=7 if rows < 512 else 3,
+                        rounds=7,
                         launches=32 if rows < 512 else 4,
                     )
                 )

@@ -56,6 +56,8 @@ struct MmaPlan {
     return 4 * tiles * rows * (columns + rowPadding) + 2048;
   }
 
+  /// About how many a thread of the batch kernel needs.
+  int64_t countRegisters(int64_t rows, int64_t columns, int64_t steps) const;
   int64_t getOperandBytes() const { return getInfo(operand).bytes; }
   int64_t getStepDepth() const { return 4 * span; }
   int64_t getStageDepth() const { return stageBytes / getOperandBytes(); }
@@ -77,6 +79,8 @@ struct MmaPlan {
   int64_t span = 0;
   /// See `getSegmentLength`.
   int64_t segment = wholeAxis;
+  /// What one weight takes in its word, and what one block's parameters do.
+  int64_t weightBits = 0, parameterBytes = 0;
 };
 
 } // namespace mlir::qnt

@@ -19,6 +19,12 @@ public:
   /// The `#nvvm.target` of a `gpu.module`.
   Attribute getAttribute(MLIRContext *context) const;
 
+  /// How many warps a multiprocessor holds if each thread has so many
+  /// registers.
+  static int64_t countResidentWarps(int64_t registers) {
+    return 4 * std::clamp<int64_t>(512 / llvm::alignTo(registers, 8), 2, 8);
+  }
+
   Expr roundEven(Expr values) const override;
   Expr encodeFloat(Expr values, ElementKind kind) const override;
 

@@ -156,8 +156,9 @@ Exprs BatchWarp::sumOverDepth() const {
       [&] { return sweep(1, /*isAligned=*/false); });
 }
 
-void qnt::emitBatchKernel(GpuSchedule &schedule, const MmaMatmul &matmul,
+void qnt::emitBatchKernel(GpuSchedule &schedule, MmaMatmul matmul,
                           Expr applies) {
+  matmul.padActivations(schedule, applies);
   Emitter &e = schedule.e;
   int64_t rows = matmul.kernel.getRows(), columns = matmul.kernel.getColumns();
   int64_t warps = matmul.kernel.getWarps(),
@@ -168,12 +169,10 @@ void qnt::emitBatchKernel(GpuSchedule &schedule, const MmaMatmul &matmul,
   auto emitBlock = [&](Expr block, Expr thread) {
     // Left alone, `ptxas` takes registers that other warps could hide latency
     // in.
-    int64_t held = llvm::divideCeilSigned(rows, 8) * columns / 4;
-    schedule.fitBlocksOnMultiprocessor(std::max<int64_t>((held <= 16   ? 16
-                                                          : held <= 32 ? 12
-                                                                       : 8) /
-                                                             warps,
-                                                         1));
+    int64_t registers =
+        matmul.plan.countRegisters(rows, columns, matmul.kernel.getSteps());
+    schedule.fitBlocksOnMultiprocessor(
+        std::max<int64_t>(GpuTarget::countResidentWarps(registers) / warps, 1));
     Exprs at = delinearize(block, counts);
     TileWriter writer(matmul, at[0], at[2] * rows, at[1] * columns, thread);
     BatchWarp warp(matmul, at[0], at[2] * rows, at[1] * columns, thread);

@@ -101,12 +101,14 @@ void Fragments::enterKernel(Expr lane, const ParameterView &parameters) {
     tableBytes.push_back(
         gpu.readLane(lane.to(e.i32) ^ bytes, e.constant(e.i32, 0)));
   }
-  if (method != Method::Floats || codec)
+  if (method != Method::Table && (method != Method::Floats || codec))
     return;
   Expr index = lane.to(e.i32) & (table.size() - 1);
   entry = e.constant(e.f32, table[0]);
   for (size_t code = 1; code < table.size(); ++code)
     entry = select(equal(index, code), table[code], entry);
+  if (method == Method::Table)
+    entry = gpu.packPair(operand, entry * (1 / unit), entry * (1 / unit));
 }
 
 Expr Fragments::getPair(double value) const {
@@ -182,21 +184,23 @@ Expr Fragments::decodeMinifloats(Expr word, int64_t pair) const {
          (shift(word, 15 - signAt - at) & sign * bothHalves);
 }
 
+/// Permutes look up half of the fields and shuffles the others, since different
+/// units run them.
 Exprs Fragments::decodeTable(Expr word) const {
-  Expr within = word & 0x77777777;
-  Expr side =
-      gpu.maskAndSet(word >> 1, 0x44444444, e.constant(e.i32, 0x32103210));
-  Exprs pairs;
-  for (int half : {0, 16}) {
-    auto lookUp = [&](size_t byte) {
-      const Expr *fours = &tableBytes[4 * byte];
-      return gpu.pickBytes(gpu.pickBytes(fours[0], fours[1], within >> half),
-                           gpu.pickBytes(fours[2], fours[3], within >> half),
-                           side >> half);
-    };
-    Expr low = lookUp(0), high = lookUp(1);
-    pairs.append(
-        {gpu.pickBytes(low, high, 0x5140), gpu.pickBytes(low, high, 0x7362)});
+  Expr within = word & 0x7777;
+  Expr side = gpu.maskAndSet(word >> 1, 0x4444, e.constant(e.i32, 0x3210));
+  auto lookUp = [&](size_t byte) {
+    const Expr *fours = &tableBytes[4 * byte];
+    return gpu.pickBytes(gpu.pickBytes(fours[0], fours[1], within),
+                         gpu.pickBytes(fours[2], fours[3], within), side);
+  };
+  Expr low = lookUp(0), high = lookUp(1);
+  Exprs pairs = {gpu.pickBytes(low, high, 0x5140),
+                 gpu.pickBytes(low, high, 0x7362)};
+  for (int at : {16, 24}) {
+    Expr first = gpu.readLane(entry, word >> at);
+    pairs.push_back(
+        gpu.pickBytes(first, gpu.readLane(entry, word >> (at + 4)), 0x5410));
   }
   return pairs;
 }

@@ -47,7 +47,7 @@ private:
     Minifloats,
     /// The chip converts E2M1 itself.
     Converted,
-    /// Permutes of bytes pick from 16 entries.
+    /// Fields pick from 16 entries in registers.
     Table,
     /// Each weight is dequantized in `f32`, and rounded.
     Floats

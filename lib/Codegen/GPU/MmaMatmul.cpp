@@ -79,15 +79,39 @@ MmaMatmul::MmaMatmul(GpuSchedule &schedule, StorageMatmulOp op,
       fragments(e, gpu, scheme, plan, scaling == Scaling::ToWeights),
       blockDepth(getSegmentLength(wholeAxis,
                                   getBlockExtent(scheme, !op.getTransposeRhs()),
-                                  knownDepth)) {
+                                  knownDepth)),
+      blockColumns(getBlockExtent(scheme, op.getTransposeRhs())) {
   if (SchemeAttr lhs = op.getLhsSchemeAttr())
     lhsParameters.emplace(e, op.getLhs().drop_front(), lhs.getValue(),
                           lhsExtents);
 }
 
 Expr MmaMatmul::areAligned() const {
-  return hasTail(plan.span) ? e.constant(e.getI1Type(), 0)
-                            : activations.isMultipleOf(16);
+  return lineLength % plan.span != 0 ? e.constant(e.getI1Type(), 0)
+                                     : activations.isMultipleOf(16);
+}
+
+void MmaMatmul::padActivations(GpuSchedule &schedule, Expr applies) {
+  constexpr int64_t threads = 128;
+  if (lineLength % plan.span == 0)
+    return;
+  int64_t spans = countGroups(knownDepth, plan.span);
+  Expr items =
+      select(applies, product(e, ArrayRef(lhsExtents).drop_back()) * spans, 0);
+  Pointer padded =
+      schedule.allocate(activations.getElementType(), items * plan.span)
+          .aligned();
+  schedule.launch(
+      ceilDiv(items, threads), threads, [&](Expr block, Expr thread) {
+        Expr item = block * threads + thread, k = item % spans * plan.span;
+        e.when(item < items, [&] {
+          (padded + item * plan.span)
+              .store((activations + (item / spans * knownDepth + k))
+                         .load(plan.span, knownDepth - k));
+        });
+      });
+  activations = padded;
+  lineLength = spans * plan.span;
 }
 
 Exprs MmaMatmul::getLine(Expr batch, Expr row) const {
@@ -105,18 +129,18 @@ Expr MmaMatmul::loadActivations(ArrayRef<Expr> line, const Depth &at,
                                 bool isAligned) const {
   Pointer first =
       activations +
-      linearize(e, line, ArrayRef(lhsExtents).drop_back()) * knownDepth;
+      linearize(e, line, ArrayRef(lhsExtents).drop_back()) * lineLength;
   Expr k = at.get();
   if (!isAligned)
-    return (first + k).load(plan.span, knownDepth - k).bitcast(e.i32);
+    return (first + k).load(plan.span, lineLength - k).bitcast(e.i32);
   if (!hasTail(at.length))
     return (first.aligned() + k)
         .as(e.i32)
         .load(plan.span * plan.getOperandBytes() / 4);
-  Expr words = (first.aligned() + min(k, knownDepth - plan.span))
+  Expr words = (first.aligned() + min(k, lineLength - plan.span))
                    .as(e.i32)
                    .load(plan.span * plan.getOperandBytes() / 4);
-  return select(k < knownDepth, words, 0);
+  return select(k < lineLength, words, 0);
 }
 
 bool MmaMatmul::hasLhsBlocks() const {

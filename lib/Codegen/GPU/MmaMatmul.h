@@ -31,6 +31,8 @@ public:
   bool hasTail(int64_t length) const { return knownDepth % length != 0; }
   /// Whether every span of activations can be one aligned load.
   Expr areAligned() const;
+  /// If K isn't whole spans, copies the activations into lines that are.
+  void padActivations(GpuSchedule &schedule, Expr applies);
   /// Rows past the last repeat it.
   Exprs getLine(Expr batch, Expr row) const;
   /// The words of a span, with zeros past the end of K.
@@ -50,14 +52,16 @@ public:
   const Scheme &scheme;
   MmaPlan plan;
   int64_t knownDepth;
+  /// Of the activations.
+  int64_t lineLength = knownDepth;
   /// When the weights' scales apply.
   enum class Scaling : uint8_t { ToWeights, ToPartialSums, ToResults } scaling;
   PanelView panels;
   Pointer activations;
   std::optional<ParameterView> lhsParameters;
   Fragments fragments;
-  /// The weights' blocks' extent along K.
-  int64_t blockDepth;
+  /// The weights' blocks' extents along K and N.
+  int64_t blockDepth, blockColumns;
 };
 
 /// Consecutive columns of weights, as the threads of one warp hold them. A
@@ -123,8 +127,7 @@ StringRef findWhyUnsuited(StorageMatmulOp op, KernelAttr kernel,
                           const GpuTarget &gpu);
 
 /// They are launched only if they apply.
-void emitBatchKernel(GpuSchedule &schedule, const MmaMatmul &matmul,
-                     Expr applies);
+void emitBatchKernel(GpuSchedule &schedule, MmaMatmul matmul, Expr applies);
 void emitPrefillKernel(GpuSchedule &schedule, const MmaMatmul &matmul,
                        Expr applies);
 

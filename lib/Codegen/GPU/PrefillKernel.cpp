@@ -29,15 +29,15 @@ struct Stages {
   Pointer locate(Expr tile, Expr stage) const {
     return lines + (tile * count + stage) * bytes;
   }
-  Pointer locateScales(Expr tile, Expr stage) const {
-    return scales + (tile * count + stage) * rows;
+  Pointer locateScales(Pointer stage) const {
+    return (stage + rows * lineBytes).as(stage.getAddress().getEmitter().f32);
   }
 
+  /// Scales that change along K follow the lines, and keep them aligned.
+  bool hasScales;
   int64_t rows, count, bytes;
   Expr tilesPerBatch, tiles;
   Pointer lines;
-  /// Only if they change along K.
-  Pointer scales;
 };
 
 /// Brings stages into a ring in shared memory, ahead of their use.
@@ -86,12 +86,10 @@ private:
   Exprs decode(ArrayRef<Expr> loaded) const;
   void multiply(ArrayRef<Expr> weights, Pointer lines,
                 MutableArrayRef<Expr> sums) const;
-  void finish(Expr stage, MutableArrayRef<Expr> sums,
-              ArrayRef<Expr> meanwhile) const;
   Exprs accumulate() const;
   Exprs accumulateByStage() const;
-  Exprs loadFactors(Expr stage) const;
-  void promote(ArrayRef<Expr> sums, ArrayRef<Expr> factors,
+  void promote(ArrayRef<Expr> sums, ArrayRef<Parameters> scales,
+               ArrayRef<Expr> rowScales, int64_t firstRow,
                MutableArrayRef<Expr> totals) const;
 
   const MmaMatmul &matmul;
@@ -128,15 +126,14 @@ static Expr transposeInQuad(const GpuTarget &gpu, ArrayRef<Expr> own,
 }
 
 Stages::Stages(GpuSchedule &schedule, const MmaMatmul &matmul, Expr applies)
-    : rows(matmul.kernel.getRows()),
+    : hasScales(matmul.hasLhsBlocks()), rows(matmul.kernel.getRows()),
       count(countGroups(matmul.knownDepth, matmul.plan.getStageDepth())),
-      bytes(rows * lineBytes), tilesPerBatch(ceilDiv(matmul.rows, rows)),
+      bytes((rows + 8 * hasScales) * lineBytes),
+      tilesPerBatch(ceilDiv(matmul.rows, rows)),
       tiles(select(applies, matmul.batches * tilesPerBatch, 0)),
       lines(schedule.allocate(matmul.e.i8, tiles * (count * bytes)).aligned()) {
   Emitter &e = matmul.e;
   const MmaPlan &plan = matmul.plan;
-  if (matmul.hasLhsBlocks())
-    scales = schedule.allocate(e.f32, tiles * (count * rows)).aligned();
   // Four threads read a step's spans. Chunk c has word c of each of them.
   int64_t steps = plan.getStageDepth() / plan.getStepDepth(), spans = 4 * steps;
   constexpr int64_t stagesAtOnce = 4;
@@ -179,10 +176,9 @@ Stages::Stages(GpuSchedule &schedule, const MmaMatmul &matmul, Expr applies)
               .store(transposeInQuad(matmul.gpu,
                                      ArrayRef(words).slice(first, 4), span));
       }
-      if (scales)
+      if (hasScales)
         e.when(equal(span, 0), [&] {
-          (locateScales(tile, depth.index) + row)
-              .store(matmul.loadLhsScale(line, depth));
+          (locateScales(stage) + row).store(matmul.loadLhsScale(line, depth));
         });
     }
   };
@@ -326,101 +322,133 @@ void PrefillWarp::multiply(ArrayRef<Expr> weights, Pointer lines,
   if (gpu.hasWarpgroups)
     return gpu.startMultiplying(matmul.plan.operand, tiles, lines, sums,
                                 !matmul.plan.promotes());
+  auto rows = int64_t(2 * sums.size() / tiles.size());
   for (int64_t half : {0, 1}) {
     Pointer first = lines + swizzle(lane % 8, lane / 8 + 4 * half);
-    for (int64_t row = 0; row < stages.rows; row += 8) {
+    for (int64_t row = 0; row < rows; row += 8) {
       Exprs words = gpu.loadMatrices(first + row * lineBytes);
       for (size_t product : {0, 1})
         for (auto [own, operands] : llvm::enumerate(tiles))
           gpu.multiply(matmul.plan.operand,
                        ArrayRef(operands).slice(4 * (2 * half + product), 4),
                        ArrayRef(words).slice(2 * product, 2),
-                       sums.slice((own * stages.rows + row) / 2, 4));
+                       sums.slice((own * rows + row) / 2, 4));
     }
   }
 }
 
-void PrefillWarp::finish(Expr stage, MutableArrayRef<Expr> sums,
-                         ArrayRef<Expr> meanwhile) const {
-  ring.refill(stage);
-  if (gpu.hasWarpgroups)
-    gpu.finishMultiplying(sums, meanwhile);
-  ring.release(stage);
-}
-
-/// The scales of the own columns, and then any of the own rows, in pairs.
-Exprs PrefillWarp::loadFactors(Expr stage) const {
-  if (matmul.scaling != Scaling::ToPartialSums)
-    return {};
-  Exprs factors = columns.loadParameters(locate(stage, 0));
-  for (int64_t row = 0; stages.scales && row < stages.rows; row += 8)
-    factors.push_back(
-        (stages.locateScales(tile, stage) + columns.span * 2 + row).load(2));
-  return factors;
-}
-
-void PrefillWarp::promote(ArrayRef<Expr> sums, ArrayRef<Expr> factors,
-                          MutableArrayRef<Expr> totals) const {
-  SmallVector<Parameters> prepared = columns.prepare(factors.take_front());
-  size_t perTile = stages.rows / 2;
-  for (auto [i, total] : llvm::enumerate(totals)) {
-    Expr sum = sums[i].to(e.f32);
-    if (stages.scales)
-      sum = sum * factors[1 + i % perTile / 4].lane(int64_t(i % 2));
-    total = factors.empty()
-                ? total + sum
-                : fma(sum, prepared[i / perTile * 2 + i / 2 % 2].scale, total);
-  }
-}
-
-/// While one stage is multiplied, the next is decoded and a third is loaded.
+/// While one stage is multiplied, the next is decoded and later ones are
+/// loaded.
 Exprs PrefillWarp::accumulate() const {
   size_t count = columns.tiles * stages.rows / 2;
-  Exprs state(count, e.constant(matmul.getSumType(), 0));
-  Exprs first = load(e.index(0)), second = load(e.index(1)),
-        decoded = decode(first);
+  // Short stages need more of them in flight, as far as the registers allow.
+  const MmaPlan &plan = matmul.plan;
+  int64_t ahead =
+      !gpu.hasWarpgroups || plan.weightBits * plan.getStageDepth() > 256 ? 1
+      : plan.isHalf() && count > 64 && count <= 96                       ? 4
+                                                                         : 2;
+  Exprs first = load(e.index(0)), later;
+  for (int64_t stage = 1; stage <= ahead; ++stage)
+    later.append(load(e.index(stage)));
+  Exprs state(count, e.constant(matmul.getSumType(), 0)),
+      decoded = decode(first);
   state.append(decoded);
-  state.append(second);
+  state.append(later);
   auto advance = [&](Expr stage, const Exprs &before) {
-    ArrayRef<Expr> rest = ArrayRef(before).drop_front(count);
     Exprs sums(ArrayRef(before).take_front(count));
-    multiply(rest.take_front(decoded.size()), ring.acquire(stage), sums);
-    Exprs next = decode(rest.drop_front(decoded.size()));
-    next.append(load(stage + 2));
-    finish(stage, sums, ArrayRef(next).take_front(decoded.size()));
+    ArrayRef<Expr> loaded = ArrayRef(before).take_back(later.size());
+    multiply(ArrayRef(before).slice(count, decoded.size()), ring.acquire(stage),
+             sums);
+    Exprs next = decode(loaded.take_front(first.size()));
+    llvm::append_range(next, loaded.drop_front(first.size()));
+    next.append(load(stage + (ahead + 1)));
+    ring.refill(stage);
+    if (gpu.hasWarpgroups)
+      gpu.finishMultiplying(sums, ArrayRef(next).take_front(decoded.size()));
+    ring.release(stage);
     sums.append(next);
     return sums;
   };
-  // Operands take turns in two sets of registers, or `wgmma` would have to
-  // wait.
-  state = e.loop(0, stages.count - 1, 2, state,
-                 [&](Expr stage, const Exprs &before) {
-                   return advance(stage + 1, advance(stage, before));
-                 });
-  if (stages.count % 2 != 0)
-    state = advance(e.index(stages.count - 1), state);
+  // Operands and loads take turns in sets of registers, since a move would have
+  // to wait for `wgmma` or for memory.
+  int64_t unrolled = std::max<int64_t>(ahead, 2),
+          turns = stages.count / unrolled;
+  state = e.loop(0, turns, 1, state, [&](Expr turn, Exprs values) {
+    for (int64_t stage : llvm::seq(unrolled))
+      values = advance(turn * unrolled + stage, values);
+    return values;
+  });
+  for (int64_t stage : llvm::seq(turns * unrolled, stages.count))
+    state = advance(e.index(stage), state);
   state.truncate(count);
   return state;
 }
 
-/// Two sets of sums leave no registers to decode ahead in. The other warpgroup
-/// multiplies meanwhile.
+/// `rowScales` come in pairs, for each eight rows.
+void PrefillWarp::promote(ArrayRef<Expr> sums, ArrayRef<Parameters> scales,
+                          ArrayRef<Expr> rowScales, int64_t firstRow,
+                          MutableArrayRef<Expr> totals) const {
+  int64_t perTile = int64_t(sums.size()) / columns.tiles;
+  // Where a thread's two columns have one scale, they share its products too.
+  bool areAlike =
+      matmul.blockColumns == wholeAxis || matmul.blockColumns % 2 == 0;
+  for (int64_t i : llvm::seq<int64_t>(sums.size())) {
+    int64_t own = i / perTile, within = i % perTile;
+    Expr sum = sums[i].to(e.f32),
+         &total = totals[(own * stages.rows + firstRow) / 2 + within];
+    if (scales.empty()) {
+      total = total + sum;
+      continue;
+    }
+    Expr scale = scales[own * 2 + (areAlike ? 0 : i / 2 % 2)].scale;
+    total = fma(sum,
+                rowScales.empty() ? scale
+                                  : scale * rowScales[within / 4].lane(i % 2),
+                total);
+  }
+}
+
+/// Totals and sums must fit in the registers together, so a tall tile goes in
+/// halves, and nothing is decoded ahead. The other warpgroup fills the gaps.
 Exprs PrefillWarp::accumulateByStage() const {
-  size_t count = columns.tiles * stages.rows / 2;
-  Exprs state(count, e.constant(e.f32, 0));
-  state.append(load(e.index(0)));
-  state =
-      e.loop(0, stages.count, 1, state, [&](Expr stage, const Exprs &before) {
-        Exprs operands = decode(ArrayRef(before).drop_front(count));
-        Exprs next = load(stage + 1), factors = loadFactors(stage);
-        Exprs sums(count, e.constant(matmul.getSumType(), 0));
-        multiply(operands, ring.acquire(stage), sums);
-        finish(stage, sums, {});
-        Exprs totals(ArrayRef(before).take_front(count));
-        promote(sums, factors, totals);
-        totals.append(next);
-        return totals;
-      });
+  int64_t count = columns.tiles * stages.rows / 2;
+  int64_t rows = count > 64 ? stages.rows / 2 : stages.rows;
+  auto loadScales = [&](Expr stage) {
+    return matmul.scaling == Scaling::ToPartialSums
+               ? columns.loadParameters(locate(stage, 0))
+               : Exprs();
+  };
+  Exprs state(count, e.constant(e.f32, 0)), words = load(e.index(0));
+  state.append(words);
+  state.append(loadScales(e.index(0)));
+  auto advance = [&](Expr stage, const Exprs &before) {
+    Exprs totals(ArrayRef(before).take_front(count));
+    Exprs operands = decode(ArrayRef(before).slice(count, words.size()));
+    SmallVector<Parameters> scales =
+        columns.prepare(ArrayRef(before).drop_front(count + words.size()));
+    Exprs next = load(stage + 1);
+    next.append(loadScales(stage + 1));
+    Pointer lines = ring.acquire(stage);
+    for (int64_t first = 0; first < stages.rows; first += rows) {
+      Exprs sums(columns.tiles * rows / 2, e.constant(matmul.getSumType(), 0)),
+          rowScales;
+      multiply(operands, lines + first * lineBytes, sums);
+      for (int64_t row = first; stages.hasScales && row < first + rows;
+           row += 8)
+        rowScales.push_back(
+            (stages.locateScales(lines) + columns.span * 2 + row).load(2));
+      if (first == 0)
+        ring.refill(stage);
+      if (gpu.hasWarpgroups)
+        gpu.finishMultiplying(sums, {});
+      if (first + rows == stages.rows)
+        ring.release(stage);
+      promote(sums, scales, rowScales, first, totals);
+    }
+    totals.append(next);
+    return totals;
+  };
+  state = e.loop(0, stages.count, 1, state, advance);
   state.truncate(count);
   return state;
 }

@@ -3,6 +3,7 @@
 #include "qnt/Dialect/IR/InternalOps.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/PatternMatch.h"
 
@@ -198,6 +199,29 @@ LogicalResult HostBufferOp::verify() {
       getSizes().size() == getType().getNumDynamicDims())
     return success();
   return emitOpError("expected a row-major memref and its dynamic extents");
+}
+
+/// Upstream's pattern for this crashes on an empty region, so ours comes first.
+static LogicalResult foldCasts(StorageMatmulOp op, PatternRewriter &rewriter) {
+  if (!tensor::hasFoldableTensorCastOperand(op))
+    return failure();
+  rewriter.modifyOpInPlace(op, [&] { (void)tensor::foldTensorCast(op); });
+  rewriter.setInsertionPointAfter(op);
+  for (OpResult result : op->getResults()) {
+    Type before = result.getType(),
+         after = op.getOutputs()[result.getResultNumber()].getType();
+    if (before == after)
+      continue;
+    rewriter.modifyOpInPlace(op, [&] { result.setType(after); });
+    auto cast = tensor::CastOp::create(rewriter, op.getLoc(), before, result);
+    rewriter.replaceAllUsesExcept(result, cast, cast);
+  }
+  return success();
+}
+
+void StorageMatmulOp::getCanonicalizationPatterns(RewritePatternSet &patterns,
+                                                  MLIRContext *) {
+  patterns.add(foldCasts, /*benefit=*/2);
 }
 
 static LogicalResult foldDimOfBuffer(memref::DimOp op,

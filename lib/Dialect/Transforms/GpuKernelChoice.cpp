@@ -12,6 +12,8 @@ struct Tiling {
   int64_t rows, columns, warps, steps = 1;
   /// The most rows that it is for.
   int64_t upTo = 0;
+  /// An estimate, which decides between the families on tensor cores.
+  double cycles = INFINITY;
 };
 
 class Chooser {
@@ -20,8 +22,7 @@ public:
       : problem(problem), gpu(gpu), plan(problem.planMma(gpu)),
         columns(problem.columns == dynamicExtent
                     ? 4096
-                    : std::max<int64_t>(problem.columns, 1)),
-        weightBits(PanelLayout(*problem.rhs, problem.depthIsLast).fieldBits) {}
+                    : std::max<int64_t>(problem.columns, 1)) {}
 
   /// `rows` is static.
   Tiling tileVectors(int64_t rows) const;
@@ -31,7 +32,7 @@ public:
   const MatmulProblem &problem;
   const GpuTarget &gpu;
   MmaPlan plan;
-  int64_t columns, weightBits;
+  int64_t columns;
 };
 
 } // namespace
@@ -59,67 +60,75 @@ Tiling Chooser::tileVectors(int64_t rows) const {
 
 Tiling Chooser::tileBatch(int64_t rows) const {
   Tiling tiling{KernelFamily::Batch, std::min<int64_t>(rows, 32), 32, 1};
-  int64_t eights = countGroups(tiling.rows, 8),
-          rowTiles = countGroups(rows, tiling.rows);
-  // More columns share each activation, as long as all multiprocessors have
-  // work.
-  if (eights > 1 && rowTiles * columns >= 96 * gpu.multiprocessors)
-    tiling.columns = 64;
-  // The loads of a stretch take up to about 64 registers.
-  int64_t perStep = plan.span * tiling.columns * weightBits / 256 +
-                    eights * plan.span * plan.getOperandBytes() / 4;
+  // Columns share the loads of activations, which few rows hardly need.
+  if (rows <= 8) {
+    // So many blocks fill the memory system with short stretches.
+    if (columns >= 4 * 32 * gpu.multiprocessors &&
+        problem.rhs->mode != ModeKind::Lookup)
+      return {KernelFamily::Batch, rows, 32, 4, 2};
+    tiling.columns = 16;
+  }
   int64_t steps = countGroups(problem.depth, plan.getStepDepth());
-  int64_t blocks = rowTiles * countGroups(columns, tiling.columns);
-  int64_t wanted = std::clamp<int64_t>(24 * gpu.multiprocessors / blocks, 4,
-                                       eights > 2 ? 8 : 16);
+  int64_t blocks =
+      countGroups(rows, tiling.rows) * countGroups(columns, tiling.columns);
+  int64_t blocksEach = countGroups(blocks, gpu.multiprocessors);
   double least = INFINITY;
-  for (int64_t each : {8, 6, 5, 4, 3, 2, 1}) {
-    for (int64_t warps = 1;
-         warps <= wanted && (each == 1 || each * perStep <= 64); ++warps) {
+  for (int64_t each : {5, 4, 3, 2, 1}) {
+    int64_t registers = plan.countRegisters(tiling.rows, tiling.columns, each);
+    int64_t resident = GpuTarget::countResidentWarps(registers);
+    for (int64_t warps =
+             std::min<int64_t>(countGroups(steps, each), tiling.columns / 8);
+         warps <= std::min<int64_t>(resident, 16) &&
+         (each == 1 || registers <= 168);
+         ++warps) {
       if (MmaPlan::countSharedBytes(tiling.rows, tiling.columns, warps) >
           gpu.sharedBytes)
         break;
-      // A turn waits for memory once, and a tail costs checks in every turn.
+      // Each turn of each wave waits for memory once, and so does a wave's end.
+      // A tail costs checks in every turn.
       int64_t turns = countGroups(countGroups(steps, each), warps);
+      int64_t waves = countGroups(blocksEach, resident / warps);
       bool sharesScales = plan.segment == wholeAxis ||
                           plan.segment <= plan.getStepDepth() ||
                           llvm::isPowerOf2_64(each);
-      double cost = double(turns * (each + 4)) * (steps % each ? 1.2 : 1) *
-                    (sharesScales ? 1 : 1.2);
+      double cost = double(waves * (turns * (each + 4) + 8)) *
+                    (steps % each ? 1.2 : 1) * (sharesScales ? 1 : 1.2);
       if (cost < least)
         std::tie(least, tiling.steps, tiling.warps) =
             std::tuple(cost, each, warps);
     }
   }
+  // With many rows, loading the activations bounds it.
+  tiling.cycles = double(blocks) * double(tiling.columns * problem.depth) /
+                  double(gpu.multiprocessors * (plan.isHalf() ? 12 : 20));
   return tiling;
 }
 
 Tiling Chooser::tilePrefill(int64_t rows) const {
   Tiling best{KernelFamily::Prefill, 16, 128, 8};
-  double least = INFINITY;
-  int64_t mostSums = plan.promotes() ? 128 * 128 : 256 * 128;
+  // The registers bound it. `mma.sync` needs some for the activations too.
+  int64_t tallest = !gpu.hasWarpgroups          ? (plan.promotes() ? 64 : 128)
+                    : !plan.promotes()          ? 256
+                    : plan.segment == wholeAxis ? 192
+                                                : 160;
   int64_t stages = countGroups(problem.depth, plan.getStageDepth());
-  for (int64_t width : {128, 256}) {
-    for (int64_t height = 32; height * width <= mostSums; height += 16) {
-      // Two stages of bytes and two of operands leave no registers for more.
-      if (MmaPlan::countSharedBytes(height, width, 1) > gpu.sharedBytes ||
-          (width == 256 && weightBits * plan.getStageDepth() > 512))
-        break;
-      // In cycles: the tensor cores, the L2 cache, and decoding.
-      int64_t weightBytes = width * plan.getStageDepth() * weightBits / 8;
-      double stage =
-          std::max({double(height * width) / (gpu.hasWarpgroups ? 32 : 16),
-                    double(height * MmaPlan::stageBytes + weightBytes) / 36,
-                    3.0 * double(width)});
-      int64_t waves =
-          countGroups(countGroups(rows, height) * countGroups(columns, width),
-                      gpu.multiprocessors);
-      double cost = double(waves) * (double(stages) * (stage + 80) + 3000 +
-                                     double(height * width) / 10);
-      if (cost < least)
-        std::tie(least, best.rows, best.columns) =
-            std::tuple(cost, height, width);
-    }
+  int64_t weightBytes =
+      best.columns * plan.getStageDepth() * plan.weightBits / 8;
+  for (int64_t height = 32; height <= tallest; height += 32) {
+    if (MmaPlan::countSharedBytes(height, best.columns, 1) > gpu.sharedBytes)
+      break;
+    // In cycles: the tensor cores, the L2 cache, and half of the warps' turn at
+    // multiplying and then decoding.
+    int64_t multiplying = height * best.columns / (gpu.hasWarpgroups ? 32 : 16);
+    int64_t stage = std::max({multiplying,
+                              (height * MmaPlan::stageBytes + weightBytes) / 32,
+                              multiplying / 2 + 550});
+    int64_t waves = countGroups(countGroups(rows, height) *
+                                    countGroups(columns, best.columns),
+                                gpu.multiprocessors);
+    double cost = double(waves) * double(stages * stage + 2000 + 24 * height);
+    if (cost < best.cycles)
+      std::tie(best.cycles, best.rows) = std::pair(cost, height);
   }
   return best;
 }
@@ -132,14 +141,17 @@ KernelAttr MatmulProblem::chooseGpuKernel(const GpuTarget &gpu,
     if (!isRepacked || !chooser.plan.reason.empty() ||
         (count == 1 && rhs->isTernary() && hasIntegerLhs))
       return chooser.tileVectors(count);
-    return count > 64 && chooser.plan.suitsPrefill()
-               ? chooser.tilePrefill(count)
-               : chooser.tileBatch(count);
+    Tiling batch = chooser.tileBatch(count);
+    if (count <= 16 || !chooser.plan.suitsPrefill())
+      return batch;
+    Tiling prefill = chooser.tilePrefill(count);
+    return prefill.cycles < batch.cycles ? prefill : batch;
   };
   SmallVector<Tiling> tilings;
-  for (int64_t count : rows == dynamicExtent
-                           ? Shape{1, 8, 16, 64, 256, usualPrefill}
-                           : Shape{std::max<int64_t>(rows, 1)}) {
+  for (int64_t count :
+       rows == dynamicExtent
+           ? Shape{1, 8, 16, 32, 64, 128, 256, 512, usualPrefill}
+           : Shape{std::max<int64_t>(rows, 1)}) {
     Tiling next = tile(count);
     next.upTo = count;
     // A kernel for more rows serves fewer about as well, unless its tile is

@@ -11,13 +11,23 @@
 using namespace mlir;
 using namespace mlir::qnt;
 
+static bool isWeight(BlockArgument argument) {
+  auto function =
+      dyn_cast<FunctionOpInterface>(argument.getOwner()->getParentOp());
+  // The block of a `gpu.func` has more arguments than its type.
+  return function && argument.getOwner()->isEntryBlock() &&
+         argument.getArgNumber() < function.getNumArguments() &&
+         function.getArgAttr(argument.getArgNumber(),
+                             QntDialect::weightAttrName);
+}
+
 InvarianceAnalysis::InvarianceAnalysis(Operation *root) {
   root->walk<WalkOrder::PreOrder>([&](Operation *op) {
     if (auto function = dyn_cast<FunctionOpInterface>(op)) {
       if (function.isExternal())
         return;
-      for (auto [index, argument] : llvm::enumerate(function.getArguments()))
-        if (function.getArgAttr(index, QntDialect::weightAttrName))
+      for (BlockArgument argument : function.getArguments())
+        if (isWeight(argument))
           stages[argument] = Stage::Load;
       return;
     }
@@ -43,11 +53,5 @@ Value qnt::findWeight(Value tensor) {
   auto argument = dyn_cast<BlockArgument>(tensor);
   if (!argument)
     return tensor.getDefiningOp<arith::ConstantOp>() ? tensor : Value();
-  auto function =
-      dyn_cast<FunctionOpInterface>(argument.getOwner()->getParentOp());
-  return function && argument.getOwner()->isEntryBlock() &&
-                 function.getArgAttr(argument.getArgNumber(),
-                                     QntDialect::weightAttrName)
-             ? tensor
-             : Value();
+  return isWeight(argument) ? tensor : Value();
 }

@@ -13,7 +13,9 @@
 // CHECK-NEXT: qnt.ternary_matmul %arg0, %[[W]]
 // AVX2-SAME: #qnt.kernel<rows = 4, columns = 16, tables_from = 15>
 // VNNI-SAME: #qnt.kernel<rows = 8, columns = 32>
-// GPU-SAME: #qnt.kernel<rows = 4, columns = 16, warps = 8>
+// GPU-SAME: #qnt.kernel<rows = 1, columns = 16, warps = 8, up_to = 1, then = <rows = 8,
+// GPU-SAME: family = batch
+// GPU-SAME: family = prefill
 // CHECK-NEXT: qnt.ternary_matmul %arg1, %[[W]]
 func.func @weights_are_repacked_once(%a: !a, %x: tensor<1x2560xf32>, %w: !w {qnt.weight}) -> (!y, !y) {
   // expected-remark @below {{int8 dot kernel with 4x16 tiles, the table kernel from 15 rows; weights repacked at load}}
@@ -41,7 +43,8 @@ func.func @other_operands_stay_in_their_store(%a: !a, %w: !odd) -> !y {
 // AVX2: qnt.matmul {{.*}} #qnt.kernel<rows = 4, columns = 16>
 // AVX2: qnt.matmul {{.*}} #qnt.kernel<rows = 8, columns = 16, staged_from = 24>
 // VNNI: qnt.matmul {{.*}} #qnt.kernel<rows = 8, columns = 32>
-// GPU-NOT: qnt.repack
+// GPU: qnt.matmul {{.*}} family = batch
+// GPU-NEXT: qnt.matmul %arg0, %arg2 transpose_rhs :
 func.func @other_formats(%a: !a, %w: !int4 {qnt.weight}, %v: !fp8 {qnt.weight}) -> (!y, !y) {
   // expected-remark @below {{int8 dot kernel with 4x16 tiles; weights repacked at load}}
   %y = qnt.matmul %a, %w transpose_rhs : (!a, !int4) -> !y

@@ -187,6 +187,7 @@ def Qnt_StorageMatmulOp : Qnt_ElementwiseStorageOp<"matmul", (ins
     OperandRange getRhsExtents();
     OperandRange getResultExtents();
   }];
+  let hasCanonicalizer = 1;
 }
 
 //===----------------------------------------------------------------------===//
