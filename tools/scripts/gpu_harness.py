@@ -60,7 +60,6 @@ def race(
         torch.cuda.synchronize()
         count = copies * -(-launches // copies)
         graph = torch.cuda.CUDAGraph()
-        # Other threads may be loading kernels meanwhile.
         with torch.cuda.stream(torch.cuda.Stream()):
             graph.capture_begin(capture_error_mode="thread_local")
             for number in range(count):

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
+import os
 import statistics
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -213,20 +215,17 @@ def compare_formats(
     print_heading(
         title, "Weights", "M", "qnt", "of bandwidth, last shape", "peer", "its times", "ratio"
     )
-    pool = ThreadPoolExecutor(15)
-    builds: dict[tuple[str, Shape, int], Future[Library]] = {
-        (name, shape, rows): pool.submit(build, FORMATS[name], shape, rows)
-        for name in names
-        for shape in shapes
-        for rows in counts
-    }
+    cases = list(itertools.product(names, shapes, counts))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        built = pool.map(lambda case: build(FORMATS[case[0]], *case[1:]), cases)
+    builds = dict(zip(cases, built, strict=True))
     for name in names:
         form = FORMATS[name]
         times: dict[int, list[list[float]]] = {rows: [] for rows in counts}
         for shape in shapes:
-            weights = Weights(builds[name, shape, counts[0]].result(), shape)
+            weights = Weights(builds[name, shape, counts[0]], shape)
             for rows in counts:
-                ours = weights.prepare(form, builds[name, shape, rows].result(), rows)
+                ours = weights.prepare(form, builds[name, shape, rows], rows)
                 if not ours:
                     raise SystemExit(f"error: {name} is wrong on {shape} at M={rows}")
                 peers = [
@@ -267,7 +266,7 @@ def sweep_rows(names: Iterable[str], shape: Shape) -> None:
     print_heading(
         "A dynamic M on {}x{}".format(*shape), "Format", "Swept", "Largest fall", "Size:TMAC/s"
     )
-    with ThreadPoolExecutor(15) as pool:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
         libraries = list(pool.map(lambda name: build(FORMATS[name], shape, "?"), names))
     for name, library in zip(names, libraries, strict=True):
         weights, speeds = Weights(library, shape), []
@@ -299,11 +298,12 @@ def tune(cases: Sequence[tuple[str, Shape, int, Sequence[str]]]) -> None:
             )
         )
 
-    pool = ThreadPoolExecutor(15)
+    pool = ThreadPoolExecutor(os.cpu_count())
     builds = [
         [pool.submit(build, FORMATS[name], shape, rows, spell_kernel(k)) for k in kernels]
         for name, shape, rows, kernels in cases
     ]
+    pool.shutdown()
     for (name, shape, rows, kernels), futures in zip(cases, builds, strict=True):
         weights, cells = Weights(futures[0].result(), shape), []
         for kernel, future in zip(kernels, futures, strict=True):
