@@ -118,7 +118,7 @@ Expected<Checkpoint> qnt::readBurnBytes(StringRef path,
     SmallVector<PartReader, 4> parts;
     for (const TensorSpec &spec : specs) {
       HostTensor part =
-          HostTensor::share(spec, rest.data(), file.shared_from_this());
+          HostTensor::share(spec, rest.begin(), file.shared_from_this());
       rest = rest.drop_front(part.getBytes().size());
       parts.push_back(parts.empty() ? readCodes(options, codes, part)
                                     : keep(part));

@@ -73,7 +73,7 @@ Expected<HostTensor> InputFile::view(const TensorSpec &spec,
                                      StringRef data) const {
   if (Error error = checkShape(spec.shape))
     return error;
-  HostTensor tensor = HostTensor::share(spec, data.data(), shared_from_this());
+  HostTensor tensor = HostTensor::share(spec, data.begin(), shared_from_this());
   size_t bytes = tensor.getBytes().size();
   if (bytes != data.size())
     return makeError("expected {0} bytes of data for shape {1}, but found {2}; "

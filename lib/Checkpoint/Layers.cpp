@@ -87,7 +87,7 @@ static std::optional<Error> import(StringRef name, const StoredTensor &stored,
   };
   auto isPart = [&](StringRef part) {
     StringRef prefix = name;
-    if (!prefix.consume_back(part) || !(prefix.empty() || prefix.back() == '.'))
+    if (!prefix.consume_back(part) || (!prefix.empty() && prefix.back() != '.'))
       return false;
     layer.prefix = prefix;
     layer.entry.name = layer.prefix + "weight";
@@ -168,9 +168,8 @@ Error qnt::importLayers(const StoredTensors &tensors, const Config &config,
         return makeError("tensor '{0}': {1}; the file is corrupt",
                          escapeName(layer.entry.name),
                          toString(std::move(error)));
-    } else if (isOurs) {
-      continue;
-    } else if (std::optional<Error> error = import(name, stored, layer)) {
+    } else if (std::optional<Error> error =
+                   isOurs ? std::nullopt : import(name, stored, layer)) {
       layer.entry.refusal = toString(std::move(*error));
     } else {
       continue;

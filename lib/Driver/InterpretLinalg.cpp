@@ -232,9 +232,11 @@ FailureOr<HostValues> LinalgInterpreter::run() {
         offset = offset * extent + at;
       output.setBits(offset, getBits(value));
     }
-    for (size_t axis = position.size();
-         axis-- > 0 && ++position[axis] == (*loops)[axis];)
+    for (size_t axis : llvm::reverse(llvm::seq(position.size()))) {
+      if (++position[axis] != (*loops)[axis])
+        break;
       position[axis] = 0;
+    }
   }
   return results;
 }

@@ -91,7 +91,9 @@ struct Scratch {
     cantFail(
         llvm::errorCodeToError(fs::createUniqueDirectory("qnt-fuzz", folder)));
   }
-  ~Scratch() { (void)fs::remove_directories(folder); }
+  ~Scratch() {
+    consumeError(llvm::errorCodeToError(fs::remove_directories(folder)));
+  }
 
   std::string write(const Twine &name, StringRef bytes) const {
     std::string path = (folder + "/" + name).str();

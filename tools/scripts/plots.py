@@ -31,7 +31,7 @@ def read_rows(path: Path) -> list[list[str]]:
 
 def plot_sweep(rows: list[list[str]], path: Path, unit: str) -> None:
     figure, panel = pyplot.subplots(figsize=(8, 4))
-    for index, row in enumerate(row for row in rows if row[1] == "M"):
+    for index, row in enumerate(row for row in rows if row[1] == "M" and len(row) == 4):
         points = [map(float, point.split(":")) for point in row[3].split()]
         panel.loglog(*zip(*points, strict=True), "-" if index < 10 else "--", label=row[0])
     panel.set(xlabel="M", ylabel=unit)

@@ -98,15 +98,15 @@ void BatchWarp::add(ArrayRef<Step> steps, MutableArrayRef<Expr> totals) const {
                             ArrayRef(words).slice(2 * product, 2),
                             sums.slice(4 * eight, 4));
   };
-  const Exprs zeros(4 * eights, e.constant(matmul.getSumType(), 0));
+  Expr nothing = e.constant(matmul.getSumType(), 0);
   // Zeros are multiplied by the sums of the activations.
-  Exprs plainSums = zeros;
+  Exprs plainSums(4 * eights, nothing);
   if (scalesSums && matmul.scheme.hasZeros())
     multiply(Exprs(2 * arranged[0].size(), matmul.fragments.getOnes()),
              plainSums);
 
   for (int64_t tile : llvm::seq(columns.tiles)) {
-    Exprs weights, sums = zeros;
+    Exprs weights, sums(4 * eights, nothing);
     for (const Step &step : steps)
       weights.append(columns.decode(step.words, prepared, tile));
     MutableArrayRef<Expr> own = totals.slice(tile * sums.size(), sums.size());

@@ -167,9 +167,10 @@ LogicalResult KernelAttr::verify(ErrorEmitter emitError, unsigned rows,
         isWithin(steps, 1, 16)))
     return emitError() << "expected 1 to 64 rows, 16, 32, 64 or 128 columns, 1 "
                           "to 32 warps and 1 to 16 steps";
-  if (family == KernelFamily::Prefill &&
-      !(isValid && isWithin(rows, 16, 256) && rows % 16 == 0 && warps == 8 &&
-        isWithin(columns, 128, 256) && rows * columns <= 256 * 128))
+  bool suitsPrefill = isWithin(rows, 16, 256) && rows % 16 == 0 && warps == 8 &&
+                      isWithin(columns, 128, 256) &&
+                      rows * columns <= 256 * 128;
+  if (family == KernelFamily::Prefill && (!isValid || !suitsPrefill))
     return emitError() << "expected 8 warps, and 128 columns by up to 256 rows "
                           "or 256 by up to 128, in multiples of 16";
   if (family == KernelFamily::Vector &&

@@ -99,9 +99,10 @@ static CpuTiling tileDots(const CpuTarget &cpu, const MatmulProblem &problem,
 static CpuTiling tileFloats(const CpuTarget &cpu, const MatmulProblem &problem,
                             PanelForm form) {
   // Four vectors hide the latency of adding. Lookups are bound by reading their
-  // tables, which only columns share.
+  // tables, which only columns share. With registers to spare, rows share the
+  // indices.
   if (problem.rhs->isTernary())
-    return {1, 4 * cpu.lanes};
+    return {cpu.lanes > 8 ? 4 : 1, 4 * cpu.lanes};
   // Weights that pass through memory as `f16` serve two tiles of registers, and
   // cost little more than staged ones.
   int64_t sums = cpu.vectorRegisters / 2;
@@ -131,7 +132,11 @@ static KernelAttr chooseFor(const CpuTarget &cpu, MLIRContext *context,
   if (layout && suitsTables(problem.lhs, *problem.rhs, form, problem.segment) &&
       !isAtMost(problem.columns, 255) &&
       !(problem.hasIntegerLhs && cpu.dotsIntoWords))
-    tiling.tablesFrom = problem.hasIntegerLhs ? 15 : cpu.lanes > 8 ? 14 : 3;
+    tiling.tablesFrom = problem.hasIntegerLhs ? 15 : cpu.lanes > 8 ? 12 : 4;
+  // With so many sums in registers, decoding there again costs less than
+  // staging.
+  if (cpu.lanes > 8)
+    tiling.stagedFrom = 0;
   for (int64_t *threshold : {&tiling.tablesFrom, &tiling.stagedFrom})
     if (isAtMost(problem.rows, *threshold - 1))
       *threshold = 0;
