@@ -3,7 +3,7 @@ project(quant-mlir VERSION 0.1.0 LANGUAGES C CXX)
 
 option(QNT_ENABLE_ASSERTIONS "Keep assertions in optimized builds" ON)
 option(QNT_INCLUDE_TESTS "Add the check-qnt target" ${PROJECT_IS_TOP_LEVEL})
-set(QNT_SANITIZE "" CACHE STRING "What -fsanitize gets, such as address,undefined")
+set(QNT_SANITIZE "" CACHE STRING "What clang's -fsanitize gets, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -45,7 +45,9 @@ if(QNT_ENABLE_ASSERTIONS)
 endif()
 if(QNT_SANITIZE)
   add_compile_options(-fsanitize=${QNT_SANITIZE} -fno-sanitize-recover=all -g1)
-  add_link_options(-fsanitize=${QNT_SANITIZE})
+  # The tests preload the same runtime into Python and mlir-opt.
+  set(sanitizer_flags -fsanitize=${QNT_SANITIZE} -shared-libsan -frtlib-add-rpath)
+  add_link_options(${sanitizer_flags})
 endif()
 
 # Installed programs find MLIR where it was when they were built.

@@ -11,6 +11,7 @@ config.c_compiler = r"@CMAKE_C_COMPILER@"
 config.cxx_compiler = r"@CMAKE_CXX_COMPILER@"
 config.cmake = r"@CMAKE_COMMAND@"
 config.cpack = r"@CMAKE_CPACK_COMMAND@"
+config.sanitizer_flags = r"@sanitizer_flags@".replace(";", " ")
 lit_config.load_config(config, r"@CMAKE_CURRENT_SOURCE_DIR@/lit.cfg.py")
 ]])
 
@@ -41,4 +42,5 @@ if(QNT_SANITIZE MATCHES fuzzer)
   target_link_options(test-parsers PRIVATE -fsanitize=fuzzer)
 endif()
 qnt_add_test_program(Compatibility/enum-numbers.cpp QntFormat)
-qnt_add_test_program(CAPI/capi.c QntCAPI)
+qnt_add_test_program(Compatibility/version-1-c.c QntCAPI)
+qnt_add_test_program(Compatibility/version-1-cpp.cpp QntDriver QntCheckpoint)

@@ -53,6 +53,23 @@ def find_mpi():
     return f"mpich {launcher}"
 
 
+def find_clang_runtime(name):
+    command = [config.c_compiler, f"-print-file-name=libclang_rt.{name}"]
+    path = Path(subprocess.check_output(command, text=True).strip())
+    return path if path.is_absolute() else None
+
+
+# What starts a program that wasn't built here, so that it can load our code.
+preload = ""
+if "address" in config.sanitizer_flags:
+    # LLVM's libraries aren't instrumented, so its inline allocators must not poison memory.
+    options = "allow_user_poisoning=0:allocator_may_return_null=1:exitcode=99"
+    config.environment["ASAN_OPTIONS"] = options
+    config.environment["UBSAN_OPTIONS"] = "exitcode=99:print_stacktrace=1"
+    config.environment["LDFLAGS"] = config.sanitizer_flags
+    runtime = find_clang_runtime(f"asan-{platform.machine()}.so")
+    preload = f"env LD_PRELOAD={runtime}:libstdc++.so.6 ASAN_OPTIONS={options}:detect_leaks=0"
+
 mpi = find_mpi()
 features = {
     "mpi": mpi,
@@ -68,6 +85,8 @@ features = {
     ),
     "ptxas": shutil.which("ptxas"),
     "gpu": runs_here("--target=cuda"),
+    "asan": preload,
+    "tsan": not preload and find_clang_runtime(f"tsan-{platform.machine()}.a"),
     "slow": "QNT_SLOW" in os.environ,
     "model": "QNT_MODEL" in os.environ,
 }
@@ -82,7 +101,8 @@ config.substitutions += [
     ("%mpi", mpi),
     ("%torch_python", shlex.quote(os.environ.get("QNT_TORCH_PYTHON", ""))),
     ("%python", shlex.quote(config.python)),
-    ("%cc", shlex.quote(config.c_compiler)),
+    ("%preload", preload),
+    ("%cc", f"{shlex.quote(config.c_compiler)} {config.sanitizer_flags}"),
     ("%cxx", shlex.quote(config.cxx_compiler)),
     ("%cmake", shlex.quote(config.cmake)),
     ("%cpack", shlex.quote(config.cpack)),

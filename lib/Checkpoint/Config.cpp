@@ -12,7 +12,8 @@ namespace json = llvm::json;
 static std::string normalize(StringRef text) { return text.trim().lower(); }
 
 void Config::add(const std::string &key, const json::Value &value) {
-  if (StringRef(key).ends_with("_activations") ||
+  constexpr size_t longestKey = 256;
+  if (key.size() > longestKey || StringRef(key).ends_with("_activations") ||
       StringRef(key).starts_with("kv_cache") || key == "sparsity_config" ||
       key == "meta")
     return;

@@ -237,7 +237,7 @@ static Expected<Checkpoint> readSplits(const InputFile &any, uint64_t splits) {
     if (!llvm::sys::fs::exists(path))
       return makeError("the shard '{0}' is missing; download it into the same "
                        "folder",
-                       path);
+                       escapeName(path));
     Expected<std::shared_ptr<InputFile>> file = InputFile::open(path);
     if (!file)
       return file.takeError();

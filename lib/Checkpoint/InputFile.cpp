@@ -2,8 +2,6 @@
 
 #include "InputFile.h"
 
-#include "llvm/Support/ConvertUTF.h"
-
 #include <sys/mman.h>
 
 using namespace mlir;
@@ -58,12 +56,8 @@ Error qnt::checkShape(ArrayRef<int64_t> shape) {
   if (shape.size() > mostAxes)
     return makeError("expected at most {0} axes, but found {1}", mostAxes,
                      shape.size());
-  // An empty tensor's other extents are multiplied too, and so are bounded.
-  Shape factors = {int64_t(1) << 10};
-  for (int64_t extent : shape)
-    factors.push_back(extent == 0 ? 1 : extent);
   if (llvm::any_of(shape, [](int64_t extent) { return extent < 0; }) ||
-      !countElements(factors))
+      !hasSafeSize(shape))
     return makeError("shape {0} is impossible; the file is corrupt",
                      formatShape(shape));
   return Error::success();
@@ -81,63 +75,6 @@ Expected<HostTensor> InputFile::view(const TensorSpec &spec,
                      bytes, formatShape(spec.shape), data.size(),
                      bytes > data.size() ? "truncated" : "corrupt");
   return tensor;
-}
-
-/// Rewrites what JSON lacks. Fails on deep nesting, which would overflow the
-/// parser's stack.
-static std::optional<std::string> toStrictJson(StringRef text) {
-  constexpr int deepest = 64;
-  std::string strict;
-  int depth = 0;
-  while (!text.empty() && depth <= deepest) {
-    size_t length = 1;
-    if (text.consume_front("NaN") || text.consume_front("Infinity") ||
-        text.consume_front("-Infinity")) {
-      strict += "null";
-      continue;
-    }
-    if (text.starts_with("//") || text.starts_with("/*")) {
-      text = text.drop_front(2).split(text[1] == '/' ? "\n" : "*/").second;
-      continue;
-    }
-    if (text[0] == '"') {
-      while (length < text.size() && text[length] != '"')
-        length += text[length] == '\\' ? 2 : 1;
-      ++length;
-    } else if (text[0] == '[' || text[0] == '{') {
-      ++depth;
-    } else if (text[0] == ']' || text[0] == '}') {
-      --depth;
-      if (StringRef before = StringRef(strict).rtrim(); before.ends_with(","))
-        strict[before.size() - 1] = ' ';
-    }
-    strict += text.take_front(length);
-    text = text.substr(length);
-  }
-  return depth <= deepest ? std::optional(strict) : std::nullopt;
-}
-
-Expected<llvm::json::Object> qnt::parseJsonObject(StringRef text) {
-  if (text.size() > largestHeader)
-    return makeError("expected at most {0} bytes of JSON, but found {1}",
-                     largestHeader, text.size());
-  std::string converted;
-  if (llvm::hasUTF16ByteOrderMark({text.data(), text.size()})) {
-    std::vector<llvm::UTF16> units(text.size() / 2);
-    std::memcpy(units.data(), text.data(), 2 * units.size());
-    if (llvm::convertUTF16ToUTF8String(units, converted))
-      text = converted;
-  }
-  text.consume_front("\xEF\xBB\xBF");
-  std::optional<std::string> strict = toStrictJson(text);
-  if (!strict)
-    return makeError("expected JSON that nests at most 64 deep");
-  Expected<llvm::json::Value> value = llvm::json::parse(*strict);
-  if (!value)
-    return makeError("expected JSON: {0}", toString(value.takeError()));
-  if (llvm::json::Object *object = value->getAsObject())
-    return std::move(*object);
-  return makeError("expected a JSON object");
 }
 
 std::string qnt::escapeName(StringRef name) {

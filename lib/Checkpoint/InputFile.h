@@ -3,15 +3,15 @@
 #ifndef QNT_LIB_CHECKPOINT_INPUTFILE_H
 #define QNT_LIB_CHECKPOINT_INPUTFILE_H
 
+#include "Json.h"
 #include "qnt/Checkpoint/Checkpoint.h"
-#include "llvm/Support/JSON.h"
+#include "qnt/Format/Limits.h"
 #include "llvm/Support/MemoryBuffer.h"
 
 namespace mlir::qnt {
 
-/// The limits of docs/checkpoints.md.
-inline constexpr size_t largestHeader = 100'000'000, mostTensors = 1 << 20,
-                        mostAxes = 32;
+/// The limits of docs/limits.md.
+inline constexpr size_t largestHeader = 100'000'000, mostTensors = 1 << 20;
 
 class InputFile : public std::enable_shared_from_this<InputFile> {
 public:
@@ -36,10 +36,6 @@ private:
 /// An error unless the tensor's size in bytes fits in 63 bits with room to
 /// spare.
 Error checkShape(ArrayRef<int64_t> shape);
-
-/// Accepts what editors and Python write: a byte-order mark, UTF-16, comments,
-/// trailing commas, `NaN` and `Infinity`. The last two become null.
-Expected<llvm::json::Object> parseJsonObject(StringRef text);
 
 } // namespace mlir::qnt
 

@@ -112,7 +112,8 @@ Expected<Checkpoint> qnt::readModel(StringRef path) {
   if (fs::is_directory(path)) {
     Expected<std::string> weights = findWeights(path);
     if (weights && fs::is_directory(*weights))
-      return makeError("'{0}' is a folder; name it itself", *weights);
+      return makeError("'{0}' is a folder; name it itself",
+                       escapeName(*weights));
     return weights ? readCheckpoint(*weights) : weights.takeError();
   }
   StringRef folder = paths::parent_path(path);

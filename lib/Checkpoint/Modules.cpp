@@ -45,12 +45,6 @@ std::string qnt::formatScheme(const Scheme &scheme, bool mayUsePreset) {
 }
 
 Expected<Scheme> qnt::readScheme(StringRef text) {
-  // Other attributes may nest deeply enough to overflow the parser's stack.
-  constexpr size_t mostBrackets = 16;
-  if (llvm::count_if(text, [](char c) {
-        return StringRef("<[({").contains(c);
-      }) > int64_t(mostBrackets))
-    return makeError("expected a scheme");
   Expected<SchemeAttr> scheme = parseScheme(text, getSchemeContext());
   if (!scheme)
     return llvm::createStringError(escapeName(toString(scheme.takeError())));
@@ -73,6 +67,8 @@ static Expected<Entry> readFunction(func::FuncOp function,
     return makeError("expected @{0} to return one constant tensor",
                      escapeName(function.getName()));
   Type type = function.getResultTypes()[0];
+  if (Error error = checkShape(getLogicalShape(type)))
+    return error;
   HostValue value{Shape(getLogicalShape(type)), std::nullopt, {}};
   if (SchemeAttr scheme = getSchemeAttr(type))
     value.scheme = scheme.getValue();
@@ -92,6 +88,9 @@ static Expected<Entry> readFunction(func::FuncOp function,
 }
 
 Expected<Checkpoint> qnt::readModule(const std::shared_ptr<InputFile> &file) {
+  if (Error error = checkNesting(file->getBytes()))
+    return file->blame(std::move(error));
+  file->release();
   auto context = std::make_shared<Context>();
   std::string problem;
   ScopedDiagnosticHandler handler(context.get(), [&](Diagnostic &error) {
@@ -260,13 +259,16 @@ Error qnt::writeModule(const Sink &sink, bool asBytecode) {
   ImplicitLocOpBuilder builder(UnknownLoc::get(&context), &context);
   OwningOpRef<ModuleOp> module = ModuleOp::create(builder.getLoc());
   builder.setInsertionPointToStart(module->getBody());
-  NamedAttrList metadata;
+  llvm::MapVector<StringAttr, Attribute> metadata;
   for (const auto &[key, value] : sink.checkpoint.metadata)
     if (!key.empty())
-      metadata.set(key, builder.getStringAttr(value));
+      metadata[builder.getStringAttr(key)] = builder.getStringAttr(value);
   if (!metadata.empty())
-    (*module)->setAttr(QntDialect::metadataAttrName,
-                       metadata.getDictionary(&context));
+    (*module)->setAttr(
+        QntDialect::metadataAttrName,
+        builder.getDictionaryAttr(llvm::map_to_vector(metadata, [](auto item) {
+          return NamedAttribute(item.first, item.second);
+        })));
   Resources resources;
   for (const Entry &entry : sink.checkpoint.entries)
     addFunction(builder, entry, resources);

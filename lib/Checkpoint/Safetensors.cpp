@@ -4,6 +4,8 @@
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/EndianStream.h"
 
+#include <map>
+
 using namespace mlir;
 using namespace mlir::qnt;
 namespace json = llvm::json;
@@ -77,27 +79,27 @@ Error qnt::readSafetensors(const InputFile &file, StoredTensors &tensors,
   StringRef text =
       bytes.substr(lengthBytes, llvm::support::endian::read64le(bytes.data()));
   StringRef data = bytes.drop_front(lengthBytes + text.size());
-  Expected<json::Object> header = parseJsonObject(text);
-  if (!header)
-    return makeError("the header is corrupt: {0}",
-                     toString(header.takeError()));
-  if (const json::Object *metadata = header->getObject(metadataKey))
-    readMetadata(*metadata, checkpoint);
-  header->erase(metadataKey);
-  if (tensors.size() + header->size() > mostTensors)
-    return makeError("expected at most {0} tensors", mostTensors);
-
-  std::vector<std::pair<StringRef, StoredTensor>> found;
-  for (const json::Object::value_type *item : json::sortedElements(*header)) {
-    Expected<StoredTensor> stored = readEntry(file, item->second, data);
-    if (!stored)
-      return makeError("tensor '{0}': {1}", escapeName(item->first),
-                       toString(stored.takeError()));
-    found.emplace_back(item->first, *stored);
-  }
+  std::vector<std::pair<std::string, StoredTensor>> found;
+  auto readPart = [&](json::Object &part) -> Error {
+    if (const json::Object *metadata = part.getObject(metadataKey))
+      readMetadata(*metadata, checkpoint);
+    part.erase(metadataKey);
+    if (tensors.size() + found.size() + part.size() > mostTensors)
+      return makeError("expected at most {0} tensors", mostTensors);
+    for (const json::Object::value_type *item : json::sortedElements(part)) {
+      Expected<StoredTensor> stored = readEntry(file, item->second, data);
+      if (!stored)
+        return makeError("tensor '{0}': {1}", escapeName(item->first),
+                         toString(stored.takeError()));
+      found.emplace_back(item->first.str(), *stored);
+    }
+    return Error::success();
+  };
+  if (Error error = parseJsonInParts(text, readPart))
+    return makeError("in its header: {0}", toString(std::move(error)));
   llvm::sort(found, [](const auto &a, const auto &b) {
-    return std::pair(a.second.tensor.getBytes().data(), a.first) <
-           std::pair(b.second.tensor.getBytes().data(), b.first);
+    return std::pair(a.second.tensor.getBytes().data(), StringRef(a.first)) <
+           std::pair(b.second.tensor.getBytes().data(), StringRef(b.first));
   });
   const char *end = data.data();
   for (auto &[name, stored] : found) {
@@ -105,8 +107,8 @@ Error qnt::readSafetensors(const InputFile &file, StoredTensors &tensors,
     if (!own.empty() && own.data() < std::exchange(end, own.end()))
       return makeError("tensor '{0}' overlaps another; the file is corrupt",
                        escapeName(name));
-    if (!tensors.try_emplace(name.str(), stored).second)
-      return makeError("tensor '{0}' is in another shard too",
+    if (!tensors.try_emplace(name, stored).second)
+      return makeError("tensor '{0}' is here twice, or in another shard too",
                        escapeName(name));
   }
   return Error::success();
@@ -126,7 +128,12 @@ static StringRef getDtype(const Entry &entry, ElementKind element) {
 }
 
 static Expected<std::string> makeHeader(const Checkpoint &checkpoint) {
-  json::Object header, metadata;
+  // Members are kept as text, since a JSON object takes 4 KiB.
+  std::map<std::string, std::string> members;
+  auto render = [](json::Value value) {
+    return llvm::formatv("{0}", std::move(value)).str();
+  };
+  json::Object metadata;
   for (const auto &[key, value] : checkpoint.metadata)
     if (json::isUTF8(key) && json::isUTF8(value))
       metadata[key] = value;
@@ -142,11 +149,8 @@ static Expected<std::string> makeHeader(const Checkpoint &checkpoint) {
            getStorageParts(*entry.scheme, int64_t(entry.shape.size())))
         names.push_back(entry.name + "." + part.name.str());
       metadata[tensorKeyPrefix.str() + entry.name] =
-          llvm::formatv("{0}",
-                        json::Value(json::Object{
-                            {"scheme", formatScheme(*entry.scheme, false)},
-                            {"shape", json::Array(entry.shape)}}))
-              .str();
+          render(json::Object{{"scheme", formatScheme(*entry.scheme, false)},
+                              {"shape", json::Array(entry.shape)}});
     }
     for (auto [name, part] : llvm::zip(names, entry.getParts())) {
       int64_t first = offset;
@@ -155,12 +159,15 @@ static Expected<std::string> makeHeader(const Checkpoint &checkpoint) {
       json::Object fields{{"dtype", getDtype(entry, part.element)},
                           {"shape", json::Array(part.shape)},
                           {"data_offsets", json::Array{first, offset}}};
-      if (!header.try_emplace(name, std::move(fields)).second)
+      if (!members.try_emplace(name, render(std::move(fields))).second)
         return makeError("two tensors would be named '{0}'", escapeName(name));
     }
   }
-  header[metadataKey] = std::move(metadata);
-  std::string text = llvm::formatv("{0}", json::Value(std::move(header)));
+  members[metadataKey.str()] = render(std::move(metadata));
+  std::string text;
+  for (const auto &[name, member] : members)
+    text += (text.empty() ? "{" : ",") + render(name) + ":" + member;
+  text += "}";
   text.resize(llvm::alignTo(text.size(), lengthBytes), ' ');
   if (text.size() > largestHeader)
     return makeError("the header would pass the {0} bytes that readers allow; "

@@ -12,6 +12,7 @@
 #include "qnt/Dialect/IR/Elementwise.h"
 #include "qnt/Dialect/IR/Evaluate.h"
 #include "qnt/Dialect/IR/InternalOps.h"
+#include "qnt/Format/Limits.h"
 
 namespace mlir::qnt {
 #define GEN_PASS_DEF_CHECKPROGRAMPASS
@@ -21,19 +22,13 @@ namespace mlir::qnt {
 using namespace mlir;
 using namespace mlir::qnt;
 
-/// Within these limits, no size in bytes or padded extent overflows.
 static LogicalResult checkSize(Value value) {
-  constexpr size_t mostAxes = 32;
-  constexpr int64_t room = 1 << 10;
   auto quantized = dyn_cast<QuantizedTensorType>(value.getType());
   auto plain = dyn_cast<ShapedType>(value.getType());
   if (!quantized && !(plain && plain.hasRank()))
     return success();
   ArrayRef<int64_t> shape = quantized ? quantized.getShape() : plain.getShape();
-  Shape factors = {room};
-  for (int64_t extent : shape)
-    factors.push_back(std::max<int64_t>(extent, 1));
-  if (shape.size() <= mostAxes && countElements(factors))
+  if (shape.size() <= mostAxes && hasSafeSize(shape))
     return success();
   return emitError(value.getLoc(), "can't compile a tensor of shape ")
          << formatShape(shape) << "; expected at most " << mostAxes

@@ -71,10 +71,14 @@ Expected<std::string> qnt::makeHeader(ArrayRef<Signature> signatures,
   std::string declarations;
   llvm::raw_string_ostream os(declarations);
   for (const Signature &signature : signatures) {
-    if (!isIdentifier(signature.name))
+    if (!isIdentifier(signature.name)) {
+      std::string name;
+      llvm::raw_string_ostream escaped(name);
+      llvm::printEscapedString(signature.name, escaped);
       return makeError("C can't call a function named '{0}'; expected letters, "
                        "digits and underscores",
-                       signature.name);
+                       name);
+    }
     describe(os, signature);
     for (const GeneratedFunction &function : signature.getAll()) {
       os << "qnt_status " << function.name << "(qnt_context *context";

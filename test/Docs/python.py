@@ -1,5 +1,5 @@
 # REQUIRES: numpy, python-package
-# RUN: rm -rf %t && mkdir %t && cd %t && %python %s %root
+# RUN: rm -rf %t && mkdir %t && cd %t && %preload %python %s %root
 """The example of the Python page runs, and its assertions hold."""
 
 import sys

@@ -1,4 +1,5 @@
 # REQUIRES: numpy, python-package
+# UNSUPPORTED: asan
 # RUN: %python %s
 """Calls, and compiling and freeing, don't grow memory. QNT_SLOW=1 compiles 1,000 times."""
 

@@ -1,5 +1,5 @@
 # REQUIRES: numpy, python-package
-# RUN: rm -rf %t && mkdir %t && cd %t && env QNT_CACHE_DIR=%t/cache %python %s
+# RUN: rm -rf %t && mkdir %t && cd %t && env QNT_CACHE_DIR=%t/cache %preload %python %s
 """The Python package, on NumPy's arrays."""
 
 import contextlib
@@ -143,3 +143,12 @@ for path in cached.keys() - known:
     path.write_bytes(path.read_bytes()[:-9])
 assert race() != cached
 assert "torch" not in sys.modules
+
+# The files are code, so a folder that others may write isn't used.
+assert Path("cache").stat().st_mode & 0o077 == 0
+os.mkdir("open")
+os.chmod("open", 0o770)
+subprocess.run(
+    [sys.executable, "-c", script], env=os.environ | {"QNT_CACHE_DIR": "open"}, check=True
+)
+assert not os.listdir("open")

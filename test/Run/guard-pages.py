@@ -1,5 +1,5 @@
 # REQUIRES: numpy
-# RUN: %python %s %targets
+# RUN: %preload %python %s %targets
 """Kernels stay inside their buffers at every length of a tail, and need no alignment."""
 
 import faulthandler

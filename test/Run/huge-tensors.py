@@ -1,5 +1,5 @@
 # REQUIRES: numpy, slow
-# RUN: %python %s
+# RUN: %preload %python %s
 """Elements past the 2^31st and the 2^32nd are where they should be. Needs 12 GiB."""
 
 import numpy as np

@@ -3,13 +3,26 @@
 #include "Tool.h"
 
 #include "mlir/Parser/Parser.h"
+#include "mlir/Pass/Pass.h"
+#include "qnt/Format/Limits.h"
 #include "qnt/Pipelines/Pipelines.h"
+#include "llvm/Support/Signals.h"
 #include "llvm/Support/WithColor.h"
+
+#include <sys/mman.h>
 
 using namespace mlir;
 using namespace mlir::qnt;
 
+[[noreturn]] static void exitWithoutMemory(void *, const char *, bool) {
+  llvm::errs() << "error: out of memory; use a smaller input, or allow more\n";
+  // This removes files that are half written.
+  llvm::sys::RunInterruptHandlers();
+  std::_Exit(1);
+}
+
 ToolFlags::ToolFlags() {
+  llvm::install_bad_alloc_error_handler(exitWithoutMemory);
   // The shared LLVM library takes this name for ThinLTO.
   if (llvm::cl::Option *taken =
           llvm::cl::getRegisteredOptions().lookup("threads"))
@@ -28,8 +41,20 @@ LogicalResult qnt::printIfError(Error error) {
   return failure();
 }
 
+/// Gives back the pages of float weights once they are folded, before LLVM
+/// makes its copies of the result.
+static void releaseAfterFolding(MLIRContext &context, StringRef mapped) {
+  context.registerActionHandler([mapped](function_ref<void()> run,
+                                         const tracing::Action &action) {
+    run();
+    const auto *execution = dyn_cast<PassExecutionAction>(&action);
+    if (execution && execution->getPass().getArgument() == "qnt-fold-constants")
+      madvise(const_cast<char *>(mapped.begin()), mapped.size(), MADV_DONTNEED);
+  });
+}
+
 Session::Session()
-    : context(MLIRContext::Threading::DISABLED), handler(sources, &context) {
+    : context(MLIRContext::Threading::DISABLED), handler(*sources, &context) {
   DialectRegistry registry;
   registerDialects(registry);
   context.appendDialectRegistry(registry);
@@ -52,7 +77,11 @@ OwningOpRef<ModuleOp> Session::parseFile(StringRef path) {
         << path << "': " << buffer.getError().message();
     return nullptr;
   }
-  sources.AddNewSourceBuffer(std::move(*buffer), SMLoc());
+  if (failed(printIfError(checkNesting((*buffer)->getBuffer()))))
+    return nullptr;
+  if ((*buffer)->getBufferKind() == llvm::MemoryBuffer::MemoryBuffer_MMap)
+    releaseAfterFolding(context, (*buffer)->getBuffer());
+  sources->AddNewSourceBuffer(std::move(*buffer), SMLoc());
   return parseSourceFile<ModuleOp>(sources, &context);
 }
 

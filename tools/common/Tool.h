@@ -35,7 +35,9 @@ public:
   MLIRContext context;
 
 private:
-  llvm::SourceMgr sources;
+  /// Shared, so that the resources of bytecode stay in the mapped file.
+  std::shared_ptr<llvm::SourceMgr> sources =
+      std::make_shared<llvm::SourceMgr>();
   SourceMgrDiagnosticHandler handler;
 };
 

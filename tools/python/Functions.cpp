@@ -5,6 +5,7 @@
 #include "qnt/Checkpoint/Checkpoint.h"
 #include "qnt/Dialect/IR/Types.h"
 #include "qnt/Driver/Executable.h"
+#include "qnt/Format/Limits.h"
 #include "qnt/Target/CpuTarget.h"
 #include "qnt/Target/GpuTarget.h"
 #include "llvm/Support/SourceMgr.h"
@@ -102,6 +103,7 @@ static func::FuncOp findEntry(ModuleOp module, StringRef name) {
 Function::Function(const std::string &text, const std::string &entry,
                    const std::string &cpu, const std::string &chip,
                    const std::string &cacheFile) {
+  orThrow(checkNesting(text));
   DialectRegistry registry;
   registerDialects(registry);
   context.appendDialectRegistry(registry);

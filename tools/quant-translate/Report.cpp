@@ -90,7 +90,10 @@ void qnt::printJson(ArrayRef<Outcome> outcomes, raw_ostream &os) {
   auto finite = [](double number) {
     return std::isfinite(number) ? json::Value(number) : nullptr;
   };
-  json::Array tensors;
+  json::OStream out(os, /*IndentSize=*/2);
+  out.objectBegin();
+  out.attributeBegin("tensors");
+  out.arrayBegin();
   for (const auto &[entry, bytesBefore, loss] : outcomes) {
     json::Object fields{
         {"name",
@@ -105,10 +108,12 @@ void qnt::printJson(ArrayRef<Outcome> outcomes, raw_ostream &os) {
       fields["largest_error"] = finite(loss->largest);
       fields["lost_blocks"] = loss->lostBlocks;
     }
-    tensors.push_back(std::move(fields));
+    out.value(std::move(fields));
   }
-  os << formatv("{0:2}\n",
-                json::Value(json::Object{{"tensors", std::move(tensors)}}));
+  out.arrayEnd();
+  out.attributeEnd();
+  out.objectEnd();
+  os << '\n';
 }
 
 /// One bar for the error of each tensor that was quantized.

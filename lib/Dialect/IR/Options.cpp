@@ -3,6 +3,7 @@
 #include "qnt/Dialect/IR/Options.h"
 
 #include "mlir/AsmParser/AsmParser.h"
+#include "qnt/Format/Limits.h"
 #include "qnt/Format/Rules.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -24,6 +25,8 @@ Expected<SchemeAttr> qnt::parseScheme(StringRef text, MLIRContext *context) {
     text = text.drop_front().drop_back();
   std::string whole =
       text.starts_with("#") ? text.str() : ("#qnt.scheme<" + text + ">").str();
+  if (Error error = checkNesting(whole))
+    return error;
   std::string reason = "expected a scheme";
   // A context of its own keeps the parser's errors from the host's handlers.
   MLIRContext own(MLIRContext::Threading::DISABLED);

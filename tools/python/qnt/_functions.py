@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,7 +42,7 @@ def find_cache_file(*key: str) -> str:
         status = os.stat(folder)
     except OSError:
         return ""
-    if status.st_uid != os.getuid() or status.st_mode & 0o002:
+    if status.st_uid != os.getuid() or status.st_mode & 0o022:
         return ""
     build = Path(_native.__file__).stat()
     text = repr((_native.version, build.st_size, build.st_mtime_ns, key))
@@ -192,7 +193,10 @@ def set_threads(count: int) -> None:
 
 def synchronize(device: Any = "cuda") -> None:
     """Waits for this thread's kernels on the current stream, and raises any error they met."""
-    import torch
+    # Only PyTorch's arrays are on a GPU.
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        return
 
     home = home_of(torch.empty(0, device=device))
     if place := home.place():

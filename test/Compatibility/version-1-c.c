@@ -1,4 +1,6 @@
-// RUN: test-capi 2>&1 | FileCheck %s
+// RUN: test-version-1-c 2>&1 | FileCheck %s
+//
+// A program against version 1 of the C API. Never change it.
 
 #include "mlir-c/BuiltinTypes.h"
 #include "mlir-c/Pass.h"
