@@ -355,7 +355,7 @@ Exprs PrefillWarp::accumulate() const {
   state.append(decoded);
   state.append(later);
   auto advance = [&](Expr stage, const Exprs &before) {
-    Exprs sums(ArrayRef(before).take_front(count));
+    Exprs sums(before.begin(), before.begin() + count);
     ArrayRef<Expr> loaded = ArrayRef(before).take_back(later.size());
     multiply(ArrayRef(before).slice(count, decoded.size()), ring.acquire(stage),
              sums);
@@ -422,7 +422,7 @@ Exprs PrefillWarp::accumulateByStage() const {
   state.append(words);
   state.append(loadScales(e.index(0)));
   auto advance = [&](Expr stage, const Exprs &before) {
-    Exprs totals(ArrayRef(before).take_front(count));
+    Exprs totals(before.begin(), before.begin() + count);
     Exprs operands = decode(ArrayRef(before).slice(count, words.size()));
     SmallVector<Parameters> scales =
         columns.prepare(ArrayRef(before).drop_front(count + words.size()));
