@@ -46,7 +46,11 @@ endif()
 if(QNT_SANITIZE)
   add_compile_options(-fsanitize=${QNT_SANITIZE} -fno-sanitize-recover=all -g1)
   # The tests preload the same runtime into Python and mlir-opt.
-  set(sanitizer_flags -fsanitize=${QNT_SANITIZE} -shared-libsan -frtlib-add-rpath)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-libgcc-file-name
+    -rtlib=compiler-rt OUTPUT_VARIABLE builtins)
+  get_filename_component(runtimes "${builtins}" DIRECTORY)
+  set(sanitizer_flags -fsanitize=${QNT_SANITIZE} -shared-libsan
+    -Wl,-rpath,${runtimes})
   add_link_options(${sanitizer_flags})
 endif()
 

@@ -34,7 +34,10 @@ for name in os.environ:
 def succeeds(*command, text=""):
     if not shutil.which(command[0]):
         return False
-    done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
+    environment = os.environ | config.environment
+    done = subprocess.run(
+        command, input=text, env=environment, capture_output=True, text=True, check=False
+    )
     return done.returncode == 0
 
 
@@ -86,6 +89,7 @@ features = {
     "ptxas": shutil.which("ptxas"),
     "gpu": runs_here("--target=cuda"),
     "asan": preload,
+    "libfuzzer": "fuzzer" in config.sanitizer_flags,
     "tsan": not preload and find_clang_runtime(f"tsan-{platform.machine()}.a"),
     "slow": "QNT_SLOW" in os.environ,
     "model": "QNT_MODEL" in os.environ,

@@ -1,4 +1,5 @@
 // REQUIRES: numpy
+// UNSUPPORTED: libfuzzer
 // RUN: rm -rf %t && %python %S/../Support/seeds.py %t
 // RUN: test-parsers %t %S/Inputs | FileCheck %s
 // CHECK: {{[1-9][0-9]+}} inputs are read, and {{[1-9][0-9]*}} refused
