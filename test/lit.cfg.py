@@ -69,6 +69,9 @@ if "address" in config.sanitizer_flags:
     options = "allow_user_poisoning=0:allocator_may_return_null=1:exitcode=99"
     config.environment["ASAN_OPTIONS"] = options
     config.environment["UBSAN_OPTIONS"] = "exitcode=99:print_stacktrace=1"
+    config.environment["LSAN_OPTIONS"] = (
+        f"suppressions={source}/Support/leaks.txt:print_suppressions=0"
+    )
     config.environment["LDFLAGS"] = config.sanitizer_flags
     runtime = find_clang_runtime(f"asan-{platform.machine()}.so")
     preload = f"env LD_PRELOAD={runtime}:libstdc++.so.6 ASAN_OPTIONS={options}:detect_leaks=0"

@@ -26,7 +26,7 @@ static Extents inferExtents(StorageBuilder &builder, Extents &lhs, Extents &rhs,
   depth = lhs.back();
 
   Extents result = lhs.size() >= rhs.size() ? lhs : rhs;
-  for (size_t back = 3; back <= std::min(lhs.size(), rhs.size()); ++back)
+  for (int back = 3; back <= int(std::min(lhs.size(), rhs.size())); ++back)
     result.end()[-back] =
         broadcast(builder, lhs.end()[-back], rhs.end()[-back]);
   result.end()[-2] = lhs.end()[-2];

@@ -52,7 +52,7 @@ static Extents getProduct(ImplicitLocOpBuilder &builder, MatmulOpInterface op) {
   Extents lhs = getExtents(builder, op.getLhs()),
           rhs = getExtents(builder, op.getRhs());
   Extents result = lhs.size() >= rhs.size() ? lhs : rhs;
-  for (size_t back = 3; back <= std::min(lhs.size(), rhs.size()); ++back)
+  for (int back = 3; back <= int(std::min(lhs.size(), rhs.size())); ++back)
     result.end()[-back] =
         unlessOne(builder, lhs.end()[-back], rhs.end()[-back]);
   result.end()[-2] = lhs.end()[-2];

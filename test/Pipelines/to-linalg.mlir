@@ -6,7 +6,7 @@
 // RUN:   --convert-scf-to-cf --expand-strided-metadata --convert-to-llvm --reconcile-unrealized-casts \
 // RUN:   | mlir-runner -e main --entry-point-result=f32 | FileCheck %s --check-prefix=VALUE
 
-// RUN: mlir-opt %s --load-dialect-plugin=%build/lib/QntPlugin.so --load-pass-plugin=%build/lib/QntPlugin.so \
+// RUN: %preload mlir-opt %s --load-dialect-plugin=%build/lib/QntPlugin.so --load-pass-plugin=%build/lib/QntPlugin.so \
 // RUN:   --pass-pipeline="builtin.module(qnt-to-linalg)" | diff - %t
 
 !q = !qnt.tensor<?x20xf32, #qnt.scheme<nvfp4>>
