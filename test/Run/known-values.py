@@ -53,6 +53,14 @@ def case_lines_are_padded_with_zeros(flags):
     assert_array_equal(quantized(flags, x, WIDE)[0], x)
 
 
+def case_packing_again_clears_foreign_padding(flags):
+    program, packed = Program(), Scheme("q2s")
+    storage = [program.argument(a) for a in (np.int32([[0x7FFFFFCD]]), np.float32(1))]
+    wide = program.change_store(program.assemble(storage, (1, 3), packed), WIDE)
+    codes, _ = program.returns(program.change_store(wide, packed)).run(*flags)
+    assert_array_equal(codes, [[0b001101]])
+
+
 def case_blocks_are_rectangles_and_may_be_short(flags):
     x = np.arange(15).reshape(3, 5)
     _, scales = quantized(flags, x, Scheme("q2s", (2, 3)))

@@ -30,6 +30,13 @@ func.func @pack_then_unpack(%q: !wide) -> !wide {
   return %u : !wide
 }
 
+// CHECK-LABEL: @padding_may_need_clearing
+// CHECK-NEXT: qnt.pack %arg0
+func.func @padding_may_need_clearing(%q: !open) -> !open {
+  %p = qnt.pack %q : (!open) -> !open
+  return %p : !open
+}
+
 // CHECK-LABEL: @assemble_then_disassemble
 // CHECK-NEXT: return %arg0, %arg1
 func.func @assemble_then_disassemble(%c: tensor<8x4xi32>, %s: tensor<f32>) -> (tensor<8x4xi32>, tensor<f32>) {
