@@ -82,7 +82,6 @@ public:
   /// they share memory with the call.
   Expected<HostValues> getOutputs();
   const HostValues &getOutputsInPlace() const { return outputs; }
-  size_t getPrepackedBytes() const { return qnt_prepacked_bytes(weights); }
 
 private:
   Call(const Executable &executable, qnt_context *context,

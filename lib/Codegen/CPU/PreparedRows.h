@@ -38,8 +38,6 @@ public:
   Expr loadExcess(Expr task, Expr row, Expr segment) const;
   /// The `f32` sum of the unscaled activations, if the weights have zeros.
   Expr loadSum(Expr task, Expr row, Expr segment) const;
-  /// In elements.
-  Expr getRowStride() const { return rowStride; }
 
 private:
   Pointer locate(const TaskMemory &memory, Expr task, Expr row,
