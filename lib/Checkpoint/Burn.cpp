@@ -64,10 +64,11 @@ static Scheme withByteCodes(Scheme scheme) {
 static TensorSpec getCodesSpec(const BurnOptions &options, Codes codes) {
   if (codes == Codes::Bytes)
     return getCodesSpec(withByteCodes(options.scheme), options.shape);
+  TensorSpec spec = getCodesSpec(options.scheme, options.shape);
   if (codes == Codes::Stream && streamDiffers(options.scheme, options.shape))
-    return getCodesSpec(options.scheme,
-                        countElements(options.shape).value_or(0));
-  return getCodesSpec(options.scheme, options.shape);
+    spec.shape = {countGroups(countElements(options.shape).value_or(0),
+                              options.scheme.getValuesPerUnit())};
+  return spec;
 }
 
 static PartReader readCodes(const BurnOptions &options, Codes codes,
@@ -129,8 +130,7 @@ Expected<Checkpoint> qnt::readBurnBytes(StringRef path,
   Codes usual = options.codes == Codes::Any ? Codes::Stream : options.codes;
   return file.blame(makeError(
       "expected {0} bytes for this shape and scheme, but found {1}; check "
-      "both, "
-      "or the file is truncated",
+      "both, or the file is truncated",
       countBytes(getCodesSpec(options, usual)) + parameters, rest.size()));
 }
 

@@ -120,6 +120,7 @@ int Scheme::getLargestExponent() const {
 }
 
 Shape Scheme::getBlockExtents(int64_t rank) const {
+  assert(rank >= int64_t(block.size()) && "checkRank refuses this");
   Shape extents(rank - block.size(),
                 level == LevelKind::Tensor ? wholeAxis : 1);
   extents.append(block);

@@ -57,7 +57,7 @@ refused(
 refused("give their --shape and --scheme", "w.burn", "--list")
 
 save("two.safetensors", {name: RNG.standard_normal((6, 20), "f4") for name in "ab"})
-for scheme in ("nvfp4", "fp8", Scheme("q2s", (2, 8), axis=-2)):
+for scheme in ("nvfp4", "fp8", Scheme("q2s", (2, 8)), Scheme("q2s", (2, 8), axis=-2)):
     for output in ("b.burn", "b.mlir"):
         translate("two.safetensors", "--tensor=b", f"--quantize={scheme}", "-o", output)
     found = dequantize("b.burn", "--shape=6x20", f"--scheme={scheme}")["b"]

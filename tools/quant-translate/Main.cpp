@@ -249,8 +249,8 @@ Error Translator::planQuantization() {
   if (count == 0)
     llvm::WithColor::warning()
         << "nothing was quantized; that takes float weights of two or more "
-           "axes "
-           "that the patterns select, so add --dequantize for quantized ones\n";
+           "axes that the patterns select, so add --dequantize for quantized "
+           "ones\n";
   else
     updateGgufFileType(checkpoint, *scheme);
   return Error::success();
