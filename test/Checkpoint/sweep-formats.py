@@ -1,0 +1,57 @@
+# REQUIRES: numpy
+# RUN: %python %s
+"""A tensor of any scheme and shape comes back from each format, or is refused with a reason."""
+
+import subprocess
+import tempfile
+
+import numpy as np
+from checkpoints import load, save, translate
+from draw import draw_floats, draw_scheme, pick, sweep
+from numpy.testing import assert_array_equal
+from programs import BITS
+
+NAMED = ["q8_0", "q4_0", "q4_1", "iq4_nl", "tq1_0", "tq2_0", "mxfp4", "nvfp4", "bitnet"]
+REASONS = {"burn": ["burn lacks"], "gguf": ["GGUF", "NVFP4 can't hold"]}
+
+
+def draw_tensor(rng):
+    shape = [pick(rng, [0, 1, 1, 2, 3, 3, 8, 17]) for _ in range(pick(rng, [1, 1, 1, 2, 3]))]
+    shape.append(pick(rng, [0, 1, 7, 21, 32, 64, 100, 256, 256]))
+    if rng.random() < 0.3:
+        scheme = pick(rng, NAMED)
+    elif rng.random() < 0.5:
+        scheme = draw_scheme(rng, len(shape))
+    else:
+        value = pick(rng, [name for name in BITS if name[0] != "u"])
+        scheme = draw_scheme(rng, len(shape), value, "symmetric")
+    return draw_floats(rng, tuple(shape), pick(rng, ["f32", "f16", "bf16"])), scheme
+
+
+def check(rng):
+    source, scheme = draw_tensor(rng)
+    with tempfile.TemporaryDirectory() as folder:
+
+        def dequantize(path, *flags):
+            translate(path, "--dequantize", "-o", f"{folder}/plain.safetensors", *flags)
+            return load(f"{folder}/plain.safetensors")[0]["w"]
+
+        first = f"{folder}/first.safetensors"
+        translate(
+            save(f"{folder}/source.safetensors", {"w": source}), f"--quantize={scheme}", "-o", first
+        )
+        expected = dequantize(first)
+        for extension in ("burn", "gguf", pick(rng, ["mlir", "mlirbc", "safetensors"])):
+            path = f"{folder}/w.{extension}"
+            command = ["quant-translate", first, "-o", path]
+            done = subprocess.run(command, capture_output=True, text=True, check=False)
+            if done.returncode == 1 and any(r in done.stderr for r in REASONS.get(extension, [])):
+                continue
+            assert done.returncode == 0, f"{scheme} {source.shape}: {done.stderr}"
+            flags = [f"--shape={'x'.join(map(str, source.shape))}", f"--scheme={scheme}"]
+            found = dequantize(path, *flags * (extension == "burn"))
+            assert_array_equal(found, expected, f"{scheme} in {extension}", strict=True)
+
+
+with np.errstate(all="ignore"):
+    sweep(check, 20)
