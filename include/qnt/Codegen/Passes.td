@@ -82,7 +82,8 @@ def AttachCpuPass : Pass<"qnt-attach-cpu", "ModuleOp"> {
   let summary = "Records the CPU in each `llvm.func`, and the triple";
   let description = [{
     Each function with the calling convention first checks that the CPU has the
-    features that its code may use.
+    features that its code may use. A long one, which only calls kernels, is
+    marked so that LLVM doesn't optimize it.
   }];
   let options = GenerateCpuKernelsPass.options;
 }

@@ -50,6 +50,13 @@ static void guard(LLVM::LLVMFuncOp function, LLVM::LLVMFuncOp check,
   LLVM::ReturnOp::create(builder, status);
 }
 
+/// An entry only calls kernels, and optimizing a long one takes quadratic time.
+static bool isLongEntry(LLVM::LLVMFuncOp function) {
+  constexpr size_t mostBlocks = 256;
+  return function->hasAttr(QntDialect::entryAttrName) &&
+         llvm::hasNItemsOrMore(function.getBody(), mostBlocks + 1);
+}
+
 static LogicalResult guardEntries(ModuleOp module, const CpuTarget &target) {
   ModuleData data(module);
   for (auto function : llvm::to_vector(module.getOps<LLVM::LLVMFuncOp>())) {
@@ -86,6 +93,10 @@ struct AttachCpuPass : qnt::impl::AttachCpuPassBase<AttachCpuPass> {
         continue;
       function.setNoUnwind(true);
       function.setTargetCpu(target->name);
+      if (isLongEntry(function)) {
+        function.setOptimizeNone(true);
+        function.setNoInline(true);
+      }
       if (!target->features.empty())
         function.setTargetFeaturesAttr(
             LLVM::TargetFeaturesAttr::get(&getContext(), target->features));

@@ -1,0 +1,28 @@
+# REQUIRES: numpy
+# RUN: %python %s %targets
+"""LLVM leaves a long entry function unoptimized, but not its kernels."""
+
+import re
+import tempfile
+
+import numpy as np
+from programs import Program, Scheme, assert_same_bits, run_cases, run_tool
+
+program = Program()
+value = program.argument(np.random.default_rng(0).standard_normal((3, 40), np.float32), [0])
+for _ in range(150):
+    value = program.dequantize(program.quantize(value, Scheme("q4s", (8,))))
+program.returns(value)
+
+
+def case_results(flags):
+    assert_same_bits(program.run(*flags), program.reference())
+
+
+with tempfile.NamedTemporaryFile("w") as file:
+    print(program, file=file, flush=True)
+    text = run_tool("quant-opt", file.name, "--qnt-to-llvm").stdout
+unoptimized = re.findall(r"llvm.func [^@]*@(\S+)\(.*optimize_none", text)
+assert {name.removeprefix("qnt.body.") for name in unoptimized} == {"main"}, unoptimized
+
+run_cases(globals())
