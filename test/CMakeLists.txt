@@ -10,6 +10,7 @@ config.python = r"@Python3_EXECUTABLE@"
 config.c_compiler = r"@CMAKE_C_COMPILER@"
 config.cxx_compiler = r"@CMAKE_CXX_COMPILER@"
 config.cmake = r"@CMAKE_COMMAND@"
+config.cmake_generator = r"@CMAKE_GENERATOR@"
 config.cpack = r"@CMAKE_CPACK_COMMAND@"
 config.sanitizer_flags = r"@sanitizer_flags@".replace(";", " ")
 lit_config.load_config(config, r"@CMAKE_CURRENT_SOURCE_DIR@/lit.cfg.py")

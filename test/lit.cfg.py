@@ -26,6 +26,7 @@ config.environment["QNT_CACHE_DIR"] = str(build / "test" / "cache")
 config.environment["PYTHONDONTWRITEBYTECODE"] = "1"
 config.environment["FILECHECK_OPTS"] = "--enable-var-scope"
 config.environment["CC"] = config.c_compiler
+config.environment["CMAKE_GENERATOR"] = config.cmake_generator
 for name in os.environ:
     if name.startswith(("CUDA_", "HF_", "PIP_", "QNT_", "SSL_", "REQUESTS_")) or name == "HOME":
         config.environment[name] = os.environ[name]
