@@ -59,6 +59,16 @@ static LogicalResult lowerSize(mpi::CommSizeOp op, ModuleData &data) {
   return success();
 }
 
+/// Upstream leaves `op_` out of the names of Open MPI's reductions.
+static LogicalResult renameReductions(ModuleOp module) {
+  SymbolTable symbols(module);
+  for (StringRef kind : {"sum", "prod", "min", "max"})
+    if (auto global = symbols.lookup<LLVM::GlobalOp>("ompi_mpi_" + kind.str()))
+      if (failed(symbols.rename(global, "ompi_mpi_op_" + kind.str())))
+        return global.emitOpError("can't get the name that Open MPI gives it");
+  return success();
+}
+
 namespace {
 struct LowerMpiPass : qnt::impl::LowerMpiPassBase<LowerMpiPass> {
   void runOnOperation() override {
@@ -84,7 +94,8 @@ struct LowerMpiPass : qnt::impl::LowerMpiPassBase<LowerMpiPass> {
     target.addLegalDialect<LLVM::LLVMDialect>();
     target.addIllegalDialect<mpi::MPIDialect>();
     if (failed(applyPartialConversion(getOperation(), target,
-                                      std::move(patterns))))
+                                      std::move(patterns))) ||
+        failed(renameReductions(getOperation())))
       signalPassFailure();
   }
 };
