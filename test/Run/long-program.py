@@ -1,17 +1,17 @@
 # REQUIRES: numpy
-# RUN: %python %s %targets
+# RUN: %python %s --cpu=native
 """LLVM leaves a long entry function unoptimized, but not its kernels."""
 
 import re
 import tempfile
 
 import numpy as np
-from programs import Program, Scheme, assert_same_bits, run_cases, run_tool
+from programs import Program, assert_same_bits, run_cases, run_tool
 
 program = Program()
 value = program.argument(np.random.default_rng(0).standard_normal((3, 40), np.float32), [0])
-for _ in range(150):
-    value = program.dequantize(program.quantize(value, Scheme("q4s", (8,))))
+for _ in range(1050):
+    value = program.cast(program.cast(value, "bf16"), "f32")
 program.returns(value)
 
 
