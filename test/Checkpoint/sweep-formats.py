@@ -5,8 +5,7 @@
 import subprocess
 import tempfile
 
-import numpy as np
-from checkpoints import load, save, translate
+from checkpoints import dequantize, save, translate
 from draw import draw_floats, draw_scheme, pick, sweep
 from numpy.testing import assert_array_equal
 from programs import BITS
@@ -31,16 +30,11 @@ def draw_tensor(rng):
 def check(rng):
     source, scheme = draw_tensor(rng)
     with tempfile.TemporaryDirectory() as folder:
-
-        def dequantize(path, *flags):
-            translate(path, "--dequantize", "-o", f"{folder}/plain.safetensors", *flags)
-            return load(f"{folder}/plain.safetensors")[0]["w"]
-
         first = f"{folder}/first.safetensors"
         translate(
             save(f"{folder}/source.safetensors", {"w": source}), f"--quantize={scheme}", "-o", first
         )
-        expected = dequantize(first)
+        expected = dequantize(first, folder=folder)["w"]
         for extension in ("burn", "gguf", pick(rng, ["mlir", "mlirbc", "safetensors"])):
             path = f"{folder}/w.{extension}"
             command = ["quant-translate", first, "-o", path]
@@ -49,9 +43,8 @@ def check(rng):
                 continue
             assert done.returncode == 0, f"{scheme} {source.shape}: {done.stderr}"
             flags = [f"--shape={'x'.join(map(str, source.shape))}", f"--scheme={scheme}"]
-            found = dequantize(path, *flags * (extension == "burn"))
+            found = dequantize(path, *flags * (extension == "burn"), folder=folder)["w"]
             assert_array_equal(found, expected, f"{scheme} in {extension}", strict=True)
 
 
-with np.errstate(all="ignore"):
-    sweep(check, 20)
+sweep(check, 20)

@@ -3,10 +3,9 @@
 """LLVM leaves a long entry function unoptimized, but not its kernels."""
 
 import re
-import tempfile
 
 import numpy as np
-from programs import Program, assert_same_bits, run_cases, run_tool
+from programs import Program, Text, assert_same_bits, run_cases
 
 program = Program()
 value = program.argument(np.random.default_rng(0).standard_normal((3, 40), np.float32), [0])
@@ -19,9 +18,7 @@ def case_results(flags):
     assert_same_bits(program.run(*flags), program.reference())
 
 
-with tempfile.NamedTemporaryFile("w") as file:
-    print(program, file=file, flush=True)
-    text = run_tool("quant-opt", file.name, "--qnt-to-llvm").stdout
+text = str(Text(str(program), program.inputs, 1).after("--qnt-to-llvm"))
 unoptimized = re.findall(r"llvm.func [^@]*@(\S+)\(.*optimize_none", text)
 assert {name.removeprefix("qnt.body.") for name in unoptimized} == {"main"}, unoptimized
 

@@ -54,9 +54,10 @@ def translate(*arguments):
     return run_tool("quant-translate", *arguments)
 
 
-def dequantize(path, *flags):
-    translate(path, "--dequantize", "-o", "dequantized.safetensors", *flags)
-    return load("dequantized.safetensors")[0]
+def dequantize(path, *flags, folder="."):
+    output = Path(folder, "dequantized.safetensors")
+    translate(path, "--dequantize", "-o", output, *flags)
+    return load(output)[0]
 
 
 def snapshot():
