@@ -62,6 +62,8 @@ static orc::SymbolMap getRuntimeSymbols(orc::LLJIT &jit) {
   QNT_EXPORT(qnt_rt_prepacked_extent);
   QNT_EXPORT(qnt_rt_cuda_find);
   QNT_EXPORT(qnt_rt_cuda_unload);
+  QNT_EXPORT(qnt_rt_cuda_multiprocessors);
+  QNT_EXPORT(qnt_rt_cuda_map);
   QNT_EXPORT(qnt_rt_cuda_launch);
 #undef QNT_EXPORT
   return symbols;

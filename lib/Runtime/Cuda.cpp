@@ -49,6 +49,8 @@ static void loadDriver() {
   bind(driver.launchKernel, "cuLaunchKernelEx");
   if (*driverProblem)
     return;
+  driver.encodeTensorMap = reinterpret_cast<decltype(driver.encodeTensorMap)>(
+      dlsym(library, "cuTensorMapEncodeTiled"));
   if (int result = driver.init(0))
     report(describe(result));
 }
@@ -111,19 +113,33 @@ qnt_status qnt_check(qnt_context *context) {
   return status ? status : reportFault(context, found);
 }
 
-qnt_status qnt_cuda_capability(qnt_context *context, int *capability) {
-  constexpr int majorAttribute = 75, minorAttribute = 76;
+static qnt_status query(qnt_context *context, int attribute, int &value) {
   void *cudaContext = nullptr;
   if (qnt_status status = enterCuda(context, cudaContext))
     return status;
-  int device = 0, major = 0, minor = 0;
+  int device = 0;
   int result = driver.contextGetDevice(&device);
   if (!result)
-    result = driver.deviceGetAttribute(&major, majorAttribute, device);
-  if (!result)
-    result = driver.deviceGetAttribute(&minor, minorAttribute, device);
-  *capability = major * 10 + minor;
+    result = driver.deviceGetAttribute(&value, attribute, device);
   return checkCuda(context, result, "query the GPU");
+}
+
+qnt_status qnt_cuda_capability(qnt_context *context, int *capability) {
+  constexpr int majorAttribute = 75, minorAttribute = 76;
+  int major = 0, minor = 0;
+  qnt_status status = query(context, majorAttribute, major);
+  if (!status)
+    status = query(context, minorAttribute, minor);
+  *capability = major * 10 + minor;
+  return status;
+}
+
+qnt_status qnt_rt_cuda_multiprocessors(qnt_context *context, int64_t *count) {
+  constexpr int countAttribute = 16;
+  int value = 0;
+  qnt_status status = query(context, countAttribute, value);
+  *count = value;
+  return status;
 }
 
 qnt_status qnt_cuda_allocate(qnt_context *context, size_t bytes,

@@ -42,6 +42,11 @@ struct CudaDriver {
   int (*functionSetAttribute)(void *function, int attribute, int value);
   int (*launchKernel)(const CudaLaunch *launch, void *function,
                       void **arguments, void **extra);
+  /// Null before CUDA 12.
+  int (*encodeTensorMap)(void *map, int type, unsigned rank, const void *data,
+                         const uint64_t *extents, const uint64_t *strides,
+                         const unsigned *box, const unsigned *steps,
+                         int interleave, int swizzle, int promotion, int fill);
 };
 
 /// Valid once `enterCuda` has succeeded.

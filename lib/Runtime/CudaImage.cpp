@@ -3,6 +3,7 @@
 #include "Cuda.h"
 
 #include <cstdio>
+#include <cstring>
 
 using namespace qnt::runtime;
 
@@ -114,6 +115,35 @@ void qnt_rt_cuda_unload(qnt_rt_cuda_image *image) {
     image->loaded = loaded->next;
     unload(*image, loaded);
   }
+}
+
+qnt_status qnt_rt_cuda_map(qnt_context *context, void *map, const void *data,
+                           int64_t elementBytes, int64_t length, int64_t stride,
+                           int64_t lines, int64_t tileLength, int64_t tileLines,
+                           int64_t isSwizzled) {
+  if (lines == 0)
+    return QNT_OK;
+  if (lines > INT32_MAX)
+    return qnt_rt_fail_extent(context, "a matmul's rows must be at most", lines,
+                              INT32_MAX);
+  if (!getCudaDriver().encodeTensorMap)
+    return fail(context, QNT_NO_DEVICE,
+                "the driver is too old for sm_90a; expected one for CUDA 12");
+  constexpr int u8 = 0, u16 = 1, u64 = 4, swizzle128 = 3, promote128 = 2;
+  const uint64_t extents[] = {uint64_t(length), uint64_t(lines)},
+                 strides[] = {uint64_t(stride * elementBytes)};
+  const unsigned box[] = {unsigned(tileLength), unsigned(tileLines)},
+                 steps[] = {1, 1};
+  alignas(qnt_rt_cuda_map_bytes) char aligned[qnt_rt_cuda_map_bytes];
+  int result = getCudaDriver().encodeTensorMap(
+      aligned,
+      elementBytes == 1   ? u8
+      : elementBytes == 2 ? u16
+                          : u64,
+      2, data, extents, strides, box, steps, /*interleave=*/0,
+      isSwizzled ? swizzle128 : 0, promote128, /*fill=*/0);
+  std::memcpy(map, aligned, sizeof(aligned));
+  return checkCuda(context, result, "describe a matrix to the copy engine");
 }
 
 qnt_status qnt_rt_cuda_launch(qnt_context *context, void *kernel,

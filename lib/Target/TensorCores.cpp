@@ -182,12 +182,27 @@ void GpuTarget::initBarrier(Pointer barrier, int64_t arrivals) const {
 }
 
 void GpuTarget::publishBarriers(Emitter &e) const {
-  assemble(e, "fence.proxy.async.shared::cta;", {}, {});
+  assemble(e,
+           "fence.mbarrier_init.release.cluster;\n\t"
+           "barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait;",
+           {}, {});
 }
 
-void GpuTarget::arrive(Pointer barrier) const {
+void GpuTarget::arrive(Pointer barrier, Expr block, Expr takesPart) const {
+  Emitter &e = block.getEmitter();
+  assemble(e,
+           "{ .reg .pred does; .reg .b32 there; setp.ne.b32 does, $2, 0; "
+           "mapa.shared::cluster.u32 there, $0, $1; "
+           "@does mbarrier.arrive.shared::cluster.b64 _, [there]; }",
+           {},
+           {toNumber(barrier), block.to(e.i32), takesPart.toUnsigned(e.i32)});
+}
+
+void GpuTarget::arriveExpecting(Pointer barrier, int64_t bytes) const {
   assemble(barrier.getAddress().getEmitter(),
-           "mbarrier.arrive.shared.b64 _, [$0];", {}, toNumber(barrier));
+           "mbarrier.arrive.expect_tx.shared.b64 _, [$0], " + Twine(bytes) +
+               ";",
+           {}, toNumber(barrier));
 }
 
 void GpuTarget::waitFor(Pointer barrier, Expr parity) const {
@@ -199,15 +214,27 @@ void GpuTarget::waitFor(Pointer barrier, Expr parity) const {
       {}, {toNumber(barrier), parity.to(e.i32)});
 }
 
-void GpuTarget::startBulkCopy(Pointer shared, Pointer global, int64_t bytes,
-                              Pointer barrier) const {
-  assemble(
-      shared.getAddress().getEmitter(),
-      formatv("mbarrier.arrive.expect_tx.shared.b64 _, [$2], {0};\n\t"
-              "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::"
-              "bytes [$0], [$1], {0}, [$2];",
-              bytes),
-      {}, {toNumber(shared), toGlobal(global), toNumber(barrier)});
+void GpuTarget::startTileCopy(Pointer shared, Pointer map, Expr element,
+                              Expr line, Pointer barrier,
+                              int64_t blocks) const {
+  Emitter &e = line.getEmitter();
+  Exprs inputs = {toNumber(shared), map.getAddress(), element.to(e.i32),
+                  line.to(e.i32), toNumber(barrier)};
+  if (blocks > 1)
+    inputs.push_back(e.constant(e.i16, (1 << blocks) - 1));
+  assemble(e,
+           formatv("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::"
+                   "complete_tx::bytes{0} [$0], [$1, {1}], [$4]{2};",
+                   blocks > 1 ? ".multicast::cluster" : "", listOperands(2, 2),
+                   blocks > 1 ? ", $5" : ""),
+           {}, inputs);
+}
+
+void GpuTarget::setRegisters(Emitter &e, int64_t count, bool isMore) const {
+  assemble(e,
+           formatv("setmaxnreg.{0}.sync.aligned.u32 {1};",
+                   isMore ? "inc" : "dec", count),
+           {}, {});
 }
 
 static SmallVector<Type> getTypes(ArrayRef<Expr> values) {
@@ -254,11 +281,10 @@ void GpuTarget::startMultiplying(ElementKind operand, ArrayRef<Exprs> a,
              sums.begin());
 }
 
-void GpuTarget::finishMultiplying(MutableArrayRef<Expr> sums,
-                                  ArrayRef<Expr> meanwhile) const {
-  Exprs inputs(sums);
-  llvm::append_range(inputs, meanwhile);
-  llvm::copy(assemble(sums[0].getEmitter(), "wgmma.wait_group.sync.aligned 0;",
-                      getTypes(sums), inputs, /*isPure=*/false, sums.size()),
-             sums.begin());
+void GpuTarget::finishMultiplying(Emitter &e, int64_t pendingGroups,
+                                  MutableArrayRef<Expr> sums) const {
+  llvm::copy(
+      assemble(e, "wgmma.wait_group.sync.aligned " + Twine(pendingGroups) + ";",
+               getTypes(sums), sums, /*isPure=*/false, sums.size()),
+      sums.begin());
 }

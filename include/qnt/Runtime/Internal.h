@@ -76,6 +76,15 @@ struct qnt_rt_cuda_image {
 qnt_status qnt_rt_cuda_find(qnt_context *context, qnt_rt_cuda_image *image,
                             int64_t symbol, void **handle);
 void qnt_rt_cuda_unload(qnt_rt_cuda_image *image);
+qnt_status qnt_rt_cuda_multiprocessors(qnt_context *context, int64_t *count);
+
+enum : uint8_t { qnt_rt_cuda_map_bytes = 128 };
+/// Writes the tensor map of a matrix, unless that has no lines. Elements have
+/// 1, 2 or 8 bytes. It needs `qnt_rt_cuda_multiprocessors` to have succeeded.
+qnt_status qnt_rt_cuda_map(qnt_context *context, void *map, const void *data,
+                           int64_t elementBytes, int64_t length, int64_t stride,
+                           int64_t lines, int64_t tileLength, int64_t tileLines,
+                           int64_t isSwizzled);
 /// A kernel that `overlaps` waits for the one before it by itself.
 qnt_status qnt_rt_cuda_launch(qnt_context *context, void *kernel,
                               int64_t blocks, int64_t threads,

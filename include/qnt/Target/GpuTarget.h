@@ -72,21 +72,27 @@ public:
 
   // These need `hasWarpgroups`. A barrier is an `mbarrier` in shared memory.
   void initBarrier(Pointer barrier, int64_t arrivals) const;
-  /// Lets the copy engine see barriers that were just initialized.
+  /// Waits until the whole cluster sees the barriers that were initialized.
   void publishBarriers(Emitter &e) const;
-  void arrive(Pointer barrier) const;
+  /// Threads that `takePart` arrive at the barrier of the cluster's `block`.
+  void arrive(Pointer barrier, Expr block, Expr takesPart) const;
+  /// The phase then also lasts until copies have brought so many bytes.
+  void arriveExpecting(Pointer barrier, int64_t bytes) const;
   void waitFor(Pointer barrier, Expr parity) const;
-  /// The copy engine arrives at `barrier` when the bytes have.
-  void startBulkCopy(Pointer shared, Pointer global, int64_t bytes,
-                     Pointer barrier) const;
-  /// Starts `wgmma` for one tile of sums from each list of `a`, which has four
-  /// words for every 32 bytes along K. `rows` are of 128 bytes, and swizzled.
-  /// Unless it `accumulates`, the sums start from zero.
+  /// Copies the tile at an element of a line, as a tensor map describes it, to
+  /// the same place in the first `blocks` of the cluster, or else in this one.
+  void startTileCopy(Pointer shared, Pointer map, Expr element, Expr line,
+                     Pointer barrier, int64_t blocks = 1) const;
+  /// Changes how many each thread of this warpgroup has, up or down.
+  void setRegisters(Emitter &e, int64_t count, bool isMore) const;
+  /// Starts a group of `wgmma` for one tile of sums from each list of `a`,
+  /// which has four words for every 32 bytes along K. `rows` are of 128 bytes,
+  /// and swizzled. Unless it `accumulates`, the sums start from zero.
   void startMultiplying(ElementKind operand, ArrayRef<Exprs> a, Pointer rows,
                         MutableArrayRef<Expr> sums, bool accumulates) const;
-  /// The values of `meanwhile` are computed before it waits.
-  void finishMultiplying(MutableArrayRef<Expr> sums,
-                         ArrayRef<Expr> meanwhile) const;
+  /// Waits until at most so many groups are left, and passes on `sums`.
+  void finishMultiplying(Emitter &e, int64_t pendingGroups,
+                         MutableArrayRef<Expr> sums = {}) const;
 
   StringRef chip;
   bool hasTensorCores = false, multipliesFp8 = false, hasWarpgroups = false;

@@ -19,6 +19,7 @@ Product::Product(Emitter &e, StorageMatmulOp op)
   rows = product(e, lines.drop_front(batchAxes));
   columns = result.extents.back();
   depth = lhsExtents.back();
+  productKind = result.kind;
   if (op.getBody().empty())
     return;
   epilogue.emplace(e, op, result.extents);
@@ -48,15 +49,19 @@ Exprs Product::getRhsBatch(Expr batch) const {
 
 void Product::storeColumns(Expr batch, Expr row, Expr column, Expr values,
                            Expr count) const {
+  storeRounded(batch, row, column, castFloat(values, productKind), count);
+}
+
+void Product::storeRounded(Expr batch, Expr row, Expr column, Expr values,
+                           Expr count) const {
   Expr line = batch * rows + row;
   Pointer first = result.data + (line * columns + column);
   if (!epilogue)
-    return first.store(castFloat(values, result.kind), count);
+    return first.store(values, count);
   Run run{delinearize(line, ArrayRef(result.extents).drop_back()),
           values.lanes(), count, 1};
   run.position.push_back(column);
-  first.store(epilogue->compute(run, run.position.size() - 1,
-                                castFloat(values, productKind))[0],
+  first.store(epilogue->compute(run, run.position.size() - 1, values)[0],
               count);
 }
 

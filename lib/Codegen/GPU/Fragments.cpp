@@ -165,6 +165,23 @@ Exprs Fragments::decodeBytes(Expr word) const {
   return planes;
 }
 
+Expr Fragments::decodeBytesAt(Expr word, Expr field) const {
+  if (layout.fieldBits == 8)
+    return decodeBytes(word)[0];
+  if (layout.fieldBits == 4) {
+    Expr both = gpu.pickBytes(word << 4, word, field / 2 * 0x1111 + 0x5140);
+    return (both & 0xF0F0F0F0) ^ (layout.getZeroWord() & 0xF0F0F0F0);
+  }
+  // Each field gets a nibble, and picks its byte from a table of four.
+  Expr zero = e.constant(e.i32, 0);
+  Expr fields = gpu.pickBytes(word, zero, field / 4 + 0x4440);
+  fields = (fields | fields << 4) & 0x0F0F;
+  int64_t bytes = 0;
+  for (int64_t code : llvm::seq(4))
+    bytes |= ((code - layout.bias) * 64 & 0xFF) << (8 * code);
+  return gpu.pickBytes(e.constant(e.i32, bytes), zero, (fields | fields << 2) & 0x3333);
+}
+
 /// The NaN of E4M3 is in the layout's scales.
 Expr Fragments::decodeMinifloats(Expr word, int64_t pair) const {
   const ValueInfo &value = scheme.getValueInfo();
@@ -220,6 +237,34 @@ Expr Fragments::decodeField(Expr word, int64_t field) const {
   return biased.bitcast(e.f32) - (power + float(layout.bias));
 }
 
+Expr Fragments::decodePair(Expr word, int64_t index,
+                           Parameters prepared) const {
+  auto dequantize = [&](int64_t field) {
+    Expr value = decodeField(word, field);
+    if (!prescales)
+      return value;
+    return prepared.zero ? fma(value, prepared.scale, prepared.zero)
+                         : value * prepared.scale;
+  };
+  if (method == Method::Floats) {
+    Expr first = dequantize(2 * index);
+    return gpu.packPair(operand, first, dequantize(2 * index + 1));
+  }
+  Expr pair;
+  if (method == Method::Integers) {
+    int power = 1 << getFloatFormat(operand).mantissaBits;
+    Expr biased = gpu.maskAndSet(word >> index * layout.fieldBits,
+                                 ((1 << layout.fieldBits) - 1) * bothHalves,
+                                 getPair(power));
+    pair =
+        gpu.fmaPairs(operand, biased, getOnes(), getPair(-power - layout.bias));
+  } else {
+    pair = decodeMinifloats(word, index);
+    pair = shortfall == 1 ? pair : multiply(pair, getPair(shortfall));
+  }
+  return prescales ? multiply(pair, prepared.scale) : pair;
+}
+
 Exprs Fragments::decode(Expr word, Parameters prepared) const {
   if (method == Method::Bytes)
     return decodeBytes(word);
@@ -231,35 +276,29 @@ Exprs Fragments::decode(Expr word, Parameters prepared) const {
       pair = prescales ? multiply(pair, prepared.scale) : pair;
     return pairs;
   }
-  auto dequantize = [&](int64_t field) {
-    Expr value = decodeField(word, field);
-    if (!prescales)
-      return value;
-    return prepared.zero ? fma(value, prepared.scale, prepared.zero)
-                         : value * prepared.scale;
-  };
   Exprs pairs;
-  for (int64_t index : llvm::seq(layout.wordDepth / 2)) {
-    if (method == Method::Floats) {
-      Expr first = dequantize(2 * index);
-      pairs.push_back(gpu.packPair(operand, first, dequantize(2 * index + 1)));
-      continue;
-    }
-    Expr pair;
-    if (method == Method::Integers) {
-      int power = 1 << getFloatFormat(operand).mantissaBits;
-      Expr biased = gpu.maskAndSet(word >> index * layout.fieldBits,
-                                   ((1 << layout.fieldBits) - 1) * bothHalves,
-                                   getPair(power));
-      pair = gpu.fmaPairs(operand, biased, getOnes(),
-                          getPair(-power - layout.bias));
-    } else {
-      pair = decodeMinifloats(word, index);
-      pair = shortfall == 1 ? pair : multiply(pair, getPair(shortfall));
-    }
-    pairs.push_back(prescales ? multiply(pair, prepared.scale) : pair);
-  }
+  for (int64_t index : llvm::seq(layout.wordDepth / 2))
+    pairs.push_back(decodePair(word, index, prepared));
   return pairs;
+}
+
+Expr Fragments::decodeAt(Expr word, Expr field, Parameters prepared) const {
+  auto bits = int64_t(layout.fieldBits);
+  if (method == Method::Bytes)
+    return decodeBytesAt(word, field);
+  Expr fields = word >> field * bits, zero = e.constant(e.i32, 0);
+  if (method == Method::Table)
+    return gpu.pickBytes(gpu.readLane(entry, fields),
+                         gpu.readLane(entry, fields >> bits), 0x5410);
+  if (method == Method::Floats)
+    return decodePair(fields, 0, prepared);
+  // The other methods want one field in each half.
+  if (bits == 8)
+    return decodePair(gpu.pickBytes(word, zero, field * 0x101 + 0x4140), 0,
+                      prepared);
+  fields = bits == 4 ? gpu.pickBytes(word, zero, field / 2 + 0x4440)
+                     : fields & 0xF;
+  return decodePair(fields * (1 + (1 << (16 - bits))), 0, prepared);
 }
 
 Exprs Fragments::arrange(Expr words) const {

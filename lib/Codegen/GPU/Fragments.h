@@ -29,6 +29,9 @@ public:
   SmallVector<Parameters, 4> prepare(Expr scales, Expr zeros) const;
   /// The operand's words for one word of one column.
   Exprs decode(Expr word, Parameters prepared) const;
+  /// The one word of the operand whose weights start at `field`, in their own
+  /// order. It takes more instructions, but activations can stay as they are.
+  Expr decodeAt(Expr word, Expr field, Parameters prepared) const;
   /// Puts a span's words of activations in the order of the weights.
   Exprs arrange(Expr words) const;
   /// A word of ones.
@@ -58,6 +61,8 @@ private:
   Expr multiply(Expr pair, Expr factor) const;
   Expr decodeScales(Expr stored) const;
   Exprs decodeBytes(Expr word) const;
+  Expr decodeBytesAt(Expr word, Expr field) const;
+  Expr decodePair(Expr word, int64_t index, Parameters prepared) const;
   Expr decodeMinifloats(Expr word, int64_t pair) const;
   Exprs decodeTable(Expr word) const;
   Expr decodeField(Expr word, int64_t field) const;

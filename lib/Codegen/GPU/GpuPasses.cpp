@@ -2,6 +2,7 @@
 
 #include "../Generate.h"
 #include "MmaMatmul.h"
+#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/GPU/Utils/GPUUtils.h"
@@ -9,6 +10,7 @@
 #include "mlir/Transforms/RegionUtils.h"
 #include "qnt/Codegen/Codec/Matmul.h"
 #include "qnt/Codegen/Passes.h"
+#include "qnt/Runtime/Internal.h"
 
 namespace mlir::qnt {
 #define GEN_PASS_DEF_GENERATEGPUKERNELSPASS
@@ -68,6 +70,8 @@ static void emitTunedKernels(GpuSchedule &schedule, StorageMatmulOp op) {
       emitGpuMatmul(schedule, Matmul(e, op), applies);
     else if (kernel.getFamily() == KernelFamily::Batch)
       emitBatchKernel(schedule, MmaMatmul(schedule, op, kernel), applies);
+    else if (schedule.gpu.hasWarpgroups)
+      emitWarpgroupKernel(schedule, MmaMatmul(schedule, op, kernel), applies);
     else
       emitPrefillKernel(schedule, MmaMatmul(schedule, op, kernel), applies);
   }
@@ -83,6 +87,53 @@ static void passAsByte(Value value, gpu::LaunchOp launch) {
       launch.getBody());
 }
 
+/// Lets a kernel take a slot of the host's frame by value. It becomes an
+/// `llvm.func` here, since lowering a `gpu.func` drops what says so.
+static Operation *passSlotByValue(gpu::GPUFuncOp kernel, ValueRange operands) {
+  auto found = llvm::find_if(operands, [](Value operand) {
+    return operand.getDefiningOp<LLVM::AllocaOp>();
+  });
+  if (found == operands.end())
+    return kernel;
+  ImplicitLocOpBuilder builder(kernel.getLoc(), kernel.getContext());
+  LLVMTypeConverter converter(kernel.getContext());
+  Block &body = kernel.front();
+  builder.setInsertionPointToStart(&body);
+  for (BlockArgument argument : body.getArguments()) {
+    Type type = argument.getType();
+    argument.setType(converter.convertType(type));
+    if (type == argument.getType())
+      continue;
+    auto cast = UnrealizedConversionCastOp::create(builder, type, argument);
+    argument.replaceAllUsesExcept(cast.getResult(0), cast);
+  }
+  body.back().erase();
+  builder.setInsertionPointToEnd(&body);
+  LLVM::ReturnOp::create(builder, ValueRange());
+  builder.clearInsertionPoint();
+  auto function = LLVM::LLVMFuncOp::create(
+      builder, kernel.getName(),
+      LLVM::LLVMFunctionType::get(builder.getType<LLVM::LLVMVoidType>(),
+                                  llvm::to_vector(body.getArgumentTypes())));
+  function.getBody().takeBody(kernel.getBody());
+  using NVVM::NVVMDialect;
+  for (NamedAttribute attribute : kernel->getDialectAttrs())
+    function->setAttr(attribute.getName(), attribute.getValue());
+  function->setAttr(NVVMDialect::getKernelFuncAttrName(),
+                    builder.getUnitAttr());
+  function->setAttr(NVVMDialect::getMaxntidAttrName(),
+                    kernel.getKnownBlockSizeAttr());
+  function.setArgAttrs(
+      found - operands.begin(),
+      {{LLVM::LLVMDialect::getByValAttrName(),
+        (*found).getDefiningOp<LLVM::AllocaOp>().getElemTypeAttr()},
+       {LLVM::LLVMDialect::getAlignAttrName(),
+        builder.getI64IntegerAttr(qnt_rt_cuda_map_bytes)},
+       {NVVMDialect::getGridConstantAttrName(), builder.getUnitAttr()}});
+  kernel.erase();
+  return function;
+}
+
 static void outline(gpu::LaunchOp launch, gpu::GPUModuleOp device,
                     KernelSet &kernels) {
   for (Value value : captureValues(launch.getBody()))
@@ -96,7 +147,9 @@ static void outline(gpu::LaunchOp launch, gpu::GPUModuleOp device,
                   launch->hasAttr(residentAttrName)
                       ? launch->getAttr(residentAttrName)
                       : builder.getI32IntegerAttr(1));
-  StringAttr name = kernels.insert(kernel);
+  if (Attribute cluster = launch->getAttr(clusterAttrName))
+    kernel->setAttr(NVVM::NVVMDialect::getClusterDimAttrName(), cluster);
+  StringAttr name = kernels.insert(passSlotByValue(kernel, operands));
   auto call = gpu::LaunchFuncOp::create(
       builder, launch.getLoc(),
       SymbolRefAttr::get(device.getNameAttr(), FlatSymbolRefAttr::get(name)),

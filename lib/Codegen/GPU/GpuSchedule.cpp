@@ -2,10 +2,12 @@
 
 #include "GpuSchedule.h"
 
+#include "../HostCode.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "qnt/Runtime/Runtime.h"
+#include "qnt/Dialect/IR/InternalOps.h"
+#include "qnt/Runtime/Internal.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -54,6 +56,39 @@ void GpuSchedule::launch(Expr blocks, int64_t threads, Body body,
   gpu::TerminatorOp::create(e);
 }
 
+Expr GpuSchedule::countMultiprocessors() {
+  return e.wrap(
+      HostCallOp::create(e, e.i64, "qnt_rt_cuda_multiprocessors", ValueRange())
+          .getResult());
+}
+
+Pointer GpuSchedule::locateMap(Pointer maps, size_t index) {
+  return maps + index * qnt_rt_cuda_map_bytes;
+}
+
+Pointer GpuSchedule::describe(ArrayRef<TiledMatrix> matrices) {
+  // A launch copies its arguments, so one slot serves the whole function.
+  Type type = LLVM::LLVMArrayType::get(e.i8, 4 * qnt_rt_cuda_map_bytes);
+  Block &entry =
+      e.getInsertionPoint()->getParentOfType<FunctionOpInterface>().front();
+  auto slots = entry.getOps<LLVM::AllocaOp>();
+  Pointer maps(e.wrap(!slots.empty() && (*slots.begin()).getElemType() == type
+                          ? (*slots.begin()).getResult()
+                          : allocateOnStack(e, type)),
+               e.i8);
+  for (auto [index, matrix] : llvm::enumerate(matrices)) {
+    SmallVector<Value> arguments = {locateMap(maps, index).getAddress().get(),
+                                    matrix.data.getAddress().get()};
+    for (Operand number : std::initializer_list<Operand>{
+             matrix.data.getElementType().getIntOrFloatBitWidth() / 8,
+             matrix.length, matrix.stride, matrix.lines, matrix.tileLength,
+             matrix.tileLines, matrix.isSwizzled})
+      arguments.push_back(e.index(number).get());
+    HostCallOp::create(e, Type(), "qnt_rt_cuda_map", arguments);
+  }
+  return maps;
+}
+
 SharedArray GpuSchedule::allocateShared(Type element, int64_t count) {
   auto space = e.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup);
   return {
@@ -86,6 +121,11 @@ Pointer GpuSchedule::allocateLargeShared(int64_t bytes) {
 void GpuSchedule::fitBlocksOnMultiprocessor(int64_t blocks) {
   kernelBody->getParentOp()->setAttr(residentAttrName,
                                      e.getI32IntegerAttr(int(blocks)));
+}
+
+void GpuSchedule::formClusters(int64_t blocks) {
+  kernelBody->getParentOp()->setAttr(
+      clusterAttrName, e.getDenseI32ArrayAttr({int(blocks), 1, 1}));
 }
 
 void GpuSchedule::barrier() { gpu::BarrierOp::create(e); }

@@ -17,6 +17,19 @@ inline constexpr StringLiteral overlapsAttrName = "overlaps";
 /// On a launch: how many of its blocks must fit on a multiprocessor.
 inline constexpr StringLiteral residentAttrName = "resident";
 
+/// On a launch: how many neighboring blocks make a cluster.
+inline constexpr StringLiteral clusterAttrName = "cluster";
+
+/// A matrix that the copy engine reads in tiles, with zeros past its edges. Its
+/// start and the stride of its lines are multiples of 16 bytes.
+struct TiledMatrix {
+  Pointer data;
+  int64_t length, stride;
+  Expr lines;
+  int64_t tileLength, tileLines;
+  bool isSwizzled = false;
+};
+
 /// Memory that the threads of one block share.
 struct SharedArray {
   Expr load(Expr index) const;
@@ -40,12 +53,19 @@ public:
   using Body = function_ref<void(Expr block, Expr thread)>;
   /// `prefetch` runs while the call's previous kernel does, if they overlap.
   void launch(Expr blocks, int64_t threads, Body body, Body prefetch = nullptr);
+  /// Of the device that a call runs on.
+  Expr countMultiprocessors();
+  /// Tensor maps for the next launch, of up to four matrices. They are in the
+  /// host's frame, and the kernel gets them by value.
+  Pointer describe(ArrayRef<TiledMatrix> matrices);
+  static Pointer locateMap(Pointer maps, size_t index);
   /// These are for the body of a launch.
   SharedArray allocateShared(Type element, int64_t count);
   /// Aligned to 1024 bytes. A kernel may have one, and no `SharedArray` with
   /// it.
   Pointer allocateLargeShared(int64_t bytes);
   void fitBlocksOnMultiprocessor(int64_t blocks);
+  void formClusters(int64_t blocks);
   void barrier();
 
   const GpuTarget &gpu;

@@ -140,8 +140,11 @@ static void lowerLaunch(gpu::LaunchFuncOp launch, ModuleData &data,
       /*isKernel=*/true);
   auto [values, type] = storeOnStack(builder, launch.getKernelOperands());
   SmallVector<Value> addresses;
-  for (size_t index : llvm::seq(launch.getKernelOperands().size()))
-    addresses.push_back(locateField(builder, type, values, index));
+  // A slot of the host's frame is passed by value.
+  for (auto [index, operand] : llvm::enumerate(launch.getKernelOperands()))
+    addresses.push_back(operand.getDefiningOp<LLVM::AllocaOp>()
+                            ? operand
+                            : locateField(builder, type, values, index));
   Value arguments = storeOnStack(builder, addresses).first;
   Value overlaps = LLVM::ConstantOp::create(builder, builder.getI64Type(),
                                             launch->hasAttr(overlapsAttrName));

@@ -4,6 +4,8 @@
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace mlir::qnt;
 
@@ -91,27 +93,32 @@ Expr MmaMatmul::areAligned() const {
                                      : activations.isMultipleOf(16);
 }
 
-void MmaMatmul::padActivations(GpuSchedule &schedule, Expr applies) {
+void MmaMatmul::copyActivations(GpuSchedule &schedule, Pointer to,
+                                int64_t length, Expr applies) const {
   constexpr int64_t threads = 128;
-  if (lineLength % plan.span == 0)
-    return;
-  int64_t spans = countGroups(knownDepth, plan.span);
-  Expr items =
-      select(applies, product(e, ArrayRef(lhsExtents).drop_back()) * spans, 0);
-  Pointer padded =
-      schedule.allocate(activations.getElementType(), items * plan.span)
-          .aligned();
+  int64_t lanes = std::gcd(length, 16 / plan.getOperandBytes()),
+          runs = length / lanes;
+  Expr items = select(applies, countLines() * runs, 0);
   schedule.launch(
       ceilDiv(items, threads), threads, [&](Expr block, Expr thread) {
-        Expr item = block * threads + thread, k = item % spans * plan.span;
+        Expr item = block * threads + thread, k = item % runs * lanes;
         e.when(item < items, [&] {
-          (padded + item * plan.span)
-              .store((activations + (item / spans * knownDepth + k))
-                         .load(plan.span, knownDepth - k));
+          (to + item * lanes)
+              .store((activations + (item / runs * knownDepth + k))
+                         .load(lanes, knownDepth - k));
         });
       });
+}
+
+void MmaMatmul::padActivations(GpuSchedule &schedule, Expr applies) {
+  if (lineLength % plan.span == 0)
+    return;
+  lineLength = countGroups(knownDepth, plan.span) * plan.span;
+  Pointer padded =
+      schedule.allocate(activations.getElementType(),
+                        select(applies, countLines() * lineLength, 0));
+  copyActivations(schedule, padded, lineLength, applies);
   activations = padded;
-  lineLength = spans * plan.span;
 }
 
 Exprs MmaMatmul::getLine(Expr batch, Expr row) const {
@@ -127,9 +134,7 @@ Expr MmaMatmul::getPanel(Expr batch, Expr column) const {
 
 Expr MmaMatmul::loadActivations(ArrayRef<Expr> line, const Depth &at,
                                 bool isAligned) const {
-  Pointer first =
-      activations +
-      linearize(e, line, ArrayRef(lhsExtents).drop_back()) * lineLength;
+  Pointer first = activations + findLine(line) * lineLength;
   Expr k = at.get();
   if (!isAligned)
     return (first + k).load(plan.span, lineLength - k).bitcast(e.i32);
@@ -159,6 +164,24 @@ Expr MmaMatmul::loadLhsScale(ArrayRef<Expr> line, const Depth &at) const {
   return decodeFloat(
       (lhsParameters->scales + (blocks.find(position) + block)).load(),
       getElementKind(lhsParameters->scheme.scale));
+}
+
+void MmaMatmul::promote(ArrayRef<Expr> sums, ArrayRef<Parameters> scales,
+                        ArrayRef<Expr> rowScales,
+                        MutableArrayRef<Expr> totals) const {
+  // Where a thread's two columns have one scale, they share its products too.
+  bool areAlike = blockColumns == wholeAxis || blockColumns % 2 == 0;
+  for (int64_t i : llvm::seq<int64_t>(sums.size())) {
+    Expr sum = sums[i].to(e.f32);
+    if (scales.empty()) {
+      totals[i] = totals[i] + sum;
+      continue;
+    }
+    Expr scale = scales[areAlike ? 0 : i / 2 % 2].scale;
+    totals[i] = fma(
+        sum, rowScales.empty() ? scale : scale * rowScales[i / 4].lane(i % 2),
+        totals[i]);
+  }
 }
 
 WarpColumns::WarpColumns(const MmaMatmul &matmul, Expr batch, Expr first,
@@ -268,26 +291,15 @@ void WarpColumns::storeSums(ArrayRef<Expr> sums, Pointer to, int64_t stride,
   }
 }
 
-TileWriter::TileWriter(const MmaMatmul &matmul, Expr batch, Expr firstRow,
-                       Expr firstColumn, Expr thread)
-    : matmul(matmul), batch(batch), firstRow(firstRow), thread(thread) {
-  KernelAttr kernel = matmul.kernel;
-  int64_t threads = kernel.getWarps() * GpuTarget::warpSize;
-  lanes =
-      std::clamp<int64_t>(llvm::PowerOf2Ceil(llvm::divideCeil(
-                              kernel.getRows() * kernel.getColumns(), threads)),
-                          1, 8);
-  perRow = kernel.getColumns() / lanes;
-  rowsAtOnce = threads / perRow;
-  within = thread % perRow * lanes;
-  column = firstColumn + within;
+ResultScales::ResultScales(const MmaMatmul &matmul, Expr batch, Expr column,
+                           int64_t lanes)
+    : matmul(matmul), batch(batch) {
   const PanelView &panels = matmul.panels;
   if (matmul.scaling == Scaling::ToResults)
-    columnScales = (panels.parameters.scales.aligned() +
-                    panels.findBlock(matmul.getPanel(batch, column),
-                                     within % P::rows, matmul.e.index(0)))
-                       .load(lanes);
-  firstRowScale = loadRowScale(thread / perRow);
+    stored = (panels.parameters.scales.aligned() +
+              panels.findBlock(matmul.getPanel(batch, column), column % P::rows,
+                               matmul.e.index(0)))
+                 .load(lanes);
   for (Expr global :
        {matmul.fragments.appliesGlobal() ? Expr()
                                          : panels.parameters.loadGlobal(),
@@ -296,20 +308,50 @@ TileWriter::TileWriter(const MmaMatmul &matmul, Expr batch, Expr firstRow,
       globals.push_back(global);
 }
 
-Expr TileWriter::loadRowScale(Expr row) const {
+Expr ResultScales::loadRowScale(Expr row) const {
   Emitter &e = matmul.e;
   if (matmul.hasLhsBlocks())
     return e.constant(e.f32, 1);
-  return matmul.loadLhsScale(matmul.getLine(batch, firstRow + row),
+  return matmul.loadLhsScale(matmul.getLine(batch, row),
                              {e.index(0), 1, 0, e.index(0), 1});
 }
+
+Expr ResultScales::getColumnScales() const {
+  Expr scales = stored
+                    ? decodeFloat(stored, getElementKind(matmul.scheme.scale))
+                    : matmul.e.constant(matmul.e.f32, 1);
+  for (Expr global : globals)
+    scales = scales * global;
+  return scales;
+}
+
+Expr ResultScales::apply(Expr sums, Expr columnScales, Expr rowScale) const {
+  return sums.to(matmul.e.f32) * matmul.fragments.unit *
+         (columnScales * rowScale);
+}
+
+static int64_t countThreads(KernelAttr kernel) {
+  return kernel.getWarps() * GpuTarget::warpSize;
+}
+
+TileWriter::TileWriter(const MmaMatmul &matmul, Expr batch, Expr firstRow,
+                       Expr firstColumn, Expr thread)
+    : matmul(matmul), batch(batch), firstRow(firstRow), thread(thread),
+      lanes(std::clamp<int64_t>(
+          llvm::PowerOf2Ceil(llvm::divideCeil(matmul.kernel.getRows() *
+                                                  matmul.kernel.getColumns(),
+                                              countThreads(matmul.kernel))),
+          1, 8)),
+      perRow(matmul.kernel.getColumns() / lanes),
+      rowsAtOnce(countThreads(matmul.kernel) / perRow),
+      within(thread % perRow * lanes), column(firstColumn + within),
+      scales(matmul, batch, column, lanes),
+      firstRowScale(scales.loadRowScale(firstRow + thread / perRow)) {}
 
 void TileWriter::write(Pointer sums, int64_t parts, int64_t stride) const {
   Emitter &e = matmul.e;
   int64_t tileRows = matmul.kernel.getRows();
-  Expr scales = columnScales ? decodeFloat(columnScales,
-                                           getElementKind(matmul.scheme.scale))
-                             : e.constant(e.f32, 1);
+  Expr columnScales = scales.getColumnScales();
   Expr end = select(thread < rowsAtOnce * perRow,
                     min(matmul.rows - firstRow, tileRows), 0);
   bool isWithin =
@@ -317,18 +359,15 @@ void TileWriter::write(Pointer sums, int64_t parts, int64_t stride) const {
       0;
   e.loop(thread / perRow, end, rowsAtOnce, firstRowScale,
          [&](Expr row, const Exprs &rowScale) {
-           Expr next = rowsAtOnce < tileRows ? loadRowScale(row + rowsAtOnce)
+           Expr next = rowsAtOnce < tileRows ? scales.loadRowScale(firstRow + row + rowsAtOnce)
                                              : rowScale[0];
            Pointer first = sums + (row * stride + within);
            Expr total = first.load(lanes);
            for (int64_t part = 1; part < parts; ++part)
              total = total + (first + part * tileRows * stride).load(lanes);
-           Expr factor = scales;
-           for (Expr global : globals)
-             factor = factor * global;
            matmul.storeColumns(
                batch, firstRow + row, column,
-               total.to(e.f32) * matmul.fragments.unit * (factor * rowScale[0]),
+               scales.apply(total, columnScales, rowScale[0]),
                isWithin ? e.index(lanes) : matmul.columns - column);
            return Exprs{next};
          });

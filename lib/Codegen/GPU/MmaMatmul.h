@@ -33,6 +33,19 @@ public:
   Expr areAligned() const;
   /// If K isn't whole spans, copies the activations into lines that are.
   void padActivations(GpuSchedule &schedule, Expr applies);
+  /// A copy of the activations in aligned lines of `length`, made if it
+  /// `applies`.
+  void copyActivations(GpuSchedule &schedule, Pointer to, int64_t length,
+                       Expr applies) const;
+  Expr countLines() const {
+    return product(e, ArrayRef(lhsExtents).drop_back());
+  }
+  Expr findLine(ArrayRef<Expr> line) const {
+    return linearize(e, line, ArrayRef(lhsExtents).drop_back());
+  }
+  Expr countPanels() const {
+    return product(e, rhsBatchExtents) * ceilDiv(columns, PanelLayout::rows);
+  }
   /// Rows past the last repeat it.
   Exprs getLine(Expr batch, Expr row) const;
   /// The words of a span, with zeros past the end of K.
@@ -43,6 +56,10 @@ public:
   Expr getPanel(Expr batch, Expr column) const;
   /// Without the global scale.
   Expr loadLhsScale(ArrayRef<Expr> line, const Depth &at) const;
+  /// Adds one tile's sums of a stage to its totals. `scales` are of a thread's
+  /// two columns, and `rowScales` come in pairs, for each eight rows.
+  void promote(ArrayRef<Expr> sums, ArrayRef<Parameters> scales,
+               ArrayRef<Expr> rowScales, MutableArrayRef<Expr> totals) const;
   Type getSumType() const {
     return plan.operand == ElementKind::I8 ? e.i32 : e.f32;
   }
@@ -102,10 +119,25 @@ private:
   Exprs panelIndices, places;
 };
 
+/// The scales that the finished sums of consecutive columns still lack.
+class ResultScales {
+public:
+  /// This asks for them, so that nothing waits for them at the end.
+  ResultScales(const MmaMatmul &matmul, Expr batch, Expr column, int64_t lanes);
+
+  Expr loadRowScale(Expr row) const;
+  Expr getColumnScales() const;
+  Expr apply(Expr sums, Expr columnScales, Expr rowScale) const;
+
+private:
+  const MmaMatmul &matmul;
+  Expr batch, stored;
+  Exprs globals;
+};
+
 /// Adds up a block's sums in shared memory, scales them, and stores them.
 class TileWriter {
 public:
-  /// This asks for the scales, so that nothing waits for them at the end.
   TileWriter(const MmaMatmul &matmul, Expr batch, Expr firstRow,
              Expr firstColumn, Expr thread);
 
@@ -113,13 +145,12 @@ public:
   void write(Pointer sums, int64_t parts, int64_t stride) const;
 
 private:
-  Expr loadRowScale(Expr row) const;
-
   const MmaMatmul &matmul;
   Expr batch, firstRow, thread;
   int64_t lanes, perRow, rowsAtOnce;
-  Expr within, column, columnScales, firstRowScale;
-  Exprs globals;
+  Expr within, column;
+  ResultScales scales;
+  Expr firstRowScale;
 };
 
 /// Why a kernel on tensor cores can't compute the op. Empty if it can.
@@ -130,6 +161,8 @@ StringRef findWhyUnsuited(StorageMatmulOp op, KernelAttr kernel,
 void emitBatchKernel(GpuSchedule &schedule, MmaMatmul matmul, Expr applies);
 void emitPrefillKernel(GpuSchedule &schedule, const MmaMatmul &matmul,
                        Expr applies);
+void emitWarpgroupKernel(GpuSchedule &schedule, const MmaMatmul &matmul,
+                         Expr applies);
 
 } // namespace mlir::qnt
 

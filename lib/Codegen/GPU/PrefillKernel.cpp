@@ -3,7 +3,7 @@
 // One kernel copies the activations into the order that the weights decode in.
 // In the next, a block's warps split its columns, and share those activations
 // through a ring of stages. Each warp loads its own weights into registers, and
-// decodes them there.
+// decodes them there. It serves the chips that have no `wgmma`.
 //
 //===----------------------------------------------------------------------===//
 
@@ -47,17 +47,13 @@ public:
        int64_t bytes);
 
   Pointer acquire(Expr stage) const;
-  void refill(Expr stage) const;
-  void release(Expr stage) const;
 
   Pointer slots;
 
 private:
   Pointer locate(Expr stage) const {
-    return slots + getSlot(stage) * stages.bytes;
+    return slots + stage.to(e.i32) % size * stages.bytes;
   }
-  Expr getSlot(Expr stage) const { return stage.to(e.i32) % size; }
-  Expr getRound(Expr stage) const { return stage.to(e.i32) / size & 1; }
   void start(Expr stage) const;
 
   GpuSchedule &schedule;
@@ -66,7 +62,6 @@ private:
   const Stages &stages;
   Expr tile, thread;
   int64_t size;
-  Pointer full, empty;
 };
 
 class PrefillWarp {
@@ -88,16 +83,13 @@ private:
                 MutableArrayRef<Expr> sums) const;
   Exprs accumulate() const;
   Exprs accumulateByStage() const;
-  void promote(ArrayRef<Expr> sums, ArrayRef<Parameters> scales,
-               ArrayRef<Expr> rowScales, int64_t firstRow,
-               MutableArrayRef<Expr> totals) const;
 
   const MmaMatmul &matmul;
   const GpuTarget &gpu;
   Emitter &e;
   const Stages &stages;
   const Ring &ring;
-  Expr tile, lane, hiddenZero;
+  Expr tile, lane;
   int64_t steps;
   /// How many steps share the weights' parameters. Zero if none are loaded.
   int64_t sharing = 0;
@@ -195,31 +187,12 @@ Ring::Ring(GpuSchedule &schedule, const Stages &stages, Expr tile, Expr thread,
     : schedule(schedule), gpu(schedule.gpu), e(schedule.e), stages(stages),
       tile(tile), thread(thread),
       size(std::min<int64_t>(bytes / stages.bytes, 8)) {
-  constexpr int64_t barrierBytes = 1024;
-  Pointer shared = schedule.allocateLargeShared(barrierBytes + bytes);
-  slots = shared + barrierBytes;
-  if (!gpu.hasWarpgroups) {
-    e.loop(0, size - 1, 1, [&](Expr stage) { start(stage); });
-    return;
-  }
-  full = shared.as(e.i64);
-  empty = full + size;
-  e.when(equal(thread, 0), [&] {
-    for (int64_t slot : llvm::seq(size)) {
-      gpu.initBarrier(full + slot, 1);
-      gpu.initBarrier(empty + slot, warps);
-    }
-    gpu.publishBarriers(e);
-    e.loop(0, std::min(size, stages.count), 1,
-           [&](Expr stage) { start(stage); });
-  });
-  schedule.barrier();
+  slots = schedule.allocateLargeShared(bytes);
+  e.loop(0, size - 1, 1, [&](Expr stage) { start(stage); });
 }
 
 void Ring::start(Expr stage) const {
   Pointer from = stages.locate(tile, stage), to = locate(stage);
-  if (gpu.hasWarpgroups)
-    return gpu.startBulkCopy(to, from, stages.bytes, full + getSlot(stage));
   for (int64_t first = 0; first < stages.bytes; first += threads * chunkBytes) {
     Expr at = thread * chunkBytes + first;
     e.when((stage < stages.count) & (at < stages.bytes),
@@ -229,33 +202,10 @@ void Ring::start(Expr stage) const {
 }
 
 Pointer Ring::acquire(Expr stage) const {
-  if (gpu.hasWarpgroups) {
-    gpu.waitFor(full + getSlot(stage), getRound(stage));
-    gpu.finishLoads(e);
-  } else {
-    gpu.waitForCopies(e, size - 2);
-    schedule.barrier();
-    start(stage + (size - 1));
-  }
+  gpu.waitForCopies(e, size - 2);
+  schedule.barrier();
+  start(stage + (size - 1));
   return locate(stage);
-}
-
-/// The other warpgroup may still read the stage before, but seldom an earlier.
-void Ring::refill(Expr stage) const {
-  if (!gpu.hasWarpgroups || size >= stages.count)
-    return;
-  Expr done = stage - 2;
-  e.when(equal(thread, 0) & (done >= 0) & (done < stages.count - size), [&] {
-    gpu.waitFor(empty + getSlot(done), getRound(done));
-    start(done + size);
-  });
-  gpu.finishLoads(e);
-}
-
-void Ring::release(Expr stage) const {
-  if (gpu.hasWarpgroups && size < stages.count)
-    e.when(equal(thread % warpSize, 0),
-           [&] { gpu.arrive(empty + getSlot(stage)); });
 }
 
 PrefillWarp::PrefillWarp(const MmaMatmul &matmul, const Stages &stages,
@@ -265,7 +215,6 @@ PrefillWarp::PrefillWarp(const MmaMatmul &matmul, const Stages &stages,
               thread % warpSize),
       matmul(matmul), gpu(matmul.gpu), e(matmul.e), stages(stages), ring(ring),
       tile(tile), lane(thread % warpSize),
-      hiddenZero(gpu.readLane(lane.to(e.i32), e.constant(e.i32, 0))),
       steps(matmul.plan.getStageDepth() / matmul.plan.getStepDepth()) {
   int64_t block = matmul.blockDepth;
   if (matmul.scaling == Scaling::ToWeights)
@@ -306,10 +255,6 @@ Exprs PrefillWarp::decode(ArrayRef<Expr> loaded) const {
     for (int64_t step : llvm::seq(steps))
       operands.append(columns.decode(loaded.slice(step * perStep, perStep),
                                      prepared[step], own));
-  // Loads straight into operands would keep `wgmma` from overlapping with them.
-  if (matmul.plan.operand == ElementKind::F8E4M3FN && gpu.hasWarpgroups)
-    for (Expr &operand : operands)
-      operand = operand ^ hiddenZero;
   return operands;
 }
 
@@ -319,9 +264,6 @@ void PrefillWarp::multiply(ArrayRef<Expr> weights, Pointer lines,
   SmallVector<Exprs> tiles;
   for (size_t first = 0; first < weights.size(); first += perTile)
     tiles.emplace_back(weights.slice(first, perTile));
-  if (gpu.hasWarpgroups)
-    return gpu.startMultiplying(matmul.plan.operand, tiles, lines, sums,
-                                !matmul.plan.promotes());
   auto rows = int64_t(2 * sums.size() / tiles.size());
   for (int64_t half : {0, 1}) {
     Pointer first = lines + swizzle(lane % 8, lane / 8 + 4 * half);
@@ -341,15 +283,7 @@ void PrefillWarp::multiply(ArrayRef<Expr> weights, Pointer lines,
 /// loaded.
 Exprs PrefillWarp::accumulate() const {
   size_t count = columns.tiles * stages.rows / 2;
-  // Short stages need more of them in flight, as far as the registers allow.
-  const MmaPlan &plan = matmul.plan;
-  int64_t ahead =
-      !gpu.hasWarpgroups || plan.weightBits * plan.getStageDepth() > 256 ? 1
-      : plan.isHalf() && count > 64 && count <= 96                       ? 4
-                                                                         : 2;
-  Exprs first = load(e.index(0)), later;
-  for (int64_t stage = 1; stage <= ahead; ++stage)
-    later.append(load(e.index(stage)));
+  Exprs first = load(e.index(0)), later = load(e.index(1));
   Exprs state(count, e.constant(matmul.getSumType(), 0)),
       decoded = decode(first);
   state.append(decoded);
@@ -359,20 +293,13 @@ Exprs PrefillWarp::accumulate() const {
     ArrayRef<Expr> loaded = ArrayRef(before).take_back(later.size());
     multiply(ArrayRef(before).slice(count, decoded.size()), ring.acquire(stage),
              sums);
-    Exprs next = decode(loaded.take_front(first.size()));
-    llvm::append_range(next, loaded.drop_front(first.size()));
-    next.append(load(stage + (ahead + 1)));
-    ring.refill(stage);
-    if (gpu.hasWarpgroups)
-      gpu.finishMultiplying(sums, ArrayRef(next).take_front(decoded.size()));
-    ring.release(stage);
-    sums.append(next);
+    sums.append(decode(loaded));
+    sums.append(load(stage + 2));
     return sums;
   };
   // Operands and loads take turns in sets of registers, since a move would have
-  // to wait for `wgmma` or for memory.
-  int64_t unrolled = std::max<int64_t>(ahead, 2),
-          turns = stages.count / unrolled;
+  // to wait for memory.
+  int64_t unrolled = 2, turns = stages.count / unrolled;
   state = e.loop(0, turns, 1, state, [&](Expr turn, Exprs values) {
     for (int64_t stage : llvm::seq(unrolled))
       values = advance(turn * unrolled + stage, values);
@@ -384,32 +311,8 @@ Exprs PrefillWarp::accumulate() const {
   return state;
 }
 
-/// `rowScales` come in pairs, for each eight rows.
-void PrefillWarp::promote(ArrayRef<Expr> sums, ArrayRef<Parameters> scales,
-                          ArrayRef<Expr> rowScales, int64_t firstRow,
-                          MutableArrayRef<Expr> totals) const {
-  int64_t perTile = int64_t(sums.size()) / columns.tiles;
-  // Where a thread's two columns have one scale, they share its products too.
-  bool areAlike =
-      matmul.blockColumns == wholeAxis || matmul.blockColumns % 2 == 0;
-  for (int64_t i : llvm::seq<int64_t>(sums.size())) {
-    int64_t own = i / perTile, within = i % perTile;
-    Expr sum = sums[i].to(e.f32),
-         &total = totals[(own * stages.rows + firstRow) / 2 + within];
-    if (scales.empty()) {
-      total = total + sum;
-      continue;
-    }
-    Expr scale = scales[own * 2 + (areAlike ? 0 : i / 2 % 2)].scale;
-    total = fma(sum,
-                rowScales.empty() ? scale
-                                  : scale * rowScales[within / 4].lane(i % 2),
-                total);
-  }
-}
-
 /// Totals and sums must fit in the registers together, so a tall tile goes in
-/// halves, and nothing is decoded ahead. The other warpgroup fills the gaps.
+/// halves, and nothing is decoded ahead.
 Exprs PrefillWarp::accumulateByStage() const {
   int64_t count = columns.tiles * stages.rows / 2;
   int64_t rows = count > 64 ? stages.rows / 2 : stages.rows;
@@ -437,13 +340,12 @@ Exprs PrefillWarp::accumulateByStage() const {
            row += 8)
         rowScales.push_back(
             (stages.locateScales(lines) + columns.span * 2 + row).load(2));
-      if (first == 0)
-        ring.refill(stage);
-      if (gpu.hasWarpgroups)
-        gpu.finishMultiplying(sums, {});
-      if (first + rows == stages.rows)
-        ring.release(stage);
-      promote(sums, scales, rowScales, first, totals);
+      for (int64_t own : llvm::seq(columns.tiles))
+        matmul.promote(
+            ArrayRef(sums).slice(own * rows / 2, rows / 2),
+            scales.empty() ? scales : ArrayRef(scales).slice(2 * own, 2),
+            rowScales,
+            MutableArrayRef(totals).drop_front((own * stages.rows + first) / 2));
     }
     totals.append(next);
     return totals;

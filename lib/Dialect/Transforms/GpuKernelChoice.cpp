@@ -28,6 +28,7 @@ public:
   Tiling tileVectors(int64_t rows) const;
   Tiling tileBatch(int64_t rows) const;
   Tiling tilePrefill(int64_t rows) const;
+  Tiling tileWarpgroups(int64_t rows) const;
 
   const MatmulProblem &problem;
   const GpuTarget &gpu;
@@ -106,11 +107,8 @@ Tiling Chooser::tileBatch(int64_t rows) const {
 
 Tiling Chooser::tilePrefill(int64_t rows) const {
   Tiling best{KernelFamily::Prefill, 16, 128, 8};
-  // The registers bound it. `mma.sync` needs some for the activations too.
-  int64_t tallest = !gpu.hasWarpgroups          ? (plan.promotes() ? 64 : 128)
-                    : !plan.promotes()          ? 256
-                    : plan.segment == wholeAxis ? 192
-                                                : 160;
+  // The registers bound it.
+  int64_t tallest = plan.promotes() ? 64 : 128;
   int64_t stages = countGroups(problem.depth, plan.getStageDepth());
   int64_t weightBytes =
       best.columns * plan.getStageDepth() * plan.weightBits / 8;
@@ -119,7 +117,7 @@ Tiling Chooser::tilePrefill(int64_t rows) const {
       break;
     // In cycles: the tensor cores, the L2 cache, and half of the warps' turn at
     // multiplying and then decoding.
-    int64_t multiplying = height * best.columns / (gpu.hasWarpgroups ? 32 : 16);
+    int64_t multiplying = height * best.columns / 16;
     int64_t stage = std::max({multiplying,
                               (height * MmaPlan::stageBytes + weightBytes) / 32,
                               multiplying / 2 + 550});
@@ -127,6 +125,24 @@ Tiling Chooser::tilePrefill(int64_t rows) const {
                                     countGroups(columns, best.columns),
                                 gpu.multiprocessors);
     double cost = double(waves) * double(stages * stage + 2000 + 24 * height);
+    if (cost < best.cycles)
+      std::tie(best.cycles, best.rows) = std::pair(cost, height);
+  }
+  return best;
+}
+
+Tiling Chooser::tileWarpgroups(int64_t rows) const {
+  Tiling best{KernelFamily::Prefill, 16, 128, 8};
+  int64_t stages = countGroups(problem.depth, plan.getStageDepth());
+  for (int64_t height = 32; height <= 256; height += 16) {
+    // In cycles: the tensor cores and what they wait for, or else decoding.
+    int64_t stage = std::max<int64_t>(4 * height + 60, 350);
+    // Blocks work in pairs.
+    int64_t waves = countGroups(countGroups(rows, height) *
+                                    countGroups(columns, 2 * best.columns),
+                                gpu.multiprocessors / 2);
+    double cost =
+        double(waves) * double(stages * stage + 400 + 4 * height) + 4000;
     if (cost < best.cycles)
       std::tie(best.cycles, best.rows) = std::pair(cost, height);
   }
@@ -144,7 +160,7 @@ KernelAttr MatmulProblem::chooseGpuKernel(const GpuTarget &gpu,
     Tiling batch = chooser.tileBatch(count);
     if (count <= 16 || !chooser.plan.suitsPrefill())
       return batch;
-    Tiling prefill = chooser.tilePrefill(count);
+    Tiling prefill = gpu.hasWarpgroups ? chooser.tileWarpgroups(count) : chooser.tilePrefill(count);
     return prefill.cycles < batch.cycles ? prefill : batch;
   };
   SmallVector<Tiling> tilings;

@@ -19,9 +19,14 @@ public:
   /// Writes `count` consecutive columns, after any epilogue.
   void storeColumns(Expr batch, Expr row, Expr column, Expr values,
                     Expr count) const;
+  /// The same for values that are already of the `productKind`.
+  void storeRounded(Expr batch, Expr row, Expr column, Expr values,
+                    Expr count) const;
 
   Emitter &e;
   Expr batches, rows, columns, depth;
+  /// What the product is rounded to, before any epilogue.
+  ElementKind productKind;
 
 protected:
   Exprs lhsExtents, rhsBatchExtents;
@@ -31,8 +36,6 @@ private:
 
   FloatView result;
   std::optional<Body> epilogue;
-  /// What the product is rounded to before that.
-  ElementKind productKind = ElementKind::F32;
 };
 
 /// A matmul of any formats, whose operands are decoded as they are used.

@@ -1,0 +1,333 @@
+//===- WarpgroupKernel.cpp - Tiles, their loader, and the warps' roles ----===//
+
+#include "Warpgroups.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+using namespace mlir::qnt::warpgroups;
+
+using P = PanelLayout;
+
+static constexpr int64_t warpSize = GpuTarget::warpSize,
+                         lineBytes = MmaPlan::stageBytes;
+/// The barriers, and room to align what follows them.
+static constexpr int64_t barrierBytes = 1024, alignment = 1024;
+
+void Queue::init(int64_t fillers, int64_t emptiers) const {
+  for (int64_t slot : llvm::seq(size)) {
+    gpu.initBarrier(barriers + slot, fillers);
+    gpu.initBarrier(barriers + (size + slot), emptiers);
+  }
+}
+
+Expr Queue::advance(Expr turn, Operand count) const {
+  Expr later = turn + count;
+  if (count.expr || count.integer > 1)
+    return later % (2 * size);
+  return select(later < 2 * size, later, 0);
+}
+
+Pointer Queue::awaitEmpty(Expr turn) const {
+  gpu.waitFor(getEmptyBarrier(turn),
+              (turn < size).toUnsigned(turn.getElementType()));
+  return slots + getSlot(turn) * slotBytes;
+}
+
+Pointer Queue::awaitFull(Expr turn) const {
+  gpu.waitFor(getFullBarrier(turn),
+              (turn >= size).toUnsigned(turn.getElementType()));
+  return slots + getSlot(turn) * slotBytes;
+}
+
+StageLayout::StageLayout(const MmaMatmul &matmul)
+    : matmul(matmul), depth(matmul.plan.getStageDepth()),
+      count(countGroups(matmul.knownDepth, depth)),
+      copiedBytes(matmul.kernel.getRows() * lineBytes) {
+  const PanelView &panels = matmul.panels;
+  auto add = [&](Pointer data, Expr items, int64_t perStage) {
+    parts.push_back(
+        {data, items.getConstant().value_or(0), perStage, copiedBytes});
+    copiedBytes += matmul.kernel.getColumns() / P::rows * perStage *
+                   parts.back().getItemBytes();
+  };
+  add(panels.words.as(matmul.e.i32), panels.wordCount,
+      depth * matmul.plan.weightBits / 32);
+  int64_t block = matmul.blockDepth;
+  int64_t blocks = block == wholeAxis || block % depth == 0 ? 1
+                   : depth % block == 0                     ? depth / block
+                                                            : depth / block + 2;
+  for (Pointer data : {panels.parameters.scales, panels.parameters.zeros})
+    if (data && matmul.scaling != MmaMatmul::Scaling::ToResults)
+      add(data, panels.blockCount, blocks);
+  rowScalesOffset = copiedBytes;
+  bytes = int64_t(llvm::alignTo(
+      copiedBytes + (matmul.hasLhsBlocks() ? 4 * 256 : 0), alignment));
+}
+
+Expr StageLayout::findFirstBlock(Expr stage) const {
+  return Depth{stage, depth, 0, matmul.e.index(0), 1}.findBlock(
+      matmul.blockDepth);
+}
+
+namespace {
+
+class WarpgroupKernel {
+public:
+  WarpgroupKernel(GpuSchedule &schedule, const MmaMatmul &matmul)
+      : schedule(schedule), gpu(schedule.gpu), e(schedule.e), matmul(matmul),
+        layout(matmul), rows(matmul.kernel.getRows()),
+        columns(matmul.kernel.getColumns()),
+        rowTiles(ceilDiv(matmul.rows, rows)),
+        columnTiles(ceilDiv(matmul.columns, columns)) {}
+
+  void emit(Expr applies);
+
+private:
+  TiledMatrix alignActivations(Expr applies);
+  std::pair<Queue, Queue> allocateQueues();
+  Tile findTile(Expr index) const;
+  /// Carries values through the tiles of this block.
+  Exprs forEachTile(
+      ArrayRef<Expr> initial,
+      function_ref<Exprs(const Tile &, Expr isLast, Exprs)> body) const;
+  void load(const Queue &stages) const;
+  void multiply(const Queue &stages, const Strips &strips) const;
+  void write(const Strips &strips) const;
+  void emitBlock(Expr thread);
+
+  /// So many of the last tile's first strips go to the writers. The multipliers
+  /// write the rest, having nothing else to do.
+  static int64_t countLeftToWriters(const Strips &strips) {
+    return std::max<int64_t>(strips.perTile - strips.queue.size, 0);
+  }
+
+  GpuSchedule &schedule;
+  const GpuTarget &gpu;
+  Emitter &e;
+  const MmaMatmul &matmul;
+  StageLayout layout;
+  int64_t rows, columns;
+  Expr rowTiles, columnTiles;
+  /// Each cluster takes every so many of the jobs, which are a tile a block.
+  Expr jobs, clusters;
+  Pointer maps;
+  Expr block, warp, lane;
+};
+
+} // namespace
+
+TiledMatrix WarpgroupKernel::alignActivations(Expr applies) {
+  int64_t unit = 16 / matmul.plan.getOperandBytes(),
+          stride = countGroups(matmul.knownDepth, unit) * unit;
+  Expr lines = select(applies, matmul.countLines(), 0);
+  Pointer given = matmul.activations,
+          copy = schedule.allocate(given.getElementType(), lines * stride);
+  Expr needsCopy = stride != matmul.knownDepth ? e.constant(e.getI1Type(), 1)
+                                               : ~given.isMultipleOf(16);
+  e.when(needsCopy,
+         [&] { matmul.copyActivations(schedule, copy, stride, applies); });
+  Pointer data(
+      e.wrap(e.createOrFold<arith::SelectOp>(
+          needsCopy.get(), copy.getAddress().get(), given.getAddress().get())),
+      given.getElementType());
+  return {data,         matmul.knownDepth,  stride,
+          lines,        layout.depth,       rows / clusterSize,
+          /*isSwizzled=*/true};
+}
+
+std::pair<Queue, Queue> WarpgroupKernel::allocateQueues() {
+  // `ptxas` keeps a byte for the name of the memory.
+  int64_t room = gpu.sharedBytes - barrierBytes - alignment - 16,
+          stripBytes = Strips::countBytes(matmul);
+  // With room for a whole tile's strips, multipliers never wait for writers.
+  // Fewer stages than four would have them wait for the loader.
+  int64_t wanted = std::max(rows / Strips::rows, writers);
+  int64_t stageCount = std::clamp<int64_t>(
+      (room - wanted * stripBytes) / layout.bytes,
+      std::min<int64_t>((room - writers * stripBytes) / layout.bytes, knob("K_STAGES", 4)), 12);
+  int64_t stripCount =
+      std::min(wanted, (room - stageCount * layout.bytes) / stripBytes);
+  Pointer shared = schedule.allocateLargeShared(
+      barrierBytes + stageCount * layout.bytes + stripCount * stripBytes);
+  Pointer barriers = shared.as(e.i64), slots = shared + barrierBytes;
+  return {{gpu, barriers, slots, stageCount, layout.bytes},
+          {gpu, barriers + 2 * stageCount, slots + stageCount * layout.bytes,
+           stripCount, stripBytes}};
+}
+
+/// Jobs that run together cover a band of rows, whose activations then stay in
+/// the L2 cache with the weights.
+Tile WarpgroupKernel::findTile(Expr index) const {
+  constexpr int64_t bandTiles = 16;
+  Expr across = ceilDiv(columnTiles, clusterSize);
+  Exprs place = delinearize(index, {matmul.batches, rowTiles * across});
+  Expr firstInBand = e.index(0), within = place[1], height = rowTiles;
+  if (rowTiles.getConstant().value_or(INT64_MAX) > bandTiles) {
+    firstInBand = within / (across * bandTiles) * bandTiles;
+    within = within - firstInBand * across;
+    height = min(rowTiles - firstInBand, bandTiles);
+  }
+  Expr firstRow = (firstInBand + within % height) * rows,
+       column = within / height * clusterSize + block % clusterSize;
+  return {place[0], firstRow, min(column, columnTiles - 1) * columns,
+          select(column < columnTiles, min(matmul.rows - firstRow, rows), 0)};
+}
+
+Exprs WarpgroupKernel::forEachTile(
+    ArrayRef<Expr> initial,
+    function_ref<Exprs(const Tile &, Expr, Exprs)> body) const {
+  return e.loop(block / clusterSize, jobs, clusters, initial,
+                [&](Expr job, Exprs values) {
+                  return body(findTile(job), job + clusters >= jobs,
+                              std::move(values));
+                });
+}
+
+void WarpgroupKernel::load(const Queue &stages) const {
+  Expr rank = block % clusterSize, isLeader = equal(lane, 0);
+  int64_t ownRows = rows / clusterSize;
+  auto loadTile = [&](const Tile &tile, Expr, const Exprs &first) {
+    Expr line = matmul.findLine(matmul.getLine(tile.batch, tile.firstRow)) +
+                rank * ownRows,
+         panel = matmul.getPanel(tile.batch, tile.firstColumn);
+    auto loadStage = [&](Expr index, const Exprs &turn) {
+      Exprs rowScales;
+      for (int64_t row = 0; matmul.hasLhsBlocks() && row < rows;
+           row += warpSize)
+        rowScales.push_back(matmul.loadLhsScale(
+            matmul.getLine(tile.batch, tile.firstRow + lane + row),
+            {index, layout.depth, 0, e.index(0), layout.depth}));
+      Pointer stage = stages.awaitEmpty(turn[0]),
+              full = stages.getFullBarrier(turn[0]);
+      e.when(isLeader, [&] {
+        gpu.startTileCopy(stage + rank * (ownRows * lineBytes), maps,
+                          index * layout.depth, line, full, clusterSize);
+        for (auto [number, part] : llvm::enumerate(layout.parts)) {
+          Expr item =
+              number ? layout.findFirstBlock(index) : index * part.perStage;
+          gpu.startTileCopy(stage + part.offset,
+                            GpuSchedule::locateMap(maps, number + 1),
+                            item * (part.getItemBytes() / 8), panel, full);
+        }
+      });
+      for (auto [number, scale] : llvm::enumerate(rowScales))
+        ((stage + layout.rowScalesOffset).as(e.f32) + lane + number * warpSize)
+            .store(scale);
+      gpu.finishLoads(e);
+      e.when(isLeader, [&] { gpu.arriveExpecting(full, layout.copiedBytes); });
+      return Exprs{stages.advance(turn[0])};
+    };
+    return e.loop(0, layout.count, 1, first, loadStage);
+  };
+  Exprs turn = forEachTile(e.constant(e.i32, 0), loadTile);
+  // A block must outlive the other's arrivals at its barriers.
+  e.loop(0, stages.size, 1, turn, [&](Expr, const Exprs &later) {
+    stages.awaitEmpty(later[0]);
+    return Exprs{stages.advance(later[0])};
+  });
+}
+
+void WarpgroupKernel::multiply(const Queue &stages,
+                               const Strips &strips) const {
+  Multiplier multiplier(layout, stages, warp, lane);
+  auto multiplyTile = [&](const Tile &tile, Expr isLast, Exprs turns) {
+    SmallVector<ResultScales, 2> scales;
+    Exprs rowScales;
+    auto loadScales = [&] {
+      for (int64_t panel : llvm::seq(multiplier.panels))
+        scales.emplace_back(matmul, tile.batch,
+                            tile.firstColumn +
+                                (warp * multiplier.panels + panel) * P::rows +
+                                lane / 4 * 2,
+                            2);
+      for (int64_t row = 0; row < rows; row += warpSize)
+        rowScales.push_back(scales[0].loadRowScale(tile.firstRow + lane + row));
+    };
+    // Two sets of sums leave no registers to keep these in.
+    if (!matmul.plan.promotes())
+      loadScales();
+    Exprs sums = multiplier.sumOverDepth(turns[0]);
+    if (matmul.plan.promotes())
+      loadScales();
+    Expr next = strips.fill(turns[1], warp, sums, scales, rowScales);
+    e.when(isLast, [&] {
+      strips.write(turns[1], tile, warp + countLeftToWriters(strips),
+                   strips.perTile, multipliers);
+    });
+    return Exprs{turns[0], next};
+  };
+  forEachTile(Exprs(2, e.constant(e.i32, 0)), multiplyTile);
+}
+
+void WarpgroupKernel::write(const Strips &strips) const {
+  // Writers take turns across tiles too, so none runs a round ahead.
+  auto writeTile = [&](const Tile &tile, Expr isLast, const Exprs &state) {
+    Expr turn = state[0], first = state[1];
+    strips.write(turn, tile, first,
+                 select(isLast, e.index(countLeftToWriters(strips)), strips.perTile),
+                 writers);
+    return Exprs{strips.queue.advance(turn, strips.perTile),
+                 (first + (writers - strips.perTile % writers)) % writers};
+  };
+  forEachTile({e.constant(e.i32, 0), warp - (multipliers + 1)}, writeTile);
+}
+
+void WarpgroupKernel::emitBlock(Expr thread) {
+  schedule.formClusters(clusterSize);
+  std::pair<Queue, Queue> queues = allocateQueues();
+  const Queue &stages = queues.first;
+  lane = thread % warpSize;
+  // This way `ptxas` knows that a warp's threads agree on it.
+  warp = gpu.readLane((thread / warpSize).to(e.i32), e.constant(e.i32, 0))
+             .toUnsigned(e.i64);
+  Strips strips(matmul, queues.second, block, lane);
+  e.when(equal(thread, 0), [&] {
+    stages.init(1, multipliers * clusterSize);
+    strips.queue.init(multipliers, 1);
+  });
+  gpu.publishBarriers(e);
+  // Three warpgroups start with 168 registers a thread.
+  int64_t most = matmul.plan.promotes() ? knob("K_REGS", 224) : 208;
+  e.when(
+      warp < multipliers,
+      [&] {
+        gpu.setRegisters(e, most, /*isMore=*/true);
+        multiply(stages, strips);
+      },
+      [&] {
+        gpu.setRegisters(e, 3 * 168 - 2 * most, /*isMore=*/false);
+        e.when(
+            equal(warp, multipliers), [&] { load(stages); },
+            [&] { write(strips); });
+      });
+}
+
+void WarpgroupKernel::emit(Expr applies) {
+  jobs = matmul.batches * rowTiles * ceilDiv(columnTiles, clusterSize);
+  clusters = min(select(applies, jobs, 0),
+                 max(schedule.countMultiprocessors() / clusterSize, 1));
+  SmallVector<TiledMatrix, 4> matrices = {alignActivations(applies)};
+  for (const StageLayout::Part &part : layout.parts) {
+    // A tile's line has at most 256 elements, so these are the widest.
+    int64_t unit = part.getItemBytes() / 8;
+    matrices.push_back({part.data.as(e.i64), part.count * unit,
+                        part.count * unit,
+                        select(applies, matmul.countPanels(), 0),
+                        part.perStage * unit, columns / P::rows});
+  }
+  maps = schedule.describe(matrices);
+  schedule.launch(
+      clusters * clusterSize, (multipliers + 1 + writers) * warpSize,
+      [&](Expr index, Expr thread) {
+        block = index;
+        emitBlock(thread);
+      },
+      [](Expr, Expr) {});
+}
+
+void qnt::emitWarpgroupKernel(GpuSchedule &schedule, const MmaMatmul &matmul,
+                              Expr applies) {
+  WarpgroupKernel(schedule, matmul).emit(applies);
+}

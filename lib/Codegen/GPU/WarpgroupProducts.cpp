@@ -1,0 +1,188 @@
+//===- WarpgroupProducts.cpp - Stages into sums, through `wgmma` ----------===//
+//
+// The weights are the left side, in registers. A warp has whole panels, and a
+// thread two neighboring columns of each.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Warpgroups.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+using namespace mlir::qnt::warpgroups;
+
+using P = PanelLayout;
+
+static constexpr int64_t lineBytes = MmaPlan::stageBytes, productBytes = 32,
+                         products = lineBytes / productBytes;
+
+Multiplier::Multiplier(const StageLayout &layout, const Queue &stages,
+                       Expr warp, Expr lane)
+    : panels(layout.matmul.kernel.getColumns() / (multipliers * P::rows)),
+      layout(layout), matmul(layout.matmul), gpu(matmul.gpu), e(matmul.e),
+      stages(stages), warp(warp), lane(lane), fragments(matmul.fragments),
+      rows(matmul.kernel.getRows()), wordDepth(32 / matmul.plan.weightBits) {
+  fragments.enterKernel(lane, matmul.panels.parameters);
+}
+
+/// The thread's two columns of a word or a block.
+Pointer Multiplier::locate(Pointer stage, const StageLayout::Part &part,
+                           int64_t panel, Operand item) const {
+  return stage.as(part.data.getElementType()) +
+         (warp * (panels * part.perStage * P::rows) + lane / 4 * 2) +
+         (e.index(item) + panel * part.perStage) * P::rows +
+         part.offset / (part.getItemBytes() / P::rows);
+}
+
+/// Where the thread's weights start along K, in a half of a product.
+Expr Multiplier::findPlace(int64_t half) const {
+  int64_t each = 4 / matmul.plan.getOperandBytes();
+  return lane % 4 * each + half * 4 * each;
+}
+
+Multiplier::Weights Multiplier::read(Pointer stage, Expr index) const {
+  int64_t halfDepth = layout.depth / (2 * products), block = matmul.blockDepth;
+  ArrayRef<StageLayout::Part> parameters = ArrayRef(layout.parts).drop_front();
+  Weights weights;
+  for (int64_t panel : llvm::seq(panels)) {
+    Exprs &words = weights.words.emplace_back();
+    for (int64_t half : llvm::seq(2 * products))
+      words.push_back(
+          (locate(stage, layout.parts[0], panel, findPlace(0) / wordDepth) +
+           half * halfDepth / wordDepth * P::rows)
+              .load(2));
+    auto &prepared = weights.parameters.emplace_back();
+    for (int64_t k = 0; !parameters.empty() && k < layout.depth;
+         k += 2 * halfDepth) {
+      Expr own = parameters[0].perStage == 1 ? e.index(0)
+                 : layout.depth % block == 0
+                     ? e.index(k / block)
+                     : (index * layout.depth % block + k) / block;
+      bool isSame = k > 0 && own.getConstant() &&
+                    (parameters[0].perStage == 1 || k % block != 0);
+      auto load = [&](size_t part) {
+        return part < parameters.size()
+                   ? locate(stage, parameters[part], panel, own).load(2)
+                   : Expr();
+      };
+      llvm::append_range(
+          prepared,
+          isSame ? SmallVector<Parameters, 4>(ArrayRef(prepared).take_back(2))
+                 : fragments.prepare(load(0), load(1)));
+    }
+  }
+  return weights;
+}
+
+Exprs Multiplier::decode(const Weights &weights, int64_t panel,
+                         int64_t product) const {
+  ArrayRef<Parameters> prepared = weights.parameters[panel];
+  Exprs operand;
+  for (int64_t half : {2 * product, 2 * product + 1})
+    for (int64_t column : {0, 1})
+      operand.push_back(fragments.decodeAt(
+          weights.words[panel][half].lane(column),
+          (findPlace(half) % wordDepth).to(e.i32),
+          prepared.empty() ? Parameters() : prepared[2 * product + column]));
+  return operand;
+}
+
+/// Both loaders of the cluster write to a stage, so both must hear.
+void Multiplier::release(Expr turn, Expr isReal) const {
+  gpu.arrive(stages.getEmptyBarrier(turn), lane % clusterSize,
+             isReal & (lane < clusterSize));
+}
+
+/// Each product is decoded while those before it run. The state is the sums,
+/// the turn before, and this one.
+Exprs Multiplier::accumulate(Expr index, Exprs state) const {
+  int64_t pending = knob("K_PENDING", 2), group = knob("K_GROUP", 1);
+  Expr turn = state.pop_back_val(), before = state.pop_back_val();
+  Pointer stage = stages.awaitFull(turn);
+  Weights weights = read(stage, index);
+  for (int64_t product = 0; product < products; product += group) {
+    SmallVector<Exprs, 2> operands(panels);
+    for (int64_t panel : llvm::seq(panels))
+      for (int64_t i : llvm::seq(group))
+      operands[panel].append(decode(weights, panel, product + i));
+    gpu.startMultiplying(matmul.plan.operand, operands,
+                         stage + product * productBytes, state,
+                         /*accumulates=*/true);
+    gpu.finishMultiplying(e, pending);
+    if (product / group + 1 == pending)
+      release(before, index > 0);
+  }
+  state.append({turn, stages.advance(turn)});
+  return state;
+}
+
+/// Totals and sums must fit in the registers together, so a tile goes in
+/// pieces.
+Exprs Multiplier::accumulateByStage(Expr index, Exprs state) const {
+  Expr turn = state.pop_back_val();
+  state.pop_back();
+  Pointer stage = stages.awaitFull(turn);
+  Weights weights = read(stage, index);
+  bool overlap = knob("K_OVERLAP", 0);
+  int64_t tallest = knob("K_PIECE", rows * panels <= 176 ? 176 : 128);
+  int64_t height = countGroups(rows, 16 * countGroups(rows, tallest)) * 16;
+  struct Piece { Exprs sums; int64_t panel, first; };
+  std::optional<Piece> open;
+  auto finish = [&](int64_t pending, bool isLast) {
+    Exprs rowScales;
+    gpu.finishMultiplying(e, pending, open->sums);
+    for (int64_t row = 0; matmul.hasLhsBlocks() && row < 2 * int64_t(open->sums.size()); row += 8)
+      rowScales.push_back(((stage + layout.rowScalesOffset).as(e.f32) +
+                           lane % 4 * 2 + (open->first + row))
+                              .load(2));
+    if (isLast && rowScales.empty())
+      release(turn, index >= 0);
+    ArrayRef<Parameters> scales = weights.parameters[open->panel];
+    matmul.promote(open->sums, scales.take_front(2), rowScales,
+                   MutableArrayRef(state).drop_front(
+                       (open->panel * rows + open->first) / 2));
+    if (isLast && !rowScales.empty()) {
+      gpu.finishLoads(e);
+      release(turn, index >= 0);
+    }
+    open.reset();
+  };
+  for (int64_t panel : llvm::seq(panels)) {
+    Exprs operands;
+    for (int64_t product : llvm::seq(products))
+      operands.append(decode(weights, panel, product));
+    for (int64_t first = 0; first < rows; first += height) {
+      if (open && !overlap)
+        finish(0, false);
+      Exprs sums(std::min(height, rows - first) / 2,
+                 e.constant(matmul.getSumType(), 0));
+      gpu.startMultiplying(matmul.plan.operand, operands,
+                           stage + first * lineBytes, sums,
+                           /*accumulates=*/false);
+      if (open)
+        finish(1, false);
+      open = {sums, panel, first};
+    }
+  }
+  finish(0, true);
+  state.append({turn, stages.advance(turn)});
+  return state;
+}
+
+Exprs Multiplier::sumOverDepth(Expr &turn) const {
+  bool promotes = matmul.plan.promotes();
+  Exprs state(panels * rows / 2,
+              e.constant(promotes ? e.f32 : matmul.getSumType(), 0));
+  state.append({turn, turn});
+  state = e.loop(0, layout.count, 1, state, [&](Expr index, Exprs values) {
+    return promotes ? accumulateByStage(index, std::move(values))
+                    : accumulate(index, std::move(values));
+  });
+  turn = state.pop_back_val();
+  Expr last = state.pop_back_val();
+  if (!promotes) {
+    gpu.finishMultiplying(e, 0, state);
+    release(last, e.constant(e.getI1Type(), 1));
+  }
+  return state;
+}
