@@ -9,6 +9,10 @@
 
 namespace mlir::qnt {
 
+/// Marks an `llvm.func` that was cut out of an entry. It takes the context and
+/// returns a status, and may hold host ops.
+inline constexpr StringLiteral partAttrName = "is_part";
+
 /// The functions that have the calling convention.
 SmallVector<func::FuncOp> getEntryFunctions(ModuleOp module);
 

@@ -20,7 +20,7 @@ namespace {
 /// Lowers one function, which gets a block that returns a status.
 class HostLowering {
 public:
-  HostLowering(func::FuncOp function, ModuleData &data)
+  HostLowering(FunctionOpInterface function, ModuleData &data)
       : function(function), data(data),
         builder(function.getLoc(), function.getContext()),
         status(builder.getI32Type()) {}
@@ -36,7 +36,7 @@ private:
     return arith::ConstantIntOp::create(builder, status, QNT_OK);
   }
 
-  func::FuncOp function;
+  FunctionOpInterface function;
   ModuleData &data;
   ImplicitLocOpBuilder builder;
   Type status;
@@ -115,7 +115,7 @@ LogicalResult HostLowering::lower(Operation *op) {
 }
 
 /// Forwards each buffer's address to its users, which leaves no memref.
-static LogicalResult removeBuffers(func::FuncOp function) {
+static LogicalResult removeBuffers(FunctionOpInterface function) {
   SmallVector<Operation *> views;
   function.walk([&](Operation *op) {
     if (auto address = dyn_cast<HostAddressOp>(op))
@@ -141,12 +141,16 @@ LogicalResult HostLowering::run() {
     if (isa<HostRequireOp, HostCallOp, HostQueryOp, func::ReturnOp>(op))
       ops.push_back(op);
   });
-  Region &body = function.getBody();
+  Region &body = function.getFunctionBody();
   exit = builder.createBlock(&body, body.end(), status, function.getLoc());
-  func::ReturnOp::create(builder, exit->getArgument(0));
-  function.setFunctionType(
-      builder.getFunctionType(function.getArgumentTypes(), status));
-  function.removeArgAttrsAttr();
+  if (auto entry = dyn_cast<func::FuncOp>(*function)) {
+    func::ReturnOp::create(builder, exit->getArgument(0));
+    entry.setFunctionType(
+        builder.getFunctionType(entry.getArgumentTypes(), status));
+    entry.removeArgAttrsAttr();
+  } else {
+    LLVM::ReturnOp::create(builder, exit->getArgument(0));
+  }
   // From the end, so that each split moves only a few ops.
   return success(llvm::all_of(
       llvm::reverse(ops), [&](Operation *op) { return succeeded(lower(op)); }));
@@ -161,7 +165,13 @@ struct LowerHostPass : qnt::impl::LowerHostPassBase<LowerHostPass> {
               return LLVM::AddressOfOp::create(builder, bytes);
             })))
       return signalPassFailure();
-    for (func::FuncOp function : getEntryFunctions(getOperation()))
+    auto functions = llvm::to_vector_of<FunctionOpInterface>(
+        getEntryFunctions(getOperation()));
+    for (auto function : getOperation().getOps<LLVM::LLVMFuncOp>())
+      if (function->removeAttr(partAttrName) && !function.isExternal() &&
+          function.getNumArguments() > 0)
+        functions.push_back(function);
+    for (FunctionOpInterface function : functions)
       if (failed(HostLowering(function, data).run()))
         return signalPassFailure();
   }

@@ -4,8 +4,11 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/IRMapping.h"
 #include "qnt/Codegen/Passes.h"
+#include "qnt/Dialect/IR/Hoisting.h"
 #include "qnt/Dialect/IR/InternalOps.h"
 #include "qnt/Runtime/Runtime.h"
+
+#include <set>
 
 namespace mlir::qnt {
 #define GEN_PASS_DEF_PLANBUFFERSPASS
@@ -17,11 +20,8 @@ using namespace mlir::qnt;
 
 namespace {
 
-/// Part of the workspace, which buffers take in turn.
-struct Slot {
-  SmallVector<memref::AllocOp> buffers;
-  Operation *lastUse;
-};
+/// Part of the workspace, and the buffers that take it in turn.
+using Slot = SmallVector<memref::AllocOp>;
 
 class Planner {
 public:
@@ -70,7 +70,7 @@ LogicalResult Planner::hoistOutOfRegions(Operation *op) {
          !isMemoryEffectFree(producer) || failed(hoistOutOfRegions(producer))))
       return failure();
   }
-  op->moveBefore(body.findAncestorOpInBlock(*op));
+  hoistBefore(op, body.findAncestorOpInBlock(*op));
   return success();
 }
 
@@ -140,6 +140,7 @@ void Planner::lowerToCall(memref::CopyOp copy) {
 }
 
 /// The last op of the body that uses a buffer, or an address derived from it.
+/// A store into a closure stands for its task, since no buffer is made between.
 Operation *Planner::findLastUse(Value value) {
   Operation *last = value.getDefiningOp();
   auto extend = [&](Operation *op) {
@@ -159,14 +160,18 @@ Operation *Planner::findLastUse(Value value) {
 
 SmallVector<Slot> Planner::assignSlots() {
   SmallVector<Slot> slots;
-  for (auto alloc : body.getOps<memref::AllocOp>()) {
-    Slot *slot = llvm::find_if(slots, [&](const Slot &s) {
-      return s.lastUse->isBeforeInBlock(alloc);
-    });
-    if (slot == slots.end())
-      slot = &slots.emplace_back();
-    slot->buffers.push_back(alloc);
-    slot->lastUse = findLastUse(alloc);
+  std::set<size_t> vacant;
+  DenseMap<Operation *, SmallVector<size_t>> vacatedBy;
+  for (Operation &op : body) {
+    if (auto alloc = dyn_cast<memref::AllocOp>(op)) {
+      size_t index = vacant.empty() ? slots.size() : *vacant.begin();
+      if (!vacant.erase(index))
+        slots.emplace_back();
+      slots[index].push_back(alloc);
+      vacatedBy[findLastUse(alloc)].push_back(index);
+    }
+    for (size_t index : vacatedBy.lookup(&op))
+      vacant.insert(index);
   }
   return slots;
 }
@@ -178,13 +183,14 @@ FailureOr<Value> Planner::placeInWorkspace() {
   SmallVector<Value> offsets = {constant(0)};
   for (Slot &slot : slots) {
     Value size = constant(0);
-    for (memref::AllocOp alloc : slot.buffers) {
+    for (memref::AllocOp alloc : slot) {
       for (Value extent : alloc.getDynamicSizes())
         if (Operation *op = extent.getDefiningOp();
             op && !op->isBeforeInBlock(firstLate))
           return emitError(alloc.getLoc(), "this size depends on a tensor's "
                                            "data; expected only on extents");
-      size = builder.createOrFold<arith::MaxUIOp>(
+      // In a branch that isn't taken, it may be negative.
+      size = builder.createOrFold<arith::MaxSIOp>(
           size, countBytes(alloc.getType(), alloc.getDynamicSizes()));
     }
     size = builder.createOrFold<arith::AddIOp>(size, constant(alignment - 1));
@@ -200,7 +206,7 @@ FailureOr<Value> Planner::placeInWorkspace() {
                          ValueRange{constant(memory), offsets.back()})
           .getResult();
   for (auto [slot, offset] : llvm::zip(slots, offsets)) {
-    for (memref::AllocOp alloc : slot.buffers) {
+    for (memref::AllocOp alloc : slot) {
       builder.setInsertionPoint(alloc);
       Value address = LLVM::GEPOp::create(
           builder, pointer, builder.getI8Type(), workspace,
@@ -271,14 +277,15 @@ LogicalResult Planner::run(SymbolTable &symbols) {
           })
           .wasInterrupted())
     return failure();
-  hoist(llvm::IsaPred<HostRequireOp>);
+  hoist(llvm::IsaPred<HostRequireOp, LLVM::AllocaOp>);
   auto isEarly = [](Operation *op) {
-    // These come after kernels, and must stay there.
+    // These belong to kernels or come after them, and must stay there.
     auto call = dyn_cast<HostCallOp>(op);
-    return call ? !llvm::is_contained(
-                      {"qnt_rt_copy", "qnt_rt_read", "qnt_rt_raise_fault"},
-                      call.getCallee())
-                : isa<HostRequireOp>(op);
+    return call ? !llvm::is_contained({"qnt_rt_parallel", "qnt_rt_cuda_map",
+                                       "qnt_rt_copy", "qnt_rt_read",
+                                       "qnt_rt_raise_fault"},
+                                      call.getCallee())
+                : isa<HostRequireOp, LLVM::AllocaOp>(op);
   };
   hoist(isEarly);
   for (auto copy : llvm::make_early_inc_range(body.getOps<memref::CopyOp>()))

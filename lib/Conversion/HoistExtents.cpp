@@ -3,6 +3,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "qnt/Conversion/Passes.h"
+#include "qnt/Dialect/IR/Hoisting.h"
 
 namespace mlir::qnt {
 #define GEN_PASS_DEF_HOISTEXTENTSPASS
@@ -20,7 +21,7 @@ static void hoistOutOf(Operation *parent) {
     for (Operation &op : llvm::make_early_inc_range(region.getOps()))
       if (isa_and_present<arith::ArithDialect>(op.getDialect()) &&
           isPure(&op) && llvm::all_of(op.getOperands(), isOutside))
-        op.moveBefore(parent);
+        hoistBefore(&op, parent);
 
   auto branch = dyn_cast<scf::IfOp>(parent);
   if (!branch || branch.getNumResults() == 0)

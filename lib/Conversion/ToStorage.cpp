@@ -7,6 +7,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "qnt/Conversion/Passes.h"
 #include "qnt/Dialect/IR/Evaluate.h"
+#include "qnt/Dialect/IR/Fusion.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::qnt {
@@ -177,7 +178,7 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
         .Case<ArgmaxOp, ArgminOp>(
             [](auto search) { lowerSearch(search, search.getAxis()); })
         .Case([&](MatmulOpInterface matmul) {
-          lowerMatmul(matmul, fuseActivations);
+          lowerMatmul(matmul, fuses(matmul));
         })
         .Default([&](Operation *) {
           if (std::optional<LayoutOperands> layout = LayoutOperands::of(op))
@@ -185,13 +186,18 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
           std::optional<ElementwiseOp> elementwise =
               expectedToOptional(ElementwiseOp::of(op));
           if (fuseEpilogues && elementwise && elementwise->matmul)
-            return lowerMatmul(elementwise->matmul, fuseActivations,
+            return lowerMatmul(elementwise->matmul, fuses(elementwise->matmul),
                                &*elementwise);
           // Other ops are the host's, unless it asks.
           if (allElementwise && isa<linalg::GenericOp>(op) &&
               !errorToBool(checkComputable(op)))
             lowerGeneric(op);
         });
+  }
+
+  bool fuses(MatmulOpInterface op) {
+    auto kernel = op->getAttrOfType<KernelAttr>(QntDialect::kernelAttrName);
+    return fuseActivations && (!onDevice || quantizesOnGpu(op, kernel));
   }
 };
 } // namespace

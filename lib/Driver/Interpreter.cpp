@@ -123,6 +123,16 @@ static Results extract(tensor::ExtractOp op, ArrayRef<HostValue> operands) {
   return HostValues{makeScalar(op.getType(), *bits)};
 }
 
+static Results bitcast(tensor::BitcastOp op, const HostValue &source) {
+  std::optional<ElementKind> kind = getElementKind(op.getType());
+  if (!kind || !op.getType().hasRank() ||
+      !mayBeEqual(source.shape, op.getType().getShape()))
+    return op.emitOpError("can't see a tensor of shape ")
+           << formatShape(source.shape) << " as " << op.getType();
+  return HostValues{
+      HostValue::plain(source.parts[0].view({source.shape, *kind}))};
+}
+
 Results Interpreter::run(Operation *op, const HostValues &operands) {
   if (isa<arith::SelectOp>(op) && op->getOperand(0).getType().isInteger())
     return HostValues{operands[isTrue(operands[0]) ? 1 : 2]};
@@ -141,6 +151,7 @@ Results Interpreter::run(Operation *op, const HostValues &operands) {
         return run(op->getRegion(!isTrue(operands[0])), {});
       })
       .Case([&](tensor::ExtractOp read) { return extract(read, operands); })
+      .Case([&](tensor::BitcastOp cast) { return bitcast(cast, operands[0]); })
       .Case([&](cf::AssertOp assertion) -> Results {
         return isTrue(operands[0]) ? Results(HostValues())
                                    : op->emitOpError(assertion.getMsg());

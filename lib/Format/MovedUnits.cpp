@@ -109,8 +109,15 @@ static std::string findWhyUnitsBreak(const Movement &movement,
   return "";
 }
 
+/// Whether lines may be long enough to make up for the units at their ends,
+/// which are gathered.
+static bool hasLongLines(ArrayRef<int64_t> shape) {
+  return shape.back() == dynamicExtent || shape.back() >= 64;
+}
+
 MoveChoice qnt::chooseMovePath(const Movement &movement,
-                               ArrayRef<Scheme> sources, const Scheme &result) {
+                               ArrayRef<Scheme> sources, const Scheme &result,
+                               int64_t lanes) {
   std::string reason;
   for (const Scheme &source : sources)
     if (reason.empty())
@@ -121,15 +128,22 @@ MoveChoice qnt::chooseMovePath(const Movement &movement,
   int64_t last = int64_t(movement.result.size()) - 1;
   if (last < 0 || movement.sources.front().empty())
     return {MovePath::Codes, reason};
-  if (movement.kind == MoveKind::Permute && haveSameFields(source, result) &&
-      source.packedAxis == -1 && result.packedAxis == -1 &&
-      llvm::isPowerOf2_32(result.getValuesPerUnit()))
+  bool keepsFields = llvm::all_of(sources, [&](const Scheme &each) {
+    return haveSameFields(each, result) && each.packedAxis == -1 &&
+           result.packedAxis == -1;
+  });
+  if (movement.kind == MoveKind::Permute && keepsFields &&
+      movement.axes.back() != last && result.store != StoreKind::PackedBase3)
     return {MovePath::Tiles, reason};
   std::optional<Walk> walk = getWalk(movement, last, &source);
   bool isConsecutive =
       walk && walk->step == 1 && walk->span == 0 &&
       walk->axis + 1 == int64_t(movement.sources.front().size());
-  return {isConsecutive && movement.kind != MoveKind::Concat ? MovePath::Runs
-                                                             : MovePath::Codes,
-          reason};
+  if (movement.kind == MoveKind::Concat)
+    return {MovePath::Codes, reason};
+  if (keepsFields && lanes > 1 && hasLongLines(movement.result) &&
+      (isConsecutive || (movement.kind == MoveKind::Reshape &&
+                         hasLongLines(movement.sources.front()))))
+    return {MovePath::Shifts, reason};
+  return {isConsecutive ? MovePath::Runs : MovePath::Codes, reason};
 }

@@ -64,6 +64,17 @@ bool qnt::suitsTables(const Scheme *lhs, const Scheme &rhs, PanelForm form,
                                   double(segment) * largest <= INT16_MAX);
 }
 
+bool qnt::quantizesInEachBlock(const Scheme &lhs, Calibration calibration,
+                               ArrayRef<int64_t> lhsShape, int64_t columns) {
+  int64_t depth = lhsShape.back();
+  return lhs.isSymmetricInteger() && lhs.level == LevelKind::Block &&
+         getBlockExtent(lhs, 0) == wholeAxis && lhs.block.size() == 1 &&
+         calibration != Calibration::AbsMean &&
+         llvm::all_of(lhsShape.drop_back(), [](int64_t n) { return n == 1; }) &&
+         depth > 0 && depth <= 16384 && columns > 0 &&
+         columns <= (56 << 20) / depth;
+}
+
 static std::optional<ElementKind> findByteOperand(const Scheme &lhs,
                                                   const Scheme &rhs) {
   if (lhs.store != StoreKind::Native || lhs.mode != ModeKind::Symmetric ||
@@ -79,7 +90,8 @@ static std::optional<ElementKind> findByteOperand(const Scheme &lhs,
 MmaPlan::MmaPlan(const Scheme *lhs, ElementKind element, const Scheme &rhs,
                  bool depthIsLast, int64_t depth, bool multipliesFp8)
     : operand(lhs ? findByteOperand(*lhs, rhs).value_or(ElementKind::F32)
-                  : element) {
+                  : element),
+      depth(depth) {
   // Longer sums of bytes could overflow `i32`.
   constexpr int64_t longest = (1 << 17) - 1;
   if (operand == ElementKind::F32)
@@ -99,6 +111,7 @@ MmaPlan::MmaPlan(const Scheme *lhs, ElementKind element, const Scheme &rhs,
   // Activations come in loads of 16 bytes, or else of 8.
   int64_t wordDepth = PanelLayout(rhs, depthIsLast).wordDepth;
   weightBits = 32 / wordDepth;
+  canBeUnscaled = rhs.mode != ModeKind::Lookup || rhs.table.size() == 16;
   parameterBytes =
       getInfo(getElementKind(rhs.scale)).bytes * (1 + rhs.hasZeros());
   span = std::max(wordDepth, 16 / getOperandBytes());
@@ -108,10 +121,28 @@ MmaPlan::MmaPlan(const Scheme *lhs, ElementKind element, const Scheme &rhs,
     reason = "a scale changes within a step of the tensor cores along K";
 }
 
+int64_t MmaPlan::countFoldedSteps(int64_t rows) const {
+  int64_t step = getStepDepth();
+  if (!isHalf() || !canBeUnscaled || segment == wholeAxis ||
+      (segment % step != 0 && (step % segment != 0 || segment % span != 0)))
+    return 1;
+  auto places = int64_t(llvm::PowerOf2Ceil(rows)) * countGroups(step, segment);
+  return std::max<int64_t>(8 / places, 1);
+}
+
 int64_t MmaPlan::countRegisters(int64_t rows, int64_t columns,
                                 int64_t steps) const {
+  int64_t folded = countFoldedSteps(rows);
+  int64_t forTail = depth % (steps * folded * getStepDepth()) == 0 ? 0
+                    : depth % span == 0                            ? 2
+                                                                   : 8;
+  if (folded > 1)
+    return 28 + forTail + columns +
+           steps * (folded * span * columns * weightBits / 256 + span / 2 +
+                    2 * countGroups(columns * parameterBytes, 32));
   // FP8 is widened on both sides.
-  int64_t forAddressesAndDecoding = operand == ElementKind::F8E4M3FN ? 52 : 40;
+  int64_t forAddressesAndDecoding =
+      forTail + (operand == ElementKind::F8E4M3FN ? 52 : 40);
   int64_t eights = countGroups(rows, 8), sums = eights * columns / 4;
   int64_t loaded =
       steps * span *

@@ -99,8 +99,8 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options,
     pm.addPass(createCarryInBuffersPass({onDevice}));
   }
   pm.addPass(
-      createToStoragePass({/*fuseActivations=*/!onDevice,
-                           /*allElementwise=*/true, /*fuseEpilogues=*/true}));
+      createToStoragePass({/*fuseActivations=*/true, /*allElementwise=*/true,
+                           /*fuseEpilogues=*/true, onDevice}));
   pm.addPass(createCollectivesToMpiPass());
   addCleanup(pm);
   pm.addPass(bufferization::createOneShotBufferizePass());
@@ -111,6 +111,7 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options,
 }
 
 static void addHostBackEnd(OpPassManager &pm, StringRef cpu, StringRef triple) {
+  pm.addPass(createSplitEntriesPass());
   pm.addPass(createSCFToControlFlowPass());
   pm.addPass(createLowerHostPass());
   pm.addPass(arith::createArithExpandOpsPass());
@@ -126,10 +127,9 @@ static void addHostBackEnd(OpPassManager &pm, StringRef cpu, StringRef triple) {
 void qnt::buildToLLVMPipeline(OpPassManager &pm,
                               const PipelineOptions &options) {
   addFrontEnd(pm, options, /*onDevice=*/false);
-  pm.addPass(createGenerateCpuKernelsPass({options.cpu, options.triple}));
+  pm.addPass(createGenerateCpuKernelsPass(
+      {options.cpu, options.triple, /*outline=*/true}));
   pm.addPass(createPlanBuffersPass({/*onDevice=*/false}));
-  // Outlining comes first, while identical kernels are still identical.
-  pm.addPass(createOutlineCpuKernelsPass());
   addCleanup(pm);
   pm.addPass(createLowerMpiPass());
   addHostBackEnd(pm, options.cpu, options.triple);
@@ -138,9 +138,8 @@ void qnt::buildToLLVMPipeline(OpPassManager &pm,
 void qnt::buildToNVVMPipeline(OpPassManager &pm,
                               const PipelineOptions &options) {
   addFrontEnd(pm, options, /*onDevice=*/true);
-  pm.addPass(createGenerateGpuKernelsPass({options.chip}));
+  pm.addPass(createGenerateGpuKernelsPass({options.chip, /*outline=*/true}));
   pm.addPass(createPlanBuffersPass({/*onDevice=*/true}));
-  pm.addPass(createOutlineGpuKernelsPass({options.chip}));
   addCleanup(pm);
   OpPassManager &device = pm.nest("gpu.module");
   device.addPass(createSCFToControlFlowPass());

@@ -29,17 +29,20 @@ static void unload(const qnt_rt_cuda_image &image, LoadedImage *loaded) {
 
 static qnt_status loadModule(qnt_context *context, const char *ptx,
                              void *&module) {
-  constexpr int errorLog = 5, errorLogSize = 6;
+  constexpr int errorLog = 5, errorLogSize = 6, unsupportedPtx = 222;
   char log[512] = "";
   int options[] = {errorLog, errorLogSize};
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's convention.
   void *values[] = {log, reinterpret_cast<void *>(sizeof(log))};
   int result = getCudaDriver().moduleLoad(&module, ptx, 2, options, values);
   char action[768];
-  snprintf(action, sizeof(action),
-           "load the kernels; they must be compiled with --chip for this GPU "
-           "or an older one (%s)",
-           log);
+  snprintf(
+      action, sizeof(action), "load the kernels; %s (%s)",
+      result == unsupportedPtx
+          ? "the driver is too old for their PTX, so update it or compile with "
+            "an older --chip"
+          : "they must be compiled with --chip for this GPU or an older one",
+      log);
   return checkCuda(context, result, action);
 }
 

@@ -74,22 +74,32 @@ Expr CpuTarget::narrowToBytes(Expr words, bool isSigned) const {
   Emitter &e = words.getEmitter();
   if (!packsToBytes(words))
     return Target::narrowToBytes(words, isSigned);
-  Exprs halves;
-  for (int64_t start : {int64_t(0), 2 * lanes})
-    halves.push_back(callX86(
-        {"sse2.packssdw.128", "avx2.packssdw", "avx512.packssdw.512"}, e.i16,
-        {words.slice(start, lanes), words.slice(start + lanes, lanes)}));
-  Expr bytes = isSigned ? callX86({"sse2.packsswb.128", "avx2.packsswb",
-                                   "avx512.packsswb.512"},
-                                  e.i8, halves)
-                        : callX86({"sse2.packuswb.128", "avx2.packuswb",
-                                   "avx512.packuswb.512"},
-                                  e.i8, halves);
-  // The packs work within 128 bits, which leaves groups of four transposed.
-  int64_t parts = lanes / 4;
-  return bytes.bitcast(e.i32)
-      .shuffle(lanes, [&](int64_t i) { return i % parts * 4 + i / parts; })
-      .bitcast(e.i8);
+  Expr halves = packLanes(words);
+  if (isSigned)
+    return orderPackedBytes(packLanes(halves));
+  return orderPackedBytes(callX86(
+      {"sse2.packuswb.128", "avx2.packuswb", "avx512.packuswb.512"}, e.i8,
+      {halves.slice(0, 2 * lanes), halves.slice(2 * lanes, 2 * lanes)}));
+}
+
+Expr CpuTarget::packLanes(Expr values) const {
+  Emitter &e = values.getEmitter();
+  if (!isX86)
+    return Target::packLanes(values);
+  bool areWords = values.getElementType() == e.i32;
+  int64_t count = areWords ? lanes : 2 * lanes;
+  Exprs packed;
+  for (int64_t start = 0; start < values.lanes(); start += 2 * count) {
+    Exprs pair = {values.slice(start, count),
+                  values.slice(start + count, count)};
+    packed.push_back(areWords ? callX86({"sse2.packssdw.128", "avx2.packssdw",
+                                         "avx512.packssdw.512"},
+                                        e.i16, pair)
+                              : callX86({"sse2.packsswb.128", "avx2.packsswb",
+                                         "avx512.packsswb.512"},
+                                        e.i8, pair));
+  }
+  return concat(packed);
 }
 
 Expr CpuTarget::joinPairs(Expr values, int64_t weight) const {
@@ -105,15 +115,29 @@ Expr CpuTarget::joinPairs(Expr values, int64_t weight) const {
                          : multiplyWordPairs(values, weights);
 }
 
+Expr CpuTarget::addHalves(Expr words, int16_t weight) const {
+  Emitter &e = words.getEmitter();
+  if (!isX86 || words.lanes() % lanes != 0)
+    return Target::addHalves(words, weight);
+  Expr weights = e.integers(e.i16, 2 * lanes,
+                            [&](int64_t i) { return i % 2 ? 1 : weight; });
+  Exprs sums;
+  for (int64_t start = 0; start < words.lanes(); start += lanes)
+    sums.push_back(
+        multiplyWordPairs(words.slice(start, lanes).bitcast(e.i16), weights));
+  return concat(sums);
+}
+
 Expr CpuTarget::lookupBytes(ArrayRef<uint8_t> table, Expr indices) const {
+  if (!shufflesBytes)
+    return Target::lookupBytes(table, indices);
   Emitter &e = indices.getEmitter();
   Expr bytes = indices.bitcast(e.i8);
-  Expr entries = e.integers(
-      e.i8, shufflesBytes ? bytes.lanes() : llvm::PowerOf2Ceil(table.size()),
-      [&](size_t i) { return i % 16 < table.size() ? table[i % 16] : 0; });
+  Expr entries = e.integers(e.i8, bytes.lanes(), [&](size_t i) {
+    return i % 16 < table.size() ? table[i % 16] : 0;
+  });
   Expr found =
-      !shufflesBytes ? Target::lookup(entries, bytes)
-      : isX86
+      isX86
           ? callX86({"ssse3.pshuf.b.128", "avx2.pshuf.b", "avx512.pshuf.b.512"},
                     e.i8, {entries, bytes})
           : e.intrinsic("llvm.aarch64.neon.tbl1", bytes.get().getType(),

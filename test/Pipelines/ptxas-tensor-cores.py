@@ -18,7 +18,7 @@ source, ptx = Path(f"{sys.argv[1]}.mlir"), Path(f"{sys.argv[1]}.ptx")
 for (name, (lhs_kind, scheme)), other in zip(CASES.items(), others, strict=False):
     program, is_plain = Program(), isinstance(lhs_kind, str)
     rhs = program.quantize(program.argument(np.zeros((4096, 2048), "f4"), weight=True), scheme)
-    for rows in (16, 2048):
+    for rows in (1, 16, 2048):
         lhs = program.argument(np.zeros((rows, 2048), FLOATS[lhs_kind if is_plain else "f32"]))
         lhs = lhs if is_plain else program.quantize(lhs, lhs_kind)
         program.returns(program.matmul(lhs, rhs, (rows, 4096), element="bf16"))

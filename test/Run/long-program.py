@@ -1,15 +1,13 @@
 # REQUIRES: numpy
 # RUN: %python %s --cpu=native
-"""LLVM leaves a long entry function unoptimized, but not its kernels."""
-
-import re
+"""A long entry function is cut into parts, and equal ops share a kernel."""
 
 import numpy as np
 from programs import Program, Text, assert_same_bits, run_cases
 
 program = Program()
 value = program.argument(np.random.default_rng(0).standard_normal((3, 40), np.float32), [0])
-for _ in range(1050):
+for _ in range(200):
     value = program.cast(program.cast(value, "bf16"), "f32")
 program.returns(value)
 
@@ -19,7 +17,7 @@ def case_results(flags):
 
 
 text = str(Text(str(program), program.inputs, 1).after("--qnt-to-llvm"))
-unoptimized = re.findall(r"llvm.func [^@]*@(\S+)\(.*optimize_none", text)
-assert {name.removeprefix("qnt.body.") for name in unoptimized} == {"main"}, unoptimized
+assert text.count("llvm.func internal @qnt.part") > 2, text
+assert text.count("llvm.func internal @qnt.kernel") == 2, text
 
 run_cases(globals())

@@ -12,14 +12,15 @@ from programs import FLOATS, Program, assert_within_matmul_bound, targets
 from tensor_cores import CASES
 
 # M, N, K, and the rows of a prefill tile or "?" for a dynamic M.
-SHAPES = [(5, 64, 1024, 0), (37, 70, 1283, 0), (170, 300, 1283, 160), (20, 45, 400, "?")]
+SHAPES = [(1, 40, 2304, 0), (2, 33, 1283, 0), (3, 48, 768, 0), (5, 64, 1024, 0), (16, 64, 4096, 0)]
+SHAPES += [(37, 70, 1283, 0), (170, 300, 1283, 160), (20, 45, 400, "?")]
 
 
 def check(name, flags):
     lhs_kind, scheme = CASES[name]
     rng, program = np.random.default_rng(0), Program()
     is_plain = isinstance(lhs_kind, str)
-    for rows, columns, depth, tile in SHAPES[: 3 + (name in ("int4", "ternary x int8"))]:
+    for rows, columns, depth, tile in SHAPES if name in ("int4", "ternary x int8") else SHAPES[:-1]:
         is_dynamic, kernel = tile == "?", ""
         if tile and not is_dynamic and name != "int4 x int8":
             kernel = f"family = prefill, rows = {tile}, columns = 128, warps = 8"

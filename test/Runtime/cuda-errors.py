@@ -17,13 +17,7 @@ library, context = good.library, good.context
 
 
 def check_still_works():
-    y, buffers = np.zeros_like(x), np.zeros(2, np.int64)
-    for offset in (0, 8):
-        good.call("qnt_cuda_allocate", [x.nbytes, buffers.ctypes.data + offset])
-    good.call("qnt_cuda_copy", [buffers[0], x.ctypes.data, x.nbytes])
-    good.call("q_main", buffers)
-    good.call("qnt_cuda_copy", [y.ctypes.data, buffers[1], x.nbytes])
-    np.testing.assert_array_equal(y, x)
+    np.testing.assert_array_equal(good.run_on_gpu([x], [np.zeros_like(x)])[0], x)
 
 
 check_still_works()

@@ -48,6 +48,19 @@ class Native:
         self.call("q_main", arguments)
         return outputs
 
+    def run_on_gpu(self, inputs, outputs, offset=0):
+        """For static shapes. Each buffer starts `offset` elements into its allocation."""
+        buffers, start = [], np.zeros((), np.int64)
+        for array in *inputs, *outputs:
+            skipped = offset * array.itemsize
+            self.call("qnt_cuda_allocate", [skipped + array.nbytes, start.ctypes.data])
+            buffers.append(int(start) + skipped)
+            self.call("qnt_cuda_copy", [buffers[-1], array.ctypes.data, array.nbytes])
+        self.call("q_main", buffers)
+        for array, buffer in zip(outputs, buffers[len(inputs) :], strict=True):
+            self.call("qnt_cuda_copy", [array.ctypes.data, buffer, array.nbytes])
+        return outputs
+
 
 def guard(array, at_end):
     """A copy that ends where a page without access starts, or starts where one ends."""

@@ -192,8 +192,16 @@ void qnt::printOutputs(func::FuncOp function, ArrayRef<HostValue> outputs) {
         printed = printed.clone(element);
       AsmState state(type.getContext(),
                      OpPrintingFlags().printLargeElementsAttrWithHex(-1));
-      DenseElementsAttr::getFromRawBuffer(printed, tensor.getBytes())
-          .print(llvm::outs(), state);
+      // The raw form of `i1` has eight to a byte.
+      ArrayRef<char> bytes = tensor.getBytes();
+      DenseElementsAttr values =
+          printed.getElementType().isInteger(1)
+              ? DenseElementsAttr::get(
+                    printed,
+                    ArrayRef<bool>(llvm::map_to_vector(
+                        bytes, [](char bit) { return bool(bit & 1); })))
+              : DenseElementsAttr::getFromRawBuffer(printed, bytes);
+      values.print(llvm::outs(), state);
       llvm::outs() << '\n';
     }
   }

@@ -27,6 +27,9 @@ from gpu_harness import (
 Shape = tuple[int, int]
 Contender = tuple[Launch, int]
 SHAPES = [(2560, 2560), (13824, 2560), (2560, 6912), (4096, 14336), (28672, 8192)]
+# What N and K must be multiples of, for each peer.
+MULTIPLES = {"bf16": (1, 1), "int4pack": (8, 128), "marlin": (256, 128)}
+MULTIPLES |= {"scaled_mm": (16, 16), "int_mm": (8, 8)}
 
 
 @dataclass(frozen=True)
@@ -204,6 +207,10 @@ def prepare_peer(name: str, shape: Shape, rows: int) -> Contender:
     return launches[name], len(copies)
 
 
+def takes(peer: str, shapes: Sequence[Shape]) -> bool:
+    return not any(n % MULTIPLES[peer][0] or k % MULTIPLES[peer][1] for n, k in shapes)
+
+
 def compare_formats(
     names: Iterable[str],
     shapes: Sequence[Shape],
@@ -221,6 +228,7 @@ def compare_formats(
     builds = dict(zip(cases, built, strict=True))
     for name in names:
         form = FORMATS[name]
+        rivals = [peer for peer in form.peers if takes(peer, shapes)] or ["bf16"]
         times: dict[int, list[list[float]]] = {rows: [] for rows in counts}
         for shape in shapes:
             weights = Weights(builds[name, shape, counts[0]], shape)
@@ -232,7 +240,7 @@ def compare_formats(
                     prepare_marlin(marlin, shape, rows)
                     if marlin and peer == "marlin"
                     else prepare_peer(peer, shape, rows)
-                    for peer in form.peers
+                    for peer in rivals
                 ]
                 times[rows].append(
                     race(
@@ -244,7 +252,7 @@ def compare_formats(
             weights.close()
         for rows, table in times.items():
             own, *others = zip(*table, strict=True)
-            for peer, theirs in zip(form.peers, others, strict=True):
+            for peer, theirs in zip(rivals, others, strict=True):
                 ratio = statistics.geometric_mean(b / a for a, b in zip(own, theirs, strict=True))
                 share = f"{weights.bytes / own[-1] / bandwidth:.0%}"
                 print_row(name, rows, list_times(own), share, peer, list_times(theirs), ratio)

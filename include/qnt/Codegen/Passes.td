@@ -8,18 +8,23 @@ include "mlir/Pass/PassBase.td"
 defvar kernelDialects = ["LLVM::LLVMDialect", "memref::MemRefDialect",
                          "scf::SCFDialect", "vector::VectorDialect"];
 
+defvar cpuOptions = [
+  Option<"cpu", "cpu", "std::string", "\"native\"", "The CPU">,
+  Option<"triple", "triple", "std::string", "",
+         "The CPU's triple; by default the host's">];
+defvar outlineOption = Option<"outline", "outline", "bool", "false",
+    "Also outline the kernels, and generate those of equal ops only once">;
+
 def GenerateCpuKernelsPass : Pass<"qnt-generate-cpu-kernels", "ModuleOp"> {
   let summary = "Turns storage ops into vectorized `scf.parallel` loops";
-  let options = [
-    Option<"cpu", "cpu", "std::string", "\"native\"", "The CPU">,
-    Option<"triple", "triple", "std::string", "",
-           "The CPU's triple; by default the host's">];
+  let options = cpuOptions # [outlineOption];
   let dependentDialects = kernelDialects;
 }
 
 def GenerateGpuKernelsPass : Pass<"qnt-generate-gpu-kernels", "ModuleOp"> {
   let summary = "Turns storage ops into `gpu.launch` ops";
-  let options = [Option<"chip", "chip", "std::string", "\"sm_90\"", "The GPU">];
+  let options = [Option<"chip", "chip", "std::string", "\"sm_90\"", "The GPU">,
+                 outlineOption];
   let dependentDialects =
       kernelDialects # ["gpu::GPUDialect", "NVVM::NVVMDialect"];
 }
@@ -72,6 +77,18 @@ def LowerLaunchesPass : Pass<"qnt-lower-launches", "ModuleOp"> {
   let dependentDialects = ["LLVM::LLVMDialect"];
 }
 
+def SplitEntriesPass : Pass<"qnt-split-entries", "ModuleOp"> {
+  let summary = "Cuts long host code into short functions";
+  let description = [{
+    LLVM takes quadratic time over a long function. The parts pass values through
+    one frame on the stack. Runs on planned buffers and outlined kernels, before
+    `convert-scf-to-cf`.
+  }];
+  let options = [Option<"partSize", "part-size", "int64_t", "256",
+      "About how many ops a part has. Blocks under twice that stay whole">];
+  let dependentDialects = ["arith::ArithDialect", "LLVM::LLVMDialect"];
+}
+
 def LowerHostPass : Pass<"qnt-lower-host", "ModuleOp"> {
   let summary = "Turns `qnt.host` ops into calls that return a status";
   let description = [{ Runs after `convert-scf-to-cf`. }];
@@ -82,10 +99,9 @@ def AttachCpuPass : Pass<"qnt-attach-cpu", "ModuleOp"> {
   let summary = "Records the CPU in each `llvm.func`, and the triple";
   let description = [{
     Each function with the calling convention first checks that the CPU has the
-    features that its code may use. A long one, which only calls kernels, is
-    marked so that LLVM doesn't optimize it.
+    features that its code may use.
   }];
-  let options = GenerateCpuKernelsPass.options;
+  let options = cpuOptions;
 }
 
 #endif // QNT_CODEGEN_PASSES_TD

@@ -122,7 +122,9 @@ def ToStoragePass : Pass<"qnt-to-storage"> {
     Option<"allElementwise", "all-elementwise", "bool", "false",
            "Also lower each `linalg.generic` that is no epilogue">,
     Option<"fuseEpilogues", "fuse-epilogues", "bool", "true",
-           "Let matmul kernels compute the elementwise op that follows">];
+           "Let matmul kernels compute the elementwise op that follows">,
+    Option<"onDevice", "on-device", "bool", "false",
+           "Fuse only the activations that a GPU's kernels can quantize">];
   let dependentDialects = ["QntDialect", "bufferization::BufferizationDialect",
                            "tensor::TensorDialect"];
 }

@@ -79,7 +79,7 @@ struct Walk {
 std::optional<Walk> getWalk(const Movement &movement, int64_t axis,
                             const Scheme *source);
 
-/// How a kernel moves codes, from the fastest way to the slowest.
+/// How a kernel moves codes.
 enum class MovePath : uint8_t {
   /// Whole units, as the elements of a plain tensor are moved.
   Units,
@@ -88,7 +88,9 @@ enum class MovePath : uint8_t {
   /// Consecutive codes are unpacked and packed again.
   Runs,
   /// Each code is found on its own.
-  Codes
+  Codes,
+  /// Each unit is the end of one unit of the source and the start of the next.
+  Shifts
 };
 
 struct MoveChoice {
@@ -97,8 +99,9 @@ struct MoveChoice {
   std::string reason = "";
 };
 
+/// For a machine whose registers have so many `lanes`.
 MoveChoice chooseMovePath(const Movement &movement, ArrayRef<Scheme> sources,
-                          const Scheme &result);
+                          const Scheme &result, int64_t lanes = 1);
 
 } // namespace mlir::qnt
 

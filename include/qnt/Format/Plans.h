@@ -37,6 +37,11 @@ bool multipliesCodes(const Scheme *lhs, const Scheme &rhs);
 bool suitsTables(const Scheme *lhs, const Scheme &rhs, PanelForm form,
                  int64_t segment);
 
+/// Whether each block of the GPU's vector kernel quantizes the left side for
+/// itself, which for one row and up to 14 MiB of weights beats another kernel.
+bool quantizesInEachBlock(const Scheme &lhs, Calibration calibration,
+                          ArrayRef<int64_t> lhsShape, int64_t columns);
+
 /// How tensor cores multiply by weights in panels. The weights are their left
 /// operand. In a step along K, each of four threads holds `span` consecutive
 /// elements of both sides.
@@ -56,6 +61,10 @@ struct MmaPlan {
     return 4 * tiles * rows * (columns + rowPadding) + 2048;
   }
 
+  /// Tensor cores have room for eight rows. With fewer, each place can take one
+  /// row at one scale, and so many steps then share their activations' load and
+  /// their scales'. It is 1 where they don't.
+  int64_t countFoldedSteps(int64_t rows) const;
   /// About how many a thread of the batch kernel needs.
   int64_t countRegisters(int64_t rows, int64_t columns, int64_t steps) const;
   int64_t getOperandBytes() const { return getInfo(operand).bytes; }
@@ -76,11 +85,13 @@ struct MmaPlan {
   StringRef reason;
   /// `f16`, `bf16`, `i8` or E4M3.
   ElementKind operand;
-  int64_t span = 0;
+  int64_t depth, span = 0;
   /// See `getSegmentLength`.
   int64_t segment = wholeAxis;
   /// What one weight takes in its word, and what one block's parameters do.
   int64_t weightBits = 0, parameterBytes = 0;
+  /// Whether weights of 16 bits can be multiplied before they are scaled.
+  bool canBeUnscaled = false;
 };
 
 } // namespace mlir::qnt

@@ -38,13 +38,13 @@ public:
   std::unique_ptr<llvm::TargetMachine> createMachine() const;
 
   Expr lookup(Expr table, Expr indices) const override;
+  Expr lookupBytes(ArrayRef<uint8_t> table, Expr indices) const override;
   Expr roundEven(Expr values) const override;
   bool packsToBytes(Expr words) const override;
   Expr narrowToBytes(Expr words, bool isSigned) const override;
+  Expr packLanes(Expr values) const override;
   Expr joinPairs(Expr values, int64_t weight) const override;
-
-  /// Each byte of `i32` lanes picks one of up to 16 entries.
-  Expr lookupBytes(ArrayRef<uint8_t> table, Expr indices) const;
+  Expr addHalves(Expr words, int16_t weight) const override;
 
   /// The fastest for unsigned operands up to `largest`, and signed bytes.
   Dot chooseDot(int largest) const;
@@ -72,8 +72,6 @@ public:
   int64_t l1Cache = 32 << 10, l2Cache = 512 << 10;
   /// Whether one instruction adds four products of bytes to an `i32` lane.
   bool dotsIntoWords = false;
-  /// Whether `lookupBytes` is one instruction.
-  bool shufflesBytes = false;
   /// Whether `f16` converts faster from memory than from a register.
   bool convertsFromMemory = false;
   /// The bits of `qnt_rt::cpuFeatures` that code for this CPU may use.

@@ -17,6 +17,9 @@ public:
   /// power of two, and higher bits of an index are ignored.
   virtual Expr lookup(Expr table, Expr indices) const;
 
+  /// Each byte of `indices` picks one of up to 16 entries. Gives `i32` lanes.
+  virtual Expr lookupBytes(ArrayRef<uint8_t> table, Expr indices) const;
+
   /// Rounds `f32` of a magnitude under 2^22 to the nearest even `i32`.
   virtual Expr roundEven(Expr values) const;
 
@@ -25,10 +28,18 @@ public:
   /// Whether that takes few instructions for these lanes, and also saturates
   /// values that don't fit.
   virtual bool packsToBytes(Expr words) const { return false; }
+  /// One step of that: saturates signed `i32` or `i16` lanes to half their
+  /// width. Of each pair of registers, 128 bits of the first alternate with 128
+  /// of the second, which is cheaper than keeping the order.
+  virtual Expr packLanes(Expr values) const;
+  /// Puts bytes that come of two such steps back in order.
+  Expr orderPackedBytes(Expr bytes) const;
 
   /// Adds each pair of `i8` or `i16` lanes, the second times `weight`, into a
   /// lane of twice the width. Nothing is negative, or overflows.
   virtual Expr joinPairs(Expr values, int64_t weight) const;
+  /// The sum of each `i32` lane's signed halves, the lower times `weight`.
+  virtual Expr addHalves(Expr words, int16_t weight) const;
 
   /// Rounds `f32` that isn't NaN to the nearest even of a narrow float, and
   /// saturates. Gives `i8` lanes, or null if no instruction does that.
@@ -38,6 +49,8 @@ public:
   int64_t lanes = 1;
   /// Whether registers also split into bytes.
   bool hasByteLanes = false;
+  /// Whether `lookupBytes` is one instruction.
+  bool shufflesBytes = false;
   /// Whether a vector access must be aligned to its size.
   bool needsAlignedVectors = false;
   /// Whether `f16` converts to and from `f32` in hardware.

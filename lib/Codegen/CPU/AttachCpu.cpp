@@ -50,14 +50,6 @@ static void guard(LLVM::LLVMFuncOp function, LLVM::LLVMFuncOp check,
   LLVM::ReturnOp::create(builder, status);
 }
 
-/// An entry only calls kernels, and optimizing a long one takes quadratic time.
-static bool isLongEntry(LLVM::LLVMFuncOp function) {
-  // Shorter ones keep it: it is worth up to 6% where kernels are tiny.
-  constexpr size_t mostBlocks = 2048;
-  return function->hasAttr(QntDialect::entryAttrName) &&
-         llvm::hasNItemsOrMore(function.getBody(), mostBlocks + 1);
-}
-
 static LogicalResult guardEntries(ModuleOp module, const CpuTarget &target) {
   ModuleData data(module);
   for (auto function : llvm::to_vector(module.getOps<LLVM::LLVMFuncOp>())) {
@@ -94,10 +86,6 @@ struct AttachCpuPass : qnt::impl::AttachCpuPassBase<AttachCpuPass> {
         continue;
       function.setNoUnwind(true);
       function.setTargetCpu(target->name);
-      if (isLongEntry(function)) {
-        function.setOptimizeNone(true);
-        function.setNoInline(true);
-      }
       if (!target->features.empty())
         function.setTargetFeaturesAttr(
             LLVM::TargetFeaturesAttr::get(&getContext(), target->features));

@@ -12,6 +12,21 @@ namespace mlir::qnt {
 using namespace mlir;
 using namespace mlir::qnt;
 
+static void emitLoops(Operation *op, const CpuTarget &target) {
+  Emitter e(op, target);
+  CpuSchedule schedule(e, target);
+  auto matmulOp = dyn_cast<StorageMatmulOp>(op);
+  if (!matmulOp)
+    return generateCodecOp(op, schedule);
+  if (!matmulOp.getKernelAttr())
+    return emitDecodingKernel(schedule, DecodedMatmul(e, matmulOp));
+  Matmul matmul(e, matmulOp);
+  Expr nextRow = matmul.rhsScheme.isTernary()
+                     ? emitTableKernel(schedule, matmul)
+                     : emitStagedKernel(schedule, matmul);
+  emitRowKernel(schedule, matmul, nextRow);
+}
+
 namespace {
 struct GenerateCpuKernelsPass
     : qnt::impl::GenerateCpuKernelsPassBase<GenerateCpuKernelsPass> {
@@ -32,19 +47,17 @@ struct GenerateCpuKernelsPass
                 "has a GPU's kernel; run --qnt-select-kernels with cpu");
           return success();
         });
+    KernelSet kernels(getOperation());
+    CodeCache cache(getOperation().getLoc());
     auto generate = [&](Operation *op) {
-      Emitter e(op, *target);
-      CpuSchedule schedule(e, *target);
-      auto matmulOp = dyn_cast<StorageMatmulOp>(op);
-      if (!matmulOp)
-        return generateCodecOp(op, schedule);
-      if (!matmulOp.getKernelAttr())
-        return emitDecodingKernel(schedule, DecodedMatmul(e, matmulOp));
-      Matmul matmul(e, matmulOp);
-      Expr nextRow = matmul.rhsScheme.isTernary()
-                         ? emitTableKernel(schedule, matmul)
-                         : emitStagedKernel(schedule, matmul);
-      emitRowKernel(schedule, matmul, nextRow);
+      if (!outline) {
+        emitLoops(op, *target);
+        return success();
+      }
+      return cache.emit(op, [&](Operation *copy) {
+        emitLoops(copy, *target);
+        return outlineTaskLoops(copy->getParentOp(), kernels);
+      });
     };
     if (forGpu.wasInterrupted() ||
         failed(replaceStorageOps(getOperation(), generate)))

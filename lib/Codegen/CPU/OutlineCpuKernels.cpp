@@ -68,18 +68,20 @@ static LogicalResult replaceLoop(scf::ParallelOp loop, KernelSet &kernels) {
   return success();
 }
 
+LogicalResult qnt::outlineTaskLoops(Operation *function, KernelSet &kernels) {
+  WalkResult walked = function->walk([&](scf::ParallelOp loop) -> WalkResult {
+    return isTaskLoop(loop) ? replaceLoop(loop, kernels) : success();
+  });
+  return failure(walked.wasInterrupted());
+}
+
 namespace {
 struct OutlineCpuKernelsPass
     : qnt::impl::OutlineCpuKernelsPassBase<OutlineCpuKernelsPass> {
   void runOnOperation() override {
     KernelSet kernels(getOperation());
     for (func::FuncOp function : getEntryFunctions(getOperation()))
-      if (function
-              .walk([&](scf::ParallelOp loop) -> WalkResult {
-                return isTaskLoop(loop) ? replaceLoop(loop, kernels)
-                                        : success();
-              })
-              .wasInterrupted())
+      if (failed(outlineTaskLoops(function, kernels)))
         return signalPassFailure();
   }
 };

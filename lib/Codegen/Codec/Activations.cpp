@@ -66,8 +66,7 @@ Expr Activations::load(const Run &run, Expr scale) const {
   if (!scheme)
     return floats->load(run);
   if (floats)
-    return values->encode(floats->load(run), {scale, {}}, recipe.rounding)
-        .to(e.i8);
+    return encode(floats->load(run), {scale, {}});
   if (areIntegers())
     return codes->load(run, e.i8);
   Expr loaded = codes->load(run, e.i32);

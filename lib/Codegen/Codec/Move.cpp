@@ -2,6 +2,7 @@
 
 #include "Kernels.h"
 #include "Mapping.h"
+#include "Shift.h"
 #include "Transpose.h"
 
 #include <numeric>
@@ -50,6 +51,7 @@ private:
                  bool inOrder, Conversion convert = nullptr);
   void moveUnits(const Source &source, const CodeView &to);
   Expr gatherCodes(ArrayRef<CodeView> views, const Run &run) const;
+  void shiftCodes(const CodeView &from, const CodeView &to);
 
   Schedule &schedule;
   Emitter &e;
@@ -232,6 +234,41 @@ Expr Mover::gatherCodes(ArrayRef<CodeView> views, const Run &run) const {
   return codes;
 }
 
+/// A unit is gathered if it spans the end of a line, on either side.
+void Mover::shiftCodes(const CodeView &from, const CodeView &to) {
+  const Source &source = mapping.sources.front();
+  int64_t width = to.getUnitWidth();
+  Expr sourceLength = source.extents.back(), length = mapping.extents.back();
+  Shape cell = to.unitExtents;
+  cell.back() *= 4096;
+  auto shiftStrip = [&](const Run &strip) {
+    Expr count = min(strip.count, strip.lanes), end = strip.getColumn() + count;
+    auto shiftToLineEnd = [&](Expr, const Exprs &column) {
+      Exprs position = strip.position;
+      position.back() = min(column[0], end - 1);
+      Exprs origin = mapping.map(source, position);
+      Expr units =
+          min(sourceLength - origin.back(), max(end - column[0], 0)) / width;
+      shiftUnits(from.data + from.units.find(origin), origin.back() % width,
+                 to.data + to.units.find(position), units, to.scheme);
+      position.back() = column[0] + units * width;
+      e.when(position.back() < end, [&] {
+        to.store({position, schedule.chooseRunLanes(e.index(width), width),
+                  min(length - position.back(), width), width},
+                 [&](const Run &run) { return gatherCodes(from, run); });
+      });
+      return Exprs{position.back() + width};
+    };
+    Expr lines = kind == MoveKind::Reshape
+                     ? ceilDiv(count, max(sourceLength, width)) + 1
+                     : e.index(1);
+    e.loop(0, lines, 1, strip.getColumn(), shiftToLineEnd);
+  };
+  schedule.forEachRun(mapping.extents, cell, [&](const Run &strip) {
+    unlessBad([&] { shiftStrip(strip); });
+  });
+}
+
 void Mover::moveCodes(const Scheme &scheme) {
   CodeView to(e, outputs[0], scheme, mapping.extents);
   SmallVector<Scheme, 1> schemes;
@@ -241,12 +278,15 @@ void Mover::moveCodes(const Scheme &scheme) {
     views.emplace_back(e, source.storage[0], *source.scheme, source.extents);
   }
   const Source &first = mapping.sources.front();
-  MovePath path = chooseMovePath(mapping.movement, schemes, scheme).path;
+  MovePath path =
+      chooseMovePath(mapping.movement, schemes, scheme, e.target.lanes).path;
   if (path == MovePath::Units) {
     for (const Source &source : mapping.sources)
       moveUnits(source, to);
     return;
   }
+  if (path == MovePath::Shifts)
+    return shiftCodes(views[0], to);
   if (path == MovePath::Tiles) {
     auto asFields = [&](const CodeView &codes) {
       return FieldArray{codes.data, codes.units.extents,

@@ -5,9 +5,24 @@
 using namespace mlir;
 using namespace mlir::qnt;
 
+static Exprs transposeByFields(ArrayRef<Expr> words, int64_t bits) {
+  Exprs results(words.size());
+  for (int64_t row : llvm::seq<int64_t>(words.size())) {
+    for (int64_t column : llvm::seq<int64_t>(words.size())) {
+      Expr moved = row < column ? words[row] >> (column - row) * bits
+                                : words[row] << (row - column) * bits;
+      Expr field = moved & llvm::maxUIntN(bits) << row * bits;
+      results[column] = row == 0 ? field : results[column] | field;
+    }
+  }
+  return results;
+}
+
 /// In each lane, transposes the fields of as many words as one has fields.
 static Exprs transposeInLanes(Exprs words, int64_t bits) {
   int64_t count = words.size();
+  if (!llvm::isPowerOf2_64(count))
+    return transposeByFields(words, bits);
   for (int64_t half = count / 2; half > 0; half /= 2) {
     int64_t mask = 0;
     for (int64_t field : llvm::seq(count))
@@ -54,7 +69,7 @@ void qnt::permuteFields(Schedule &schedule, const FieldArray &from,
   Emitter &e = schedule.e;
   // A CPU's rows are cache lines, and a GPU's are one load.
   int64_t lanes = e.target.lanes > 1 ? 16 : 4;
-  int64_t side = lanes * 32 / bits, rowBytes = 4 * lanes;
+  int64_t perWord = 32 / bits, side = lanes * perWord, rowBytes = 4 * lanes;
   size_t last = axes.size() - 1, across = axes.back();
   size_t down = llvm::find(axes, last) - axes.begin();
   Shape cell(axes.size(), 1);
@@ -64,7 +79,7 @@ void qnt::permuteFields(Schedule &schedule, const FieldArray &from,
   // Visits the rows of a tile, with how many of their bytes exist.
   auto forEachRow = [&](const FieldArray &array, Exprs origin, size_t axis,
                         function_ref<void(Expr, Pointer, Expr)> body) {
-    Expr first = origin[axis], skipped = origin.back() * bits / 8;
+    Expr first = origin[axis], skipped = origin.back() / perWord * 4;
     Pointer bytes = array.data.as(e.i8).prefetching(2 * rowBytes) + skipped;
     Expr count = makeRun({skipped}, rowBytes, array.lineBytes, rowBytes).count;
     e.loop(0, min(array.extents[axis] - first, side), 1, [&](Expr row) {

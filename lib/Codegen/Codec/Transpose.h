@@ -15,8 +15,8 @@ struct FieldArray {
   Expr lineBytes;
 };
 
-/// Permutes fields of `bits` bits, a power of two up to 32. The last axis must
-/// move. Lines are padded with zeros.
+/// Permutes fields of up to 32 `bits`, none of which spans two words. The last
+/// axis must move. Lines are padded with zeros.
 void permuteFields(Schedule &schedule, const FieldArray &from,
                    const FieldArray &to, ArrayRef<int64_t> axes, int64_t bits);
 

@@ -94,6 +94,8 @@ ValueCodec::ValueCodec(Emitter &e, const Scheme &scheme) : scheme(scheme) {
   }
   if (!llvm::equal(order, llvm::seq<int>(table.size())))
     sortedCodes.emplace(e, codes);
+  else if (e.target.shufflesBytes && table.size() == 16)
+    buckets = Buckets::of(ArrayRef(limits).drop_front());
 }
 
 Expr ValueCodec::findNearestEntry(Expr values) const {
@@ -131,6 +133,16 @@ Expr ValueCodec::encode(Expr values, Parameters parameters,
   const ValueInfo &info = scheme.getValueInfo();
   if (scheme.mode == ModeKind::Offset)
     values = values - parameters.zero;
+  if (buckets && parameters.reciprocal &&
+      values.lanes() == 4 * e.target.lanes) {
+    Buckets::Found found = buckets->search(values, parameters.reciprocal);
+    return e.choose(
+        found.areCertain, [&] { return found.ranks; },
+        [&] {
+          return e.target.narrowToBytes(
+              findNearestEntry(divide(values, parameters)), /*isSigned=*/false);
+        });
+  }
   Expr quotient;
   if (parameters.reciprocal) {
     quotient = divide(values, parameters);

@@ -173,28 +173,31 @@ void qnt::emitBatchKernel(GpuSchedule &schedule, MmaMatmul matmul,
         matmul.plan.countRegisters(rows, columns, matmul.kernel.getSteps());
     schedule.fitBlocksOnMultiprocessor(
         std::max<int64_t>(GpuTarget::countResidentWarps(registers) / warps, 1));
+    matmul.loadLastSpan();
     Exprs at = delinearize(block, counts);
     TileWriter writer(matmul, at[0], at[2] * rows, at[1] * columns, thread);
+    int64_t tableBytes = matmul.fragments.countSharedTableBytes();
+    Pointer shared = schedule.allocateLargeShared(
+        std::max(tableBytes, 4 * warps * rows * stride));
     BatchWarp warp(matmul, at[0], at[2] * rows, at[1] * columns, thread);
-    Exprs sums = warp.sumOverDepth();
-    Pointer shared = schedule.allocateLargeShared(4 * warps * rows * stride)
-                         .as(sums[0].getElementType());
+    if (tableBytes) {
+      warp.columns.fragments.shareTable(shared, thread, warps * warpSize);
+      schedule.barrier();
+    }
+    Exprs sums = matmul.plan.countFoldedSteps(rows) > 1
+                     ? sumFolded(matmul, warp.columns, at[0], at[2] * rows,
+                                 thread / warpSize, warps)
+                     : warp.sumOverDepth();
+    // The sums take the table's place.
+    if (tableBytes)
+      schedule.barrier();
+    shared = shared.as(sums[0].getElementType());
     warp.columns.storeSums(sums, shared + thread / warpSize * (rows * stride),
                            stride, rows);
     schedule.barrier();
     writer.write(shared, warps, stride);
   };
-  auto prefetch = [&](Expr block, Expr thread) {
-    constexpr int64_t mostWords = 512, wordsPerLine = 2;
-    Exprs at = delinearize(block, counts);
-    e.loop(thread * wordsPerLine, min(matmul.panels.wordCount, mostWords),
-           warps * warpSize * wordsPerLine, [&](Expr word) {
-             for (int64_t column = 0; column < columns;
-                  column += PanelLayout::rows)
-               matmul.gpu.prefetch(matmul.panels.locateWords(
-                   matmul.getPanel(at[0], at[1] * columns + column), 0, word));
-           });
-  };
+  // Asking for weights ahead of their loads only slows those.
   schedule.launch(select(applies, product(e, counts), 0), warps * warpSize,
-                  emitBlock, prefetch);
+                  emitBlock, /*prefetch=*/[](Expr, Expr) {});
 }

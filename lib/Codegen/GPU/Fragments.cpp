@@ -25,8 +25,12 @@ static Expr shift(Expr word, int64_t bits) {
   return bits < 0 ? word >> -bits : word << bits;
 }
 
-bool Fragments::canBeUnscaled(const Scheme &scheme) {
-  return scheme.mode != ModeKind::Lookup || scheme.table.size() == 16;
+/// An `f16` is the sum of two `bf16`, of which the lesser has three bits. Its
+/// product with a code is exact, so one rounding is left.
+bool Fragments::splitsScales() const {
+  return operand == ElementKind::BF16 && scheme.scale == ScaleKind::F16 &&
+         scheme.isSymmetricInteger() && !scheme.hasGlobal() &&
+         layout.fieldBits <= 4;
 }
 
 Fragments::Method Fragments::chooseMethod() const {
@@ -44,7 +48,7 @@ Fragments::Method Fragments::chooseMethod() const {
   if (scheme.hasGlobal() && operand == ElementKind::F16)
     scalesInPairs =
         scheme.value == ValueKind::E2M1 && scheme.scale == ScaleKind::UE4M3;
-  if (prescales && (scheme.hasZeros() || !scalesInPairs))
+  if (prescales && (scheme.hasZeros() || (!scalesInPairs && !splitsScales())))
     return Method::Floats;
   if (scheme.value == ValueKind::E2M1 && operand == ElementKind::F16 &&
       gpu.convertsFp4)
@@ -90,17 +94,6 @@ Fragments::Fragments(Emitter &e, const GpuTarget &gpu, const Scheme &scheme,
 void Fragments::enterKernel(Expr lane, const ParameterView &parameters) {
   if (appliesGlobal())
     global = parameters.loadGlobal();
-  for (size_t word = 0; method == Method::Table && word < 8; ++word) {
-    int64_t bytes = 0;
-    for (size_t i = 0; i < 4; ++i)
-      bytes |=
-          (getBits(table[word % 4 * 4 + i] / unit, operand) >> (word / 4 * 8) &
-           0xFF)
-          << (8 * i);
-    // `ptxas` would load a constant again for each use, but keeps this.
-    tableBytes.push_back(
-        gpu.readLane(lane.to(e.i32) ^ bytes, e.constant(e.i32, 0)));
-  }
   if (method != Method::Table && (method != Method::Floats || codec))
     return;
   Expr index = lane.to(e.i32) & (table.size() - 1);
@@ -109,6 +102,21 @@ void Fragments::enterKernel(Expr lane, const ParameterView &parameters) {
     entry = select(equal(index, code), table[code], entry);
   if (method == Method::Table)
     entry = gpu.packPair(operand, entry * (1 / unit), entry * (1 / unit));
+}
+
+Expr Fragments::lookUpPair(Expr fields) const {
+  Expr first = gpu.readLane(entry, fields);
+  return gpu.pickBytes(first, gpu.readLane(entry, fields >> 4), 0x5410);
+}
+
+void Fragments::shareTable(Pointer shared, Expr thread, int64_t threads) {
+  constexpr int64_t lanes = 4, perLine = GpuTarget::warpSize / lanes;
+  pairs = shared;
+  ownByte = (thread % GpuTarget::warpSize * 4).to(e.i32);
+  e.loop(thread, 256 * perLine, threads, [&](Expr item) {
+    (shared.as(e.i32) + item * lanes)
+        .store(lookUpPair((item / perLine).to(e.i32)).splat(lanes));
+  });
 }
 
 Expr Fragments::getPair(double value) const {
@@ -120,6 +128,11 @@ Expr Fragments::multiply(Expr pair, Expr factor) const {
 }
 
 Expr Fragments::decodeScales(Expr stored) const {
+  if (scheme.scale == ScaleKind::UE8M0) {
+    // Byte 0 is subnormal, and 255 turns from infinity into NaN.
+    Expr powers = max(stored.toUnsigned(e.i32) << 23, 1 << 22).bitcast(e.f32);
+    return fma(powers, e.constant(e.f32, 0, powers.lanes()), powers);
+  }
   if (scheme.scale != ScaleKind::UE4M3 || !gpu.multipliesFp8)
     return decodeFloat(stored, getElementKind(scheme.scale));
   Exprs pairs;
@@ -141,6 +154,11 @@ SmallVector<Parameters, 4> Fragments::prepare(Expr scales, Expr zeros) const {
       if (getElementKind(scheme.scale) == operand && folded == 1) {
         Expr both = scales.bitcast(e.i32).lane(column / 2);
         scale = gpu.pickBytes(both, both, column % 2 ? 0x3232 : 0x1010);
+      } else if (splitsScales()) {
+        Expr bits = scale.bitcast(e.i32);
+        Expr rest = (scale - (bits & 0xFFFF0000).bitcast(e.f32)).bitcast(e.i32);
+        scale = gpu.pickBytes(bits, bits, 0x3232);
+        zero = gpu.pickBytes(rest, rest, 0x3232);
       } else {
         scale = folded == 1 ? scale : scale * folded;
         scale = gpu.packPair(operand, scale, scale);
@@ -179,7 +197,8 @@ Expr Fragments::decodeBytesAt(Expr word, Expr field) const {
   int64_t bytes = 0;
   for (int64_t code : llvm::seq(4))
     bytes |= ((code - layout.bias) * 64 & 0xFF) << (8 * code);
-  return gpu.pickBytes(e.constant(e.i32, bytes), zero, (fields | fields << 2) & 0x3333);
+  return gpu.pickBytes(e.constant(e.i32, bytes), zero,
+                       (fields | fields << 2) & 0x3333);
 }
 
 /// The NaN of E4M3 is in the layout's scales.
@@ -201,25 +220,17 @@ Expr Fragments::decodeMinifloats(Expr word, int64_t pair) const {
          (shift(word, 15 - signAt - at) & sign * bothHalves);
 }
 
-/// Permutes look up half of the fields and shuffles the others, since different
-/// units run them.
 Exprs Fragments::decodeTable(Expr word) const {
-  Expr within = word & 0x7777;
-  Expr side = gpu.maskAndSet(word >> 1, 0x4444, e.constant(e.i32, 0x3210));
-  auto lookUp = [&](size_t byte) {
-    const Expr *fours = &tableBytes[4 * byte];
-    return gpu.pickBytes(gpu.pickBytes(fours[0], fours[1], within),
-                         gpu.pickBytes(fours[2], fours[3], within), side);
-  };
-  Expr low = lookUp(0), high = lookUp(1);
-  Exprs pairs = {gpu.pickBytes(low, high, 0x5140),
-                 gpu.pickBytes(low, high, 0x7362)};
-  for (int at : {16, 24}) {
-    Expr first = gpu.readLane(entry, word >> at);
-    pairs.push_back(
-        gpu.pickBytes(first, gpu.readLane(entry, word >> (at + 4)), 0x5410));
+  Exprs found;
+  for (int64_t at = 0; at < 32; at += 8) {
+    if (!pairs) {
+      found.push_back(lookUpPair(word >> at));
+      continue;
+    }
+    Expr line = gpu.maskAndSet(shift(word, 7 - at), 0xFF << 7, ownByte);
+    found.push_back((pairs + line.toUnsigned(e.i64)).as(e.i32).load());
   }
-  return pairs;
+  return found;
 }
 
 Expr Fragments::decodeField(Expr word, int64_t field) const {
@@ -262,6 +273,9 @@ Expr Fragments::decodePair(Expr word, int64_t index,
     pair = decodeMinifloats(word, index);
     pair = shortfall == 1 ? pair : multiply(pair, getPair(shortfall));
   }
+  if (prescales && splitsScales())
+    return gpu.fmaPairs(operand, pair, prepared.scale,
+                        multiply(pair, prepared.zero));
   return prescales ? multiply(pair, prepared.scale) : pair;
 }
 
@@ -288,16 +302,15 @@ Expr Fragments::decodeAt(Expr word, Expr field, Parameters prepared) const {
     return decodeBytesAt(word, field);
   Expr fields = word >> field * bits, zero = e.constant(e.i32, 0);
   if (method == Method::Table)
-    return gpu.pickBytes(gpu.readLane(entry, fields),
-                         gpu.readLane(entry, fields >> bits), 0x5410);
+    return lookUpPair(fields);
   if (method == Method::Floats)
     return decodePair(fields, 0, prepared);
   // The other methods want one field in each half.
   if (bits == 8)
     return decodePair(gpu.pickBytes(word, zero, field * 0x101 + 0x4140), 0,
                       prepared);
-  fields = bits == 4 ? gpu.pickBytes(word, zero, field / 2 + 0x4440)
-                     : fields & 0xF;
+  fields =
+      bits == 4 ? gpu.pickBytes(word, zero, field / 2 + 0x4440) : fields & 0xF;
   return decodePair(fields * (1 + (1 << (16 - bits))), 0, prepared);
 }
 

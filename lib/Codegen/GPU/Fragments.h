@@ -19,13 +19,17 @@ public:
   Fragments(Emitter &e, const GpuTarget &gpu, const Scheme &scheme,
             const MmaPlan &plan, bool prescales);
 
-  /// Whether weights of 16 bits can be multiplied before they are scaled.
-  static bool canBeUnscaled(const Scheme &scheme);
-
   /// Must be called in each kernel, before any loop.
   void enterKernel(Expr lane, const ParameterView &parameters);
+  /// `decode` is faster with a table in shared memory, unless this is 0.
+  int64_t countSharedTableBytes() const {
+    return method == Method::Table ? pairTableBytes : 0;
+  }
+  /// All threads of the block fill that memory, and must then wait.
+  void shareTable(Pointer shared, Expr thread, int64_t threads);
   bool appliesGlobal() const { return prescales && method == Method::Floats; }
   /// What `decode` takes, from the stored scales and zeros of some columns.
+  /// With `splitsScales`, the lesser part is in place of the zero.
   SmallVector<Parameters, 4> prepare(Expr scales, Expr zeros) const;
   /// The operand's words for one word of one column.
   Exprs decode(Expr word, Parameters prepared) const;
@@ -41,6 +45,9 @@ public:
   double unit = 1;
 
 private:
+  /// Each byte's pair is there once for each lane, and so in every bank.
+  static constexpr int64_t pairTableBytes = 256 * GpuTarget::warpSize * 4;
+
   enum class Method : uint8_t {
     /// Fields move to the top of bytes.
     Bytes,
@@ -50,12 +57,13 @@ private:
     Minifloats,
     /// The chip converts E2M1 itself.
     Converted,
-    /// Fields pick from 16 entries in registers.
+    /// Fields pick from 16 entries.
     Table,
     /// Each weight is dequantized in `f32`, and rounded.
     Floats
   };
 
+  bool splitsScales() const;
   Method chooseMethod() const;
   Expr getPair(double value) const;
   Expr multiply(Expr pair, Expr factor) const;
@@ -64,6 +72,7 @@ private:
   Expr decodeBytesAt(Expr word, Expr field) const;
   Expr decodePair(Expr word, int64_t index, Parameters prepared) const;
   Expr decodeMinifloats(Expr word, int64_t pair) const;
+  Expr lookUpPair(Expr fields) const;
   Exprs decodeTable(Expr word) const;
   Expr decodeField(Expr word, int64_t field) const;
 
@@ -79,8 +88,9 @@ private:
   /// The entry of a small table that this thread holds for its warp.
   Expr entry;
   Expr global;
-  /// The low bytes of a table's 16 entries, and then their high bytes.
-  Exprs tableBytes;
+  /// The table in shared memory, and this thread's place in each of its lines.
+  Pointer pairs;
+  Expr ownByte;
   /// What `decodeMinifloats` leaves to multiply by, and the part of that which
   /// comes with the scale.
   double shortfall = 1, folded = 1;

@@ -7,8 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "GpuSchedule.h"
-#include "qnt/Codegen/Codec/Matmul.h"
+#include "SharedRow.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -46,6 +45,10 @@ public:
 
 private:
   Exprs getLine(Operand row) const;
+  Expr getLhsScale(Operand row, Expr block) const {
+    return quantized ? quantized->scale
+                     : matmul.lhs.getScale(getLine(row), block);
+  }
   Expr loadRhsScales(Expr column, int64_t lanes, Expr segment) const;
   Step load(const Activations &lhs, Expr segment, Expr slot, Expr isValid,
             bool isAligned) const;
@@ -74,6 +77,7 @@ private:
   /// With four, each bit pair of a byte has its own sum, which saves shifts.
   int64_t planeGroups;
   Expr batch, firstRow, firstPanel, firstInQuad, depthLane;
+  std::optional<SharedRow> quantized;
 };
 
 } // namespace
@@ -118,9 +122,11 @@ Step GpuMatmul::load(const Activations &lhs, Expr segment, Expr slot,
     Exprs position = getLine(row);
     position.push_back(word * wordDepth);
     Run run = makeRun(position, wordDepth, matmul.depth, wordDepth);
-    if (isAligned)
+    if (isAligned || quantized)
       run.count = e.index(wordDepth);
-    Expr values = segments.mask(lhs.load(run), run, segment);
+    Expr values = segments.mask(
+        quantized ? quantized->codes.load(word).bitcast(e.i8) : lhs.load(run),
+        run, segment);
     step.activations.push_back(
         select(isValid, areIntegers ? values.bitcast(e.i32) : values, 0));
   }
@@ -205,8 +211,7 @@ void GpuMatmul::addScaled(const Step &step, Exprs &totals) const {
     Expr rhsScales =
         loadRhsScales(firstInQuad + panel * P::rows, quad, step.segment);
     for (int64_t row : llvm::seq(tileRows)) {
-      Expr lhsScale =
-          areIntegers ? matmul.lhs.getScale(getLine(row), block) : Expr();
+      Expr lhsScale = areIntegers ? getLhsScale(row, block) : Expr();
       for (int64_t column : llvm::seq(quad)) {
         int64_t output = (row * tilePanels + panel) * quad + column;
         totals[output] = matmul.addScaled(totals[output], sums[output],
@@ -247,6 +252,8 @@ Exprs GpuMatmul::sweep(Expr slots, Exprs initial,
       each && *each > 0)
     inFlight =
         llvm::divideCeilSigned(*each, llvm::divideCeilSigned(*each, most));
+  if (quantized)
+    return run(matmul.lhs, inFlight, /*isAligned=*/true);
   return e.chooseAll(
       matmul.lhs.areAligned(),
       [&] { return run(matmul.lhs.assumeAligned(), inFlight, true); },
@@ -294,7 +301,7 @@ void GpuMatmul::findTile(Expr block) {
 
 /// Starts the tile's first weights on their way into the L2 cache.
 void GpuMatmul::prefetch(Expr thread) const {
-  constexpr int64_t mostWords = 512;
+  constexpr int64_t mostWords = 256;
   if (matmul.stored)
     return;
   Expr panel = matmul.getPanel(batch, firstPanel);
@@ -308,6 +315,10 @@ void GpuMatmul::emitBlock(Expr thread) {
   int64_t tileColumns = tilePanels * P::rows, tileSize = tileRows * tileColumns;
   firstInQuad = thread % quadsPerPanel * quad;
   depthLane = thread / quadsPerPanel;
+  if (matmul.lhs.getUnquantized()) {
+    prefetch(thread);
+    quantized.emplace(schedule, matmul.lhs, thread, threads);
+  }
 
   // Each thread finishes some outputs. Their scales are asked for first, so
   // that nothing waits for memory after the barrier.
@@ -321,7 +332,7 @@ void GpuMatmul::emitBlock(Expr thread) {
                       [&] { return e.constant(e.f32, 0); });
     };
     lhsScales.push_back(scalesLast && areIntegers ? loadIfAny([&] {
-      return matmul.lhs.getScale(getLine(output / tileColumns), zero);
+      return getLhsScale(output / tileColumns, zero);
     })
                                                   : Expr());
     rhsScales.push_back(scalesLast ? loadIfAny([&] {

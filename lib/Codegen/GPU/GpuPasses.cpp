@@ -1,16 +1,12 @@
 //===- GpuPasses.cpp - Storage ops into launches, and those into kernels --===//
 
-#include "../Generate.h"
 #include "MmaMatmul.h"
-#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "Outliner.h"
+#include "SharedRow.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/GPU/Utils/GPUUtils.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "mlir/Transforms/RegionUtils.h"
 #include "qnt/Codegen/Codec/Matmul.h"
 #include "qnt/Codegen/Passes.h"
-#include "qnt/Runtime/Internal.h"
 
 namespace mlir::qnt {
 #define GEN_PASS_DEF_GENERATEGPUKERNELSPASS
@@ -31,10 +27,10 @@ static FailureOr<GpuTarget> getTarget(ModuleOp module, StringRef chip) {
 /// Kernels and layouts may have been written by hand, or chosen for another
 /// machine.
 static LogicalResult check(StorageMatmulOp op, const GpuTarget &gpu) {
-  if (op.getQuantizeLhs())
+  if (op.getQuantizeLhs() && !canQuantizeRow(op))
     return op.emitOpError(
-        "can't quantize on the GPU; run --qnt-to-storage with "
-        "fuse-activations=false");
+        "can't quantize these activations on the GPU; run --qnt-to-storage "
+        "with on-device");
   LayoutAttr layout = op.getRhsLayoutAttr();
   for (KernelAttr kernel = op.getKernelAttr(); kernel;
        kernel = kernel.getThen()) {
@@ -77,87 +73,44 @@ static void emitTunedKernels(GpuSchedule &schedule, StorageMatmulOp op) {
   }
 }
 
-/// PTX has no parameters of 4 or 6 bits.
-static void passAsByte(Value value, gpu::LaunchOp launch) {
-  ImplicitLocOpBuilder builder(launch.getLoc(), launch);
-  Value byte = arith::ExtUIOp::create(builder, builder.getI8Type(), value);
-  builder.setInsertionPointToStart(&launch.getBody().front());
-  replaceAllUsesInRegionWith(
-      value, arith::TruncIOp::create(builder, value.getType(), byte),
-      launch.getBody());
+static void emitLaunches(Operation *op, const GpuTarget &target) {
+  Emitter e(op, target);
+  GpuSchedule schedule(e, target);
+  auto matmul = dyn_cast<StorageMatmulOp>(op);
+  if (!matmul)
+    return generateCodecOp(op, schedule);
+  if (!matmul.getKernelAttr())
+    return emitGpuMatmul(schedule, DecodedMatmul(e, matmul));
+  emitTunedKernels(schedule, matmul);
 }
 
-/// Lets a kernel take a slot of the host's frame by value. It becomes an
-/// `llvm.func` here, since lowering a `gpu.func` drops what says so.
-static Operation *passSlotByValue(gpu::GPUFuncOp kernel, ValueRange operands) {
-  auto found = llvm::find_if(operands, [](Value operand) {
-    return operand.getDefiningOp<LLVM::AllocaOp>();
+static bool followsLaunch(Operation *op) {
+  while ((op = op->getPrevNode()))
+    if (isa<gpu::LaunchFuncOp>(op))
+      return true;
+  return false;
+}
+
+/// A kernel may overlap the one before it, so that is part of what makes two
+/// ops equal, and an empty launch stands for it beside the copy.
+static LogicalResult emitOutlined(Operation *op, const GpuTarget &target,
+                                  CodeCache &cache, Outliner &outliner) {
+  bool follows = followsLaunch(op);
+  if (follows)
+    op->setAttr(overlapsAttrName, UnitAttr::get(op->getContext()));
+  return cache.emit(op, [&](Operation *copy) {
+    ImplicitLocOpBuilder builder(copy->getLoc(), copy);
+    Operation *previous = nullptr;
+    if (follows) {
+      Value one = arith::ConstantIndexOp::create(builder, 1);
+      previous = gpu::LaunchOp::create(builder, one, one, one, one, one, one);
+    }
+    emitLaunches(copy, target);
+    if (previous)
+      previous->erase();
+    outliner.outlineAll(copy->getParentOp());
+    return success();
   });
-  if (found == operands.end())
-    return kernel;
-  ImplicitLocOpBuilder builder(kernel.getLoc(), kernel.getContext());
-  LLVMTypeConverter converter(kernel.getContext());
-  Block &body = kernel.front();
-  builder.setInsertionPointToStart(&body);
-  for (BlockArgument argument : body.getArguments()) {
-    Type type = argument.getType();
-    argument.setType(converter.convertType(type));
-    if (type == argument.getType())
-      continue;
-    auto cast = UnrealizedConversionCastOp::create(builder, type, argument);
-    argument.replaceAllUsesExcept(cast.getResult(0), cast);
-  }
-  body.back().erase();
-  builder.setInsertionPointToEnd(&body);
-  LLVM::ReturnOp::create(builder, ValueRange());
-  builder.clearInsertionPoint();
-  auto function = LLVM::LLVMFuncOp::create(
-      builder, kernel.getName(),
-      LLVM::LLVMFunctionType::get(builder.getType<LLVM::LLVMVoidType>(),
-                                  llvm::to_vector(body.getArgumentTypes())));
-  function.getBody().takeBody(kernel.getBody());
-  using NVVM::NVVMDialect;
-  for (NamedAttribute attribute : kernel->getDialectAttrs())
-    function->setAttr(attribute.getName(), attribute.getValue());
-  function->setAttr(NVVMDialect::getKernelFuncAttrName(),
-                    builder.getUnitAttr());
-  function->setAttr(NVVMDialect::getMaxntidAttrName(),
-                    kernel.getKnownBlockSizeAttr());
-  function.setArgAttrs(
-      found - operands.begin(),
-      {{LLVM::LLVMDialect::getByValAttrName(),
-        (*found).getDefiningOp<LLVM::AllocaOp>().getElemTypeAttr()},
-       {LLVM::LLVMDialect::getAlignAttrName(),
-        builder.getI64IntegerAttr(qnt_rt_cuda_map_bytes)},
-       {NVVMDialect::getGridConstantAttrName(), builder.getUnitAttr()}});
-  kernel.erase();
-  return function;
-}
-
-static void outline(gpu::LaunchOp launch, gpu::GPUModuleOp device,
-                    KernelSet &kernels) {
-  for (Value value : captureValues(launch.getBody()))
-    if (value.getType().isInteger(4) || value.getType().isInteger(6))
-      passAsByte(value, launch);
-  SmallVector<Value> operands;
-  OpBuilder builder(launch);
-  gpu::GPUFuncOp kernel = outlineKernelFunc(launch, "qnt_kernel", operands);
-  // Otherwise ptxas saves registers by having fewer loads in flight.
-  kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
-                  launch->hasAttr(residentAttrName)
-                      ? launch->getAttr(residentAttrName)
-                      : builder.getI32IntegerAttr(1));
-  if (Attribute cluster = launch->getAttr(clusterAttrName))
-    kernel->setAttr(NVVM::NVVMDialect::getClusterDimAttrName(), cluster);
-  StringAttr name = kernels.insert(passSlotByValue(kernel, operands));
-  auto call = gpu::LaunchFuncOp::create(
-      builder, launch.getLoc(),
-      SymbolRefAttr::get(device.getNameAttr(), FlatSymbolRefAttr::get(name)),
-      launch.getGridSizeOperandValues(), launch.getBlockSizeOperandValues(),
-      launch.getDynamicSharedMemorySize(), operands);
-  if (launch->hasAttr(overlapsAttrName))
-    call->setAttr(overlapsAttrName, builder.getUnitAttr());
-  launch.erase();
 }
 
 namespace {
@@ -174,15 +127,13 @@ struct GenerateGpuKernelsPass
                               })
                               .wasInterrupted())
       return signalPassFailure();
+    CodeCache cache(getOperation().getLoc());
+    Outliner outliner(getOperation(), *target);
     auto generate = [&](Operation *op) {
-      Emitter e(op, *target);
-      GpuSchedule schedule(e, *target);
-      auto matmul = dyn_cast<StorageMatmulOp>(op);
-      if (!matmul)
-        return generateCodecOp(op, schedule);
-      if (!matmul.getKernelAttr())
-        return emitGpuMatmul(schedule, DecodedMatmul(e, matmul));
-      emitTunedKernels(schedule, matmul);
+      if (outline)
+        return emitOutlined(op, *target, cache, outliner);
+      emitLaunches(op, *target);
+      return success();
     };
     if (failed(replaceStorageOps(getOperation(), generate)))
       signalPassFailure();
@@ -198,21 +149,7 @@ struct OutlineGpuKernelsPass
     FailureOr<GpuTarget> target = getTarget(module, chip);
     if (failed(target))
       return signalPassFailure();
-    SmallVector<gpu::LaunchOp> launches;
-    module.walk([&](gpu::LaunchOp launch) { launches.push_back(launch); });
-    if (launches.empty())
-      return;
-
-    OpBuilder builder(&getContext());
-    auto device = gpu::GPUModuleOp::create(
-        builder, module.getLoc(), "qnt_kernels",
-        ArrayRef<Attribute>(target->getAttribute(&getContext())));
-    SymbolTable(module).insert(device);
-    module->setAttr(gpu::GPUDialect::getContainerModuleAttrName(),
-                    builder.getUnitAttr());
-    KernelSet kernels(device);
-    for (gpu::LaunchOp launch : launches)
-      outline(launch, device, kernels);
+    Outliner(module, *target).outlineAll(module);
   }
 };
 

@@ -67,15 +67,10 @@ Pointer GpuSchedule::locateMap(Pointer maps, size_t index) {
 }
 
 Pointer GpuSchedule::describe(ArrayRef<TiledMatrix> matrices) {
-  // A launch copies its arguments, so one slot serves the whole function.
   Type type = LLVM::LLVMArrayType::get(e.i8, 4 * qnt_rt_cuda_map_bytes);
-  Block &entry =
-      e.getInsertionPoint()->getParentOfType<FunctionOpInterface>().front();
-  auto slots = entry.getOps<LLVM::AllocaOp>();
-  Pointer maps(e.wrap(!slots.empty() && (*slots.begin()).getElemType() == type
-                          ? (*slots.begin()).getResult()
-                          : allocateOnStack(e, type)),
-               e.i8);
+  // A launch copies its arguments, so one slot serves all.
+  if (!maps)
+    maps = Pointer(e.wrap(allocateOnStack(e, type)), e.i8);
   for (auto [index, matrix] : llvm::enumerate(matrices)) {
     SmallVector<Value> arguments = {locateMap(maps, index).getAddress().get(),
                                     matrix.data.getAddress().get()};
@@ -167,8 +162,11 @@ Expr GpuSchedule::reduceInTeam(Expr value, Combine combine, Expr thread,
   e.when(equal(thread % warpSize, 0),
          [&] { partials.store(thread / warpSize, value); });
   barrier();
-  value = partials.load(thread / teamSize * warps + thread % warps);
-  reduceLanes(warps);
+  // Some lanes repeat a warp if their number is no power of two.
+  auto lanes = int64_t(llvm::PowerOf2Ceil(warps));
+  value =
+      partials.load(thread / teamSize * warps + min(thread % lanes, warps - 1));
+  reduceLanes(lanes);
   return value;
 }
 

@@ -70,8 +70,11 @@ public:
 
   const GpuTarget &gpu;
 
-private:
+protected:
   Expr reduceInTeam(Expr value, Combine combine, Expr thread, int64_t teamSize);
+
+private:
+  Pointer maps;
 };
 
 /// It is launched only if it `applies`.

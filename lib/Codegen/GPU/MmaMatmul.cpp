@@ -57,8 +57,11 @@ StringRef qnt::findWhyUnsuited(StorageMatmulOp op, KernelAttr kernel,
 
 static Scaling chooseScaling(const Scheme &scheme, const MmaPlan &plan,
                              KernelAttr kernel) {
-  if (!Fragments::canBeUnscaled(scheme))
+  if (!plan.canBeUnscaled)
     return Scaling::ToWeights;
+  if (kernel.getFamily() == KernelFamily::Batch &&
+      plan.countFoldedSteps(kernel.getRows()) > 1)
+    return Scaling::ToPartialSums;
   if (plan.segment == wholeAxis && !scheme.hasZeros())
     return Scaling::ToResults;
   bool spansSteps =
@@ -89,8 +92,23 @@ MmaMatmul::MmaMatmul(GpuSchedule &schedule, StorageMatmulOp op,
 }
 
 Expr MmaMatmul::areAligned() const {
-  return lineLength % plan.span != 0 ? e.constant(e.getI1Type(), 0)
-                                     : activations.isMultipleOf(16);
+  return lineLength % plan.span != 0 && !lastSpan
+             ? e.constant(e.getI1Type(), 0)
+             : activations.isMultipleOf(16);
+}
+
+bool MmaMatmul::keepsLastSpan() const {
+  return lineLength % plan.span != 0 && lineLength > plan.span &&
+         llvm::all_of(ArrayRef(lhsExtents).drop_back(),
+                      [](Expr extent) { return extent.getConstant() == 1; });
+}
+
+void MmaMatmul::loadLastSpan() {
+  int64_t rest = lineLength % plan.span;
+  if (keepsLastSpan())
+    lastSpan = (activations + (lineLength - rest))
+                   .load(plan.span, e.index(rest))
+                   .bitcast(e.i32);
 }
 
 void MmaMatmul::copyActivations(GpuSchedule &schedule, Pointer to,
@@ -111,7 +129,7 @@ void MmaMatmul::copyActivations(GpuSchedule &schedule, Pointer to,
 }
 
 void MmaMatmul::padActivations(GpuSchedule &schedule, Expr applies) {
-  if (lineLength % plan.span == 0)
+  if (lineLength % plan.span == 0 || keepsLastSpan())
     return;
   lineLength = countGroups(knownDepth, plan.span) * plan.span;
   Pointer padded =
@@ -142,10 +160,13 @@ Expr MmaMatmul::loadActivations(ArrayRef<Expr> line, const Depth &at,
     return (first.aligned() + k)
         .as(e.i32)
         .load(plan.span * plan.getOperandBytes() / 4);
-  Expr words = (first.aligned() + min(k, lineLength - plan.span))
+  int64_t whole = lineLength / plan.span * plan.span;
+  Expr words = (first.aligned() + min(k, whole - plan.span))
                    .as(e.i32)
                    .load(plan.span * plan.getOperandBytes() / 4);
-  return select(k < lineLength, words, 0);
+  return lastSpan
+             ? select(k < whole, words, select(equal(k, whole), lastSpan, 0))
+             : select(k < whole, words, 0);
 }
 
 bool MmaMatmul::hasLhsBlocks() const {
@@ -170,14 +191,17 @@ void MmaMatmul::promote(ArrayRef<Expr> sums, ArrayRef<Parameters> scales,
                         ArrayRef<Expr> rowScales,
                         MutableArrayRef<Expr> totals) const {
   // Where a thread's two columns have one scale, they share its products too.
-  bool areAlike = blockColumns == wholeAxis || blockColumns % 2 == 0;
+  // A column that has a NaN is NaN anyway, and its scale mustn't spread that.
+  Expr shared;
+  if (!scales.empty() && (blockColumns == wholeAxis || blockColumns % 2 == 0))
+    shared = select(isNan(scales[0].scale), scales[1].scale, scales[0].scale);
   for (int64_t i : llvm::seq<int64_t>(sums.size())) {
     Expr sum = sums[i].to(e.f32);
     if (scales.empty()) {
       totals[i] = totals[i] + sum;
       continue;
     }
-    Expr scale = scales[areAlike ? 0 : i / 2 % 2].scale;
+    Expr scale = shared ? shared : scales[i / 2 % 2].scale;
     totals[i] = fma(
         sum, rowScales.empty() ? scale : scale * rowScales[i / 4].lane(i % 2),
         totals[i]);
@@ -186,8 +210,9 @@ void MmaMatmul::promote(ArrayRef<Expr> sums, ArrayRef<Parameters> scales,
 
 WarpColumns::WarpColumns(const MmaMatmul &matmul, Expr batch, Expr first,
                          int64_t count, Expr lane)
-    : tiles(count / 16), row(lane / 4), span(lane % 4), matmul(matmul),
-      fragments(matmul.fragments), width(std::min<int64_t>(count / 8, 4)) {
+    : tiles(count / 16), row(lane / 4), span(lane % 4),
+      fragments(matmul.fragments), matmul(matmul),
+      width(std::min<int64_t>(count / 8, 4)) {
   fragments.enterKernel(lane, matmul.panels.parameters);
   for (int64_t start = 0; start < count; start += 8 * width) {
     places.push_back(row * width + start);
@@ -359,16 +384,17 @@ void TileWriter::write(Pointer sums, int64_t parts, int64_t stride) const {
       0;
   e.loop(thread / perRow, end, rowsAtOnce, firstRowScale,
          [&](Expr row, const Exprs &rowScale) {
-           Expr next = rowsAtOnce < tileRows ? scales.loadRowScale(firstRow + row + rowsAtOnce)
-                                             : rowScale[0];
+           Expr next = rowsAtOnce < tileRows
+                           ? scales.loadRowScale(firstRow + row + rowsAtOnce)
+                           : rowScale[0];
            Pointer first = sums + (row * stride + within);
            Expr total = first.load(lanes);
            for (int64_t part = 1; part < parts; ++part)
              total = total + (first + part * tileRows * stride).load(lanes);
-           matmul.storeColumns(
-               batch, firstRow + row, column,
-               scales.apply(total, columnScales, rowScale[0]),
-               isWithin ? e.index(lanes) : matmul.columns - column);
+           matmul.storeColumns(batch, firstRow + row, column,
+                               scales.apply(total, columnScales, rowScale[0]),
+                               isWithin ? e.index(lanes)
+                                        : matmul.columns - column);
            return Exprs{next};
          });
 }

@@ -31,8 +31,10 @@ public:
   bool hasTail(int64_t length) const { return knownDepth % length != 0; }
   /// Whether every span of activations can be one aligned load.
   Expr areAligned() const;
-  /// If K isn't whole spans, copies the activations into lines that are.
+  /// If K isn't whole spans, copies the activations into lines that are. One
+  /// line needs no copy, if the kernel starts with `loadLastSpan`.
   void padActivations(GpuSchedule &schedule, Expr applies);
+  void loadLastSpan();
   /// A copy of the activations in aligned lines of `length`, made if it
   /// `applies`.
   void copyActivations(GpuSchedule &schedule, Pointer to, int64_t length,
@@ -79,6 +81,11 @@ public:
   Fragments fragments;
   /// The weights' blocks' extents along K and N.
   int64_t blockDepth, blockColumns;
+
+private:
+  bool keepsLastSpan() const;
+
+  Expr lastSpan;
 };
 
 /// Consecutive columns of weights, as the threads of one warp hold them. A
@@ -108,16 +115,21 @@ public:
   int64_t tiles;
   /// This thread's row of activations among eight, and its span among four.
   Expr row, span;
+  Fragments fragments;
 
 private:
   Pointer locateWord(size_t group, const Depth &at, int64_t word) const;
 
   const MmaMatmul &matmul;
-  Fragments fragments;
   int64_t width;
   /// Of each group.
   Exprs panelIndices, places;
 };
+
+/// A warp's sums, as `storeSums` takes them, where steps are folded. See
+/// `MmaPlan::countFoldedSteps`. The warp takes every `warps`th stretch of K.
+Exprs sumFolded(const MmaMatmul &matmul, const WarpColumns &columns, Expr batch,
+                Expr firstRow, Expr warp, int64_t warps);
 
 /// The scales that the finished sums of consecutive columns still lack.
 class ResultScales {

@@ -341,11 +341,12 @@ Exprs PrefillWarp::accumulateByStage() const {
         rowScales.push_back(
             (stages.locateScales(lines) + columns.span * 2 + row).load(2));
       for (int64_t own : llvm::seq(columns.tiles))
-        matmul.promote(
-            ArrayRef(sums).slice(own * rows / 2, rows / 2),
-            scales.empty() ? scales : ArrayRef(scales).slice(2 * own, 2),
-            rowScales,
-            MutableArrayRef(totals).drop_front((own * stages.rows + first) / 2));
+        matmul.promote(ArrayRef(sums).slice(own * rows / 2, rows / 2),
+                       scales.empty() ? scales
+                                      : ArrayRef(scales).slice(2 * own, 2),
+                       rowScales,
+                       MutableArrayRef(totals).drop_front(
+                           (own * stages.rows + first) / 2));
     }
     totals.append(next);
     return totals;

@@ -89,9 +89,9 @@ private:
   std::pair<Queue, Queue> allocateQueues();
   Tile findTile(Expr index) const;
   /// Carries values through the tiles of this block.
-  Exprs forEachTile(
-      ArrayRef<Expr> initial,
-      function_ref<Exprs(const Tile &, Expr isLast, Exprs)> body) const;
+  Exprs
+  forEachTile(ArrayRef<Expr> initial,
+              function_ref<Exprs(const Tile &, Expr isLast, Exprs)> body) const;
   void load(const Queue &stages) const;
   void multiply(const Queue &stages, const Strips &strips) const;
   void write(const Strips &strips) const;
@@ -132,8 +132,12 @@ TiledMatrix WarpgroupKernel::alignActivations(Expr applies) {
       e.wrap(e.createOrFold<arith::SelectOp>(
           needsCopy.get(), copy.getAddress().get(), given.getAddress().get())),
       given.getElementType());
-  return {data,         matmul.knownDepth,  stride,
-          lines,        layout.depth,       rows / clusterSize,
+  return {data,
+          matmul.knownDepth,
+          stride,
+          lines,
+          layout.depth,
+          rows / clusterSize,
           /*isSwizzled=*/true};
 }
 
@@ -146,7 +150,7 @@ std::pair<Queue, Queue> WarpgroupKernel::allocateQueues() {
   int64_t wanted = std::max(rows / Strips::rows, writers);
   int64_t stageCount = std::clamp<int64_t>(
       (room - wanted * stripBytes) / layout.bytes,
-      std::min<int64_t>((room - writers * stripBytes) / layout.bytes, knob("K_STAGES", 4)), 12);
+      std::min<int64_t>((room - writers * stripBytes) / layout.bytes, 4), 12);
   int64_t stripCount =
       std::min(wanted, (room - stageCount * layout.bytes) / stripBytes);
   Pointer shared = schedule.allocateLargeShared(
@@ -265,9 +269,10 @@ void WarpgroupKernel::write(const Strips &strips) const {
   // Writers take turns across tiles too, so none runs a round ahead.
   auto writeTile = [&](const Tile &tile, Expr isLast, const Exprs &state) {
     Expr turn = state[0], first = state[1];
-    strips.write(turn, tile, first,
-                 select(isLast, e.index(countLeftToWriters(strips)), strips.perTile),
-                 writers);
+    strips.write(
+        turn, tile, first,
+        select(isLast, e.index(countLeftToWriters(strips)), strips.perTile),
+        writers);
     return Exprs{strips.queue.advance(turn, strips.perTile),
                  (first + (writers - strips.perTile % writers)) % writers};
   };
@@ -289,7 +294,7 @@ void WarpgroupKernel::emitBlock(Expr thread) {
   });
   gpu.publishBarriers(e);
   // Three warpgroups start with 168 registers a thread.
-  int64_t most = matmul.plan.promotes() ? knob("K_REGS", 224) : 208;
+  int64_t most = matmul.plan.promotes() ? 224 : 208;
   e.when(
       warp < multipliers,
       [&] {

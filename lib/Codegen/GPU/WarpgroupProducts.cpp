@@ -96,24 +96,33 @@ void Multiplier::release(Expr turn, Expr isReal) const {
 /// Each product is decoded while those before it run. The state is the sums,
 /// the turn before, and this one.
 Exprs Multiplier::accumulate(Expr index, Exprs state) const {
-  int64_t pending = knob("K_PENDING", 2), group = knob("K_GROUP", 1);
+  constexpr int64_t pending = 2;
   Expr turn = state.pop_back_val(), before = state.pop_back_val();
   Pointer stage = stages.awaitFull(turn);
   Weights weights = read(stage, index);
-  for (int64_t product = 0; product < products; product += group) {
-    SmallVector<Exprs, 2> operands(panels);
+  for (int64_t product : llvm::seq(products)) {
+    SmallVector<Exprs, 2> operands;
     for (int64_t panel : llvm::seq(panels))
-      for (int64_t i : llvm::seq(group))
-      operands[panel].append(decode(weights, panel, product + i));
+      operands.push_back(decode(weights, panel, product));
     gpu.startMultiplying(matmul.plan.operand, operands,
                          stage + product * productBytes, state,
                          /*accumulates=*/true);
     gpu.finishMultiplying(e, pending);
-    if (product / group + 1 == pending)
+    if (product + 1 == pending)
       release(before, index > 0);
   }
   state.append({turn, stages.advance(turn)});
   return state;
+}
+
+/// The thread's two of each eight.
+Exprs Multiplier::loadRowScales(Pointer stage, int64_t first,
+                                int64_t count) const {
+  Exprs scales;
+  Pointer own = (stage + layout.rowScalesOffset).as(e.f32) + lane % 4 * 2;
+  for (int64_t row = 0; matmul.hasLhsBlocks() && row < count; row += 8)
+    scales.push_back((own + (first + row)).load(2));
+  return scales;
 }
 
 /// Totals and sums must fit in the registers together, so a tile goes in
@@ -123,48 +132,32 @@ Exprs Multiplier::accumulateByStage(Expr index, Exprs state) const {
   state.pop_back();
   Pointer stage = stages.awaitFull(turn);
   Weights weights = read(stage, index);
-  bool overlap = knob("K_OVERLAP", 0);
-  int64_t tallest = knob("K_PIECE", rows * panels <= 176 ? 176 : 128);
-  int64_t height = countGroups(rows, 16 * countGroups(rows, tallest)) * 16;
-  struct Piece { Exprs sums; int64_t panel, first; };
-  std::optional<Piece> open;
-  auto finish = [&](int64_t pending, bool isLast) {
-    Exprs rowScales;
-    gpu.finishMultiplying(e, pending, open->sums);
-    for (int64_t row = 0; matmul.hasLhsBlocks() && row < 2 * int64_t(open->sums.size()); row += 8)
-      rowScales.push_back(((stage + layout.rowScalesOffset).as(e.f32) +
-                           lane % 4 * 2 + (open->first + row))
-                              .load(2));
-    if (isLast && rowScales.empty())
-      release(turn, index >= 0);
-    ArrayRef<Parameters> scales = weights.parameters[open->panel];
-    matmul.promote(open->sums, scales.take_front(2), rowScales,
-                   MutableArrayRef(state).drop_front(
-                       (open->panel * rows + open->first) / 2));
-    if (isLast && !rowScales.empty()) {
-      gpu.finishLoads(e);
-      release(turn, index >= 0);
-    }
-    open.reset();
-  };
+  int64_t pieces = rows * panels <= 176 ? 1 : countGroups(rows, 128),
+          height = countGroups(rows, 16 * pieces) * 16;
   for (int64_t panel : llvm::seq(panels)) {
     Exprs operands;
     for (int64_t product : llvm::seq(products))
       operands.append(decode(weights, panel, product));
     for (int64_t first = 0; first < rows; first += height) {
-      if (open && !overlap)
-        finish(0, false);
       Exprs sums(std::min(height, rows - first) / 2,
                  e.constant(matmul.getSumType(), 0));
       gpu.startMultiplying(matmul.plan.operand, operands,
                            stage + first * lineBytes, sums,
                            /*accumulates=*/false);
-      if (open)
-        finish(1, false);
-      open = {sums, panel, first};
+      gpu.finishMultiplying(e, 0, sums);
+      Exprs rowScales = loadRowScales(stage, first, 2 * int64_t(sums.size()));
+      bool isLast = panel + 1 == panels && first + height >= rows;
+      if (isLast && rowScales.empty())
+        release(turn, index >= 0);
+      matmul.promote(
+          sums, ArrayRef(weights.parameters[panel]).take_front(2), rowScales,
+          MutableArrayRef(state).drop_front((panel * rows + first) / 2));
     }
   }
-  finish(0, true);
+  if (matmul.hasLhsBlocks()) {
+    gpu.finishLoads(e);
+    release(turn, index >= 0);
+  }
   state.append({turn, stages.advance(turn)});
   return state;
 }

@@ -12,8 +12,9 @@ static constexpr int64_t warpSize = GpuTarget::warpSize, vectorBytes = 16;
 
 /// The padding spreads a strip's rows over the banks.
 int64_t Strips::countBytes(const MmaMatmul &matmul) {
-  return rows * (matmul.kernel.getColumns() * getInfo(matmul.productKind).bytes +
-                 vectorBytes);
+  return rows *
+         (matmul.kernel.getColumns() * getInfo(matmul.productKind).bytes +
+          vectorBytes);
 }
 
 Strips::Strips(const MmaMatmul &matmul, Queue queue, Expr block, Expr lane)
@@ -48,20 +49,21 @@ Expr Strips::fill(Expr turn, Expr warp, ArrayRef<Expr> sums,
   Exprs columnScales;
   for (const ResultScales &own : scales)
     columnScales.push_back(own.getColumnScales());
-  bool areRowsAlike =
-      !matmul.lhsParameters || matmul.hasLhsBlocks() ||
-      matmul.lhsParameters->scheme.level == LevelKind::Tensor;
+  bool areRowsAlike = !matmul.lhsParameters || matmul.hasLhsBlocks() ||
+                      matmul.lhsParameters->scheme.level == LevelKind::Tensor;
   Expr firstRow = lane % 4 * 2,
-       place = firstRow * stride +
-               (warp * (panels * PanelLayout::rows) + lane / 4 * 2) * valueBytes;
+       place =
+           firstRow * stride +
+           (warp * (panels * PanelLayout::rows) + lane / 4 * 2) * valueBytes;
   for (int64_t strip : llvm::seq(perTile)) {
     Pointer to = queue.awaitEmpty(turn) + place;
     for (int64_t within : {0, 1, 8, 9}) {
       int64_t row = strip * rows + within;
-      Expr rowScale = areRowsAlike
-                          ? rowScales[0]
-                          : matmul.gpu.readLane(rowScales[row / warpSize],
-                                                (firstRow + row % warpSize).to(e.i32));
+      Expr rowScale =
+          areRowsAlike
+              ? rowScales[0]
+              : matmul.gpu.readLane(rowScales[row / warpSize],
+                                    (firstRow + row % warpSize).to(e.i32));
       for (int64_t panel : llvm::seq(panels)) {
         const Expr *own =
             &sums[(panel * perTile * rows + row / 8 * 8) / 2 + row % 2];
@@ -85,23 +87,28 @@ void Strips::write(Expr turn, const Tile &tile, Expr first, Operand end,
   int64_t columns = matmul.kernel.getColumns(),
           lanes = std::gcd(vectorBytes / valueBytes,
                            matmul.columns.getConstant().value_or(0)),
-          perRow = columns / lanes;
+          perRow = std::min(columns / lanes, warpSize), reach = perRow * lanes;
   Type type = valueBytes == 2 ? e.i16 : e.f32;
   e.loop(first, end, step, [&](Expr strip) {
     Expr own = queue.advance(turn, strip.to(e.i32));
     Pointer from = queue.awaitFull(own);
     Expr items = (min(tile.rows - strip * rows, rows) * perRow);
     e.loop(lane, items, warpSize, [&](Expr item) {
-      Expr row = item / perRow, within = item % perRow * lanes,
-           column = tile.firstColumn + within;
-      Expr values = ((from + row * stride).as(type) + within).load(lanes);
-      e.when(column < matmul.columns, [&] {
-        matmul.storeRounded(tile.batch, tile.firstRow + strip * rows + row,
-                            column, settleNans(values),
-                            matmul.columns.getConstant()
-                                ? e.index(lanes)
-                                : matmul.columns - column);
-      });
+      Expr row = item / perRow, within = item % perRow * lanes;
+      Exprs loaded;
+      for (int64_t offset = 0; offset < columns; offset += reach)
+        loaded.push_back(
+            ((from + row * stride).as(type) + within + offset).load(lanes));
+      for (size_t part : llvm::seq(loaded.size())) {
+        Expr column = tile.firstColumn + within + part * reach;
+        e.when(column < matmul.columns, [&] {
+          matmul.storeRounded(tile.batch, tile.firstRow + strip * rows + row,
+                              column, settleNans(loaded[part]),
+                              matmul.columns.getConstant()
+                                  ? e.index(lanes)
+                                  : matmul.columns - column);
+        });
+      }
     });
     matmul.gpu.finishLoads(e);
     matmul.gpu.arrive(queue.getEmptyBarrier(own), rank, equal(lane, 0));

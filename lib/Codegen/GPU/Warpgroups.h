@@ -19,11 +19,6 @@ namespace mlir::qnt::warpgroups {
 
 inline constexpr int64_t clusterSize = 2, multipliers = 8, writers = 3;
 
-inline int64_t knob(const char *name, int64_t usual) { // KNOB
-  const char *text = getenv(name); // KNOB
-  return text ? atoi(text) : usual; // KNOB
-} // KNOB
-
 /// Slots that some warps fill and others empty, in order. A *turn* is an `i32`
 /// that counts slots through two rounds, and starts at 0.
 struct Queue {
@@ -138,6 +133,7 @@ private:
   Exprs decode(const Weights &weights, int64_t panel, int64_t product) const;
   void release(Expr turn, Expr isReal) const;
   Exprs accumulate(Expr index, Exprs state) const;
+  Exprs loadRowScales(Pointer stage, int64_t first, int64_t count) const;
   Exprs accumulateByStage(Expr index, Exprs state) const;
 
   const StageLayout &layout;

@@ -3,6 +3,7 @@
 #include "Invariance.h"
 #include "KernelChoice.h"
 #include "qnt/Dialect/IR/Elementwise.h"
+#include "qnt/Dialect/IR/Fusion.h"
 #include "qnt/Dialect/IR/Layout.h"
 #include "qnt/Dialect/Transforms/Passes.h"
 #include "qnt/Format/Plans.h"
@@ -127,25 +128,30 @@ static void explain(MatmulOpInterface op, Stage weights,
 
 static bool isFused(QuantizeOp op, const InvarianceAnalysis &invariance,
                     const Machine &machine) {
-  if (!op->hasOneUse() || op->use_begin()->getOperandNumber() != 0 ||
-      !std::holds_alternative<CpuTarget>(machine))
+  if (!op->hasOneUse() || op->use_begin()->getOperandNumber() != 0)
     return false;
   auto user = dyn_cast<MatmulOpInterface>(*op->user_begin());
   std::optional<MatmulProblem> problem =
       user ? MatmulProblem::of(user) : std::nullopt;
-  return problem && problem->hasIntegerLhs &&
-         (problem->rhs->isTernary() ||
-          problem->chooseLayout(invariance.getStage(user.getRhs()), machine));
+  if (!problem || !problem->hasIntegerLhs)
+    return false;
+  std::optional<PanelLayout> layout =
+      problem->chooseLayout(invariance.getStage(user.getRhs()), machine);
+  return (problem->rhs->isTernary() || layout) &&
+         (std::holds_alternative<CpuTarget>(machine) ||
+          quantizesOnGpu(user, problem->chooseKernel(layout, machine)));
+}
+
+static int64_t getLanes(const Machine &machine) {
+  return std::visit([](const Target &target) { return target.lanes; }, machine);
 }
 
 static void explain(QuantizeOp op, const Machine &machine) {
   const Scheme &scheme = op.getType().getScheme();
-  int64_t lanes =
-      std::visit([](const Target &target) { return target.lanes; }, machine);
-  StringRef reason = op.getScales()
-                         ? ""
-                         : findWhyTwoPasses(scheme, op.getType().getRank(),
-                                            lanes, op.getCalibration());
+  StringRef reason =
+      op.getScales() ? ""
+                     : findWhyTwoPasses(scheme, op.getType().getRank(),
+                                        getLanes(machine), op.getCalibration());
   bool findsGlobal = scheme.hasGlobal() && !op.getGlobal();
   int passes = 1 + !reason.empty() + findsGlobal;
   InFlightDiagnostic remark = emitRemark(op.getLoc())
@@ -159,7 +165,8 @@ static void explain(QuantizeOp op, const Machine &machine) {
                            "global(...) would give it";
 }
 
-static void explain(Operation *op, const LayoutOperands &operands) {
+static void explain(Operation *op, const LayoutOperands &operands,
+                    const Machine &machine) {
   Type type = op->getResult(0).getType();
   InFlightDiagnostic remark = emitRemark(op->getLoc());
   SchemeAttr attribute = getSchemeAttr(type);
@@ -170,10 +177,12 @@ static void explain(Operation *op, const LayoutOperands &operands) {
   const Scheme &scheme = attribute.getValue();
   Movement movement = cantFail(operands.getMovement(type));
   SmallVector<Scheme, 1> sources = operands.getSchemes();
-  auto [path, reason] = chooseMovePath(movement, sources, scheme);
+  auto [path, reason] =
+      chooseMovePath(movement, sources, scheme, getLanes(machine));
   constexpr StringLiteral descriptions[] = {
       "moves whole units of codes", "transposes tiles of codes in registers",
-      "unpacks and packs runs of codes", "gathers each code on its own"};
+      "unpacks and packs runs of codes", "gathers each code on its own",
+      "shifts codes from unit to unit"};
   remark << descriptions[int(path)] << ", into level " << formatLevel(scheme);
   if (!reason.empty())
     remark.attachNote() << "whole units can't move, because " << reason;
@@ -196,7 +205,7 @@ struct ExplainPass : qnt::impl::ExplainPassBase<ExplainPass> {
     InvarianceAnalysis invariance(getOperation());
     getOperation()->walk([&](Operation *op) {
       if (std::optional<LayoutOperands> operands = LayoutOperands::of(op))
-        return explain(op, *operands);
+        return explain(op, *operands, *machine);
       TypeSwitch<Operation *>(op)
           .Case([&](MatmulOpInterface matmul) {
             explain(matmul, invariance.getStage(matmul.getRhs()), *machine);

@@ -8,6 +8,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "qnt/Dialect/IR/Ops.h"
@@ -255,12 +256,42 @@ static bool belongsInKernel(Value scalar, int depth = 8) {
          });
 }
 
+static Value skipIndexCast(Value value) {
+  auto cast = value.getDefiningOp<arith::IndexCastOp>();
+  return cast ? cast.getIn() : value;
+}
+
+/// Whether it says that an index of the read is in range, which kernels check
+/// anyway.
+static bool isImplied(cf::AssertOp assertion, tensor::ExtractOp read) {
+  using Predicate = arith::CmpIPredicate;
+  auto test = assertion.getArg().getDefiningOp<arith::CmpIOp>();
+  if (!test)
+    return false;
+  std::optional<int64_t> bound = getConstantIntValue(test.getRhs());
+  for (auto [index, extent] :
+       llvm::zip(read.getIndices(), read.getTensor().getType().getShape())) {
+    bool isExtent =
+        bound
+            ? extent != dynamicExtent && *bound >= extent
+            : bool(skipIndexCast(test.getRhs()).getDefiningOp<tensor::DimOp>());
+    if (skipIndexCast(index) == skipIndexCast(test.getLhs()) &&
+        (test.getPredicate() == Predicate::sge
+             ? bound == 0
+             : isExtent && llvm::is_contained({Predicate::slt, Predicate::ult},
+                                              test.getPredicate())))
+      return true;
+  }
+  return false;
+}
+
 static LogicalResult tidyBody(linalg::GenericOp op, PatternRewriter &rewriter) {
   Block *body = op.getBody();
-  // Such assertions guard indices, which kernels check anyway.
-  if (!body->getOps<tensor::ExtractOp>().empty() &&
-      !body->getOps<cf::AssertOp>().empty()) {
-    rewriter.eraseOp(*body->getOps<cf::AssertOp>().begin());
+  for (auto assertion : body->getOps<cf::AssertOp>()) {
+    if (llvm::none_of(body->getOps<tensor::ExtractOp>(),
+                      [&](auto read) { return isImplied(assertion, read); }))
+      continue;
+    rewriter.eraseOp(assertion);
     rewriter.modifyOpInPlace(op, [] {});
     return success();
   }

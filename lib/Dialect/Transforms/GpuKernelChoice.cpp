@@ -26,6 +26,7 @@ public:
 
   /// `rows` is static.
   Tiling tileVectors(int64_t rows) const;
+  Tiling tileFolded(int64_t rows) const;
   Tiling tileBatch(int64_t rows) const;
   Tiling tilePrefill(int64_t rows) const;
   Tiling tileWarpgroups(int64_t rows) const;
@@ -59,14 +60,42 @@ Tiling Chooser::tileVectors(int64_t rows) const {
           warps};
 }
 
+/// As few as take no more turns than `most` would.
+static int64_t balanceWarps(int64_t stretches, int64_t most) {
+  return countGroups(stretches, countGroups(stretches, most));
+}
+
+Tiling Chooser::tileFolded(int64_t rows) const {
+  // Many warps with 2 KiB of weights in flight beat fewer with more.
+  int64_t depth = plan.countFoldedSteps(rows) * plan.getStepDepth();
+  int64_t blocksEach = countGroups(columns, 16 * gpu.multiprocessors);
+  // Several scales to a step make a long chain, which few blocks can't hide.
+  bool isSerial = plan.segment < plan.getStepDepth() && blocksEach <= 2;
+  int64_t folds =
+      std::clamp<int64_t>(1024 / plan.weightBits / depth, 1, isSerial ? 1 : 2);
+  int64_t stretches = countGroups(problem.depth, folds * depth);
+  int64_t resident =
+      GpuTarget::countResidentWarps(plan.countRegisters(rows, 16, folds));
+  // Each block has a table to fill, and to find room for.
+  int64_t least = problem.rhs->mode == ModeKind::Lookup ? 8 : 4;
+  int64_t most = stretches <= (isSerial ? 20 : 10)
+                     ? stretches
+                     : std::max(resident / blocksEach, least);
+  return {KernelFamily::Batch, rows, 16, balanceWarps(stretches, most), folds};
+}
+
 Tiling Chooser::tileBatch(int64_t rows) const {
+  if (plan.countFoldedSteps(rows) > 1)
+    return tileFolded(rows);
   Tiling tiling{KernelFamily::Batch, std::min<int64_t>(rows, 32), 32, 1};
   // Columns share the loads of activations, which few rows hardly need.
   if (rows <= 8) {
     // So many blocks fill the memory system with short stretches.
     if (columns >= 4 * 32 * gpu.multiprocessors &&
         problem.rhs->mode != ModeKind::Lookup)
-      return {KernelFamily::Batch, rows, 32, 4, 2};
+      return plan.weightBits == 8 && !plan.isHalf()
+                 ? Tiling{KernelFamily::Batch, rows, 16, 8, 4}
+                 : Tiling{KernelFamily::Batch, rows, 32, 4, 2};
     tiling.columns = 16;
   }
   int64_t steps = countGroups(problem.depth, plan.getStepDepth());
@@ -98,6 +127,15 @@ Tiling Chooser::tileBatch(int64_t rows) const {
         std::tie(least, tiling.steps, tiling.warps) =
             std::tuple(cost, each, warps);
     }
+  }
+  // A block that is alone on its multiprocessor must hide latency by itself.
+  if (blocksEach == 1 && tiling.rows <= 16 && steps >= 64) {
+    int64_t most = GpuTarget::countResidentWarps(
+        plan.countRegisters(tiling.rows, tiling.columns, 2) -
+        (problem.rhs->hasZeros() ? 8 : 16));
+    tiling.steps = 2;
+    tiling.warps =
+        balanceWarps(countGroups(steps, 2), std::min<int64_t>(most, 24));
   }
   // With many rows, loading the activations bounds it.
   tiling.cycles = double(blocks) * double(tiling.columns * problem.depth) /
@@ -134,15 +172,24 @@ Tiling Chooser::tilePrefill(int64_t rows) const {
 Tiling Chooser::tileWarpgroups(int64_t rows) const {
   Tiling best{KernelFamily::Prefill, 16, 128, 8};
   int64_t stages = countGroups(problem.depth, plan.getStageDepth());
+  bool scalesStages = plan.promotes() && plan.segment != wholeAxis;
   for (int64_t height = 32; height <= 256; height += 16) {
-    // In cycles: the tensor cores and what they wait for, or else decoding.
-    int64_t stage = std::max<int64_t>(4 * height + 60, 350);
+    // Two sets of sums leave few registers, and these heights spill.
+    if (plan.promotes() && height > 176 &&
+        (height % 32 != 0 || (height == 192 && scalesStages)))
+      continue;
+    // In cycles: the tensor cores, or else one warp's chain of decoding and
+    // multiplying.
+    int64_t stage = std::max(4 * height + 100,
+                             (plan.isHalf() ? 560 : 470) + 3 * height / 2);
     // Blocks work in pairs.
     int64_t waves = countGroups(countGroups(rows, height) *
                                     countGroups(columns, 2 * best.columns),
                                 gpu.multiprocessors / 2);
-    double cost =
-        double(waves) * double(stages * stage + 400 + 4 * height) + 4000;
+    // With scales by block, the tallest tiles take 3 us longer to finish.
+    int64_t finishing =
+        400 + 4 * height + (scalesStages && height > 192 ? 5000 : 0);
+    double cost = double(waves) * double(stages * stage + finishing) + 4000;
     if (cost < best.cycles)
       std::tie(best.cycles, best.rows) = std::pair(cost, height);
   }
@@ -160,21 +207,23 @@ KernelAttr MatmulProblem::chooseGpuKernel(const GpuTarget &gpu,
     Tiling batch = chooser.tileBatch(count);
     if (count <= 16 || !chooser.plan.suitsPrefill())
       return batch;
-    Tiling prefill = gpu.hasWarpgroups ? chooser.tileWarpgroups(count) : chooser.tilePrefill(count);
+    Tiling prefill = gpu.hasWarpgroups ? chooser.tileWarpgroups(count)
+                                       : chooser.tilePrefill(count);
     return prefill.cycles < batch.cycles ? prefill : batch;
   };
   SmallVector<Tiling> tilings;
   for (int64_t count :
        rows == dynamicExtent
-           ? Shape{1, 8, 16, 32, 64, 128, 256, 512, usualPrefill}
+           ? Shape{1, 8, 16, 32, 64, 128, 192, 256, 384, 512, usualPrefill}
            : Shape{std::max<int64_t>(rows, 1)}) {
     Tiling next = tile(count);
     next.upTo = count;
     // A kernel for more rows serves fewer about as well, unless its tile is
-    // larger.
+    // larger or the other folds its steps.
     if (!tilings.empty() && tilings.back().family == next.family &&
         (next.family == KernelFamily::Vector ||
-         countGroups(tilings.back().rows, 8) == countGroups(next.rows, 8)))
+         (countGroups(tilings.back().rows, 8) == countGroups(next.rows, 8) &&
+          chooser.plan.countFoldedSteps(tilings.back().rows) == 1)))
       tilings.pop_back();
     tilings.push_back(next);
   }

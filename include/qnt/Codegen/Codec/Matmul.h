@@ -49,6 +49,15 @@ public:
   bool areIntegers() const { return isMultipliedAsCodes; }
   /// Null for plain floats.
   const Scheme *getScheme() const { return scheme; }
+  /// The floats that the kernel must quantize, or null.
+  const FloatView *getUnquantized() const {
+    return scheme && floats ? &*floats : nullptr;
+  }
+  Recipe getRecipe() const { return recipe; }
+  /// Those floats as `i8` codes.
+  Expr encode(Expr unquantized, Parameters block) const {
+    return values->encode(unquantized, block, recipe.rounding).to(e.i8);
+  }
   /// The extent along K of the blocks whose scales the kernel must apply.
   int64_t getBlockDepth() const;
 

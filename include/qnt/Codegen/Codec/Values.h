@@ -3,6 +3,7 @@
 #ifndef QNT_CODEGEN_CODEC_VALUES_H
 #define QNT_CODEGEN_CODEC_VALUES_H
 
+#include "qnt/Codegen/Codec/Buckets.h"
 #include "qnt/Codegen/Codec/Floats.h"
 
 namespace mlir::qnt {
@@ -63,6 +64,8 @@ private:
   /// and their codes unless the table is already in that order.
   SmallVector<FloatTable, 0> thresholds;
   std::optional<FloatTable> sortedCodes;
+  /// A faster search that settles nearly all values.
+  std::optional<Buckets> buckets;
 };
 
 } // namespace mlir::qnt

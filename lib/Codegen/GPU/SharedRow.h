@@ -1,0 +1,26 @@
+//===- SharedRow.h - A row that each block quantizes for itself -----------===//
+
+#ifndef QNT_LIB_CODEGEN_GPU_SHAREDROW_H
+#define QNT_LIB_CODEGEN_GPU_SHAREDROW_H
+
+#include "GpuSchedule.h"
+#include "qnt/Codegen/Codec/Matmul.h"
+
+namespace mlir::qnt {
+
+/// Whether an op with `quantize_lhs` has such a row.
+bool canQuantizeRow(StorageMatmulOp op);
+
+struct SharedRow {
+  /// All `threads` of the block take part, and wait for each other.
+  SharedRow(GpuSchedule &schedule, const Activations &lhs, Expr thread,
+            int64_t threads);
+
+  /// Sixteen in each element, as four words.
+  SharedArray codes;
+  Expr scale;
+};
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_CODEGEN_GPU_SHAREDROW_H

@@ -1,0 +1,105 @@
+# REQUIRES: numpy, gpu
+# RUN: %python %s --target=cuda "--target=cuda --chip=sm_80"
+"""What the GPU's tuned kernels do beside plain products."""
+
+import numpy as np
+from native import Native
+from programs import FLOATS, Program, Scheme, assert_within_matmul_bound, run_cases
+from tensor_cores import CASES, INT8
+
+rng = np.random.default_rng(0)
+
+
+def draw(*shape, element="f32"):
+    return rng.standard_normal(shape, np.float32).astype(FLOATS[element])
+
+
+def prefill(rows, columns=128):
+    return f"family = prefill, rows = {rows}, columns = {columns}, warps = 8"
+
+
+def check_tiles(flags, x, w, kernel, element):
+    program = Program()
+    rhs = program.quantize(program.argument(w, weight=True), CASES["int4"][1])
+    shape = (*x.shape[:-1], w.shape[-2])
+    product = program.matmul(program.argument(x), rhs, shape, element=element, kernel=kernel)
+    actual, weights = program.returns(product, program.dequantize(rhs)).run(*flags)
+    assert_within_matmul_bound(actual, x, weights.swapaxes(-1, -2), kernel, rounded=x.dtype)
+
+
+def case_many_tiles_for_each_block(flags):
+    x, w = draw(1100, 192, element="bf16"), draw(3001, 192)
+    check_tiles(flags, x, w, prefill(32), "bf16")
+    check_tiles(flags, x, w[:3000], prefill(128), "f16")
+
+
+def case_wide_tiles(flags):
+    check_tiles(flags, draw(150, 520, element="f16"), draw(700, 520), prefill(64, 256), "f32")
+
+
+def case_batches(flags):
+    for rows, kernel in (1, ""), (70, prefill(48)):
+        x = draw(3, rows, 512, element="bf16")
+        check_tiles(flags, x, draw(3, 140, 512), kernel, "bf16")
+        check_tiles(flags, x, draw(140, 512), kernel, "f32")
+
+
+def case_one_row_of_odd_length(flags):
+    for depth in 7, 9, 257, 4099:
+        check_tiles(flags, draw(1, depth, element="bf16"), draw(40, depth), "", "f32")
+
+
+def name_own_chip():
+    capability = np.zeros((), np.int32)
+    Native(Program(), "--target=cuda").call("qnt_cuda_capability", [capability.ctypes.data])
+    return "--chip=sm_90a" if capability == 90 else "--chip=sm_80"
+
+
+def case_unaligned_buffers(flags):
+    flags = flags if len(flags) > 1 else [*flags, name_own_chip()]
+    for rows, depth, kernel in (1, 512, ""), (1, 515, ""), (16, 512, ""), (100, 512, prefill(64)):
+        program, y = Program(), np.zeros((rows, 256), FLOATS["bf16"])
+        x = program.argument(draw(rows, depth, element="bf16"))
+        rhs = program.quantize(program.argument(draw(256, depth), weight=True), CASES["int4"][1])
+        program.returns(program.matmul(x, rhs, y.shape, element="bf16", kernel=kernel))
+        Native(program, *flags).run_on_gpu(program.inputs, [y], offset=1)
+        weights = program.returns(program.dequantize(rhs)).reference()[1]
+        assert_within_matmul_bound(y, program.inputs[0], weights.T, rounded=y.dtype)
+
+
+def case_epilogue(flags):
+    for rows, kernel in (1, ""), (100, prefill(64)):
+        program, residual = Program(), draw(rows, 260)
+        x = program.argument(draw(rows, 256, element="bf16"))
+        rhs = program.quantize(program.argument(draw(260, 256), weight=True), CASES["nvfp4"][1])
+        other = program.argument(draw(rows, 256, element="bf16"))
+        program.inputs[-1] = program.inputs[0]
+        plain, fused = (program.matmul(lhs, rhs, (rows, 260), kernel=kernel) for lhs in (x, other))
+        added = f"arith.addf {fused.name}, {program.argument(residual).name} : $T"
+        product, total = program.returns(plain, program.upstream(added, (rows, 260))).run(*flags)
+        np.testing.assert_array_equal(total, product + residual)
+
+
+def case_nan_weight_stays_in_its_column(flags):
+    lhs_scheme, scheme = CASES["fp8 blocks"]
+    program, w = Program(), draw(128, 256)
+    w[6, 200] = np.nan
+    scales = {"scales": program.argument(np.full((1, 2), 0.5, np.float32), weight=True)}
+    rhs = program.quantize(program.argument(w, weight=True), scheme, given=scales)
+    lhs = program.quantize(program.argument(draw(64, 256)), lhs_scheme)
+    (actual,) = program.returns(program.matmul(lhs, rhs, (64, 128), kernel=prefill(64))).run(*flags)
+    assert (np.isnan(actual) == (np.arange(128) == 6)).all()
+
+
+def case_one_row_is_quantized_in_the_kernel(flags):
+    program = Program()
+    for depth, element in (5, "f32"), (2560, "bf16"), (4099, "f16"), (16384, "f32"):
+        w = program.quantize(program.argument(draw(50, depth), weight=True), Scheme("q2s"))
+        for size in 0, 1, np.nan, 1e-36 if element != "f16" else 1e-6:
+            x = program.argument((draw(1, depth) * size).astype(FLOATS[element]))
+            program.returns(program.matmul(program.quantize(x, INT8), w, (1, 50)))
+    for actual, expected in zip(program.run(*flags), program.reference(), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-42)
+
+
+run_cases(globals())
