@@ -33,10 +33,23 @@ T orThrow(Expected<T> value) {
   return std::move(*value);
 }
 
-using Array = nb::ndarray<nb::ro, nb::c_contig>;
+/// A view of a row-major array, which must outlive it.
+class Array {
+public:
+  explicit Array(nb::handle array);
 
-/// Sees an array as a tensor of as many elements. It must outlive the tensor.
-HostTensor borrow(const Array &array, const TensorSpec &spec, bool onDevice);
+  /// Throws unless it has the tensor's elements, and is on that device.
+  void check(const TensorSpec &spec, bool onDevice) const;
+
+  const void *data;
+  Shape shape;
+
+private:
+  nb::ndarray<nb::ro, nb::c_contig> shared;
+  nb::dlpack::dtype dtype;
+  int device;
+};
+
 nb::tuple toTuple(ArrayRef<int64_t> shape);
 Scheme findScheme(const std::string &text);
 

@@ -18,7 +18,7 @@ endif()
 
 add_compile_options(-fexceptions -frtti)
 nanobind_add_module(QntPython NB_SUPPRESS_WARNINGS NOMINSIZE
-  Checkpoints.cpp Functions.cpp Module.cpp)
+  Array.cpp Checkpoints.cpp Functions.cpp Module.cpp)
 target_link_libraries(QntPython PRIVATE QntDriver QntCheckpoint)
 target_compile_definitions(QntPython PRIVATE QNT_VERSION="${PROJECT_VERSION}")
 target_compile_options(QntPython PRIVATE -O1)

@@ -86,9 +86,10 @@ static void writeTensors(const std::string &path, const nb::list &tensors,
       layout.element = info.name == text(3) ? info.kind : layout.element;
     HostValue value{layout.shape, layout.scheme, {}};
     for (const TensorSpec &spec : layout.getParts()) {
-      held.push_back(
-          nb::cast<Array>(tensor[5][value.parts.size()], /*convert=*/false));
-      value.parts.push_back(borrow(held.back(), spec, /*onDevice=*/false));
+      held.emplace_back(tensor[5][value.parts.size()])
+          .check(spec, /*onDevice=*/false);
+      value.parts.push_back(HostTensor::borrow(
+          spec, static_cast<const char *>(held.back().data)));
     }
     checkpoint.entries.push_back(Entry::of(text(0), value));
     checkpoint.entries.back().format = text(4);

@@ -43,6 +43,40 @@ struct Weights {
                                          qnt_prepacked_destroy};
 };
 
+/// What a call needs to know of an argument's or a result's type.
+struct Passed {
+  explicit Passed(Type type)
+      : shape(getLogicalShape(type)), parts(getStorageParts(type)),
+        isScalar(type.isIntOrIndexOrFloat()),
+        isQuantized(isa<QuantizedTensorType>(type)) {}
+
+  Shape shape;
+  SmallVector<StoragePart, 4> parts;
+  bool isScalar, isQuantized;
+};
+
+/// An argument or a result of one call.
+struct Bound {
+  Shape shape;
+  SmallVector<const void *, 4> addresses;
+};
+
+/// All that one call passes, and the arrays that it keeps alive meanwhile.
+struct Frame {
+  qnt_context *context;
+  qnt_prepacked *weights;
+  SmallVector<Bound, 4> inputs = {}, outputs = {};
+  SmallVector<int64_t, 8> outputExtents = {};
+  SmallVector<Array, 8> held = {};
+};
+
+/// A generated function. `Call` looks all this up each time, which would be
+/// most of a small call.
+struct Callee {
+  Executable::Function code = nullptr;
+  SmallVector<Parameter> parameters;
+};
+
 class Function {
 public:
   Function(const std::string &text, const std::string &entry,
@@ -51,19 +85,25 @@ public:
 
   nb::list describe(bool results) const;
   Weights prepack(const nb::list &arguments, const Place &place) const;
-  /// `outputs` is a list of arrays, or a function that makes each.
-  nb::list call(const nb::list &arguments, Weights *weights, nb::handle outputs,
-                const Place &place) const;
+  /// For each array of the results, `outputs` has a new one, or a function that
+  /// makes one from its extents. A quantized result is its storage and shape.
+  nb::list call(const nb::list &arguments, Weights *weights,
+                const nb::list &outputs, const Place &place) const;
 
   std::string warnings;
 
 private:
-  using Arrays = SmallVector<Array, 8>;
-  HostValues read(const nb::list &arguments, bool weights, Arrays &held) const;
+  void findCallees();
+  void read(const nb::list &arguments, bool weights, Frame &frame) const;
+  nb::list allocate(const nb::list &outputs, Frame &frame) const;
+  Error invoke(const Callee &callee, Frame &frame) const;
 
   /// It owns the signature's types.
   MLIRContext context{MLIRContext::Threading::DISABLED};
   std::unique_ptr<Executable> executable;
+  std::vector<Passed> inputTypes, outputTypes;
+  Callee compute, extents, repack;
+  size_t outputExtentCount = 0;
 };
 
 } // namespace
@@ -124,6 +164,25 @@ Function::Function(const std::string &text, const std::string &entry,
     throw Failure(warnings);
   if (llvm::any_of(executable->signature.type.getInputs(), isBuffer))
     throw Failure("can't pass a memref from Python; take and return tensors");
+  findCallees();
+}
+
+void Function::findCallees() {
+  const Signature &signature = executable->signature;
+  for (Type type : signature.type.getInputs())
+    inputTypes.emplace_back(type);
+  for (Type type : signature.type.getResults())
+    outputExtentCount +=
+        llvm::count(outputTypes.emplace_back(type).shape, dynamicExtent);
+  auto find = [&](GeneratedFunction function) {
+    return Callee{executable->lookup(function.name),
+                  std::move(function.parameters)};
+  };
+  using Part = Signature::Part;
+  Part part = signature.hasWeights() ? Part::Prepacked : Part::Whole;
+  compute = find(signature.get(part));
+  extents = find(signature.get(part, GeneratedFunction::Kind::Extents));
+  repack = find(signature.get(Part::Prepack));
 }
 
 nb::list Function::describe(bool results) const {
@@ -136,100 +195,160 @@ nb::list Function::describe(bool results) const {
     if (SchemeAttr attribute = getSchemeAttr(type))
       scheme = formatScheme(attribute.getValue(), /*mayUsePreset=*/false);
     SmallVector<StoragePart, 4> parts = getStorageParts(type);
+    nb::list arrays;
+    for (const StoragePart &part : parts)
+      arrays.append(nb::make_tuple(getInfo(part.element).name.str(),
+                                   part.extents.size()));
     values.append(nb::make_tuple(toTuple(getLogicalShape(type)),
                                  getInfo(parts[0].element).name.str(), scheme,
-                                 parts.size(), type.isIntOrIndexOrFloat(),
+                                 arrays, type.isIntOrIndexOrFloat(),
                                  !results && signature.isWeight[index]));
   }
   return values;
 }
 
-/// Each argument is its logical shape and its arrays.
-HostValues Function::read(const nb::list &arguments, bool weights,
-                          Arrays &held) const {
-  const Signature &signature = executable->signature;
-  HostValues inputs(signature.isWeight.size());
+/// Each argument is an array, or a tuple of its logical shape and its arrays.
+void Function::read(const nb::list &arguments, bool weights,
+                    Frame &frame) const {
+  frame.inputs.resize(inputTypes.size());
   size_t next = 0;
-  for (auto [index, type] : llvm::enumerate(signature.type.getInputs())) {
-    if (signature.isWeight[index] != weights)
+  for (auto [index, type, input] : llvm::enumerate(inputTypes, frame.inputs)) {
+    if (executable->signature.isWeight[index] != weights)
       continue;
-    auto argument = nb::cast<nb::tuple>(arguments[next++]);
-    HostValue &input = inputs[index];
-    for (nb::handle extent : nb::cast<nb::tuple>(argument[0]))
-      input.shape.push_back(nb::cast<int64_t>(extent));
+    nb::object argument = arguments[next++];
+    size_t first = frame.held.size();
+    if (nb::isinstance<nb::tuple>(argument)) {
+      auto items = nb::borrow<nb::tuple>(argument);
+      for (nb::handle extent : nb::cast<nb::tuple>(items[0]))
+        input.shape.push_back(nb::cast<int64_t>(extent));
+      for (size_t part : llvm::seq(type.parts.size()))
+        frame.held.emplace_back(items[part + 1]);
+    } else {
+      input.shape = frame.held.emplace_back(argument).shape;
+    }
     try {
-      if (!mayBeEqual(input.shape, getLogicalShape(type)))
+      if (!mayBeEqual(input.shape, type.shape))
         orThrow(makeError("expected shape {0}, but got {1}",
-                          formatShape(getLogicalShape(type)),
-                          formatShape(input.shape)));
-      for (const StoragePart &part : getStorageParts(type)) {
-        held.push_back(nb::cast<Array>(argument[input.parts.size() + 1],
-                                       /*convert=*/false));
-        input.parts.push_back(
-            borrow(held.back(), part.getSpec(input.shape),
-                   executable->onDevice && !type.isIntOrIndexOrFloat()));
+                          formatShape(type.shape), formatShape(input.shape)));
+      for (auto [part, array] :
+           llvm::zip_equal(type.parts, llvm::drop_begin(frame.held, first))) {
+        array.check(part.getSpec(input.shape),
+                    executable->onDevice && !type.isScalar);
+        input.addresses.push_back(array.data);
       }
     } catch (const Failure &failure) {
       throw Failure("argument " + std::to_string(index) + ": " +
                     failure.what());
     }
   }
-  return inputs;
+}
+
+Error Function::invoke(const Callee &callee, Frame &frame) const {
+  auto pass = [](const void *address) {
+    return reinterpret_cast<uint64_t>(address);
+  };
+  SmallVector<uint64_t, 32> slots = {pass(frame.context)};
+  for (const Parameter &parameter : callee.parameters) {
+    ArrayRef<Bound> values = parameter.isOutput ? frame.outputs : frame.inputs;
+    uint64_t &slot = slots.emplace_back(0);
+    switch (parameter.kind) {
+    case Parameter::Kind::Scalar:
+      std::memcpy(&slot, values[parameter.value].addresses[0],
+                  getInfo(inputTypes[parameter.value].parts[0].element).bytes);
+      break;
+    case Parameter::Kind::Buffer:
+      slot = pass(values[parameter.value].addresses[parameter.index]);
+      break;
+    case Parameter::Kind::Extent:
+      slot = values[parameter.value].shape[parameter.index];
+      break;
+    case Parameter::Kind::Prepacked:
+      slot = pass(frame.weights);
+      break;
+    case Parameter::Kind::Answer:
+      slot = pass(frame.outputExtents.data());
+      break;
+    case Parameter::Kind::Layout:
+      llvm_unreachable("memrefs are refused");
+    }
+  }
+  return check(frame.context, callee.code(slots.data()));
+}
+
+static nb::object makeArray(nb::handle maker, ArrayRef<int64_t> shape) {
+  nb::object array =
+      nb::steal(PyObject_Call(maker.ptr(), toTuple(shape).ptr(), nullptr));
+  if (!array)
+    throw nb::python_error();
+  return array;
+}
+
+/// Of an array that the package has just made, and so needn't be exported.
+static const void *getAddress(nb::handle array) {
+  if (!PyObject_CheckBuffer(array.ptr())) {
+    static PyObject *method = PyUnicode_InternFromString("data_ptr");
+    auto address = nb::cast<uintptr_t>(array.attr(nb::handle(method))());
+    // PyTorch's tracers make tensors that have no memory.
+    if (!address && nb::cast<int64_t>(array.attr("numel")()) != 0)
+      throw Failure("can't write into a traced tensor; use qnt.torch's ops");
+    return llvm::bit_cast<const void *>(address);
+  }
+  Py_buffer view;
+  if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_WRITABLE))
+    throw nb::python_error();
+  const void *address = view.buf;
+  PyBuffer_Release(&view);
+  return address;
+}
+
+nb::list Function::allocate(const nb::list &outputs, Frame &frame) const {
+  frame.outputExtents.resize(outputExtentCount);
+  if (outputExtentCount)
+    orThrow(invoke(extents, frame));
+  const int64_t *nextExtent = frame.outputExtents.begin();
+  size_t next = 0;
+  nb::list results;
+  for (const Passed &type : outputTypes) {
+    Bound &output = frame.outputs.emplace_back();
+    for (int64_t extent : type.shape)
+      output.shape.push_back(extent == dynamicExtent ? *nextExtent++ : extent);
+    nb::list storage = type.isQuantized ? nb::list() : results;
+    for (const StoragePart &part : type.parts) {
+      nb::object array = outputs[next++];
+      if (PyCallable_Check(array.ptr()))
+        array = makeArray(array, part.getSpec(output.shape).shape);
+      output.addresses.push_back(getAddress(array));
+      storage.append(array);
+    }
+    if (type.isQuantized)
+      results.append(nb::make_tuple(storage, toTuple(output.shape)));
+  }
+  return results;
 }
 
 Weights Function::prepack(const nb::list &arguments, const Place &place) const {
-  Arrays held;
-  HostValues inputs = read(arguments, /*weights=*/true, held);
+  if (!repack.code)
+    throw Failure("the function has no argument with {qnt.weight}");
   Weights weights;
+  Frame frame{getContext(place), weights.prepacked.get()};
+  read(arguments, /*weights=*/true, frame);
   nb::gil_scoped_release release;
-  qnt_context *runtime = getContext(place);
-  orThrow(Call::prepackInPlace(*executable, runtime, inputs,
-                               weights.prepacked.get()));
+  orThrow(invoke(repack, frame));
   // Other streams may read the weights next.
-  orThrow(check(runtime, qnt_check(runtime)));
+  orThrow(check(frame.context, qnt_check(frame.context)));
   return weights;
 }
 
 nb::list Function::call(const nb::list &arguments, Weights *weights,
-                        nb::handle outputs, const Place &place) const {
-  if (bool(weights) != executable->signature.hasWeights())
+                        const nb::list &outputs, const Place &place) const {
+  if (bool(weights) != bool(repack.code))
     throw Failure("expected prepacked weights just where the function has any");
-  Arrays held;
-  HostValues inputs = read(arguments, /*weights=*/false, held);
-  qnt_context *runtime = getContext(place);
-  // An exception mustn't pass through the compiler's frames.
-  std::exception_ptr thrown;
-  size_t made = 0;
-  auto make = [&](const TensorSpec &spec) -> Expected<HostTensor> {
-    try {
-      held.push_back(nb::cast<Array>(
-          nb::isinstance<nb::list>(outputs)
-              ? nb::object(outputs[made++])
-              : outputs(toTuple(spec.shape), getInfo(spec.element).name.data()),
-          /*convert=*/false));
-      return borrow(held.back(), spec,
-                    held.back().device_type() == nb::device::cuda::value);
-    } catch (...) {
-      thrown = std::current_exception();
-      return makeError("can't allocate");
-    }
-  };
-  Expected<Call> call =
-      Call::prepareInPlace(*executable, runtime, inputs, make,
-                           weights ? weights->prepacked.get() : nullptr);
-  if (thrown) {
-    consumeError(call.takeError());
-    std::rethrow_exception(thrown);
-  }
-  orThrow(call.takeError());
-  {
-    nb::gil_scoped_release release;
-    orThrow(check(runtime, call->run()));
-  }
-  nb::list shapes;
-  for (const HostValue &output : call->getOutputsInPlace())
-    shapes.append(toTuple(output.shape));
-  return shapes;
+  Frame frame{getContext(place), weights ? weights->prepacked.get() : nullptr};
+  read(arguments, /*weights=*/false, frame);
+  nb::list results = allocate(outputs, frame);
+  nb::gil_scoped_release release;
+  orThrow(invoke(compute, frame));
+  return results;
 }
 
 void python::bindFunctions(nb::module_ &module) {

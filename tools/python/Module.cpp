@@ -9,43 +9,15 @@ using namespace mlir;
 using namespace mlir::qnt;
 using namespace mlir::qnt::python;
 
-/// Floats that NumPy's protocols lack may come as their bits.
-static bool suits(nb::dlpack::dtype dtype, ElementKind element) {
-  using Code = nb::dlpack::dtype_code;
-  auto code = Code(dtype.code);
-  if (dtype.bits != 8 * getInfo(element).bytes)
-    return false;
-  if (element == ElementKind::F16 || element == ElementKind::F32 ||
-      element == ElementKind::F64)
-    return code == Code::Float;
-  if (element == ElementKind::BF16 && code == Code::Bfloat)
-    return true;
-  return code == Code::UInt || (!getInfo(element).format &&
-                                (code == Code::Int || code == Code::Bool));
-}
-
-HostTensor python::borrow(const Array &array, const TensorSpec &spec,
-                          bool onDevice) {
-  const ElementInfo &info = getInfo(spec.element);
-  if (!suits(array.dtype(), spec.element))
-    orThrow(makeError("expected elements of {0}", info.name));
-  if (countElements(spec.shape) != int64_t(array.size()))
-    orThrow(makeError("expected shape {0}, but got {1}",
-                      formatShape(spec.shape),
-                      formatShape({array.shape_ptr(), array.ndim()})));
-  if ((array.device_type() == nb::device::cuda::value) != onDevice)
-    orThrow(makeError("expected an array on the {0}; put all on one device",
-                      onDevice ? "GPU" : "CPU"));
-  if (reinterpret_cast<uintptr_t>(array.data()) % info.bytes != 0)
-    orThrow(makeError("expected aligned elements; pass a copy"));
-  return HostTensor::borrow(spec, static_cast<const char *>(array.data()));
-}
-
 nb::tuple python::toTuple(ArrayRef<int64_t> shape) {
-  nb::list extents;
-  for (int64_t extent : shape)
-    extents.append(extent == dynamicExtent ? nb::none() : nb::cast(extent));
-  return nb::tuple(extents);
+  auto extents = nb::steal<nb::tuple>(PyTuple_New(Py_ssize_t(shape.size())));
+  if (!extents.is_valid())
+    throw nb::python_error();
+  for (auto [axis, extent] : llvm::enumerate(shape)) {
+    nb::object item = extent == dynamicExtent ? nb::none() : nb::cast(extent);
+    PyTuple_SetItem(extents.ptr(), Py_ssize_t(axis), item.release().ptr());
+  }
+  return extents;
 }
 
 Scheme python::findScheme(const std::string &text) {

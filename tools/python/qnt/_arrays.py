@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
@@ -50,6 +51,12 @@ def element_of(dtype: Any) -> str:
     return ELEMENTS[name_dtype(dtype)]
 
 
+@functools.cache
+def can_pass(dtype: Any, element: str) -> bool:
+    """Floats under 32 bits may come as their bits."""
+    return element_of(dtype) == element or "uint" in str(dtype)
+
+
 def is_torch(value: Any) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor | torch.dtype)
@@ -86,10 +93,10 @@ class NumPy:
             array = np.array(array, dtype.newbyteorder("="), order="C")
         return array.view(_BITS[dtype]) if dtype in _BITS else array
 
-    def allocate(self, shape: Shape, element: str) -> tuple[Array, Any]:
-        """A new array, and its export."""
-        array = np.empty(shape, DTYPES[element])
-        return array, array.view(_BITS[array.dtype]) if array.dtype in _BITS else array
+    def get_maker(self, element: str, rank: int) -> Callable[..., Array]:
+        """A function from extents to a new array."""
+        dtype = DTYPES[element]
+        return lambda *extents: np.empty(extents, dtype)
 
     def to_f32(self, array: Array) -> Array:
         return self.adopt(array).astype(np.float32)
@@ -109,9 +116,18 @@ class Torch(NumPy):
         self.dtypes = {e: getattr(torch, name, torch.uint8) for e, name in NAMES.items()}
         self.bytes = {d for e, d in self.dtypes.items() if e.startswith("f8")}
         self.to_dlpack = torch.utils.dlpack.to_dlpack
+        # The type whose tensors DLPack can describe without a capsule.
+        table = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+        self.borrowed = torch.Tensor if "dlpack_exchange_api" in repr(table) else None
         if device.type == "cuda":
             major, minor = torch.cuda.get_device_capability(device)
             self.chip = _native.name_chip(10 * major + minor)
+            # The public way builds a Stream, which takes microseconds.
+            self.find_stream = getattr(
+                torch._C,
+                "_cuda_getCurrentRawStream",
+                lambda index: torch.cuda.current_stream(index).cuda_stream,
+            )
         elif device.type != "cpu":
             raise _native.Error(f"expected a tensor on the CPU or on CUDA, but got {device}")
 
@@ -133,12 +149,13 @@ class Torch(NumPy):
             array = array.view(self.torch.uint8)
         if array.is_neg() or not array.is_contiguous():
             array = array.resolve_neg().contiguous()
-        return self.to_dlpack(array)
+        return array if type(array) is self.borrowed else self.to_dlpack(array)
 
-    def allocate(self, shape: Shape, element: str) -> tuple[Array, Any]:
-        array = self.torch.empty(shape, dtype=self.dtypes[element], device=self.device)
-        return array, self.to_dlpack(
-            array.view(self.torch.uint8) if element.startswith("f8") else array
+    def get_maker(self, element: str, rank: int) -> Callable[..., Array]:
+        # PyTorch parses separate extents faster than a tuple, but needs at least one.
+        shape = [] if rank else [()]
+        return functools.partial(
+            self.torch.empty, *shape, dtype=self.dtypes[element], device=self.device
         )
 
     def to_f32(self, array: Array) -> Array:
@@ -147,7 +164,8 @@ class Torch(NumPy):
     def place(self) -> Place:
         if not self.chip:
             return None
-        return self.device.index, self.torch.cuda.current_stream(self.device).cuda_stream
+        index = self.device.index
+        return index, self.find_stream(index)
 
     def current(self) -> contextlib.AbstractContextManager[object] | None:
         if not self.chip or self.torch.cuda.current_device() == self.device.index:

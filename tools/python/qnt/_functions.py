@@ -10,13 +10,14 @@ import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from . import _native
-from ._arrays import DTYPES, NUMPY, Array, NumPy, Shape, element_of, home_of
+from ._arrays import DTYPES, NUMPY, NumPy, can_pass, element_of, home_of
 from ._tensor import QuantizedTensor
 
 
@@ -27,7 +28,8 @@ class Slot:
     shape: tuple[int | None, ...]
     element: str
     scheme: str | None
-    parts: int
+    # The element type and the rank of each array.
+    parts: list[tuple[str, int]]
     is_scalar: bool
     is_weight: bool
 
@@ -59,46 +61,56 @@ class Kernel:
             warnings.warn(self.native.warnings, stacklevel=4)
         self.arguments = [Slot(*slot) for slot in self.native.describe(False)]
         self.results = [Slot(*slot) for slot in self.native.describe(True)]
-        self.are_scalars = [slot.is_scalar for slot in self.results for _ in range(slot.parts)]
         self.weights = [slot for slot in self.arguments if slot.is_weight]
         self.others = [slot for slot in self.arguments if not slot.is_weight]
+        self.are_weights = [slot.is_weight for slot in self.arguments]
+        self.are_others = [not slot.is_weight for slot in self.arguments]
+        self.wrapped = [(i, s) for i, s in enumerate(self.results) if s.scheme or s.is_scalar]
+        self.makers: dict[NumPy, list[Any]] = {}
 
     def prepack(self, home: NumPy, values: Sequence[Any]) -> _native.Weights:
-        with home.current() or contextlib.nullcontext():
-            return self.native.prepack(export(home, self.weights, values), home.place())
-
-    def call(self, home: NumPy, values: Sequence[Any], weights: _native.Weights | None) -> Any:
         if home.chip and (switch := home.current()):
             with switch:
-                return self.call(home, values, weights)
-        arrays: list[Array] = []
+                return self.prepack(home, values)
+        return self.native.prepack(export(home, self.weights, values), home.place())
 
-        def allocate(shape: Shape, element: str) -> Any:
-            owner = NUMPY if self.are_scalars[len(arrays)] else home
-            array, exported = owner.allocate(shape, element)
-            arrays.append(array)
-            return exported
+    def call(self, home: NumPy, values: Sequence[Any], weights: _native.Weights | None) -> Any:
+        return self.run(home, export(home, self.others, values), weights)
 
-        arguments = export(home, self.others, values)
-        shapes = self.native.call(arguments, weights, allocate, home.place())
-        results = []
-        for slot, shape in zip(self.results, shapes, strict=True):
+    def run(self, home: NumPy, arguments: list[Any], weights: _native.Weights | None) -> Any:
+        """Takes what `export` gives."""
+        place = None
+        if home.chip:
+            if switch := home.current():
+                with switch:
+                    return self.run(home, arguments, weights)
+            place = home.place()
+        makers = self.makers.get(home)
+        if makers is None:
+            makers = self.makers[home] = [
+                (NUMPY if slot.is_scalar else home).get_maker(*part)
+                for slot in self.results
+                for part in slot.parts
+            ]
+        results = self.native.call(arguments, weights, makers, place)
+        for index, slot in self.wrapped:
             if slot.scheme:
-                results.append(QuantizedTensor._trust(arrays[: slot.parts], shape, slot.scheme))
+                storage, shape = results[index]
+                results[index] = QuantizedTensor._trust(storage, shape, slot.scheme)
             else:
-                results.append(arrays[0][()] if slot.is_scalar else arrays[0])
-            del arrays[: slot.parts]
+                results[index] = results[index][()]
         return results[0] if len(results) == 1 else tuple(results)
 
 
 get_kernel = functools.lru_cache(512)(Kernel)
 
 
-def export(home: NumPy, slots: Sequence[Slot], values: Sequence[Any]) -> list[tuple[Any, ...]]:
+def export(home: NumPy, slots: Sequence[Slot], values: Sequence[Any]) -> list[Any]:
     if len(values) != len(slots):
         raise TypeError(f"expected {len(slots)} arguments, but got {len(values)}")
-    arguments = []
-    for slot, value in zip(slots, values, strict=True):
+    arguments: list[Any] = []
+    for index, value in enumerate(values):
+        slot = slots[index]
         if slot.scheme or isinstance(value, QuantizedTensor):
             if getattr(value, "scheme", None) != slot.scheme:
                 wanted = f"a QuantizedTensor of {slot.scheme}" if slot.scheme else "an array"
@@ -107,19 +119,21 @@ def export(home: NumPy, slots: Sequence[Slot], values: Sequence[Any]) -> list[tu
             continue
         if slot.is_scalar or not hasattr(value, "shape"):
             given, value = value, np.asarray(value, DTYPES[slot.element])
-            if slot.element[0] == "i" and not np.array_equal(given, value):
+            if slot.element[0] == "i" and not (
+                value.item() == given if type(given) is int else np.array_equal(given, value)
+            ):
                 raise _native.Error(f"expected integers of {slot.element}, but got {given!r}")
-        # Floats under 32 bits may come as their bits.
-        elif (found := element_of(value.dtype)) != slot.element and "uint" not in str(value.dtype):
+        elif not can_pass(value.dtype, slot.element):
+            found = element_of(value.dtype)
             raise _native.Error(f"expected elements of {slot.element}, but got {found}")
-        arguments.append((tuple(value.shape), home.export(value)))
+        arguments.append(home.export(value))
     return arguments
 
 
 def find_home(values: Sequence[Any]) -> NumPy:
     """That of the first tensor of PyTorch's."""
     for value in values:
-        home = home_of(value.codes if isinstance(value, QuantizedTensor) else value)
+        home = home_of(value.storage[0] if isinstance(value, QuantizedTensor) else value)
         if home is not NUMPY:
             return home
     return NUMPY
@@ -145,9 +159,8 @@ class Function:
             return kernel.call(home, arguments, None)
         if len(arguments) != len(kernel.arguments):
             raise TypeError(f"expected {len(kernel.arguments)} arguments, but got {len(arguments)}")
-        pairs = list(zip(kernel.arguments, arguments, strict=True))
-        weights = kernel.prepack(home, [value for slot, value in pairs if slot.is_weight])
-        results = kernel.call(home, [value for slot, value in pairs if not slot.is_weight], weights)
+        weights = kernel.prepack(home, list(compress(arguments, kernel.are_weights)))
+        results = kernel.call(home, list(compress(arguments, kernel.are_others)), weights)
         if place := home.place():
             # The weights are about to be freed.
             _native.check(place)

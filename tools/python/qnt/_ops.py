@@ -66,7 +66,7 @@ def to_part(home: NumPy, given: Array, name: str, scheme: str, shape: Shape) -> 
             given = home.adopt(given)
             if element_of(given.dtype) == element and tuple(given.shape) == extents:
                 return given
-            whole, _ = home.allocate(extents, "i16" if element == "i16" else "f32")
+            whole = home.get_maker("i16" if element == "i16" else "f32", len(extents))(*extents)
             whole[...] = given
             return whole
     raise _native.Error(f"the scheme {scheme} has no {name}")
@@ -89,19 +89,22 @@ def quantize(
     """
     home = home_of(array)
     array = to_floats(home, array)
-    values, operands = [array], [("source", array.ndim, array.dtype)]
-    for name, given in (("scales", scales), ("zeros", zeros), ("global", global_scale)):
-        if given is not None:
-            values.append(to_part(home, given, name, scheme, tuple(array.shape)))
-            operands.append((name, values[-1].ndim, values[-1].dtype))
+    arguments, operands = [home.export(array)], [("source", array.ndim, array.dtype)]
+    if scales is not None or zeros is not None or global_scale is not None:
+        for name, given in (("scales", scales), ("zeros", zeros), ("global", global_scale)):
+            if given is not None:
+                part = to_part(home, given, name, scheme, tuple(array.shape))
+                arguments.append(home.export(part))
+                operands.append((name, part.ndim, part.dtype))
     kernel = compile_quantize(home, scheme, (calibration, rounding, scale_rounding), *operands)
-    result: QuantizedTensor = kernel.call(home, values, None)
+    result: QuantizedTensor = kernel.run(home, arguments, None)
     return result
 
 
 def dequantize(tensor: QuantizedTensor, dtype: Any) -> Array:
-    home = home_of(tensor.codes)
-    return compile_dequantize(home, tensor.scheme, tensor.ndim, dtype).call(home, [tensor], None)
+    home = home_of(tensor.storage[0])
+    kernel = compile_dequantize(home, tensor.scheme, len(tensor.shape), dtype)
+    return kernel.run(home, [(tensor.shape, *map(home.export, tensor.storage))], None)
 
 
 class Product:
@@ -127,7 +130,7 @@ class Product:
 }}"""
         kernel = get_kernel(text, "", "native", home.chip)
         self.call, self.weights = kernel.native.call, kernel.prepack(home, [rhs])
-        self.home, self.element = home, element
+        self.home, self.make = home, home.get_maker(element, 2)
 
     def __call__(self, lhs: Array) -> Array:
         home, shape = self.home, lhs.shape
@@ -137,9 +140,9 @@ class Product:
             with switch:
                 return self(lhs)
         *batch, _ = shape
-        result, exported = home.allocate((*batch, self.width), self.element)
+        result = self.make(*batch, self.width)
         argument = ((math.prod(batch), self.depth), home.export(lhs))
-        self.call([argument], self.weights, [exported], home.place() if home.chip else None)
+        self.call([argument], self.weights, [result], home.place() if home.chip else None)
         return result
 
 
