@@ -90,10 +90,6 @@ static PartReader readCodes(const BurnOptions &options, Codes codes,
   };
 }
 
-static int64_t countBytes(const TensorSpec &spec) {
-  return countElements(spec.shape).value_or(0) * getInfo(spec.element).bytes;
-}
-
 Expected<Checkpoint> qnt::readBurnBytes(StringRef path,
                                         const BurnOptions &options) {
   Expected<std::shared_ptr<InputFile>> opened =
@@ -109,12 +105,12 @@ Expected<Checkpoint> qnt::readBurnBytes(StringRef path,
   if (Error error = checkBurn(entry))
     return error;
   SmallVector<TensorSpec, 4> specs = entry.getParts();
-  int64_t parameters = entry.countBytes() - countBytes(specs[0]);
+  int64_t parameters = entry.countBytes() - specs[0].countBytes();
   StringRef rest = file.getBytes();
   for (Codes codes : {Codes::Stream, Codes::Lines, Codes::Bytes}) {
     specs[0] = getCodesSpec(options, codes);
     if ((options.codes != Codes::Any && options.codes != codes) ||
-        countBytes(specs[0]) + parameters != int64_t(rest.size()))
+        specs[0].countBytes() + parameters != int64_t(rest.size()))
       continue;
     SmallVector<PartReader, 4> parts;
     for (const TensorSpec &spec : specs) {
@@ -131,7 +127,7 @@ Expected<Checkpoint> qnt::readBurnBytes(StringRef path,
   return file.blame(makeError(
       "expected {0} bytes for this shape and scheme, but found {1}; check "
       "both, or the file is truncated",
-      countBytes(getCodesSpec(options, usual)) + parameters, rest.size()));
+      getCodesSpec(options, usual).countBytes() + parameters, rest.size()));
 }
 
 Error qnt::writeBurnBytes(const Sink &sink) {

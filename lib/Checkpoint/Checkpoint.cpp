@@ -49,8 +49,7 @@ SmallVector<TensorSpec, 4> Entry::getParts() const {
 int64_t Entry::countBytes() const {
   int64_t bytes = 0;
   for (const TensorSpec &part : getParts())
-    bytes +=
-        countElements(part.shape).value_or(0) * getInfo(part.element).bytes;
+    bytes += part.countBytes();
   return bytes;
 }
 

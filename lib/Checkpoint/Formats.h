@@ -57,6 +57,12 @@ struct Sink {
   Error forEach(function_ref<Error(const Entry &)> write) const;
 };
 
+/// Which only the file's name for them tells.
+inline bool hasUnsignedElements(const Entry &entry) {
+  return !entry.scheme &&
+         (entry.format == "BOOL" || StringRef(entry.format).starts_with("U"));
+}
+
 inline StringRef toStringRef(const HostTensor &tensor) {
   return {tensor.getBytes().data(), tensor.getBytes().size()};
 }

@@ -52,8 +52,7 @@ Error qnt::checkGguf(const Entry &entry) {
                      "iq4_nl, tq1_0, tq2_0, mxfp4 or nvfp4, add --dequantize, "
                      "or write .safetensors",
                      formatScheme(*entry.scheme));
-  if (!type || (!entry.scheme && (entry.format == "BOOL" ||
-                                  StringRef(entry.format).starts_with("U"))))
+  if (!type || hasUnsignedElements(entry))
     return makeError("GGUF has no type for {0}; write .safetensors",
                      type ? entry.format : getInfo(entry.element).name.str());
   if (entry.shape.size() > mostGgufAxes || !type->countBytes(entry.shape))

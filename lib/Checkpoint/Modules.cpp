@@ -51,6 +51,14 @@ Expected<Scheme> qnt::readScheme(StringRef text) {
   return scheme->getValue();
 }
 
+Expected<Scheme> qnt::resolveScheme(StringRef text) {
+  for (const std::optional<Scheme> &named :
+       {lookupGgufScheme(text), lookupPreset(text.lower())})
+    if (named)
+      return *named;
+  return readScheme(text);
+}
+
 static Expected<Entry> readFunction(func::FuncOp function,
                                     const std::shared_ptr<Context> &owner) {
   Operation *constant = nullptr;
@@ -141,8 +149,7 @@ static void addFunction(ImplicitLocOpBuilder &builder, const Entry &entry,
                                     *entry.scheme);
   auto function = func::FuncOp::create(builder, entry.name,
                                        builder.getFunctionType({}, type));
-  if (!entry.scheme &&
-      (entry.format == "BOOL" || StringRef(entry.format).starts_with("U")))
+  if (hasUnsignedElements(entry))
     function->setAttr(dtypeAttrName, builder.getStringAttr(entry.format));
   OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPointToStart(function.addEntryBlock());

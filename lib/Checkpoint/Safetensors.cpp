@@ -154,8 +154,7 @@ static Expected<std::string> makeHeader(const Checkpoint &checkpoint) {
     }
     for (auto [name, part] : llvm::zip(names, entry.getParts())) {
       int64_t first = offset;
-      offset +=
-          countElements(part.shape).value_or(0) * getInfo(part.element).bytes;
+      offset += part.countBytes();
       json::Object fields{{"dtype", getDtype(entry, part.element)},
                           {"shape", json::Array(part.shape)},
                           {"data_offsets", json::Array{first, offset}}};

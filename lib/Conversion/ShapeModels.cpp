@@ -1,5 +1,4 @@
-//===- ShapeModels.cpp - The extents of our ops' plain results, for upstream
-//===//
+//===- ShapeModels.cpp - The extents of plain results, for upstream -------===//
 
 #include "Extents.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"

@@ -25,11 +25,7 @@ Values StorageBuilder::getParts(Value tensor) {
 }
 
 Value StorageBuilder::allocate(ValueRange extents, Type element) {
-  Shape shape = llvm::map_to_vector<4>(extents, [](Value extent) {
-    // A negative constant fails its check before the size is used.
-    int64_t known = getConstantIntValue(extent).value_or(dynamicExtent);
-    return known < 0 ? dynamicExtent : known;
-  });
+  Shape shape = getKnownShape(extents);
   return bufferization::AllocTensorOp::create(
       *this, RankedTensorType::get(shape, element), getDynamic(shape, extents));
 }

@@ -1,4 +1,4 @@
-//===- Compiler.cpp - From a module to LLVM IR, assembly, PTX or an object ===//
+//===- Compiler.cpp - From a module to LLVM IR, PTX or machine code -------===//
 
 #include "qnt/Driver/Compiler.h"
 

@@ -1,4 +1,4 @@
-//===- Limits.cpp - Bounds on what users bring ---------------------------===//
+//===- Limits.cpp - Bounds on what users bring ----------------------------===//
 
 #include "qnt/Format/Limits.h"
 

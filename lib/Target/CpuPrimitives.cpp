@@ -189,10 +189,7 @@ Expr CpuTarget::finishDot(Expr sums) const {
   Emitter &e = sums.getEmitter();
   if (sums.getElementType() == e.i32)
     return sums;
-  Expr words = sums.bitcast(e.i32);
-  if (!isX86)
-    return (words << 16).shiftRightSigned(16) + words.shiftRightSigned(16);
-  return multiplyWordPairs(sums, e.constant(e.i16, 1, sums.lanes()));
+  return addHalves(sums.bitcast(e.i32), 1);
 }
 
 Expr CpuTarget::multiplyHigh(Expr a, uint16_t b) const {

@@ -181,7 +181,7 @@ void GpuTarget::initBarrier(Pointer barrier, int64_t arrivals) const {
            toNumber(barrier));
 }
 
-void GpuTarget::publishBarriers(Emitter &e) const {
+void GpuTarget::publishToCluster(Emitter &e) const {
   assemble(e,
            "fence.mbarrier_init.release.cluster;\n\t"
            "barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait;",
@@ -287,4 +287,32 @@ void GpuTarget::finishMultiplying(Emitter &e, int64_t pendingGroups,
       assemble(e, "wgmma.wait_group.sync.aligned " + Twine(pendingGroups) + ";",
                getTypes(sums), sums, /*isPure=*/false, sums.size()),
       sums.begin());
+}
+
+void GpuTarget::publishBarriers(Emitter &e) const {
+  assemble(e, "fence.proxy.async.shared::cta;", {}, {});
+}
+
+void GpuTarget::arrive(Pointer barrier) const {
+  assemble(barrier.getAddress().getEmitter(),
+           "mbarrier.arrive.shared.b64 _, [$0];", {}, toNumber(barrier));
+}
+
+void GpuTarget::startBulkCopy(Pointer shared, Pointer global, int64_t bytes,
+                              Pointer barrier) const {
+  arriveExpecting(barrier, bytes);
+  assemble(shared.getAddress().getEmitter(),
+           formatv("cp.async.bulk.shared::cluster.global.mbarrier::"
+                   "complete_tx::bytes [$0], [$1], {0}, [$2];",
+                   bytes),
+           {}, {toNumber(shared), toGlobal(global), toNumber(barrier)});
+}
+
+void GpuTarget::finishMultiplying(MutableArrayRef<Expr> sums,
+                                  ArrayRef<Expr> meanwhile) const {
+  Exprs inputs(sums);
+  llvm::append_range(inputs, meanwhile);
+  llvm::copy(assemble(sums[0].getEmitter(), "wgmma.wait_group.sync.aligned 0;",
+                      getTypes(sums), inputs, /*isPure=*/false, sums.size()),
+             sums.begin());
 }

@@ -35,6 +35,7 @@ scheme = Scheme("e2m1", (16,), "packed_native", scale="ue4m3", global_scale="f32
 program = Program()
 made = program.quantize(program.argument(W), scheme, "scale_rounding = nearest")
 q = qnt.quantize(W, "nvfp4")
+assert qnt.quantize(W, "NVFP4").scheme == q.scheme
 assert_same_bits(
     [*q.storage, q.dequantize()], program.returns(made, program.dequantize(made)).reference()
 )

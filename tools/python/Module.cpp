@@ -21,10 +21,7 @@ nb::tuple python::toTuple(ArrayRef<int64_t> shape) {
 }
 
 Scheme python::findScheme(const std::string &text) {
-  if (std::optional<Scheme> scheme = lookupGgufScheme(text))
-    return *scheme;
-  MLIRContext context(MLIRContext::Threading::DISABLED);
-  return orThrow(parseScheme(text, &context)).getValue();
+  return orThrow(resolveScheme(text));
 }
 
 static std::string spellRecipe(const std::string &scheme,

@@ -156,8 +156,7 @@ std::shared_ptr<char> qnt::allocateHuge(size_t bytes) {
 
 HostTensor qnt::makeTensor(TensorSpec spec,
                            SmallVectorImpl<std::shared_ptr<char>> &keepAlive) {
-  keepAlive.push_back(allocateHuge(countElements(spec.shape).value_or(0) *
-                                   getInfo(spec.element).bytes));
+  keepAlive.push_back(allocateHuge(spec.countBytes()));
   return HostTensor::borrow(std::move(spec), keepAlive.back().get());
 }
 

@@ -19,13 +19,12 @@ public:
   /// To `f32`.
   Expected<HostValue> dequantize(const HostValue &source);
 
-  Session session;
-
 private:
   Expected<HostValue> run(const HostValue &input, Type from, Type to,
                           const Twine &op);
   Type getType(const Scheme &scheme, size_t rank);
 
+  Session session;
   RuntimeHandle<qnt_context> context;
   llvm::StringMap<std::unique_ptr<Executable>> compiled;
 };

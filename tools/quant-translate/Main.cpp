@@ -84,12 +84,11 @@ public:
   Error run();
 
 private:
-  Expected<Scheme> findScheme(StringRef text);
   Error read();
   Error select();
   Error planQuantization();
   void dequantize(Entry &entry);
-  void quantize(size_t index, const Scheme &scheme, Recipe recipe);
+  void quantize(Entry &entry, const Scheme &scheme, Recipe recipe);
   Error dropUnsupported();
   Error write();
   Error report();
@@ -104,17 +103,6 @@ private:
 
 } // namespace
 
-Expected<Scheme> Translator::findScheme(StringRef text) {
-  if (std::optional<Scheme> scheme = lookupGgufScheme(text))
-    return *scheme;
-  if (std::optional<Scheme> scheme = lookupPreset(text.lower()))
-    return *scheme;
-  Expected<SchemeAttr> scheme = parseScheme(text, &kernels.session.context);
-  if (!scheme)
-    return scheme.takeError();
-  return scheme->getValue();
-}
-
 Error Translator::read() {
   if (flags.scheme.empty() && flags.shape.empty())
     return readCheckpoint(flags.input).moveInto(checkpoint);
@@ -127,7 +115,7 @@ Error Translator::read() {
   if (!isValid)
     return makeError(
         "burn's bytes need both, as in --shape=8x64 --scheme=int8");
-  if (Error error = findScheme(flags.scheme).moveInto(options.scheme))
+  if (Error error = resolveScheme(flags.scheme).moveInto(options.scheme))
     return error;
   return readBurnBytes(flags.input, options).moveInto(checkpoint);
 }
@@ -158,8 +146,7 @@ void Translator::dequantize(Entry &entry) {
   };
 }
 
-void Translator::quantize(size_t index, const Scheme &scheme, Recipe recipe) {
-  Entry &entry = checkpoint.entries[index];
+void Translator::quantize(Entry &entry, const Scheme &scheme, Recipe recipe) {
   entry.scheme = scheme;
   entry.load = [=, name = entry.name,
                 load = entry.load]() -> Expected<HostValue> {
@@ -207,7 +194,7 @@ static bool isWeight(const Entry &entry) {
 }
 
 Error Translator::planQuantization() {
-  Expected<Scheme> scheme = findScheme(flags.quantize);
+  Expected<Scheme> scheme = resolveScheme(flags.quantize);
   if (!scheme)
     return scheme.takeError();
   Expected<Recipe> recipe = parseRecipe(*scheme, flags.calibration,
@@ -223,7 +210,7 @@ Error Translator::planQuantization() {
       return error;
 
   int64_t count = 0;
-  for (auto [index, entry] : llvm::enumerate(checkpoint.entries)) {
+  for (Entry &entry : checkpoint.entries) {
     Expected<bool> isIncluded = matchesAny(flags.include, entry.name);
     if (!isIncluded)
       return isIncluded.takeError();
@@ -243,7 +230,7 @@ Error Translator::planQuantization() {
           << "' as it is: " << toString(std::move(error)) << '\n';
       continue;
     }
-    quantize(index, *scheme, *recipe);
+    quantize(entry, *scheme, *recipe);
     ++count;
   }
   if (count == 0)

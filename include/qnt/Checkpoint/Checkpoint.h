@@ -91,6 +91,9 @@ Error writeCheckpoint(const Checkpoint &checkpoint, StringRef path,
 /// The scheme of a GGUF type, such as `q4_0`.
 std::optional<Scheme> lookupGgufScheme(StringRef name);
 
+/// From a GGUF type or a preset in any case, or what `parseScheme` takes.
+Expected<Scheme> resolveScheme(StringRef text);
+
 /// Makes the metadata of a GGUF model name the type that most weights now have.
 void updateGgufFileType(Checkpoint &checkpoint, const Scheme &scheme);
 

@@ -5,6 +5,10 @@
 
 include "mlir/Pass/PassBase.td"
 
+class MemoryOption
+    : Option<"onDevice", "on-device", "bool", "false",
+             "Buffers are in CUDA device memory">;
+
 def ImportUpstreamQuantPass : Pass<"qnt-import-upstream-quant", "ModuleOp"> {
   let summary = "Converts upstream's uniform quantized types and their casts";
   let description = [{
@@ -33,8 +37,7 @@ def CarryInBuffersPass : Pass<"qnt-carry-in-buffers"> {
     stay the same. A branch gives addresses and extents. `tensor.extract`
     becomes a read by the runtime, and `cf.assert` an error status.
   }];
-  let options = [Option<"onDevice", "on-device", "bool", "false",
-                        "Buffers are in CUDA device memory">];
+  let options = [MemoryOption<>];
   let dependentDialects = ["QntDialect", "bufferization::BufferizationDialect",
                            "LLVM::LLVMDialect", "memref::MemRefDialect",
                            "tensor::TensorDialect"];
@@ -52,10 +55,6 @@ def CheckProgramPass : Pass<"qnt-check-program", "ModuleOp"> {
     that later passes have no lowering for.
   }];
 }
-
-class MemoryOption
-    : Option<"onDevice", "on-device", "bool", "false",
-             "Buffers are in CUDA device memory">;
 
 def ShardWeightsPass : Pass<"qnt-shard-weights", "ModuleOp"> {
   let summary = "Cuts the weights of matmuls across MPI ranks";

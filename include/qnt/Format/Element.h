@@ -75,6 +75,11 @@ const FloatFormat &getFloatFormat(ElementKind kind);
 
 /// The shape and element type of a plain tensor.
 struct TensorSpec {
+  /// The shape must be static, and of a safe size.
+  int64_t countBytes() const {
+    return countElements(shape).value_or(0) * getInfo(element).bytes;
+  }
+
   Shape shape;
   ElementKind element;
 };

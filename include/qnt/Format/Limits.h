@@ -1,4 +1,4 @@
-//===- Limits.h - Bounds on what users bring -----------------------------===//
+//===- Limits.h - Bounds on what users bring ------------------------------===//
 
 #ifndef QNT_FORMAT_LIMITS_H
 #define QNT_FORMAT_LIMITS_H

@@ -73,7 +73,7 @@ public:
   // These need `hasWarpgroups`. A barrier is an `mbarrier` in shared memory.
   void initBarrier(Pointer barrier, int64_t arrivals) const;
   /// Waits until the whole cluster sees the barriers that were initialized.
-  void publishBarriers(Emitter &e) const;
+  void publishToCluster(Emitter &e) const;
   /// Threads that `takePart` arrive at the barrier of the cluster's `block`.
   void arrive(Pointer barrier, Expr block, Expr takesPart) const;
   /// The phase then also lasts until copies have brought so many bytes.
@@ -93,6 +93,17 @@ public:
   /// Waits until at most so many groups are left, and passes on `sums`.
   void finishMultiplying(Emitter &e, int64_t pendingGroups,
                          MutableArrayRef<Expr> sums = {}) const;
+
+  // The same steps for a block that is in no cluster.
+  /// Lets the copy engine see barriers that were just initialized.
+  void publishBarriers(Emitter &e) const;
+  void arrive(Pointer barrier) const;
+  /// The copy engine arrives at `barrier` when the bytes have.
+  void startBulkCopy(Pointer shared, Pointer global, int64_t bytes,
+                     Pointer barrier) const;
+  /// Waits for all groups. The values of `meanwhile` are computed before that.
+  void finishMultiplying(MutableArrayRef<Expr> sums,
+                         ArrayRef<Expr> meanwhile) const;
 
   StringRef chip;
   bool hasTensorCores = false, multipliesFp8 = false, hasWarpgroups = false;

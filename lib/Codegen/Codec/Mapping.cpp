@@ -4,18 +4,9 @@
 
 #include "Kernels.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
-
-static Shape getStatic(ValueRange extents) {
-  return llvm::map_to_vector<4>(extents, [](Value extent) {
-    // A negative extent has failed its check by the time that kernels run.
-    int64_t known = getConstantIntValue(extent).value_or(dynamicExtent);
-    return known < 0 ? dynamicExtent : known;
-  });
-}
 
 Mapping::Mapping(Emitter &e, StorageMoveOp op)
     : movement{op.getKind(), {}, {}}, e(e) {
@@ -25,7 +16,7 @@ Mapping::Mapping(Emitter &e, StorageMoveOp op)
   };
   for (Type type : op.getSourceTypes().getAsValueRange<TypeAttr>()) {
     ValueRange shape = take(numbers, getLogicalShape(type).size());
-    movement.sources.push_back(getStatic(shape));
+    movement.sources.push_back(getKnownShape(shape));
     sources.push_back({take(inputs, getStorageParts(type).size()),
                        getSchemeOrNull(getSchemeAttr(type)),
                        getExtents(e, shape),
@@ -39,11 +30,11 @@ Mapping::Mapping(Emitter &e, StorageMoveOp op)
       indices = getPointer(e, inputs.front());
     ValueRange shape =
         take(numbers, getLogicalShape(inputs.front().getType()).size());
-    movement.indices = getStatic(shape);
+    movement.indices = getKnownShape(shape);
     indexExtents = getExtents(e, shape);
   }
   ValueRange shape = take(numbers, getLogicalShape(op.getResultType()).size());
-  movement.result = getStatic(shape);
+  movement.result = getKnownShape(shape);
   movement.axes.assign(op.getAxes());
   movement.isAligned = op.getAligned();
   extents = getExtents(e, shape);

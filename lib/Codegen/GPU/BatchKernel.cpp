@@ -6,7 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "MmaMatmul.h"
+#include "MatmulKernels.h"
 
 #include <numeric>
 

@@ -1,11 +1,10 @@
 //===- GpuPasses.cpp - Storage ops into launches, and those into kernels --===//
 
-#include "MmaMatmul.h"
+#include "MatmulKernels.h"
 #include "Outliner.h"
 #include "SharedRow.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "qnt/Codegen/Codec/Matmul.h"
 #include "qnt/Codegen/Passes.h"
 
 namespace mlir::qnt {
@@ -63,7 +62,7 @@ static void emitTunedKernels(GpuSchedule &schedule, StorageMatmulOp op) {
     if (applies.getConstant() == 0)
       continue;
     if (kernel.getFamily() == KernelFamily::Vector)
-      emitGpuMatmul(schedule, Matmul(e, op), applies);
+      emitVectorKernel(schedule, Matmul(e, op), applies);
     else if (kernel.getFamily() == KernelFamily::Batch)
       emitBatchKernel(schedule, MmaMatmul(schedule, op, kernel), applies);
     else if (schedule.gpu.hasWarpgroups)
@@ -80,7 +79,7 @@ static void emitLaunches(Operation *op, const GpuTarget &target) {
   if (!matmul)
     return generateCodecOp(op, schedule);
   if (!matmul.getKernelAttr())
-    return emitGpuMatmul(schedule, DecodedMatmul(e, matmul));
+    return emitDecodingKernel(schedule, DecodedMatmul(e, matmul));
   emitTunedKernels(schedule, matmul);
 }
 

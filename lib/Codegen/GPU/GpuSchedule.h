@@ -8,9 +8,6 @@
 
 namespace mlir::qnt {
 
-class DecodedMatmul;
-class Matmul;
-
 /// On a launch that may start before the kernel before it has ended.
 inline constexpr StringLiteral overlapsAttrName = "overlaps";
 
@@ -76,10 +73,6 @@ protected:
 private:
   Pointer maps;
 };
-
-/// It is launched only if it `applies`.
-void emitGpuMatmul(GpuSchedule &schedule, const Matmul &matmul, Expr applies);
-void emitGpuMatmul(GpuSchedule &schedule, const DecodedMatmul &matmul);
 
 } // namespace mlir::qnt
 

@@ -169,13 +169,6 @@ private:
 StringRef findWhyUnsuited(StorageMatmulOp op, KernelAttr kernel,
                           const GpuTarget &gpu);
 
-/// They are launched only if they apply.
-void emitBatchKernel(GpuSchedule &schedule, MmaMatmul matmul, Expr applies);
-void emitPrefillKernel(GpuSchedule &schedule, const MmaMatmul &matmul,
-                       Expr applies);
-void emitWarpgroupKernel(GpuSchedule &schedule, const MmaMatmul &matmul,
-                         Expr applies);
-
 } // namespace mlir::qnt
 
 #endif // QNT_LIB_CODEGEN_GPU_MMAMATMUL_H

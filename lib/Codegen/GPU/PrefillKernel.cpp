@@ -7,7 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "MmaMatmul.h"
+#include "MatmulKernels.h"
 
 using namespace mlir;
 using namespace mlir::qnt;

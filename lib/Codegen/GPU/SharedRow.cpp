@@ -3,7 +3,6 @@
 #include "SharedRow.h"
 
 #include "../Codec/BlockTraversal.h"
-#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "qnt/Format/Plans.h"
 
 using namespace mlir;
@@ -30,19 +29,14 @@ private:
 };
 } // namespace
 
-static Shape getKnown(ValueRange extents) {
-  return llvm::map_to_vector<4>(extents, [](Value extent) {
-    return getConstantIntValue(extent).value_or(dynamicExtent);
-  });
-}
-
 bool qnt::canQuantizeRow(StorageMatmulOp op) {
   KernelAttr kernel = op.getKernelAttr();
   return kernel.getFamily() == KernelFamily::Vector && !kernel.getThen() &&
          op.getLhs().size() == 1 &&
-         quantizesInEachBlock(
-             op.getLhsSchemeAttr().getValue(), op.getRecipe().calibration,
-             getKnown(op.getLhsExtents()), getKnown(op.getExtents()).back());
+         quantizesInEachBlock(op.getLhsSchemeAttr().getValue(),
+                              op.getRecipe().calibration,
+                              getKnownShape(op.getLhsExtents()),
+                              getKnownShape(op.getExtents()).back());
 }
 
 SharedRow::SharedRow(GpuSchedule &schedule, const Activations &lhs, Expr thread,

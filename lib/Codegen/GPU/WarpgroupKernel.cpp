@@ -1,5 +1,6 @@
 //===- WarpgroupKernel.cpp - Tiles, their loader, and the warps' roles ----===//
 
+#include "MatmulKernels.h"
 #include "Warpgroups.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -292,7 +293,7 @@ void WarpgroupKernel::emitBlock(Expr thread) {
     stages.init(1, multipliers * clusterSize);
     strips.queue.init(multipliers, 1);
   });
-  gpu.publishBarriers(e);
+  gpu.publishToCluster(e);
   // Three warpgroups start with 168 registers a thread.
   int64_t most = matmul.plan.promotes() ? 224 : 208;
   e.when(

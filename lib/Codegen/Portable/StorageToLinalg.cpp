@@ -188,8 +188,14 @@ static void removeOurs(Operation *op) {
                    : "what the other operands give"))
             .str());
   } else if (auto function = dyn_cast<FunctionOpInterface>(op)) {
-    for (unsigned index : llvm::seq(function.getNumArguments()))
-      function.removeArgAttr(index, QntDialect::weightAttrName);
+    // One at a time would copy the whole list for each.
+    SmallVector<DictionaryAttr> attributes;
+    for (unsigned index : llvm::seq(function.getNumArguments())) {
+      NamedAttrList others(function.getArgAttrDict(index));
+      others.erase(QntDialect::weightAttrName);
+      attributes.push_back(others.getDictionary(op->getContext()));
+    }
+    function.setAllArgAttrs(attributes);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "qnt/Dialect/IR/Types.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -93,6 +94,13 @@ ArrayRef<int64_t> qnt::getLogicalShape(Type type) {
     return quantized.getShape();
   auto plain = dyn_cast<ShapedType>(type);
   return plain && plain.hasRank() ? plain.getShape() : ArrayRef<int64_t>();
+}
+
+Shape qnt::getKnownShape(ValueRange extents) {
+  return llvm::map_to_vector<4>(extents, [](Value extent) {
+    int64_t known = getConstantIntValue(extent).value_or(dynamicExtent);
+    return known < 0 ? dynamicExtent : known;
+  });
 }
 
 SchemeAttr qnt::getSchemeAttr(Type type) {

@@ -50,9 +50,7 @@ private:
 
   SmallVector<Value> getArguments(Stage stage);
   uint64_t getFingerprint(Value value);
-  IntegerAttr getFingerprintAttr(Value value) {
-    return builder.getI64IntegerAttr(int64_t(getFingerprint(value)));
-  }
+  SmallVector<DictionaryAttr> describeCrossing();
   func::FuncOp emit(StringRef suffix, StringRef access, Stage stage,
                     ValueRange arguments, ValueRange results);
 
@@ -110,6 +108,14 @@ uint64_t Splitter::getFingerprint(Value value) {
   return fingerprint;
 }
 
+SmallVector<DictionaryAttr> Splitter::describeCrossing() {
+  return llvm::map_to_vector(crossing, [&](Value value) {
+    return builder.getDictionaryAttr(builder.getNamedAttr(
+        QntDialect::prepackedAttrName,
+        builder.getI64IntegerAttr(int64_t(getFingerprint(value)))));
+  });
+}
+
 /// Adds a function with the ops of `stage`, and the constants that they need.
 func::FuncOp Splitter::emit(StringRef suffix, StringRef access, Stage stage,
                             ValueRange arguments, ValueRange results) {
@@ -135,9 +141,7 @@ func::FuncOp Splitter::emit(StringRef suffix, StringRef access, Stage stage,
 void Splitter::emitPrepack() {
   func::FuncOp prepack = emit("_prepack", "writes", Stage::Load,
                               getArguments(Stage::Load), crossing);
-  for (auto [index, value] : llvm::enumerate(crossing))
-    prepack.setResultAttr(index, QntDialect::prepackedAttrName,
-                          getFingerprintAttr(value));
+  prepack.setAllResultAttrs(describeCrossing());
 }
 
 void Splitter::emitPrepacked() {
@@ -146,9 +150,9 @@ void Splitter::emitPrepacked() {
   func::FuncOp prepacked =
       emit("_prepacked", "reads", Stage::Call, arguments,
            function.front().getTerminator()->getOperands());
-  for (auto [index, value] : llvm::enumerate(crossing))
-    prepacked.setArgAttr(index, QntDialect::prepackedAttrName,
-                         getFingerprintAttr(value));
+  SmallVector<DictionaryAttr> attributes = describeCrossing();
+  attributes.resize(arguments.size());
+  prepacked.setAllArgAttrs(attributes);
 }
 
 /// A name must stand for one weight, or a function would get another's.

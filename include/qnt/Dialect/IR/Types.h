@@ -38,6 +38,10 @@ std::optional<ElementKind> getElementKind(Type type);
 /// The shape of a tensor or a memref. A scalar has an empty one.
 ArrayRef<int64_t> getLogicalShape(Type type);
 
+/// The constants among `extents`, with the rest dynamic. So is a negative one,
+/// which fails its check before anything uses it.
+Shape getKnownShape(ValueRange extents);
+
 /// Null unless the type is a quantized tensor.
 SchemeAttr getSchemeAttr(Type type);
 /// Null unless the type is in a kernel layout.

@@ -66,9 +66,10 @@ def Qnt_KernelAttr : AttrDef<Qnt_Dialect, "Kernel"> {
     both, 0 means never.
 
     Families `batch` and `prefill` use tensor cores. A warp of the first loads
-    `steps` steps along K at once, and that many blocks of the second share a
-    multiprocessor. With `up_to`, kernel `then` takes the calls
-    that have more rows.
+    `steps` steps along K at once, or as many groups of them for up to four
+    rows. Without `wgmma`, that many blocks of the second share a
+    multiprocessor. With `up_to`, kernel `then` takes the calls that have more
+    rows.
 
     ```mlir
     #qnt.kernel<rows = 4, columns = 16, tables_from = 24>

@@ -1,4 +1,4 @@
-//===- GpuMatmul.cpp - Ternary matmul that streams the weights once -------===//
+//===- VectorKernel.cpp - Ternary matmul that streams the weights once ----===//
 //
 // A block owns a tile of outputs, and its threads split K. A thread takes one
 // word of four neighboring columns in a 16-byte load, so a warp reads 512
@@ -7,6 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "MatmulKernels.h"
 #include "SharedRow.h"
 
 using namespace mlir;
@@ -30,9 +31,9 @@ struct Step {
 };
 
 /// A thread's sums go by row, then by panel, then by column of its quad.
-class GpuMatmul {
+class VectorKernel {
 public:
-  GpuMatmul(GpuSchedule &schedule, const Matmul &matmul)
+  VectorKernel(GpuSchedule &schedule, const Matmul &matmul)
       : schedule(schedule), gpu(schedule.gpu), e(schedule.e), matmul(matmul),
         segments(matmul.segments), areIntegers(matmul.lhs.areIntegers()),
         tileRows(matmul.kernel.getRows()),
@@ -83,12 +84,13 @@ private:
 } // namespace
 
 /// Rows past the last repeat it, and aren't stored.
-Exprs GpuMatmul::getLine(Operand row) const {
+Exprs VectorKernel::getLine(Operand row) const {
   return matmul.getLhsLine(batch, min(firstRow + row, matmul.rows - 1));
 }
 
 /// `column` is within the tile.
-Expr GpuMatmul::loadRhsScales(Expr column, int64_t lanes, Expr segment) const {
+Expr VectorKernel::loadRhsScales(Expr column, int64_t lanes,
+                                 Expr segment) const {
   Expr block = segments.getBlock(segment, matmul.rhsBlockDepth);
   if (matmul.stored)
     return matmul.stored->loadScales(
@@ -99,8 +101,8 @@ Expr GpuMatmul::loadRhsScales(Expr column, int64_t lanes, Expr segment) const {
       .scale;
 }
 
-Step GpuMatmul::load(const Activations &lhs, Expr segment, Expr slot,
-                     Expr isValid, bool isAligned) const {
+Step VectorKernel::load(const Activations &lhs, Expr segment, Expr slot,
+                        Expr isValid, bool isAligned) const {
   Expr word = segments.getFirstWord(segment) + slot;
   Expr endWord = segments.getEndWord(segment);
   isValid = isValid & (word < endWord);
@@ -134,13 +136,13 @@ Step GpuMatmul::load(const Activations &lhs, Expr segment, Expr slot,
 }
 
 /// Integer sums end with each row's sum of activations.
-Exprs GpuMatmul::getEmptySums() const {
+Exprs VectorKernel::getEmptySums() const {
   return areIntegers
              ? Exprs(outputs * planeGroups + tileRows, e.constant(e.i32, 0))
              : Exprs(outputs, e.constant(e.f32, 0));
 }
 
-void GpuMatmul::addIntegers(const Step &step, Exprs &sums) const {
+void VectorKernel::addIntegers(const Step &step, Exprs &sums) const {
   for (auto [row, x] : llvm::enumerate(step.activations)) {
     // Bit pair p of a word's bytes holds weights p, p + 4, p + 8 and p + 12, so
     // the activations are transposed as 4 x 4 bytes.
@@ -168,7 +170,7 @@ void GpuMatmul::addIntegers(const Step &step, Exprs &sums) const {
   }
 }
 
-void GpuMatmul::addFloats(const Step &step, Exprs &sums) const {
+void VectorKernel::addFloats(const Step &step, Exprs &sums) const {
   Exprs halves;
   for (Expr x : step.activations)
     halves.push_back(x * 0.5);
@@ -187,7 +189,7 @@ void GpuMatmul::addFloats(const Step &step, Exprs &sums) const {
   }
 }
 
-Exprs GpuMatmul::finishSums(const Exprs &sums) const {
+Exprs VectorKernel::finishSums(const Exprs &sums) const {
   if (!areIntegers)
     return sums;
   Exprs results;
@@ -202,7 +204,7 @@ Exprs GpuMatmul::finishSums(const Exprs &sums) const {
   return results;
 }
 
-void GpuMatmul::addScaled(const Step &step, Exprs &totals) const {
+void VectorKernel::addScaled(const Step &step, Exprs &totals) const {
   Exprs sums = getEmptySums();
   areIntegers ? addIntegers(step, sums) : addFloats(step, sums);
   sums = finishSums(sums);
@@ -223,9 +225,9 @@ void GpuMatmul::addScaled(const Step &step, Exprs &totals) const {
 
 /// Shares `slots` steps among the threads. `findSlot` gives a step's segment,
 /// and its word within that.
-Exprs GpuMatmul::sweep(Expr slots, Exprs initial,
-                       function_ref<std::pair<Expr, Expr>(Expr)> findSlot,
-                       function_ref<void(const Step &, Exprs &)> add) const {
+Exprs VectorKernel::sweep(Expr slots, Exprs initial,
+                          function_ref<std::pair<Expr, Expr>(Expr)> findSlot,
+                          function_ref<void(const Step &, Exprs &)> add) const {
   int64_t stride = threads / quadsPerPanel;
   auto run = [&](const Activations &lhs, int64_t inFlight, bool isAligned) {
     auto addBatch = [&](Expr first, Exprs sums) {
@@ -261,7 +263,7 @@ Exprs GpuMatmul::sweep(Expr slots, Exprs initial,
 }
 
 /// The sums are scaled already if segments have their own scales.
-Exprs GpuMatmul::sumOverDepth() const {
+Exprs VectorKernel::sumOverDepth() const {
   if (segments.haveOwnScales)
     return sweep(
         segments.count * segments.words, Exprs(outputs, e.constant(e.f32, 0)),
@@ -289,7 +291,7 @@ Exprs GpuMatmul::sumOverDepth() const {
                 addSegment);
 }
 
-void GpuMatmul::findTile(Expr block) {
+void VectorKernel::findTile(Expr block) {
   // Tiles that share weights are neighbors, and so find them in the L2 cache.
   Exprs at = delinearize(block, {matmul.batches,
                                  ceilDiv(matmul.columns, tilePanels * P::rows),
@@ -300,7 +302,7 @@ void GpuMatmul::findTile(Expr block) {
 }
 
 /// Starts the tile's first weights on their way into the L2 cache.
-void GpuMatmul::prefetch(Expr thread) const {
+void VectorKernel::prefetch(Expr thread) const {
   constexpr int64_t mostWords = 256;
   if (matmul.stored)
     return;
@@ -311,7 +313,7 @@ void GpuMatmul::prefetch(Expr thread) const {
          });
 }
 
-void GpuMatmul::emitBlock(Expr thread) {
+void VectorKernel::emitBlock(Expr thread) {
   int64_t tileColumns = tilePanels * P::rows, tileSize = tileRows * tileColumns;
   firstInQuad = thread % quadsPerPanel * quad;
   depthLane = thread / quadsPerPanel;
@@ -370,7 +372,7 @@ void GpuMatmul::emitBlock(Expr thread) {
   }
 }
 
-void GpuMatmul::emit(Expr applies) {
+void VectorKernel::emit(Expr applies) {
   Expr blocks = matmul.batches * ceilDiv(matmul.rows, tileRows) *
                 ceilDiv(matmul.columns, tilePanels * P::rows);
   schedule.launch(
@@ -385,7 +387,7 @@ void GpuMatmul::emit(Expr applies) {
       });
 }
 
-void qnt::emitGpuMatmul(GpuSchedule &schedule, const Matmul &matmul,
-                        Expr applies) {
-  GpuMatmul(schedule, matmul).emit(applies);
+void qnt::emitVectorKernel(GpuSchedule &schedule, const Matmul &matmul,
+                           Expr applies) {
+  VectorKernel(schedule, matmul).emit(applies);
 }

@@ -1,12 +1,11 @@
-//===- GpuDecodingMatmul.cpp - Matmul of any formats on a GPU -------------===//
+//===- DecodingKernel.cpp - Matmul of any formats on a GPU ----------------===//
 //
 // A warp takes a few rows and one column, or one run of columns where those are
 // consecutive. Its threads split K, and decode both sides in registers.
 //
 //===----------------------------------------------------------------------===//
 
-#include "GpuSchedule.h"
-#include "qnt/Codegen/Codec/Product.h"
+#include "MatmulKernels.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -95,7 +94,8 @@ void DecodingWarp::store(Exprs sums, Expr column, Expr count) const {
   }
 }
 
-void qnt::emitGpuMatmul(GpuSchedule &schedule, const DecodedMatmul &matmul) {
+void qnt::emitDecodingKernel(GpuSchedule &schedule,
+                             const DecodedMatmul &matmul) {
   Emitter &e = schedule.e;
   bool alongDepth = matmul.transposeRhs;
   int64_t rows = std::clamp<int64_t>(matmul.rows.getConstant().value_or(4), 1,
