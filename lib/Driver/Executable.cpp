@@ -25,6 +25,9 @@ static void addWrapper(llvm::Function &callee, const Twine &name) {
       llvm::FunctionType::get(callee.getReturnType(), builder.getPtrTy(),
                               /*isVarArg=*/false),
       llvm::Function::ExternalLinkage, name, callee.getParent());
+  if (callee.hasOptNone())
+    for (auto kind : {llvm::Attribute::NoInline, llvm::Attribute::OptimizeNone})
+      wrapper->addFnAttr(kind);
   builder.SetInsertPoint(
       llvm::BasicBlock::Create(callee.getContext(), "", wrapper));
   SmallVector<llvm::Value *> arguments;

@@ -99,7 +99,8 @@ def AttachCpuPass : Pass<"qnt-attach-cpu", "ModuleOp"> {
   let summary = "Records the CPU in each `llvm.func`, and the triple";
   let description = [{
     Each function with the calling convention first checks that the CPU has the
-    features that its code may use.
+    features that its code may use. A function of over 256 arguments only passes
+    them on, and is marked so that LLVM doesn't optimize it.
   }];
   let options = cpuOptions;
 }

@@ -85,6 +85,11 @@ struct AttachCpuPass : qnt::impl::AttachCpuPassBase<AttachCpuPass> {
       if (function.isExternal())
         continue;
       function.setNoUnwind(true);
+      // LLVM takes quadratic time to schedule the moves of many arguments.
+      if (function.getNumArguments() > 256) {
+        function.setNoInline(true);
+        function.setOptimizeNone(true);
+      }
       function.setTargetCpu(target->name);
       if (!target->features.empty())
         function.setTargetFeaturesAttr(
