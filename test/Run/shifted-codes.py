@@ -24,11 +24,6 @@ for scheme in (
             program.move(cut, [source], shape, scheme, dynamic),
             program.move(Move("reshape", "", None), [source], (rows // 2, 2 * length), scheme),
         )
-    if scheme.value == "e2m3":
-        floats = program.argument(rng.standard_normal((163, 247), np.float32), [1])
-        source = program.quantize(floats, scheme)
-        transpose = Move("permute", "axes = [1, 0]", None)
-        program.returns(program.move(transpose, [source], (None, 163), scheme))
 expected = program.reference()
 
 

@@ -190,9 +190,15 @@ static void generate(StorageChangeStoreOp op, Schedule &schedule) {
               extents);
   from.data = from.data.streaming();
   Type laneType = e.target.hasByteLanes ? e.i8 : e.i32;
+  // Runs of 2-bit codes are longer, to fill a vector with their words.
+  int64_t runMultiple = from.getUnitWidth();
+  int64_t longRun = 4 * schedule.getRunLanes();
+  if (e.target.hasByteLanes && runMultiple == 16 && to.getUnitWidth() == 1 &&
+      extents.back().getConstant().value_or(1) % longRun == 0)
+    runMultiple = longRun;
   schedule.fillCodes(
       stream(to), [&](const Run &run) { return from.load(run, laneType); },
-      from.getUnitWidth());
+      runMultiple);
 }
 
 static void generate(StorageRepackOp op, Schedule &schedule) {

@@ -127,6 +127,25 @@ void Mover::moveArray(const Source &source, const Array &from, const Array &to,
       schedule.chooseRunLanes(share.counts.back(), 1);
   std::optional<int64_t> stride =
       inOrder ? 1 : getStride(source, before, share, lanes);
+  // A line may not follow the one before it in the source, so short lines
+  // prefetch the same column of a later one.
+  auto getLookahead = [&](const Run &run) {
+    int64_t distance = e.target.prefetchDistance * 8 /
+                       from.data.getElementType().getIntOrFloatBitWidth();
+    if (inOrder || distance == 0 || cell.size() < 2)
+      return e.index(distance);
+    auto findStart = [&](Exprs cells) {
+      cells.back() = e.index(0);
+      return before.find(mapping.map(source, getOrigin(cells, share.cell)));
+    };
+    Expr length = max(share.counts.back(), 1);
+    size_t axis = cell.size() - 2;
+    Exprs later = run.position;
+    later[axis] = min(later[axis] + ceilDiv(e.index(distance), length),
+                      share.counts[axis] - 1);
+    return select(length > 8 * distance, e.index(distance),
+                  findStart(later) - findStart(run.position));
+  };
   auto load = [&](const Run &run, ArrayRef<Expr> origin) {
     auto locate = [&] {
       return from.data + (inOrder ? after.find(origin)
@@ -144,7 +163,7 @@ void Mover::moveArray(const Source &source, const Array &from, const Array &to,
     if (stride == -1)
       return e.choose(run.count >= lanes, reverse, gather);
     if (stride == 1)
-      return locate().streaming().load(lanes, run.count);
+      return locate().prefetching(getLookahead(run)).load(lanes, run.count);
     return stride ? locate().load().splat(lanes) : gather();
   };
   // A `*` block has a scale even if it has no element.

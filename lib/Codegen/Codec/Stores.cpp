@@ -50,16 +50,14 @@ static Expr extendBytes(Expr bytes, const ValueInfo &info) {
   return ((bytes & ((1 << info.bits) - 1)) ^ sign) - sign;
 }
 
-/// Gives each field of `bits` bits a byte, by halving fields again and again.
+/// Gives each field of `bits` bits a byte. Each byte widens to hold its fields,
+/// which then move apart by halves.
 static Expr spreadFields(Expr units, unsigned bits) {
   Emitter &e = units.getEmitter();
-  Expr bytes = units.bitcast(e.i8);
-  for (unsigned width = 4; width >= bits; width /= 2) {
-    Expr pairs = bytes.toUnsigned(e.i16);
-    int64_t mask = ((1 << width) - 1) * 0x0101;
-    bytes = ((pairs | pairs << (8 - width)) & mask).bitcast(e.i8);
-  }
-  return bytes;
+  Expr spread = units.bitcast(e.i8).toUnsigned(e.getIntegerType(64 / bits));
+  for (unsigned fields = 4 / bits; fields > 0; fields /= 2)
+    spread = spread | spread << fields * (8 - bits);
+  return spread.bitcast(e.i8);
 }
 
 Expr CodeView::load(const Run &run, Type laneType) const {

@@ -67,45 +67,74 @@ void qnt::permuteFields(Schedule &schedule, const FieldArray &from,
                         const FieldArray &to, ArrayRef<int64_t> axes,
                         int64_t bits) {
   Emitter &e = schedule.e;
+  bool isCpu = e.target.lanes > 1;
   // A CPU's rows are cache lines, and a GPU's are one load.
-  int64_t lanes = e.target.lanes > 1 ? 16 : 4;
+  int64_t lanes = isCpu ? 16 : 4;
   int64_t perWord = 32 / bits, side = lanes * perWord, rowBytes = 4 * lanes;
   size_t last = axes.size() - 1, across = axes.back();
   size_t down = llvm::find(axes, last) - axes.begin();
+  // The rows of one tile tend to share a set of the cache, which limits how
+  // many can miss at once. So a CPU moves groups of tiles, of about 64 KiB.
+  int64_t wide = isCpu ? 2 : 1, high = isCpu && perWord <= 8 ? 4 : wide;
+  int64_t tileWords = (side + isCpu) * lanes;
   Shape cell(axes.size(), 1);
-  cell[last] = cell[across] = side;
-  Grid tiles(from.extents, cell);
+  cell[last] = side * wide;
+  cell[across] = side * high;
+  Grid groups(from.extents, cell);
+  bool straddles = from.lineBytes.getConstant().value_or(1) % rowBytes != 0;
 
-  // Visits the rows of a tile, with how many of their bytes exist.
-  auto forEachRow = [&](const FieldArray &array, Exprs origin, size_t axis,
-                        function_ref<void(Expr, Pointer, Expr)> body) {
+  // Visits the rows of a group a tile's width at a time, with how many bytes
+  // exist from there on.
+  using Visit = function_ref<void(Expr row, Expr tile, Pointer, Expr count)>;
+  auto forEachPiece = [&](const FieldArray &array, Exprs origin, size_t axis,
+                          Expr rows, Expr tiles, Visit visit) {
     Expr first = origin[axis], skipped = origin.back() / perWord * 4;
-    Pointer bytes = array.data.as(e.i8).prefetching(2 * rowBytes) + skipped;
-    Expr count = makeRun({skipped}, rowBytes, array.lineBytes, rowBytes).count;
-    e.loop(0, min(array.extents[axis] - first, side), 1, [&](Expr row) {
+    e.loop(0, rows, 1, [&](Expr row) {
       origin[axis] = first + row;
       Expr line = linearize(e, ArrayRef(origin).drop_back(),
                             ArrayRef(array.extents).drop_back());
-      body(row, bytes + line * array.lineBytes, count);
+      Pointer bytes = array.data.as(e.i8) + line * array.lineBytes;
+      e.loop(0, tiles, 1, [&](Expr tile) {
+        Expr at = skipped + tile * rowBytes;
+        visit(row, tile, bytes + at,
+              makeRun({at}, rowBytes, array.lineBytes, rowBytes).count);
+      });
     });
   };
-  schedule.forEachItem(
-      tiles.size(), e.index(side * side), 1, [&](Expr index, const Team &) {
-        Pointer tile = schedule.allocateLocal(e.i32, side * lanes).aligned();
-        Exprs origin = tiles.getOrigin(index), moved;
-        e.loop(from.extents[across] - origin[across], side, 1, [&](Expr row) {
-          (tile + row * lanes).store(e.constant(e.i32, 0, lanes));
+  auto moveGroup = [&](Expr index, const Team &) {
+    Pointer group =
+        schedule.allocateLocal(e.i32, high * wide * tileWords).aligned();
+    auto locate = [&](Expr tileRow, Expr tileColumn, Expr row) {
+      return group + (tileRow * wide + tileColumn) * tileWords + row * lanes;
+    };
+    Exprs origin = groups.getOrigin(index), moved;
+    Expr rows = min(from.extents[across] - origin[across], cell[across]);
+    Expr columns = min(from.extents[last] - origin[last], cell[last]);
+    Expr tileRows = isCpu ? ceilDiv(rows, side) : e.index(1);
+    Expr tileColumns = isCpu ? ceilDiv(columns, side) : e.index(1);
+    forEachPiece(from, origin, across, rows, tileColumns,
+                 [&](Expr row, Expr tile, Pointer data, Expr count) {
+                   data = data.prefetching((wide + straddles) * rowBytes);
+                   locate(row / side, tile, row % side)
+                       .store(data.load(rowBytes, count).bitcast(e.i32));
+                 });
+    e.loop(0, tileRows, 1, [&](Expr tileRow) {
+      e.loop(0, tileColumns, 1, [&](Expr tileColumn) {
+        e.loop(rows - tileRow * side, side, 1, [&](Expr row) {
+          locate(tileRow, tileColumn, row).store(e.constant(e.i32, 0, lanes));
         });
-        forEachRow(from, origin, across,
-                   [&](Expr row, Pointer data, Expr count) {
-                     (tile + row * lanes)
-                         .store(data.load(rowBytes, count).bitcast(e.i32));
-                   });
-        transposeTile(tile, lanes, bits);
-        for (int64_t axis : axes)
-          moved.push_back(origin[axis]);
-        forEachRow(to, moved, down, [&](Expr row, Pointer data, Expr count) {
-          data.store((tile + row * lanes).load(lanes).bitcast(e.i8), count);
-        });
+        transposeTile(locate(tileRow, tileColumn, e.index(0)), lanes, bits);
       });
+    });
+    for (int64_t axis : axes)
+      moved.push_back(origin[axis]);
+    forEachPiece(to, moved, down, columns, tileRows,
+                 [&](Expr row, Expr tile, Pointer data, Expr count) {
+                   Expr words =
+                       locate(tile, row / side, row % side).load(lanes);
+                   data.prefetching(0).store(words.bitcast(e.i8), count);
+                 });
+  };
+  schedule.forEachItem(groups.size(), e.index(cell[across] * cell[last]), 1,
+                       moveGroup);
 }
