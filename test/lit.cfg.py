@@ -74,6 +74,8 @@ if "address" in config.sanitizer_flags:
         f"suppressions={source}/Support/leaks.txt:print_suppressions=0"
     )
     config.environment["LDFLAGS"] = config.sanitizer_flags
+    # MPI loads hwloc's plugins, which leak.
+    config.environment["HWLOC_PLUGINS_PATH"] = ""
     runtime = find_clang_runtime(f"asan-{platform.machine()}.so")
     preload = f"env LD_PRELOAD={runtime}:libstdc++.so.6 ASAN_OPTIONS={options}:detect_leaks=0"
 

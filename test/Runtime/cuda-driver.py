@@ -1,5 +1,6 @@
 # REQUIRES: numpy
-# RUN: %cc -shared -fPIC -Wl,-soname,libcuda.so.1 %S/Inputs/driver.c -o %t.so
+# The stand-in has its own types for handles, as the driver does, so it gets no sanitizer.
+# RUN: %cc -fno-sanitize=all -shared -fPIC -Wl,-soname,libcuda.so.1 %S/Inputs/driver.c -o %t.so
 # RUN: %preload %python %s %t.so
 """Two devices and an old driver, against a stand-in that runs no kernel."""
 
