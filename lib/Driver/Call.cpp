@@ -23,85 +23,62 @@ Expected<RuntimeHandle<qnt_context>> qnt::createContext(int threads) {
 }
 
 Call::Call(const Executable &executable, qnt_context *context,
-           ArrayRef<HostValue> inputs)
-    : executable(&executable), context(context), inputs(inputs) {}
+           ArrayRef<HostValue> inputs, bool isInPlace)
+    : executable(&executable), context(context), inputs(inputs),
+      isInPlace(isInPlace) {}
 
-Expected<void *> Call::getAddress(const Parameter &parameter) {
-  const HostTensor &tensor =
-      (parameter.isOutput ? outputs : inputs)[parameter.value]
-          .parts[parameter.index];
-  MutableArrayRef<char> bytes = tensor.getBytes();
-  if (isInPlace || !executable->onDevice ||
-      executable->signature.getType(parameter).isIntOrIndexOrFloat())
-    return bytes.data();
-  void *address = nullptr;
-  if (Error error =
-          check(context, qnt_cuda_allocate(context, bytes.size(), &address)))
-    return error;
-  deviceMemory.emplace_back(address, qnt_cuda_free);
-  if (parameter.isOutput || isBuffer(executable->signature.getType(parameter)))
-    downloads.emplace_back(tensor, address);
-  if (Error error = check(
-          context, qnt_cuda_copy(context, address, bytes.data(), bytes.size())))
-    return error;
-  return address;
-}
-
-Expected<SmallVector<uint64_t>> Call::bind(const GeneratedFunction &callee,
-                                           int64_t *answer) {
-  SmallVector<uint64_t> slots = {reinterpret_cast<uint64_t>(context)};
-  for (const Parameter &parameter : callee.parameters) {
-    const HostValues &values = parameter.isOutput ? outputs : inputs;
-    switch (parameter.kind) {
-    case Parameter::Kind::Scalar:
-      slots.push_back(values[parameter.value].parts[0].getBits(0));
-      break;
-    case Parameter::Kind::Extent:
-      slots.push_back(values[parameter.value].shape[parameter.index]);
-      break;
-    case Parameter::Kind::Layout:
-      slots.push_back(values[parameter.value].layout[parameter.index]);
-      break;
-    case Parameter::Kind::Prepacked:
-      slots.push_back(reinterpret_cast<uint64_t>(weights));
-      break;
-    case Parameter::Kind::Answer:
-      slots.push_back(reinterpret_cast<uint64_t>(answer));
-      break;
-    case Parameter::Kind::Buffer: {
-      Expected<void *> address = getAddress(parameter);
-      if (!address)
-        return address.takeError();
-      slots.push_back(reinterpret_cast<uint64_t>(*address));
+Error Call::place(const HostValue &value, Type type, bool isWritten,
+                  Frame::Operand &operand) {
+  for (const HostTensor &tensor : value.parts) {
+    MutableArrayRef<char> bytes = tensor.getBytes();
+    void *address = bytes.data();
+    if (!isInPlace && executable->onDevice && !type.isIntOrIndexOrFloat()) {
+      if (Error error = check(
+              context, qnt_cuda_allocate(context, bytes.size(), &address)))
+        return error;
+      deviceMemory.emplace_back(address, qnt_cuda_free);
+      if (isWritten)
+        downloads.emplace_back(tensor, address);
+      if (Error error =
+              check(context, qnt_cuda_copy(context, address, bytes.data(),
+                                           bytes.size())))
+        return error;
     }
-    }
+    operand.addresses.push_back(address);
   }
-  return slots;
+  return Error::success();
 }
 
-Error Call::invoke(const GeneratedFunction &callee, int64_t *answer) {
-  Expected<SmallVector<uint64_t>> slots = bind(callee, answer);
-  if (!slots)
-    return slots.takeError();
-  return check(context, executable->lookup(callee.name)(slots->data()));
-}
-
-Error Call::allocateOutputs(Signature::Part part, Allocator allocate) {
+Expected<Frame> Call::placeInputs(qnt_prepacked *weights, bool areWeights) {
   const Signature &signature = executable->signature;
-  SmallVector<int64_t> extents;
-  for (Type type : signature.type.getResults())
-    extents.append(llvm::count(getLogicalShape(type), dynamicExtent), 0);
-  if (!extents.empty())
-    if (Error error =
-            invoke(signature.get(part, GeneratedFunction::Kind::Extents),
-                   extents.data()))
-      return error;
+  Frame frame{context, weights};
+  for (auto [input, type, isWeight] :
+       llvm::zip(inputs, signature.type.getInputs(), signature.isWeight)) {
+    frame.inputs.push_back({input.shape, {}, input.layout});
+    if (isWeight == areWeights)
+      if (Error error = place(input, type, isBuffer(type), frame.inputs.back()))
+        return error;
+  }
+  return frame;
+}
 
-  const int64_t *next = extents.begin();
-  for (Type type : signature.type.getResults()) {
+Error Call::prepack(qnt_prepacked *weights) {
+  Expected<Frame> frame = placeInputs(weights, /*areWeights=*/true);
+  return frame ? Invoker(*executable).prepack(*frame) : frame.takeError();
+}
+
+Error Call::finish(qnt_prepacked *weights, Allocator allocate) {
+  FunctionType signature = executable->signature.type;
+  Invoker invoker(*executable);
+  Expected<Frame> frame = placeInputs(weights, /*areWeights=*/false);
+  if (!frame)
+    return frame.takeError();
+  if (Error error = invoker.shapeOutputs(*frame))
+    return error;
+  for (auto [type, operand] :
+       llvm::zip_equal(signature.getResults(), frame->outputs)) {
     HostValue &output = outputs.emplace_back();
-    for (int64_t extent : getLogicalShape(type))
-      output.shape.push_back(extent == dynamicExtent ? *next++ : extent);
+    output.shape = operand.shape;
     if (auto quantized = dyn_cast<QuantizedTensorType>(type))
       output.scheme = quantized.getScheme();
     for (const StoragePart &storage : getStorageParts(type)) {
@@ -113,28 +90,28 @@ Error Call::allocateOutputs(Signature::Part part, Allocator allocate) {
         llvm::fill(tensor->getBytes(), 0x7B);
       output.parts.push_back(*tensor);
     }
+    if (Error error = place(output, type, /*isWritten=*/true, operand))
+      return error;
   }
-  for (auto [type, input] : llvm::zip(signature.type.getInputs(), inputs))
+  for (auto [type, input] : llvm::zip(signature.getInputs(), inputs))
     if (isBuffer(type))
       outputs.push_back(input);
+  invocation = invoker.bind(*frame);
   return Error::success();
 }
 
 Expected<Call> Call::prepare(const Executable &executable, qnt_context *context,
                              ArrayRef<HostValue> inputs, Allocator allocate) {
-  const Signature &signature = executable.signature;
-  Call call(executable, context, inputs);
-  Signature::Part part = Signature::Part::Whole;
-  if (signature.hasWeights()) {
-    call.ownWeights.reset(call.weights = qnt_prepacked_create());
-    if (Error error = call.invoke(signature.get(Signature::Part::Prepack)))
+  Call call(executable, context, inputs, /*isInPlace=*/false);
+  if (executable.signature.hasWeights()) {
+    call.ownWeights.reset(qnt_prepacked_create());
+    if (Error error = call.prepack(call.ownWeights.get()))
       return error;
     if (Error error = check(context, qnt_check(context)))
       return error;
     call.deviceMemory.clear();
-    part = Signature::Part::Prepacked;
   }
-  if (Error error = call.finish(part, allocate))
+  if (Error error = call.finish(call.ownWeights.get(), allocate))
     return error;
   return call;
 }
@@ -144,31 +121,16 @@ Expected<Call> Call::prepareInPlace(const Executable &executable,
                                     ArrayRef<HostValue> inputs,
                                     Allocator allocate,
                                     qnt_prepacked *weights) {
-  Call call(executable, context, inputs);
-  call.isInPlace = true;
-  call.weights = weights;
   assert(bool(weights) == executable.signature.hasWeights());
-  if (Error error = call.finish(weights ? Signature::Part::Prepacked
-                                        : Signature::Part::Whole,
-                                allocate))
+  Call call(executable, context, inputs, /*isInPlace=*/true);
+  if (Error error = call.finish(weights, allocate))
     return error;
   return call;
 }
 
 Error Call::prepackInPlace(const Executable &executable, qnt_context *context,
                            ArrayRef<HostValue> inputs, qnt_prepacked *weights) {
-  Call call(executable, context, inputs);
-  call.isInPlace = true;
-  call.weights = weights;
-  return call.invoke(executable.signature.get(Signature::Part::Prepack));
-}
-
-Error Call::finish(Signature::Part part, Allocator allocate) {
-  if (Error error = allocateOutputs(part, allocate))
-    return error;
-  GeneratedFunction callee = executable->signature.get(part);
-  function = executable->lookup(callee.name);
-  return bind(callee).moveInto(arguments);
+  return Call(executable, context, inputs, /*isInPlace=*/true).prepack(weights);
 }
 
 Expected<HostValues> Call::getOutputs() {

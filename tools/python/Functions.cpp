@@ -55,26 +55,9 @@ struct Passed {
   bool isScalar, isQuantized;
 };
 
-/// An argument or a result of one call.
-struct Bound {
-  Shape shape;
-  SmallVector<const void *, 4> addresses;
-};
-
-/// All that one call passes, and the arrays that it keeps alive meanwhile.
-struct Frame {
-  qnt_context *context;
-  qnt_prepacked *weights;
-  SmallVector<Bound, 4> inputs = {}, outputs = {};
-  SmallVector<int64_t, 8> outputExtents = {};
+/// A call's frame, and the arrays that it keeps alive meanwhile.
+struct HoldingFrame : Frame {
   SmallVector<Array, 8> held = {};
-};
-
-/// A generated function. `Call` looks all this up each time, which would be
-/// most of a small call.
-struct Callee {
-  Executable::Function code = nullptr;
-  SmallVector<Parameter> parameters;
 };
 
 class Function {
@@ -93,17 +76,14 @@ public:
   std::string warnings;
 
 private:
-  void findCallees();
-  void read(const nb::list &arguments, bool weights, Frame &frame) const;
+  void read(const nb::list &arguments, bool weights, HoldingFrame &frame) const;
   nb::list allocate(const nb::list &outputs, Frame &frame) const;
-  Error invoke(const Callee &callee, Frame &frame) const;
 
   /// It owns the signature's types.
   MLIRContext context{MLIRContext::Threading::DISABLED};
   std::unique_ptr<Executable> executable;
   std::vector<Passed> inputTypes, outputTypes;
-  Callee compute, extents, repack;
-  size_t outputExtentCount = 0;
+  std::unique_ptr<Invoker> invoker;
 };
 
 } // namespace
@@ -164,25 +144,11 @@ Function::Function(const std::string &text, const std::string &entry,
     throw Failure(warnings);
   if (llvm::any_of(executable->signature.type.getInputs(), isBuffer))
     throw Failure("can't pass a memref from Python; take and return tensors");
-  findCallees();
-}
-
-void Function::findCallees() {
-  const Signature &signature = executable->signature;
-  for (Type type : signature.type.getInputs())
+  for (Type type : executable->signature.type.getInputs())
     inputTypes.emplace_back(type);
-  for (Type type : signature.type.getResults())
-    outputExtentCount +=
-        llvm::count(outputTypes.emplace_back(type).shape, dynamicExtent);
-  auto find = [&](GeneratedFunction function) {
-    return Callee{executable->lookup(function.name),
-                  std::move(function.parameters)};
-  };
-  using Part = Signature::Part;
-  Part part = signature.hasWeights() ? Part::Prepacked : Part::Whole;
-  compute = find(signature.get(part));
-  extents = find(signature.get(part, GeneratedFunction::Kind::Extents));
-  repack = find(signature.get(Part::Prepack));
+  for (Type type : executable->signature.type.getResults())
+    outputTypes.emplace_back(type);
+  invoker = std::make_unique<Invoker>(*executable);
 }
 
 nb::list Function::describe(bool results) const {
@@ -209,7 +175,7 @@ nb::list Function::describe(bool results) const {
 
 /// Each argument is an array, or a tuple of its logical shape and its arrays.
 void Function::read(const nb::list &arguments, bool weights,
-                    Frame &frame) const {
+                    HoldingFrame &frame) const {
   frame.inputs.resize(inputTypes.size());
   size_t next = 0;
   for (auto [index, type, input] : llvm::enumerate(inputTypes, frame.inputs)) {
@@ -243,38 +209,6 @@ void Function::read(const nb::list &arguments, bool weights,
   }
 }
 
-Error Function::invoke(const Callee &callee, Frame &frame) const {
-  auto pass = [](const void *address) {
-    return reinterpret_cast<uint64_t>(address);
-  };
-  SmallVector<uint64_t, 32> slots = {pass(frame.context)};
-  for (const Parameter &parameter : callee.parameters) {
-    ArrayRef<Bound> values = parameter.isOutput ? frame.outputs : frame.inputs;
-    uint64_t &slot = slots.emplace_back(0);
-    switch (parameter.kind) {
-    case Parameter::Kind::Scalar:
-      std::memcpy(&slot, values[parameter.value].addresses[0],
-                  getInfo(inputTypes[parameter.value].parts[0].element).bytes);
-      break;
-    case Parameter::Kind::Buffer:
-      slot = pass(values[parameter.value].addresses[parameter.index]);
-      break;
-    case Parameter::Kind::Extent:
-      slot = values[parameter.value].shape[parameter.index];
-      break;
-    case Parameter::Kind::Prepacked:
-      slot = pass(frame.weights);
-      break;
-    case Parameter::Kind::Answer:
-      slot = pass(frame.outputExtents.data());
-      break;
-    case Parameter::Kind::Layout:
-      llvm_unreachable("memrefs are refused");
-    }
-  }
-  return check(frame.context, callee.code(slots.data()));
-}
-
 static nb::object makeArray(nb::handle maker, ArrayRef<int64_t> shape) {
   nb::object array =
       nb::steal(PyObject_Call(maker.ptr(), toTuple(shape).ptr(), nullptr));
@@ -302,16 +236,10 @@ static const void *getAddress(nb::handle array) {
 }
 
 nb::list Function::allocate(const nb::list &outputs, Frame &frame) const {
-  frame.outputExtents.resize(outputExtentCount);
-  if (outputExtentCount)
-    orThrow(invoke(extents, frame));
-  const int64_t *nextExtent = frame.outputExtents.begin();
+  orThrow(invoker->shapeOutputs(frame));
   size_t next = 0;
   nb::list results;
-  for (const Passed &type : outputTypes) {
-    Bound &output = frame.outputs.emplace_back();
-    for (int64_t extent : type.shape)
-      output.shape.push_back(extent == dynamicExtent ? *nextExtent++ : extent);
+  for (auto [type, output] : llvm::zip_equal(outputTypes, frame.outputs)) {
     nb::list storage = type.isQuantized ? nb::list() : results;
     for (const StoragePart &part : type.parts) {
       nb::object array = outputs[next++];
@@ -327,13 +255,13 @@ nb::list Function::allocate(const nb::list &outputs, Frame &frame) const {
 }
 
 Weights Function::prepack(const nb::list &arguments, const Place &place) const {
-  if (!repack.code)
+  if (!executable->signature.hasWeights())
     throw Failure("the function has no argument with {qnt.weight}");
   Weights weights;
-  Frame frame{getContext(place), weights.prepacked.get()};
+  HoldingFrame frame{{getContext(place), weights.prepacked.get()}};
   read(arguments, /*weights=*/true, frame);
   nb::gil_scoped_release release;
-  orThrow(invoke(repack, frame));
+  orThrow(invoker->prepack(frame));
   // Other streams may read the weights next.
   orThrow(check(frame.context, qnt_check(frame.context)));
   return weights;
@@ -341,13 +269,14 @@ Weights Function::prepack(const nb::list &arguments, const Place &place) const {
 
 nb::list Function::call(const nb::list &arguments, Weights *weights,
                         const nb::list &outputs, const Place &place) const {
-  if (bool(weights) != bool(repack.code))
+  if (bool(weights) != executable->signature.hasWeights())
     throw Failure("expected prepacked weights just where the function has any");
-  Frame frame{getContext(place), weights ? weights->prepacked.get() : nullptr};
+  HoldingFrame frame{
+      {getContext(place), weights ? weights->prepacked.get() : nullptr}};
   read(arguments, /*weights=*/false, frame);
   nb::list results = allocate(outputs, frame);
   nb::gil_scoped_release release;
-  orThrow(invoke(compute, frame));
+  orThrow(check(frame.context, invoker->bind(frame)()));
   return results;
 }
 

@@ -4,9 +4,8 @@
 #define QNT_DRIVER_EXECUTABLE_H
 
 #include "qnt/Driver/Compiler.h"
-#include "qnt/Driver/Signature.h"
+#include "qnt/Driver/Invoker.h"
 #include "qnt/Reference/Ops.h"
-#include "qnt/Runtime/Runtime.h"
 
 namespace llvm::orc {
 class LLJIT;
@@ -35,7 +34,7 @@ public:
   ~Executable();
 
   /// Takes the context and then each parameter, in 64 bits each.
-  using Function = qnt_status (*)(const uint64_t *);
+  using Function = decltype(Invocation::function);
   Function lookup(StringRef name) const { return functions.lookup(name); }
 
   const Signature signature;
@@ -77,7 +76,7 @@ public:
                               qnt_prepacked *weights);
 
   /// On a GPU this only starts the work.
-  qnt_status run() const { return function(arguments.data()); }
+  qnt_status run() const { return invocation(); }
   /// Waits for the work, and gives the values of `getOutputTypes`. On a CPU
   /// they share memory with the call.
   Expected<HostValues> getOutputs();
@@ -85,26 +84,25 @@ public:
 
 private:
   Call(const Executable &executable, qnt_context *context,
-       ArrayRef<HostValue> inputs);
+       ArrayRef<HostValue> inputs, bool isInPlace);
 
-  Expected<void *> getAddress(const Parameter &parameter);
-  Expected<SmallVector<uint64_t>> bind(const GeneratedFunction &callee,
-                                       int64_t *answer = nullptr);
-  Error invoke(const GeneratedFunction &callee, int64_t *answer = nullptr);
-  Error allocateOutputs(Signature::Part part, Allocator allocate);
-  Error finish(Signature::Part part, Allocator allocate);
+  /// Gives `operand` the addresses of a value, or of its copy on the device.
+  Error place(const HostValue &value, Type type, bool isWritten,
+              Frame::Operand &operand);
+  /// Places the inputs that are weights, or the others.
+  Expected<Frame> placeInputs(qnt_prepacked *weights, bool areWeights);
+  Error prepack(qnt_prepacked *weights);
+  Error finish(qnt_prepacked *weights, Allocator allocate);
 
   const Executable *executable;
   qnt_context *context;
   HostValues inputs, outputs;
-  bool isInPlace = false;
-  qnt_prepacked *weights = nullptr;
+  bool isInPlace;
   RuntimeHandle<qnt_prepacked> ownWeights{nullptr, qnt_prepacked_destroy};
   std::vector<RuntimeHandle<void>> deviceMemory;
   /// Each output's tensor, and its place on the device.
   SmallVector<std::pair<HostTensor, void *>, 0> downloads;
-  Executable::Function function = nullptr;
-  SmallVector<uint64_t> arguments;
+  Invocation invocation;
 };
 
 } // namespace mlir::qnt

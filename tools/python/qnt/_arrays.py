@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -15,7 +14,6 @@ from . import _native
 
 Array = Any
 Shape = tuple[int, ...]
-Place = tuple[int, int] | None
 
 # MLIR's name of each element type, and that of NumPy and PyTorch.
 NAMES = {
@@ -101,12 +99,9 @@ class NumPy:
     def to_f32(self, array: Array) -> Array:
         return self.adopt(array).astype(np.float32)
 
-    def place(self) -> Place:
-        return None
-
-    def current(self) -> contextlib.AbstractContextManager[object] | None:
-        """What makes this the device that kernels are launched on, unless it is."""
-        return None
+    def launch(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls the extension, which takes a device and its stream last."""
+        return function(*arguments, None)
 
 
 class Torch(NumPy):
@@ -161,17 +156,15 @@ class Torch(NumPy):
     def to_f32(self, array: Array) -> Array:
         return self.adopt(array).float()
 
-    def place(self) -> Place:
+    def launch(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if not self.chip:
-            return None
+            return function(*arguments, None)
         index = self.device.index
-        return index, self.find_stream(index)
-
-    def current(self) -> contextlib.AbstractContextManager[object] | None:
-        if not self.chip or self.torch.cuda.current_device() == self.device.index:
-            return None
-        switch: contextlib.AbstractContextManager[object] = self.torch.cuda.device(self.device)
-        return switch
+        place = (index, self.find_stream(index))
+        if self.torch.cuda.current_device() == index:
+            return function(*arguments, place)
+        with self.torch.cuda.device(index):
+            return function(*arguments, place)
 
 
 NUMPY = NumPy()

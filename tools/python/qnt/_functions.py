@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import hashlib
 import os
@@ -69,22 +68,15 @@ class Kernel:
         self.makers: dict[NumPy, list[Any]] = {}
 
     def prepack(self, home: NumPy, values: Sequence[Any]) -> _native.Weights:
-        if home.chip and (switch := home.current()):
-            with switch:
-                return self.prepack(home, values)
-        return self.native.prepack(export(home, self.weights, values), home.place())
+        arguments = export(home, self.weights, values)
+        weights: _native.Weights = home.launch(self.native.prepack, arguments)
+        return weights
 
     def call(self, home: NumPy, values: Sequence[Any], weights: _native.Weights | None) -> Any:
         return self.run(home, export(home, self.others, values), weights)
 
     def run(self, home: NumPy, arguments: list[Any], weights: _native.Weights | None) -> Any:
         """Takes what `export` gives."""
-        place = None
-        if home.chip:
-            if switch := home.current():
-                with switch:
-                    return self.run(home, arguments, weights)
-            place = home.place()
         makers = self.makers.get(home)
         if makers is None:
             makers = self.makers[home] = [
@@ -92,7 +84,7 @@ class Kernel:
                 for slot in self.results
                 for part in slot.parts
             ]
-        results = self.native.call(arguments, weights, makers, place)
+        results = home.launch(self.native.call, arguments, weights, makers)
         for index, slot in self.wrapped:
             if slot.scheme:
                 storage, shape = results[index]
@@ -161,9 +153,9 @@ class Function:
             raise TypeError(f"expected {len(kernel.arguments)} arguments, but got {len(arguments)}")
         weights = kernel.prepack(home, list(compress(arguments, kernel.are_weights)))
         results = kernel.call(home, list(compress(arguments, kernel.are_others)), weights)
-        if place := home.place():
+        if home.chip:
             # The weights are about to be freed.
-            _native.check(place)
+            home.launch(_native.check)
         return results
 
     def prepack(self, *weights: Any) -> Prepacked:
@@ -212,6 +204,5 @@ def synchronize(device: Any = "cuda") -> None:
         return
 
     home = home_of(torch.empty(0, device=device))
-    if place := home.place():
-        with home.current() or contextlib.nullcontext():
-            _native.check(place)
+    if home.chip:
+        home.launch(_native.check)

@@ -136,13 +136,10 @@ class Product:
         home, shape = self.home, lhs.shape
         if not shape or shape[-1] != self.depth:
             raise _native.Error(f"expected a last axis of {self.depth}, but got {tuple(shape)}")
-        if home.chip and (switch := home.current()):
-            with switch:
-                return self(lhs)
         *batch, _ = shape
         result = self.make(*batch, self.width)
         argument = ((math.prod(batch), self.depth), home.export(lhs))
-        self.call([argument], self.weights, [result], home.place() if home.chip else None)
+        home.launch(self.call, [argument], self.weights, [result])
         return result
 
 
