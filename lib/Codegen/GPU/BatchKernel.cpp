@@ -15,8 +15,6 @@ using namespace mlir::qnt;
 
 using Scaling = MmaMatmul::Scaling;
 
-static constexpr int64_t warpSize = GpuTarget::warpSize;
-
 namespace {
 
 /// One step along K, as a thread has loaded it.

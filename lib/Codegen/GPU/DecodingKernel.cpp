@@ -113,6 +113,5 @@ void qnt::emitDecodingKernel(GpuSchedule &schedule,
                           : warp.sumAlongColumns(columns),
                columns.getColumn(), columns.count);
   };
-  schedule.forEachItem(product(e, counts), matmul.depth, GpuTarget::warpSize,
-                       emitTile);
+  schedule.forEachItem(product(e, counts), matmul.depth, warpSize, emitTile);
 }

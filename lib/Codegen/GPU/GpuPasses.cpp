@@ -2,10 +2,10 @@
 
 #include "MatmulKernels.h"
 #include "Outliner.h"
-#include "SharedRow.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "qnt/Codegen/Passes.h"
+#include "qnt/Dialect/IR/Fusion.h"
 
 namespace mlir::qnt {
 #define GEN_PASS_DEF_GENERATEGPUKERNELSPASS
@@ -26,7 +26,7 @@ static FailureOr<GpuTarget> getTarget(ModuleOp module, StringRef chip) {
 /// Kernels and layouts may have been written by hand, or chosen for another
 /// machine.
 static LogicalResult check(StorageMatmulOp op, const GpuTarget &gpu) {
-  if (op.getQuantizeLhs() && !canQuantizeRow(op))
+  if (op.getQuantizeLhs() && !quantizesOnGpu(op))
     return op.emitOpError(
         "can't quantize these activations on the GPU; run --qnt-to-storage "
         "with on-device");

@@ -12,7 +12,7 @@
 using namespace mlir;
 using namespace mlir::qnt;
 
-static constexpr int64_t warpSize = GpuTarget::warpSize, usualThreads = 256;
+static constexpr int64_t usualThreads = 256;
 
 static Value toIndex(Expr value) {
   return value.to(value.getEmitter().getIndexType()).get();

@@ -8,6 +8,8 @@
 
 namespace mlir::qnt {
 
+inline constexpr int64_t warpSize = GpuTarget::warpSize;
+
 /// On a launch that may start before the kernel before it has ended.
 inline constexpr StringLiteral overlapsAttrName = "overlaps";
 

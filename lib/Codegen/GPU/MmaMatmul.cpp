@@ -356,7 +356,7 @@ Expr ResultScales::apply(Expr sums, Expr columnScales, Expr rowScale) const {
 }
 
 static int64_t countThreads(KernelAttr kernel) {
-  return kernel.getWarps() * GpuTarget::warpSize;
+  return kernel.getWarps() * warpSize;
 }
 
 TileWriter::TileWriter(const MmaMatmul &matmul, Expr batch, Expr firstRow,

@@ -10,6 +10,9 @@
 
 namespace mlir::qnt {
 
+/// One row of the activations in a stage.
+inline constexpr int64_t lineBytes = MmaPlan::stageBytes;
+
 /// A place along K: `offset` and `own` past the start of stretch `index`, where
 /// stretches are `length` long. Only `own` differs within a warp, and it is
 /// under one step.

@@ -14,10 +14,8 @@ using namespace mlir::qnt;
 
 using Scaling = MmaMatmul::Scaling;
 
-static constexpr int64_t warpSize = GpuTarget::warpSize, warps = 8,
-                         threads = warps * warpSize;
-static constexpr int64_t lineBytes = MmaPlan::stageBytes, chunkBytes = 16,
-                         chunks = lineBytes / chunkBytes;
+static constexpr int64_t warps = 8, threads = warps * warpSize;
+static constexpr int64_t chunkBytes = 16, chunks = lineBytes / chunkBytes;
 
 namespace {
 

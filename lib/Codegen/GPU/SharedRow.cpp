@@ -3,7 +3,6 @@
 #include "SharedRow.h"
 
 #include "../Codec/BlockTraversal.h"
-#include "qnt/Format/Plans.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -28,16 +27,6 @@ private:
   int64_t threads;
 };
 } // namespace
-
-bool qnt::canQuantizeRow(StorageMatmulOp op) {
-  KernelAttr kernel = op.getKernelAttr();
-  return kernel.getFamily() == KernelFamily::Vector && !kernel.getThen() &&
-         op.getLhs().size() == 1 &&
-         quantizesInEachBlock(op.getLhsSchemeAttr().getValue(),
-                              op.getRecipe().calibration,
-                              getKnownShape(op.getLhsExtents()),
-                              getKnownShape(op.getExtents()).back());
-}
 
 SharedRow::SharedRow(GpuSchedule &schedule, const Activations &lhs, Expr thread,
                      int64_t threads) {

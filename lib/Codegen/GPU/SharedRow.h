@@ -8,9 +8,6 @@
 
 namespace mlir::qnt {
 
-/// Whether an op with `quantize_lhs` has such a row.
-bool canQuantizeRow(StorageMatmulOp op);
-
 struct SharedRow {
   /// All `threads` of the block take part, and wait for each other.
   SharedRow(GpuSchedule &schedule, const Activations &lhs, Expr thread,

@@ -17,12 +17,11 @@ using P = PanelLayout;
 
 static constexpr int64_t quad = 4, quadsPerPanel = P::rows / quad;
 static constexpr int64_t codeBits = 2, wordDepth = 16;
-static constexpr int64_t warpSize = GpuTarget::warpSize;
 
 namespace {
 
 /// One word's worth of K, as one thread has loaded it.
-struct Step {
+struct WordStep {
   Expr segment;
   /// Four words for each panel.
   Exprs weights;
@@ -51,18 +50,18 @@ private:
                      : matmul.lhs.getScale(getLine(row), block);
   }
   Expr loadRhsScales(Expr column, int64_t lanes, Expr segment) const;
-  Step load(const Activations &lhs, Expr segment, Expr slot, Expr isValid,
-            bool isAligned) const;
+  WordStep load(const Activations &lhs, Expr segment, Expr slot, Expr isValid,
+                bool isAligned) const;
 
   Exprs getEmptySums() const;
-  void addIntegers(const Step &step, Exprs &sums) const;
-  void addFloats(const Step &step, Exprs &sums) const;
+  void addIntegers(const WordStep &step, Exprs &sums) const;
+  void addFloats(const WordStep &step, Exprs &sums) const;
   Exprs finishSums(const Exprs &sums) const;
-  void addScaled(const Step &step, Exprs &totals) const;
+  void addScaled(const WordStep &step, Exprs &totals) const;
 
   Exprs sweep(Expr slots, Exprs initial,
               function_ref<std::pair<Expr, Expr>(Expr)> findSlot,
-              function_ref<void(const Step &, Exprs &)> add) const;
+              function_ref<void(const WordStep &, Exprs &)> add) const;
   Exprs sumOverDepth() const;
   void findTile(Expr block);
   void prefetch(Expr thread) const;
@@ -101,14 +100,14 @@ Expr VectorKernel::loadRhsScales(Expr column, int64_t lanes,
       .scale;
 }
 
-Step VectorKernel::load(const Activations &lhs, Expr segment, Expr slot,
-                        Expr isValid, bool isAligned) const {
+WordStep VectorKernel::load(const Activations &lhs, Expr segment, Expr slot,
+                            Expr isValid, bool isAligned) const {
   Expr word = segments.getFirstWord(segment) + slot;
   Expr endWord = segments.getEndWord(segment);
   isValid = isValid & (word < endWord);
   word = min(word, endWord - 1);
 
-  Step step{segment, {}, {}};
+  WordStep step{segment, {}, {}};
   for (int64_t panel : llvm::seq(tilePanels)) {
     Expr index = firstPanel + panel;
     step.weights.push_back(
@@ -142,7 +141,7 @@ Exprs VectorKernel::getEmptySums() const {
              : Exprs(outputs, e.constant(e.f32, 0));
 }
 
-void VectorKernel::addIntegers(const Step &step, Exprs &sums) const {
+void VectorKernel::addIntegers(const WordStep &step, Exprs &sums) const {
   for (auto [row, x] : llvm::enumerate(step.activations)) {
     // Bit pair p of a word's bytes holds weights p, p + 4, p + 8 and p + 12, so
     // the activations are transposed as 4 x 4 bytes.
@@ -170,7 +169,7 @@ void VectorKernel::addIntegers(const Step &step, Exprs &sums) const {
   }
 }
 
-void VectorKernel::addFloats(const Step &step, Exprs &sums) const {
+void VectorKernel::addFloats(const WordStep &step, Exprs &sums) const {
   Exprs halves;
   for (Expr x : step.activations)
     halves.push_back(x * 0.5);
@@ -204,7 +203,7 @@ Exprs VectorKernel::finishSums(const Exprs &sums) const {
   return results;
 }
 
-void VectorKernel::addScaled(const Step &step, Exprs &totals) const {
+void VectorKernel::addScaled(const WordStep &step, Exprs &totals) const {
   Exprs sums = getEmptySums();
   areIntegers ? addIntegers(step, sums) : addFloats(step, sums);
   sums = finishSums(sums);
@@ -225,20 +224,21 @@ void VectorKernel::addScaled(const Step &step, Exprs &totals) const {
 
 /// Shares `slots` steps among the threads. `findSlot` gives a step's segment,
 /// and its word within that.
-Exprs VectorKernel::sweep(Expr slots, Exprs initial,
-                          function_ref<std::pair<Expr, Expr>(Expr)> findSlot,
-                          function_ref<void(const Step &, Exprs &)> add) const {
+Exprs VectorKernel::sweep(
+    Expr slots, Exprs initial,
+    function_ref<std::pair<Expr, Expr>(Expr)> findSlot,
+    function_ref<void(const WordStep &, Exprs &)> add) const {
   int64_t stride = threads / quadsPerPanel;
   auto run = [&](const Activations &lhs, int64_t inFlight, bool isAligned) {
     auto addBatch = [&](Expr first, Exprs sums) {
-      SmallVector<Step, 8> steps;
+      SmallVector<WordStep, 8> steps;
       for (int64_t i : llvm::seq(inFlight)) {
         Expr index = first + i * stride + depthLane;
         auto [segment, slot] = findSlot(min(index, slots - 1));
         steps.push_back(load(lhs, segment, slot, index < slots, isAligned));
       }
       gpu.finishLoads(e);
-      for (const Step &step : steps)
+      for (const WordStep &step : steps)
         add(step, sums);
       return sums;
     };
@@ -271,7 +271,7 @@ Exprs VectorKernel::sumOverDepth() const {
           Exprs at = delinearize(index, {segments.count, segments.words});
           return std::pair(at[0], at[1]);
         },
-        [&](const Step &step, Exprs &totals) { addScaled(step, totals); });
+        [&](const WordStep &step, Exprs &totals) { addScaled(step, totals); });
 
   Type type = !areIntegers                        ? e.f32
               : segments.count.getConstant() == 1 ? e.i32
@@ -280,7 +280,7 @@ Exprs VectorKernel::sumOverDepth() const {
     Exprs sums = finishSums(sweep(
         segments.words, getEmptySums(),
         [&](Expr index) { return std::pair(segment, index); },
-        [&](const Step &step, Exprs &sofar) {
+        [&](const WordStep &step, Exprs &sofar) {
           areIntegers ? addIntegers(step, sofar) : addFloats(step, sofar);
         }));
     for (auto [total, sum] : llvm::zip_equal(totals, sums))

@@ -11,8 +11,6 @@ using namespace mlir::qnt::warpgroups;
 
 using P = PanelLayout;
 
-static constexpr int64_t warpSize = GpuTarget::warpSize,
-                         lineBytes = MmaPlan::stageBytes;
 /// The barriers, and room to align what follows them.
 static constexpr int64_t barrierBytes = 1024, alignment = 1024;
 

@@ -13,8 +13,7 @@ using namespace mlir::qnt::warpgroups;
 
 using P = PanelLayout;
 
-static constexpr int64_t lineBytes = MmaPlan::stageBytes, productBytes = 32,
-                         products = lineBytes / productBytes;
+static constexpr int64_t productBytes = 32, products = lineBytes / productBytes;
 
 Multiplier::Multiplier(const StageLayout &layout, const Queue &stages,
                        Expr warp, Expr lane)

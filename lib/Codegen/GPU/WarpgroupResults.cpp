@@ -8,7 +8,7 @@ using namespace mlir;
 using namespace mlir::qnt;
 using namespace mlir::qnt::warpgroups;
 
-static constexpr int64_t warpSize = GpuTarget::warpSize, vectorBytes = 16;
+static constexpr int64_t vectorBytes = 16;
 
 /// The padding spreads a strip's rows over the banks.
 int64_t Strips::countBytes(const MmaMatmul &matmul) {
