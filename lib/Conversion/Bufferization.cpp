@@ -41,7 +41,7 @@ struct StorageModel
 };
 
 template <typename... Ops>
-void attachModels(MLIRContext &context) {
+void attachStorageModels(MLIRContext &context) {
   (Ops::template attachInterface<StorageModel<Ops>>(context), ...);
 }
 
@@ -49,11 +49,12 @@ void attachModels(MLIRContext &context) {
 
 void qnt::registerBufferizationModels(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, QntDialect *) {
-    attachModels<StorageCalibrateGlobalOp, StorageCalibrateOp,
-                 StorageRoundScalesOp, StorageEncodeOp, StorageQuantizeOp,
-                 StorageDecodeOp, StorageChangeStoreOp, StorageRepackOp,
-                 StorageMoveOp, StorageSearchOp, StorageMapOp, StorageCastOp,
-                 StorageFillOp, StorageFillQuantizedOp, StorageMatmulOp>(
+    attachStorageModels<StorageCalibrateGlobalOp, StorageCalibrateOp,
+                        StorageRoundScalesOp, StorageEncodeOp,
+                        StorageQuantizeOp, StorageDecodeOp,
+                        StorageChangeStoreOp, StorageRepackOp, StorageMoveOp,
+                        StorageSearchOp, StorageMapOp, StorageCastOp,
+                        StorageFillOp, StorageFillQuantizedOp, StorageMatmulOp>(
         *context);
   });
 }

@@ -135,7 +135,7 @@ static Value resize(StorageBuilder &builder, Value codes, Type element,
 }
 
 /// The op's operands and results have their new types already.
-static void lowerCast(Operation *op, const Import &import) {
+static void importCast(Operation *op, const Import &import) {
   StorageBuilder builder(op);
   Value input = op->getOperand(0);
   Type result = op->getResult(0).getType();
@@ -214,7 +214,7 @@ struct ImportUpstreamQuantPass
             llvm::map_to_vector(function.getResultTypes(), convert)));
     });
     for (auto &[op, import] : casts)
-      lowerCast(op, import);
+      importCast(op, import);
   }
 
   void findImports() {

@@ -114,7 +114,7 @@ struct ShapeModel
 };
 
 template <typename... Ops>
-void attachModels(MLIRContext &context) {
+void attachShapeModels(MLIRContext &context) {
   (Ops::template attachInterface<ShapeModel<Ops>>(context), ...);
 }
 } // namespace
@@ -122,9 +122,9 @@ void attachModels(MLIRContext &context) {
 void qnt::registerShapeModels(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, QntDialect *) {
     context->loadDialect<tensor::TensorDialect>();
-    attachModels<CalibrateOp, DequantizeOp, DisassembleOp, FillOp, CastOp,
-                 MatmulOp, TernaryMatmulOp, ArgmaxOp, ArgminOp, ReshapeOp,
-                 ExpandOp, PermuteOp, FlipOp, SliceOp, SelectOp, GatherOp,
-                 ConcatOp>(*context);
+    attachShapeModels<CalibrateOp, DequantizeOp, DisassembleOp, FillOp, CastOp,
+                      MatmulOp, TernaryMatmulOp, ArgmaxOp, ArgminOp, ReshapeOp,
+                      ExpandOp, PermuteOp, FlipOp, SliceOp, SelectOp, GatherOp,
+                      ConcatOp>(*context);
   });
 }

@@ -11,7 +11,7 @@ static constexpr int64_t side = 8192;
 
 namespace {
 
-struct Case {
+struct LayoutCase {
   StringLiteral name, op, options;
   Shape shape;
   /// Whether blocks, and then also units, follow a transposition.
@@ -28,7 +28,7 @@ static HostValue makeIndices(int64_t count, int64_t extent) {
   return HostValue::plain(indices);
 }
 
-static Scheme getResultScheme(const Case &c, Scheme scheme) {
+static Scheme getResultScheme(const LayoutCase &c, Scheme scheme) {
   if (c.turnsBlocks && !scheme.block.empty())
     scheme.block.push_back(1);
   if (c.turnsUnits)
@@ -43,8 +43,8 @@ static Scheme getResultScheme(const Case &c, Scheme scheme) {
   return scheme;
 }
 
-static void timeCase(Harness &harness, const Case &c, const Preset &preset,
-                     const HostValue &source) {
+static void timeCase(Harness &harness, const LayoutCase &c,
+                     const Preset &preset, const HostValue &source) {
   SmallVector<std::shared_ptr<char>> memory;
   SmallVector<std::string> types = {
       spellType(harness, source.shape, source.scheme)};
@@ -100,7 +100,7 @@ static void timeLookups(Harness &harness) {
 }
 
 void qnt::runLayoutSuite(Harness &harness, StringRef filter) {
-  const Case cases[] = {
+  const LayoutCase cases[] = {
       {"reshape", "reshape", "", {side / 2, side * 2}},
       {"expand", "expand", "", {2, side, side}},
       {"flip rows", "flip", "axes = [0]", {side, side}},
@@ -113,7 +113,7 @@ void qnt::runLayoutSuite(Harness &harness, StringRef filter) {
   for (const Preset &preset : getPresets()) {
     SmallVector<std::shared_ptr<char>> memory;
     std::optional<HostValue> source;
-    for (const Case &c : cases) {
+    for (const LayoutCase &c : cases) {
       if (!StringRef((c.name + " " + preset.name).str()).contains(filter) ||
           (c.turnsUnits && !preset.scheme.isPacked()))
         continue;

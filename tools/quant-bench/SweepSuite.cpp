@@ -7,7 +7,7 @@
 using namespace mlir;
 using namespace mlir::qnt;
 
-static constexpr int64_t side = 2560;
+static constexpr int64_t hiddenSize = 2560;
 
 namespace {
 /// Races sizes against each other, and prints the largest fall between two.
@@ -51,7 +51,7 @@ static HostTensor makeInput(int64_t rows, int64_t depth,
 static void sweepRows(Harness &harness, const LayerFormat &format,
                       StringRef kernel) {
   SmallVector<std::shared_ptr<char>> memory;
-  Layer layer(harness, format, makeInput(side, side, memory));
+  Layer layer(harness, format, makeInput(hiddenSize, hiddenSize, memory));
   std::shared_ptr<Executable> executable = layer.compile(dynamicExtent, kernel);
   Sweep sweep;
   // Past the first tiles, kernels change only around multiples of 32.
@@ -60,8 +60,8 @@ static void sweepRows(Harness &harness, const LayerFormat &format,
       sweep.add(rows,
                 layer.prepare(executable,
                               harness.getContext(Harness::mostThreads),
-                              makeInput(rows, side, memory)),
-                rows * side * side);
+                              makeInput(rows, hiddenSize, memory)),
+                rows * hiddenSize * hiddenSize);
   sweep.run(harness, format.name, "M");
 }
 
@@ -70,8 +70,8 @@ static void sweepOddSizes(Harness &harness, const LayerFormat &format,
   SmallVector<std::shared_ptr<char>> memory;
   Sweep sweep;
   for (int64_t size : {2047, 2048, 2049, 2311, 2560, 2577}) {
-    int64_t columns = sweepsDepth ? side : size,
-            depth = sweepsDepth ? size : side;
+    int64_t columns = sweepsDepth ? hiddenSize : size,
+            depth = sweepsDepth ? size : hiddenSize;
     Layer layer(harness, format, makeInput(columns, depth, memory));
     sweep.add(size,
               layer.prepare(layer.compile(rows, ""),
@@ -117,14 +117,14 @@ void qnt::runThreadSuite(Harness &harness) {
       harness.race(meet)[0] * 1e6);
 
   SmallVector<std::shared_ptr<char>> memory;
-  HostTensor weights = makeInput(6912, side, memory);
+  HostTensor weights = makeInput(6912, hiddenSize, memory);
   Layer layer(harness, getFamilies()[0].formats[0], weights);
   SmallVector<RuntimeHandle<qnt_context>> contexts;
   for (int count : {1, 2, 4, 16, 64})
     contexts.push_back(harness.createUnpinnedContext(count));
   for (int64_t rows : {1, 8, 128}) {
     std::shared_ptr<Executable> executable = layer.compile(rows, "");
-    HostTensor x = makeInput(rows, side, memory);
+    HostTensor x = makeInput(rows, hiddenSize, memory);
     llvm::outs() << "| " << rows << " |";
     for (double seconds :
          harness.race(llvm::map_to_vector(contexts, [&](const auto &context) {

@@ -7,9 +7,11 @@ import functools
 import hashlib
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -42,28 +44,54 @@ def digest(path: Path) -> bytes:
     return hashlib.sha256(path.read_bytes()).digest()
 
 
-def run_clang_tidy(build: Path) -> bool:
-    tool = find_clang_tool("clang-tidy")
-    version = capture(tool, "--version")
-    CACHE.mkdir(parents=True, exist_ok=True)
+class ClangTidy:
+    def __init__(self, build: Path) -> None:
+        self.build = build
+        self.tool = find_clang_tool("clang-tidy")
+        self.version = capture(self.tool, "--version")
 
-    def check(entry: dict[str, str]) -> bool:
+    def find_stamp(self, entry: dict[str, str]) -> Path:
+        """The file that exists if the source passed with today's headers and flags."""
         words = entry["command"].split()
-        listing = capture("ninja", "-C", build, "-t", "deps", words[words.index("-o") + 1])
-        paths = [build / line.strip() for line in listing.splitlines() if line.startswith(" ")]
-        key = hashlib.sha256((version + entry["command"]).encode())
+        listing = capture("ninja", "-C", self.build, "-t", "deps", words[words.index("-o") + 1])
+        paths = [self.build / line.strip() for line in listing.splitlines() if line.startswith(" ")]
+        key = hashlib.sha256((self.version + entry["command"]).encode())
         for path in sorted({ROOT / ".clang-tidy", Path(entry["file"]), *paths}):
             if path.is_relative_to(ROOT) and path.suffix != ".pch":
                 key.update(digest(path))
-        stamp = CACHE / key.hexdigest()
-        if not stamp.exists() and passes(tool, "--quiet", "-p", build, entry["file"]):
-            stamp.touch()
-        return stamp.exists()
+        return CACHE / key.hexdigest()
 
-    entries = json.loads((build / "compile_commands.json").read_text())
-    sources = set(find_files("*.cpp"))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return all(list(pool.map(check, [e for e in entries if Path(e["file"]) in sources])))
+    def pass_together(self, sources: list[Path], flags: tuple[str, ...]) -> bool:
+        """Checks the sources as one file, since walking MLIR's headers takes most of a run."""
+        with tempfile.NamedTemporaryFile("w", suffix=".cpp", dir=self.build) as joined:
+            joined.writelines(source.read_text() for source in sources)
+            joined.flush()
+            command = [self.tool, f"--config-file={ROOT / '.clang-tidy'}", joined.name, "--"]
+            command += [*flags, "-iquote", str(sources[0].parent)]
+            done = subprocess.run(command, cwd=self.build, capture_output=True, check=False)
+        return done.returncode == 0
+
+    def check_group(self, stamps: dict[Path, Path], flags: tuple[str, ...]) -> bool:
+        # Sources may fail together just because their local names clash.
+        together = len(stamps) > 1 and self.pass_together(list(stamps), flags)
+        for source, stamp in stamps.items():
+            if together or passes(self.tool, "--quiet", "-p", self.build, source):
+                stamp.touch()
+        return all(stamp.exists() for stamp in stamps.values())
+
+    def run(self) -> bool:
+        CACHE.mkdir(parents=True, exist_ok=True)
+        sources = set(find_files("*.cpp"))
+        groups: dict[tuple[Path, tuple[str, ...]], dict[Path, Path]] = {}
+        for entry in json.loads((self.build / "compile_commands.json").read_text()):
+            source = Path(entry["file"])
+            if source in sources and not (stamp := self.find_stamp(entry)).exists():
+                words = shlex.split(entry["command"])
+                flags = tuple(words[1 : words.index("-o")])
+                groups.setdefault((source.parent, flags), {})[source] = stamp
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            jobs = [pool.submit(self.check_group, s, flags) for (_, flags), s in groups.items()]
+        return all(job.result() for job in jobs)
 
 
 def main() -> None:
@@ -84,7 +112,7 @@ def main() -> None:
             "mypy", "--config-file=.mypy.ini", "tools/scripts", "tools/python/qnt", "docs/examples"
         ),
         "shellcheck": passes("shellcheck", "tools/dev", ".ci/run"),
-        "clang-tidy": run_clang_tidy(options.build.resolve()),
+        "clang-tidy": ClangTidy(options.build.resolve()).run(),
     }
     for name, result in results.items():
         print(f"{'ok    ' if result else 'FAILED'} {name}")
