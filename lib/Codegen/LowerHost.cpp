@@ -156,6 +156,25 @@ LogicalResult HostLowering::run() {
       llvm::reverse(ops), [&](Operation *op) { return succeeded(lower(op)); }));
 }
 
+/// On x86, LLVM joins values of `bf16` by way of a library's conversion.
+static void passAsBits(BlockArgument argument) {
+  Block *block = argument.getOwner();
+  Type real = argument.getType();
+  auto builder = ImplicitLocOpBuilder::atBlockBegin(argument.getLoc(), block);
+  Type bits = builder.getI16Type();
+  argument.setType(bits);
+  auto value = arith::BitcastOp::create(builder, real, argument);
+  argument.replaceAllUsesExcept(value, value);
+  for (BlockOperand &edge : block->getUses()) {
+    builder.setInsertionPoint(edge.getOwner());
+    OpOperand &passed =
+        cast<BranchOpInterface>(edge.getOwner())
+            .getSuccessorOperands(edge.getOperandNumber())
+            .getMutableForwardedOperands()[argument.getArgNumber()];
+    passed.set(arith::BitcastOp::create(builder, bits, passed.get()));
+  }
+}
+
 namespace {
 struct LowerHostPass : qnt::impl::LowerHostPassBase<LowerHostPass> {
   void runOnOperation() override {
@@ -174,6 +193,11 @@ struct LowerHostPass : qnt::impl::LowerHostPassBase<LowerHostPass> {
     for (FunctionOpInterface function : functions)
       if (failed(HostLowering(function, data).run()))
         return signalPassFailure();
+    for (FunctionOpInterface function : functions)
+      for (Block &block : llvm::drop_begin(function.getFunctionBody()))
+        for (BlockArgument argument : block.getArguments())
+          if (argument.getType().isBF16())
+            passAsBits(argument);
   }
 };
 } // namespace

@@ -2,6 +2,7 @@
 
 #include "InterpretLinalg.h"
 
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "qnt/Dialect/IR/Evaluate.h"
@@ -29,8 +30,10 @@ static std::optional<double> computeFloat(Operation *op, ArrayRef<double> x) {
       .Case([&](math::CeilOp) { return std::ceil(x[0]); })
       .Case([&](math::CopySignOp) { return std::copysign(x[0], x[1]); })
       .Case([&](math::CosOp) { return std::cos(x[0]); })
+      .Case([&](math::CoshOp) { return std::cosh(x[0]); })
       .Case([&](math::ErfOp) { return std::erf(x[0]); })
       .Case([&](math::ExpOp) { return std::exp(x[0]); })
+      .Case([&](math::Exp2Op) { return std::exp2(x[0]); })
       .Case([&](math::ExpM1Op) { return std::expm1(x[0]); })
       .Case([&](math::FloorOp) { return std::floor(x[0]); })
       .Case([&](math::FmaOp) { return std::fma(x[0], x[1], x[2]); })
@@ -38,10 +41,13 @@ static std::optional<double> computeFloat(Operation *op, ArrayRef<double> x) {
       .Case([&](math::Log1pOp) { return std::log1p(x[0]); })
       .Case([&](math::Log2Op) { return std::log2(x[0]); })
       .Case([&](math::PowFOp) { return std::pow(x[0], x[1]); })
+      .Case([&](math::RoundOp) { return std::round(x[0]); })
       .Case([&](math::RoundEvenOp) { return std::nearbyint(x[0]); })
       .Case([&](math::RsqrtOp) { return 1 / std::sqrt(x[0]); })
       .Case([&](math::SinOp) { return std::sin(x[0]); })
+      .Case([&](math::SinhOp) { return std::sinh(x[0]); })
       .Case([&](math::SqrtOp) { return std::sqrt(x[0]); })
+      .Case([&](math::TanOp) { return std::tan(x[0]); })
       .Case([&](math::TanhOp) { return std::tanh(x[0]); })
       .Default([](Operation *) { return std::nullopt; });
 }
@@ -155,7 +161,7 @@ FailureOr<uint64_t> LinalgInterpreter::compute(Operation *inner) const {
                        }));
   if (isa<math::AbsIOp>(inner)) {
     Type type = inner->getResult(0).getType();
-    return std::abs(
+    return llvm::AbsoluteValue(
         llvm::SignExtend64(getBits(inner->getOperand(0)),
                            type.isIndex() ? 64 : type.getIntOrFloatBitWidth()));
   }
@@ -218,6 +224,11 @@ FailureOr<HostValues> LinalgInterpreter::run() {
       bits[argument] = *element;
     }
     for (Operation &inner : body.without_terminator()) {
+      if (auto assertion = dyn_cast<cf::AssertOp>(inner)) {
+        if (!getBits(assertion.getArg()))
+          return assertion.emitOpError(assertion.getMsg());
+        continue;
+      }
       FailureOr<uint64_t> result = compute(&inner);
       if (failed(result))
         return failure();

@@ -52,7 +52,7 @@ static void addRewrites(OpPassManager &pm) {
   pm.addPass(createRewritePass());
   pm.addPass(createConvertElementwiseToLinalgPass());
   addGenerics(pm);
-  pm.addPass(createLinalgElementwiseOpFusionPass());
+  pm.addPass(createFuseElementwisePass());
   // Fusion moves reshapes about.
   pm.addPass(createRaisePass());
   addGenerics(pm);
@@ -106,6 +106,7 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options,
   pm.addPass(bufferization::createOneShotBufferizePass());
   addCleanup(pm);
   pm.addPass(createHoistExtentsPass());
+  pm.addPass(createExpandHostFloatsPass());
   pm.addPass(createCSEPass());
   addCleanup(pm);
 }

@@ -181,8 +181,14 @@ qnt_status qnt::runtime::reportFault(qnt_context *context,
                                      const qnt_rt_bad_index &found) {
   if (!found.isSet)
     return QNT_OK;
+  if (found.extent == QNT_RT_ASSERTION)
+    return found.index
+               ? fail(context, QNT_INVALID_ARGUMENT,
+                      "the cf.assert at line %" PRId64 " failed", found.index)
+               : fail(context, QNT_INVALID_ARGUMENT,
+                      "a cf.assert in a linalg op failed");
   return fail(context, QNT_INVALID_ARGUMENT,
-              "qnt.select or qnt.gather: index %" PRId64
+              "a select, gather or extract: index %" PRId64
               " is out of range; expected 0 <= index < %" PRId64,
               found.index, found.extent);
 }

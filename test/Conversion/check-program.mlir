@@ -36,3 +36,16 @@ func.func @elided() {
 func.func @too_large(%x: tensor<3x9223372036854775807xbf16>) {
   return
 }
+
+// -----
+
+func.func @only_asserts(%flags: tensor<4xi1>) {
+  // expected-error @below {{nothing uses a result of it}}
+  linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
+      ins(%flags : tensor<4xi1>) {
+  ^bb0(%flag: i1):
+    cf.assert %flag, "set"
+    linalg.yield
+  }
+  return
+}

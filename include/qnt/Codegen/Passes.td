@@ -47,6 +47,16 @@ def LowerMpiPass : Pass<"qnt-lower-mpi", "ModuleOp"> {
   let dependentDialects = ["LLVM::LLVMDialect"];
 }
 
+def ExpandHostFloatsPass : Pass<"qnt-expand-host-floats"> {
+  let summary = "Computes on the host's floats as kernels do";
+  let description = [{
+    For `f16` and `bf16`, LLVM would call conversions that not every system's
+    libraries have. For `maximumf` and `minimumf`, `--arith-expand` would ignore
+    the sign of a zero.
+  }];
+  let dependentDialects = ["LLVM::LLVMDialect", "vector::VectorDialect"];
+}
+
 def PlanBuffersPass : Pass<"qnt-plan-buffers", "ModuleOp"> {
   let summary = "Puts results in the caller's buffers, the rest in a workspace";
   let description = [{
@@ -92,7 +102,8 @@ def SplitEntriesPass : Pass<"qnt-split-entries", "ModuleOp"> {
 def LowerHostPass : Pass<"qnt-lower-host", "ModuleOp"> {
   let summary = "Turns `qnt.host` ops into calls that return a status";
   let description = [{ Runs after `convert-scf-to-cf`. }];
-  let dependentDialects = ["cf::ControlFlowDialect", "LLVM::LLVMDialect"];
+  let dependentDialects =
+      ["arith::ArithDialect", "cf::ControlFlowDialect", "LLVM::LLVMDialect"];
 }
 
 def AttachCpuPass : Pass<"qnt-attach-cpu", "ModuleOp"> {

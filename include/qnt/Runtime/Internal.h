@@ -35,6 +35,9 @@ qnt_status qnt_rt_fail_extent(qnt_context *context, const char *claim,
 struct qnt_rt_bad_index {
   int64_t isSet, index, extent;
 };
+/// As `extent`, it stands for a failed assertion. `index` is then its line in
+/// the source, or 0.
+#define QNT_RT_ASSERTION INT64_C(-1)
 
 /// Gives the context's record in host or in device memory.
 qnt_status qnt_rt_fault(qnt_context *context, int64_t memory, void **record);

@@ -4,7 +4,9 @@
 
 #include "Kernels.h"
 #include "ScalarOps.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "qnt/Dialect/IR/InternalOps.h"
+#include "qnt/Runtime/Internal.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -81,6 +83,11 @@ private:
   Expr getHeld(Value value);
   Known read(StorageReadOp op);
   void check(StorageCheckOp op);
+  void check(cf::AssertOp op);
+  /// Clears the lanes past the run's end.
+  Expr keepInRun(Expr mask) const {
+    return mask.lanes() > 1 ? mask & e.firstLanes(run.lanes, run.count) : mask;
+  }
   Known reinterpret(arith::BitcastOp op);
   Known compute(Operation *op);
   void evaluate(Operation *op);
@@ -128,10 +135,16 @@ Body::Evaluation::Known Body::Evaluation::read(StorageReadOp op) {
 
 void Body::Evaluation::check(StorageCheckOp op) {
   Expr indices = getHeld(op.getIndex()), extent = getHeld(op.getExtent());
-  Expr isOutside = (indices < 0) | (indices >= extent);
-  if (indices.lanes() > 1)
-    isOutside = isOutside & e.firstLanes(run.lanes, run.count);
-  recordBadIndex(body.fault, indices, isOutside, extent);
+  recordBadIndex(body.fault, indices,
+                 keepInRun((indices < 0) | (indices >= extent)), extent);
+}
+
+void Body::Evaluation::check(cf::AssertOp op) {
+  Expr fails = keepInRun(~getHeld(op.getArg()));
+  auto place = op.getLoc()->findInstanceOf<FileLineColLoc>();
+  recordBadIndex(body.fault,
+                 e.constant(e.i64, place ? place.getLine() : 0, fails.lanes()),
+                 fails, e.index(QNT_RT_ASSERTION));
 }
 
 Body::Evaluation::Known Body::Evaluation::reinterpret(arith::BitcastOp op) {
@@ -173,6 +186,8 @@ Body::Evaluation::Known Body::Evaluation::compute(Operation *op) {
 void Body::Evaluation::evaluate(Operation *op) {
   if (auto checkOp = dyn_cast<StorageCheckOp>(op))
     return check(checkOp);
+  if (auto assertion = dyn_cast<cf::AssertOp>(op))
+    return check(assertion);
   Known result =
       TypeSwitch<Operation *, Known>(op)
           .Case([&](StorageIndexOp index) -> Known {

@@ -2,6 +2,7 @@
 
 #include "Kernels.h"
 #include "ScalarOps.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "qnt/Codegen/Codec/Body.h"
 
 using namespace mlir;
@@ -122,7 +123,8 @@ void MapKernel::emitAcrossLanes(Operation *combiner) {
 }
 
 void MapKernel::emit() {
-  bool checks = !op.getBody().getOps<StorageCheckOp>().empty();
+  bool checks = llvm::any_of(op.getBody().front(),
+                             llvm::IsaPred<cf::AssertOp, StorageCheckOp>);
   if (checks)
     body.fault = schedule.getFault();
   Operation *combiner =

@@ -2,15 +2,9 @@
 
 #include "ScalarOps.h"
 
-#include "mlir/Dialect/Arith/Transforms/Passes.h"
-#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/Math/Transforms/Passes.h"
-#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "qnt/Codegen/Codec/Views.h"
 #include "llvm/ADT/TypeSwitch.h"
-
-#include <cmath>
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -34,54 +28,6 @@ Expr qnt::toMemory(Expr held, Type type) {
   return type.isInteger(1) ? held.toUnsigned(held.getEmitter().i8) : held;
 }
 
-/// Small whole powers are products. Others go through logarithms, which know no
-/// sign.
-static LogicalResult expandPower(math::PowFOp op, PatternRewriter &rewriter) {
-  ImplicitLocOpBuilder builder(op.getLoc(), rewriter);
-  ArithBuilder arith(builder, op.getLoc());
-  Value base = op.getLhs(), exponent = op.getRhs(), result = base;
-  APFloat known(0.0);
-  for (int power = 2;
-       power <= 4 && matchPattern(exponent, m_ConstantFloat(&known)); ++power) {
-    result = arith.mul(result, base);
-    if (known.isExactlyValue(power)) {
-      rewriter.replaceOp(op, result);
-      return success();
-    }
-  }
-  auto constant = [&](double value) -> Value {
-    return arith::ConstantOp::create(builder,
-                                     builder.getFloatAttr(op.getType(), value));
-  };
-  auto isEqual = [&](Value a, Value b) -> Value {
-    return arith::CmpFOp::create(builder, arith::CmpFPredicate::OEQ, a, b);
-  };
-  auto isWhole = [&](Value x) {
-    return isEqual(math::FloorOp::create(builder, x), x);
-  };
-  Value size = math::ExpOp::create(
-      builder,
-      arith.mul(exponent, math::LogOp::create(
-                              builder, math::AbsFOp::create(builder, base))));
-  Value ofNegative = arith.select(
-      isWhole(arith.mul(exponent, constant(0.5))), size,
-      arith.select(isWhole(exponent), arith::NegFOp::create(builder, size),
-                   constant(NAN)));
-  result = arith.select(arith.slt(base, constant(0)), ofNegative, size);
-  rewriter.replaceOp(
-      op, arith.select(isEqual(exponent, constant(0)), constant(1), result));
-  return success();
-}
-
-void qnt::approximateMath(Region &body) {
-  RewritePatternSet patterns(body.getContext());
-  populateMathPolynomialApproximationPatterns(patterns);
-  arith::populateCeilFloorDivExpandOpsPatterns(patterns);
-  patterns.add(expandPower);
-  // Stopping early can't happen, since each pattern removes its op.
-  (void)applyPatternsGreedily(body, std::move(patterns));
-}
-
 static Expr callIntrinsic(StringRef name, ArrayRef<Expr> operands) {
   return operands[0].getEmitter().intrinsic(
       "llvm." + name, operands[0].get().getType(), operands);
@@ -96,6 +42,29 @@ static Expr roundToEven(Expr x) {
 static Expr roundDown(Expr x) {
   Expr nearest = roundToEven(x);
   return select(nearest > x, nearest - 1, nearest);
+}
+
+static Expr roundHalfAway(Expr x) {
+  Expr whole = roundDown(abs(x));
+  return callIntrinsic("copysign",
+                       {select(abs(x) - whole >= 0.5, whole + 1, whole), x});
+}
+
+/// An `f64` that rounds to a narrow float as the integer itself does. The bits
+/// that it has no room for stick to the last one that it keeps.
+static Expr widenInteger(Expr x, bool isSigned) {
+  Emitter &e = x.getEmitter();
+  auto convert = [&](Expr whole) {
+    Expr real = whole.to(e.f64);
+    return isSigned ? real
+                    : e.wrap(arith::UIToFPOp::create(e, real.get().getType(),
+                                                     whole.get()));
+  };
+  if (x.getElementType().getIntOrFloatBitWidth() <= 53)
+    return convert(x);
+  const int64_t lost = 0x7ff;
+  Expr sticky = (x | ((x & lost) + lost)) & ~lost;
+  return select(abs(convert(x)) < 0x1p53, convert(x), convert(sticky));
 }
 
 /// The operands all have one number of lanes.
@@ -127,6 +96,7 @@ static Expr emit(Emitter &e, Operation *op, ArrayRef<Expr> x) {
       .Case([&](math::RsqrtOp) { return 1 / callIntrinsic("sqrt", x); })
       .Case([&](math::AbsFOp) { return abs(x[0]); })
       .Case([&](math::RoundEvenOp) { return roundToEven(x[0]); })
+      .Case([&](math::RoundOp) { return roundHalfAway(x[0]); })
       .Case([&](math::FloorOp) { return roundDown(x[0]); })
       .Case([&](math::CeilOp) { return roundDown(x[0] * -1) * -1; })
       .Case([&](math::TruncOp) {
@@ -164,10 +134,16 @@ Expr qnt::emitScalarOp(Emitter &e, Operation *op, Exprs operands) {
     operands[1] = select(traps, 1, operands[1]);
   }
   Type type = op->getResult(0).getType();
+  // By way of `f32`, these would round twice.
+  auto narrow = [&](Expr wide) {
+    return hold(convertFloat(wide, ElementKind::F64, getKind(type)), type);
+  };
   if (isa<arith::TruncFOp>(op) && isNarrowFloat(type) &&
       operands[0].getElementType() == e.f64)
-    return hold(convertFloat(operands[0], ElementKind::F64, getKind(type)),
-                type);
+    return narrow(operands[0]);
+  if (isa<arith::SIToFPOp, arith::UIToFPOp>(op) && type.isBF16() &&
+      operands[0].getElementType().getIntOrFloatBitWidth() > 24)
+    return narrow(widenInteger(operands[0], isa<arith::SIToFPOp>(op)));
   Expr result = emit(e, op, operands);
   return isNarrowFloat(type) ? hold(toMemory(result, type), type) : result;
 }

@@ -132,6 +132,7 @@ void qnt::permuteFields(Schedule &schedule, const FieldArray &from,
                  [&](Expr row, Expr tile, Pointer data, Expr count) {
                    Expr words =
                        locate(tile, row / side, row % side).load(lanes);
+                   // A prefetch starts the miss before the store retires.
                    data.prefetching(0).store(words.bitcast(e.i8), count);
                  });
   };

@@ -177,6 +177,19 @@ static LogicalResult lower(StorageOpInterface op) {
   return success();
 }
 
+/// Other compilers don't know that the read may lie outside its tensor.
+static void keepInside(tensor::ExtractOp read) {
+  ImplicitLocOpBuilder builder(read.getLoc(), read);
+  Value one = arith::ConstantIndexOp::create(builder, 1);
+  for (auto [axis, at] : llvm::enumerate(read.getIndicesMutable())) {
+    OpBuilder outside(read->getParentOp());
+    Value extent = outside.createOrFold<tensor::DimOp>(read.getLoc(),
+                                                       read.getTensor(), axis);
+    at.set(arith::MinUIOp::create(builder, at.get(),
+                                  arith::SubIOp::create(builder, extent, one)));
+  }
+}
+
 static void removeOurs(Operation *op) {
   IRRewriter rewriter(op);
   if (auto check = dyn_cast<HostRequireOp>(op)) {
@@ -187,6 +200,10 @@ static void removeOurs(Operation *op) {
          (expected ? std::to_string(*expected)
                    : "what the other operands give"))
             .str());
+  } else if (auto read = dyn_cast<tensor::ExtractOp>(op)) {
+    if (op->hasAttr(QntDialect::lenientAttrName) &&
+        isa<linalg::GenericOp>(op->getParentOp()))
+      keepInside(read);
   } else if (auto function = dyn_cast<FunctionOpInterface>(op)) {
     // One at a time would copy the whole list for each.
     SmallVector<DictionaryAttr> attributes;

@@ -2,6 +2,7 @@
 
 #include "qnt/Dialect/IR/Elementwise.h"
 
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -37,10 +38,11 @@ static bool isComputable(Operation &op) {
           math::RsqrtOp, math::SqrtOp>(op))
     return true;
   return llvm::none_of(types, llvm::IsaPred<Float64Type>) &&
-         isa<math::AtanOp, math::CeilOp, math::CosOp, math::ErfOp, math::ExpOp,
-             math::ExpM1Op, math::FloorOp, math::LogOp, math::Log1pOp,
-             math::Log2Op, math::PowFOp, math::RoundEvenOp, math::SinOp,
-             math::TanhOp, math::TruncOp>(op);
+         isa<math::AtanOp, math::CeilOp, math::CosOp, math::CoshOp, math::ErfOp,
+             math::ExpOp, math::Exp2Op, math::ExpM1Op, math::FloorOp,
+             math::LogOp, math::Log1pOp, math::Log2Op, math::PowFOp,
+             math::RoundOp, math::RoundEvenOp, math::SinOp, math::SinhOp,
+             math::TanOp, math::TanhOp, math::TruncOp>(op);
 }
 
 static Error refuse(Operation &inner) {
@@ -51,13 +53,17 @@ static Error refuse(Operation &inner) {
 
 Error qnt::checkComputable(Operation *op) {
   auto generic = cast<linalg::GenericOp>(op);
-  if (!generic.hasPureTensorSemantics() || generic.getNumResults() == 0)
+  if (llvm::any_of(op->getOperandTypes(), llvm::IsaPred<BaseMemRefType>))
     return makeError("expected tensors, not memrefs");
+  if (op->getNumResults() == 0)
+    return makeError("nothing uses a result of it, so no kernel would run its "
+                     "body; use one, or remove the op");
   for (Operation &inner : generic.getBody()->without_terminator()) {
     auto read = dyn_cast<tensor::ExtractOp>(inner);
     if (read ? !isScalarType(read.getType()) ||
                    !isPassable(read.getTensor().getType())
-             : !isa<linalg::IndexOp>(inner) && !isComputable(inner))
+             : !isa<cf::AssertOp, linalg::IndexOp>(inner) &&
+                   !isComputable(inner))
       return refuse(inner);
   }
   for (Type type : op->getOperandTypes())

@@ -196,22 +196,34 @@ public:
     return scalar(op, value.bitcastToAPInt().getZExtValue());
   }
 
+  /// Upstream's folder gives up on the least integer.
+  Results runDivision(arith::CeilDivSIOp op) const {
+    APInt a = cast<IntegerAttr>(toAttribute(op.getLhs())).getValue(),
+          b = cast<IntegerAttr>(toAttribute(op.getRhs())).getValue();
+    if (b.isZero() || (a.isMinSignedValue() && b.isAllOnes()))
+      return runArith(op);
+    return scalar(
+        op,
+        llvm::APIntOps::RoundingSDiv(a, b, APInt::Rounding::UP).getZExtValue());
+  }
+
   /// Upstream's folders are the meaning of `arith`.
   Results runArith(Operation *op) const {
     SmallVector<Attribute> constants;
     for (Value operand : op->getOperands())
       constants.push_back(toAttribute(operand));
-    OwningOpRef<Operation *> copy = op->clone();
+    // On block arguments, a folder can't look through to other ops' operands,
+    // whose values we lack.
+    Block block;
+    Operation *copy = op->clone();
+    block.push_back(copy);
+    for (OpOperand &operand : copy->getOpOperands())
+      operand.set(block.addArgument(operand.get().getType(), op->getLoc()));
     SmallVector<OpFoldResult> folded;
-    // A fold that only simplifies the op in place gives no result yet.
-    for (int tries = 0; tries < 4 && folded.empty(); ++tries)
-      if (copy.get()->getOperands() != op->getOperands() ||
-          failed(copy.get()->fold(constants, folded)))
-        break;
+    (void)copy->fold(constants, folded);
     OpFoldResult outcome = folded.empty() ? OpFoldResult() : folded[0];
-    auto same = dyn_cast_if_present<Value>(outcome);
-    if (same && values.contains(same))
-      return one(get(same));
+    if (auto same = dyn_cast_if_present<Value>(outcome))
+      return one(get(op->getOperand(cast<BlockArgument>(same).getArgNumber())));
     auto result = dyn_cast_if_present<Attribute>(outcome);
     if (!isa_and_present<ElementsAttr, IntegerAttr, FloatAttr>(result))
       return makeError("has no value for these operands");
@@ -405,6 +417,8 @@ FailureOr<HostValues> qnt::evaluate(Operation *op,
       return evaluator.runLayoutOp(*layout, op->getResult(0).getType());
     if (isa<arith::TruncFOp>(op) && isScalarArith(op))
       return evaluator.runTruncation(cast<arith::TruncFOp>(op));
+    if (isa<arith::CeilDivSIOp>(op) && isScalarArith(op))
+      return evaluator.runDivision(cast<arith::CeilDivSIOp>(op));
     if (isa<arith::ConstantOp>(op) || isScalarArith(op))
       return evaluator.runArith(op);
     if (!isBufferOp(op))

@@ -1,5 +1,6 @@
 //===- Folds.cpp - Folds and canonical forms of the public ops ------------===//
 
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/PatternMatch.h"
 #include "qnt/Dialect/IR/Layout.h"
 
@@ -67,4 +68,21 @@ OpFoldResult DimOp::fold(FoldAdaptor) {
   if (extent == dynamicExtent)
     return {};
   return IntegerAttr::get(getType(), extent);
+}
+
+static LogicalResult readBeforeCast(tensor::ExtractOp op,
+                                    PatternRewriter &rewriter) {
+  auto cast = op.getTensor().getDefiningOp<tensor::CastOp>();
+  if (!op->hasAttr(QntDialect::lenientAttrName) || !cast ||
+      !isa<RankedTensorType>(cast.getSource().getType()))
+    return failure();
+  rewriter.modifyOpInPlace(
+      op, [&] { op.getTensorMutable().set(cast.getSource()); });
+  return success();
+}
+
+void QntDialect::getCanonicalizationPatterns(
+    RewritePatternSet &patterns) const {
+  // It must come before upstream's, which would drop the attribute.
+  patterns.add(readBeforeCast, /*benefit=*/2);
 }

@@ -111,9 +111,11 @@ static Expr encode(Expr value, const Fields &to, Mode mode) {
   Expr binade = max(exponent, least);
   Expr shift = min(binade - max(exponent, 1) + (from.mantissa - to.mantissa),
                    from.mantissa + 2);
-  Expr code = (roundShifted(significand, shift, isNegative, mode) +
-               ((binade - least) << to.mantissa))
-                  .to(e.i32);
+  Expr code = roundShifted(significand, shift, isNegative, mode) +
+              ((binade - least) << to.mantissa);
+  if (to.width == 32)
+    code = min(code, to.largest + 1);
+  code = code.to(e.i32);
   // Without subnormals, the least power of two takes the place of zero.
   if (!to.isSigned)
     code = max(code - 1, 0);
@@ -154,7 +156,9 @@ static Expr widen(Expr value) {
 /// From `f32` or `f64` to any float.
 static Expr convert(Expr value, Type type,
                     Mode mode = Mode::NearestTiesToEven) {
-  if (getWidth(type) > 16)
+  if (getWidth(type) > 16 &&
+      (mode == Mode::NearestTiesToEven ||
+       getWidth(type) >= getWidth(value.getElementType())))
     return value.to(type);
   return encode(value, Fields(type), mode)
       .to(value.getEmitter().getIntegerType(getWidth(type)))
@@ -229,12 +233,25 @@ static LogicalResult expand(Operation *op) {
   return success();
 }
 
+/// LLVM's back ends ignore the mode. What can't be expanded stays.
+static bool namesRoundingMode(Operation *op) {
+  auto truncation = dyn_cast<arith::TruncFOp>(op);
+  if (!truncation || !truncation.getRoundingmode())
+    return false;
+  auto tensor = dyn_cast<TensorType>(truncation.getType());
+  return (!tensor || tensor.hasStaticShape()) &&
+         getWidth(truncation.getIn().getType()) <= 64 &&
+         isa<Float16Type, BFloat16Type, Float32Type>(
+             getElementTypeOrSelf(truncation.getType()));
+}
+
 namespace {
 struct ExpandMinifloatsPass
     : qnt::impl::ExpandMinifloatsPassBase<ExpandMinifloatsPass> {
   void runOnOperation() override {
     getOperation()->walk([&](Operation *op) {
       bool applies = isa<arith::ScalingExtFOp, arith::ScalingTruncFOp>(op) ||
+                     namesRoundingMode(op) ||
                      (isa<arith::ExtFOp, arith::TruncFOp>(op) &&
                       (isMinifloat(op->getOperand(0).getType()) ||
                        isMinifloat(op->getResult(0).getType())));

@@ -256,33 +256,39 @@ static bool belongsInKernel(Value scalar, int depth = 8) {
          });
 }
 
+/// Skips a cast that keeps every value.
 static Value skipIndexCast(Value value) {
   auto cast = value.getDefiningOp<arith::IndexCastOp>();
-  return cast ? cast.getIn() : value;
+  return cast && (cast.getType().isIndex() || cast.getType().isInteger(64))
+             ? cast.getIn()
+             : value;
+}
+
+static bool isAtLeastExtent(Value bound, TypedValue<RankedTensorType> tensor,
+                            int64_t axis) {
+  int64_t extent = tensor.getType().getDimSize(axis);
+  if (std::optional<int64_t> constant = getConstantIntValue(bound))
+    return extent != dynamicExtent && *constant >= extent;
+  auto dim = skipIndexCast(bound).getDefiningOp<tensor::DimOp>();
+  return dim && dim.getSource() == tensor && dim.getConstantIndex() == axis;
 }
 
 /// Whether it says that an index of the read is in range, which kernels check
-/// anyway.
+/// anyway. Without such assertions, a lookup can become a `qnt.select`.
 static bool isImplied(cf::AssertOp assertion, tensor::ExtractOp read) {
   using Predicate = arith::CmpIPredicate;
   auto test = assertion.getArg().getDefiningOp<arith::CmpIOp>();
-  if (!test)
+  if (!test || read->hasAttr(QntDialect::lenientAttrName))
     return false;
-  std::optional<int64_t> bound = getConstantIntValue(test.getRhs());
-  for (auto [index, extent] :
-       llvm::zip(read.getIndices(), read.getTensor().getType().getShape())) {
-    bool isExtent =
-        bound
-            ? extent != dynamicExtent && *bound >= extent
-            : bool(skipIndexCast(test.getRhs()).getDefiningOp<tensor::DimOp>());
-    if (skipIndexCast(index) == skipIndexCast(test.getLhs()) &&
-        (test.getPredicate() == Predicate::sge
-             ? bound == 0
-             : isExtent && llvm::is_contained({Predicate::slt, Predicate::ult},
-                                              test.getPredicate())))
-      return true;
-  }
-  return false;
+  Predicate predicate = test.getPredicate();
+  return llvm::any_of(llvm::enumerate(read.getIndices()), [&](auto index) {
+    if (skipIndexCast(index.value()) != skipIndexCast(test.getLhs()))
+      return false;
+    if (predicate == Predicate::sge)
+      return getConstantIntValue(test.getRhs()) == 0;
+    return (predicate == Predicate::slt || predicate == Predicate::ult) &&
+           isAtLeastExtent(test.getRhs(), read.getTensor(), index.index());
+  });
 }
 
 static LogicalResult tidyBody(linalg::GenericOp op, PatternRewriter &rewriter) {
@@ -350,8 +356,7 @@ struct GeneralizePass : qnt::impl::GeneralizePassBase<GeneralizePass> {
         .add(generalizeFromElements);
     patterns.add(decomposeSoftmax).add(tidyBody);
     linalg::populateEraseUnusedOperandsAndResultsPatterns(patterns);
-    math::populateExpansionPatterns(
-        patterns, {"cosh", "exp2", "fpowi", "round", "sinh", "tan"});
+    math::populateExpansionPatterns(patterns, {"fpowi"});
     // Nothing is folded, since the interpreter runs this pass too. Stopping
     // early would leave the IR valid.
     (void)applyPatternsGreedily(getOperation(), std::move(patterns),

@@ -128,6 +128,8 @@ static LogicalResult raiseOp(linalg::TransposeOp op, const Raiser &raiser) {
 
 /// An embedding lookup: `table[index_cast(input), linalg.index last]`.
 static LogicalResult raiseOp(linalg::GenericOp op, const Raiser &raiser) {
+  if (op.getNumResults() != 1)
+    return failure();
   auto extract = op.getBody()
                      ->getTerminator()
                      ->getOperand(0)

@@ -19,7 +19,7 @@ public:
   /// A run of one of the inputs, in its memory type.
   Expr load(size_t input, const Run &run, size_t axis) const;
 
-  /// The context's `qnt_rt_bad_index`, which a body that checks indices needs.
+  /// The context's `qnt_rt_bad_index`, which a body with checks needs.
   Pointer fault;
 
 private:

@@ -15,6 +15,7 @@ def Qnt_Dialect : Dialect {
   }];
 
   let dependentDialects = ["::mlir::arith::ArithDialect"];
+  let hasCanonicalizer = 1;
   let hasConstantMaterializer = 1;
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;

@@ -41,6 +41,16 @@ def GeneralizePass : Pass<"qnt-generalize"> {
       raisedDialects # ["cf::ControlFlowDialect", "math::MathDialect"];
 }
 
+def FuseElementwisePass : Pass<"qnt-fuse-elementwise"> {
+  let summary = "Fuses each `linalg.generic` into its only user";
+  let description = [{
+    Unlike `--linalg-fuse-elementwise-ops`, it leaves an op with an assertion
+    whole, so that every element is checked, and only once. Nor does it make an
+    op whose results no one kernel can write.
+  }];
+  let dependentDialects = raisedDialects # ["affine::AffineDialect"];
+}
+
 class RecipeOption<string name, string flag>
     : Option<name, flag, "std::string", "", "By default the scheme's own">;
 defvar recipeOptions = [RecipeOption<"calibration", "calibration">,
@@ -144,7 +154,8 @@ def ExpandMinifloatsPass : Pass<"qnt-expand-minifloats"> {
   let description = [{
     Rewrites `extf`, `truncf`, `scaling_extf` and `scaling_truncf`, on scalars
     and vectors, into integer and `f32` ops between two bitcasts. It needs no
-    `qnt` op, and handles every rounding mode.
+    `qnt` op, and handles every rounding mode. It also expands a `truncf` to
+    `f32`, `f16` or `bf16` that names one.
 
     The results are APFloat's, and so differ from those of `qnt.cast`: overflow
     gives infinity or NaN where the type has one, an infinity or a NaN becomes

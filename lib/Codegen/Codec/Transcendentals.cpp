@@ -1,0 +1,143 @@
+//===- Transcendentals.cpp - math's functions as polynomials --------------===//
+
+#include "ScalarOps.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+template <typename OpTy, typename... Rest>
+static Expr apply(Expr x, Rest... rest) {
+  Emitter &e = x.getEmitter();
+  return e.wrap(OpTy::create(e, x.get(), rest.get()...));
+}
+
+/// What an `f64` exceeds the nearest integer by.
+static Expr getFraction(Expr x) {
+  Expr shift = apply<math::CopySignOp>(
+      x.getEmitter().constant(x.getElementType(), 0x1p52), x);
+  return select(abs(x) < 0x1p52, x - (x + shift - shift), x * 0);
+}
+
+/// 1 - y/(n(n+1)) + y²/(n(n+1)(n+2)(n+3)) - ...
+static Expr sumSeries(Expr y, int n) {
+  Expr sum = y.getEmitter().constant(y.getElementType(), 1.0);
+  for (int last = n + 8; last >= n; last -= 2)
+    sum = 1 - sum * (y * (1.0 / (last * (last + 1))));
+  return sum;
+}
+
+/// The sine of an angle and so many quarter turns. Upstream's reduces the angle
+/// in `f32`, which loses a digit of the result for each one before its point.
+static Expr sine(Expr x, int quarterTurns) {
+  // The binary digits of 1/2π, so few at a time that each product is exact.
+  const int digits = 29;
+  const double pieces[] = {0x517cc1b,  0xe4e4415, 0x53f84ea,
+                           0x1f47d4d3, 0xee06db1, 0x95993c4};
+  Emitter &e = x.getEmitter();
+  Expr turns = e.constant(e.f64, 0.0);
+  for (auto [index, piece] : llvm::enumerate(pieces))
+    turns = turns + getFraction(x.to(e.f64) *
+                                std::ldexp(piece, -digits * int(index + 1)));
+  Expr rest = getFraction(turns * 4);
+  Expr isFinite = abs(x) < HUGE_VAL;
+  Expr quadrant =
+      select(isFinite, turns * 4 - rest, 0).to(e.i32) + quarterTurns;
+  Expr angle = select(abs(x) < 0.75, x, (rest * (M_PI / 2)).to(e.f32));
+  Expr square = angle * angle;
+  Expr size = select(equal(quadrant & 1, 0), angle * sumSeries(square, 2),
+                     sumSeries(square, 1));
+  return select(equal(quadrant & 2, 0), size, size * -1);
+}
+
+/// e^|x| / 2, which is finite for a little longer than e^|x|.
+static Expr getHalfPower(Expr x) {
+  Expr root = apply<math::ExpOp>(abs(x) * 0.5);
+  return root * 0.5 * root;
+}
+
+static Expr hyperbolicSine(Expr x) {
+  Expr excess = apply<math::ExpM1Op>(abs(x));
+  return apply<math::CopySignOp>(select(abs(x) < 20,
+                                        (excess + excess / (excess + 1)) * 0.5,
+                                        getHalfPower(x)),
+                                 x);
+}
+
+static Expr powerOfTwo(Expr x) {
+  Emitter &e = x.getEmitter();
+  auto raise = [&](Expr whole) { return ((whole + 127) << 23).bitcast(e.f32); };
+  Expr within = min(max(x, -160), 160);
+  Expr whole = apply<math::RoundEvenOp>(within), count = whole.to(e.i32);
+  // Two factors reach the subnormals.
+  Expr half = (count + 160) / 2 - 80;
+  Expr result = apply<math::ExpOp>((within - whole) * M_LN2) * raise(half) *
+                raise(count - half);
+  return select(isNan(x), x, result);
+}
+
+/// Small whole powers are products. Others go through logarithms, which know no
+/// sign.
+static Expr power(Expr base, Expr exponent, std::optional<APFloat> known) {
+  Expr product = base;
+  for (int count = 2; known && count <= 4; ++count) {
+    product = product * base;
+    if (known->isExactlyValue(count))
+      return product;
+  }
+  auto isWhole = [](Expr x) { return equal(apply<math::FloorOp>(x), x); };
+  Expr size =
+      select(equal(abs(base), 1) & ~isNan(exponent), 1,
+             apply<math::ExpOp>(exponent * apply<math::LogOp>(abs(base))));
+  Expr isOdd = isWhole(exponent) & ~isWhole(exponent * 0.5);
+  Expr isReal = isWhole(exponent) | ~(base < 0) | equal(base, -HUGE_VAL);
+  Expr result = select(isOdd, apply<math::CopySignOp>(size, base),
+                       select(isReal, size, NAN));
+  return select(equal(exponent, 0) | equal(base, 1), 1, result);
+}
+
+/// In `f32`, from arithmetic and the functions that upstream approximates well.
+static void expand(Operation *op) {
+  Target portable;
+  portable.isPortable = true;
+  Emitter e(op, portable);
+  Expr x = e.wrap(op->getOperand(0)).to(e.f32);
+  Expr result =
+      TypeSwitch<Operation *, Expr>(op)
+          .Case([&](math::SinOp) { return sine(x, 0); })
+          .Case([&](math::CosOp) { return sine(x, 1); })
+          .Case([&](math::TanOp) { return sine(x, 0) / sine(x, 1); })
+          .Case([&](math::SinhOp) { return hyperbolicSine(x); })
+          .Case([&](math::CoshOp) {
+            Expr half = getHalfPower(x);
+            return half + 0.25 / half;
+          })
+          .Case([&](math::Exp2Op) { return powerOfTwo(x); })
+          .Case([&](math::PowFOp raised) {
+            APFloat known(0.0);
+            bool isKnown =
+                matchPattern(raised.getRhs(), m_ConstantFloat(&known));
+            return power(x, e.wrap(raised.getRhs()).to(e.f32),
+                         isKnown ? std::optional(known) : std::nullopt);
+          });
+  IRRewriter(op).replaceOp(op, result.to(op->getResult(0).getType()).get());
+}
+
+void qnt::approximateMath(Region &body) {
+  body.walk([](Operation *op) {
+    if (isa<math::SinOp, math::CosOp, math::TanOp, math::SinhOp, math::CoshOp,
+            math::Exp2Op, math::PowFOp>(op))
+      expand(op);
+  });
+  RewritePatternSet patterns(body.getContext());
+  populateMathPolynomialApproximationPatterns(patterns);
+  arith::populateCeilFloorDivExpandOpsPatterns(patterns);
+  // Stopping early can't happen, since each pattern removes its op.
+  (void)applyPatternsGreedily(body, std::move(patterns));
+}
