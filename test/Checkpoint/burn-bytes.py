@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 from checkpoints import dequantize, refused, save, translate
 from numpy.testing import assert_array_equal
-from programs import BITS, Scheme
+from schemes import BITS, Scheme
 
 RNG = np.random.default_rng(0)
 

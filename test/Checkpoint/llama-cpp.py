@@ -15,6 +15,7 @@ import gguf
 import numpy as np
 import qnt
 from checkpoints import translate
+from commands import run_tool
 
 FOLDER, PROGRAMS = Path(os.environ["QNT_MODEL"]).parent, Path(os.environ["QNT_LLAMA_CPP"])
 config = json.loads((FOLDER / "config.json").read_text())
@@ -51,10 +52,7 @@ writer.close()
 
 
 def run(program, *arguments):
-    command = [PROGRAMS / program, *arguments]
-    return subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True
-    ).stdout
+    return run_tool(PROGRAMS / program, *arguments, stdin=subprocess.DEVNULL).stdout
 
 
 for scheme in ("q8_0", "q4_0", "q4_1", "iq4_nl", "mxfp4", "nvfp4"):

@@ -1,25 +1,19 @@
 # REQUIRES: numpy, gguf
 # RUN: rm -rf %t && mkdir %t && cd %t && %python %s %S/Inputs
-"""Quantizing, reports, our own files, and what goes wrong with files."""
+"""Quantizing, reports, and our own files."""
 
 import json
-import os
-import pickle
-import pty
-import resource
-import signal
-import subprocess
 import sys
-import time
 import xml.dom.minidom
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import safetensors.numpy
-from checkpoints import dequantize, load, refused, save, snapshot, translate
+from checkpoints import dequantize, load, refused, save, translate
+from commands import run_tool
 from numpy.testing import assert_array_equal
-from programs import Text, run_tool
+from programs import Text
 
 RNG = np.random.default_rng(0)
 W = RNG.standard_normal((12, 70), "f4")
@@ -102,73 +96,3 @@ Path("54.safetensors").write_bytes(
     (54).to_bytes(8, "little") + header + np.float32([1, 2]).tobytes()
 )
 assert_array_equal(dequantize("54.safetensors")["a"], [1, 2])
-
-Path("lfs.safetensors").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\n")
-Path("cut.safetensors").write_bytes(Path("m.safetensors").read_bytes()[:-1])
-Path("old").mkdir()
-Path("old/pytorch_model.bin").write_bytes(pickle.dumps({}))
-os.symlink("m.safetensors", "link.safetensors")
-for name, shard in [
-    ("gone", "gone.safetensors"),
-    ("up", "../m.safetensors"),
-    ("stale", "54.safetensors"),
-]:
-    Path(f"{name}.json").write_text(json.dumps({"weight_map": {"w": shard}}))
-for message, *arguments in [
-    ("Git LFS pointer", "lfs.safetensors", "--list"),
-    ("truncated, so download it again", "cut.safetensors", "--list"),
-    ("pickle", "old/pytorch_model.bin", "--list"),
-    ("pickle", "old", "--list"),
-    ("the shard 'gone.safetensors' is missing", "gone.json", "--list"),
-    ("a shard in the index's folder", "up.json", "--list"),
-    ("tensor 'w' is missing from the shards", "stale.json", "--list"),
-    ("is an input", "m.safetensors", "-o", "link.safetensors"),
-    ("can't tell a format", "m.safetensors", "-o", "m.onnx"),
-    ("can't write 'none/x.mlir'", "m.safetensors", "-o", "none/x.mlir"),
-    ("can't use the scheme 'int3'", "m.safetensors", "--quantize=int3", "--report"),
-    ("need --quantize", "m.safetensors", "--skip=x", "--list"),
-    ("has no tensor 'x'", "m.safetensors", "--tensor=x", "--list"),
-    ("GGUF has no type for BOOL", "m.safetensors", "-o", "m.gguf"),
-    ("nothing to do", "m.safetensors"),
-]:
-    refused(message, *arguments)
-
-before = snapshot()
-for output in ("q.safetensors", "q.mlir", "q.mlirbc"):
-    done = subprocess.run(
-        ["quant-translate", "m.safetensors", "-o", output],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000)),
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == 1 and f"can't write '{output}'" in done.stderr, done
-    assert snapshot() == before
-
-# Memory holds a tensor at a time.
-save("large.safetensors", {f"w{index}": np.ones((1024, 1024), "f4") for index in range(100)})
-for output in ("large.gguf", "large.mlirbc"):
-    # A child starts with its parent's peak, so that must be small.
-    script = "import os, sys; child = os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]);"
-    script += "print(os.wait4(child, 0)[2].ru_maxrss)"
-    command = ["quant-translate", "large.safetensors", "-o", output]
-    assert int(run_tool(sys.executable, "-c", script, *command).stdout) < 300_000
-    os.remove(output)
-os.remove("large.safetensors")
-
-# Each rank of tensor needs a kernel, so this takes a while.
-save("slow.safetensors", {f"w{rank}": np.ones((2,) * rank, "f4") for rank in range(2, 14)})
-before = snapshot()
-process = subprocess.Popen(
-    ["quant-translate", "slow.safetensors", "--quantize=nf4", "-o", "q.safetensors"]
-)
-while not any(Path().glob("*.tmp")):
-    assert process.poll() is None
-    time.sleep(0.001)
-time.sleep(0.02)
-process.send_signal(signal.SIGINT)
-assert process.wait() != 0 and snapshot() == before
-
-screen, terminal = pty.openpty()
-subprocess.run(["quant-translate", "54.safetensors", "-o", "x.mlir"], stderr=terminal, check=True)
-assert b"####] 1/1" in os.read(screen, 1000)

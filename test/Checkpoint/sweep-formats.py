@@ -2,13 +2,14 @@
 # RUN: %python %s
 """A tensor of any scheme and shape comes back from each format, or is refused with a reason."""
 
-import subprocess
 import tempfile
 
+from cases import sweep
 from checkpoints import dequantize, save, translate
-from draw import draw_floats, draw_scheme, pick, sweep
+from commands import attempt
+from draw import draw_floats, draw_scheme, pick
 from numpy.testing import assert_array_equal
-from programs import BITS
+from schemes import BITS
 
 NAMED = ["q8_0", "q4_0", "q4_1", "iq4_nl", "tq1_0", "tq2_0", "mxfp4", "nvfp4", "bitnet"]
 REASONS = {"burn": ["burn lacks"], "gguf": ["GGUF", "NVFP4 can't hold"]}
@@ -37,8 +38,7 @@ def check(rng):
         expected = dequantize(first, folder=folder)["w"]
         for extension in ("burn", "gguf", pick(rng, ["mlir", "mlirbc", "safetensors"])):
             path = f"{folder}/w.{extension}"
-            command = ["quant-translate", first, "-o", path]
-            done = subprocess.run(command, capture_output=True, text=True, check=False)
+            done = attempt("quant-translate", first, "-o", path)
             if done.returncode == 1 and any(r in done.stderr for r in REASONS.get(extension, [])):
                 continue
             assert done.returncode == 0, f"{scheme} {source.shape}: {done.stderr}"

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 from checkpoints import dequantize, load
-from programs import assert_same_bits, run_tool
+from commands import run_tool
+from compare import assert_same_bits
 
 frozen = Path(sys.argv[1])
 results = list(np.load(frozen / "results.npz").values())

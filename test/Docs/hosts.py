@@ -12,7 +12,7 @@ import numpy as np
 import qnt
 import torch
 import transformers
-from programs import run_tool
+from commands import run_tool
 
 root = Path(sys.argv[1])
 Path("docs").symlink_to(root / "docs")

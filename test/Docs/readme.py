@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from programs import run_tool
+from commands import run_tool
 
 root = Path(sys.argv[1])
 readme = (root / "README.md").read_text()

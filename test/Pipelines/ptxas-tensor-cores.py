@@ -9,7 +9,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from programs import FLOATS, Program, run_tool
+from commands import run_tool
+from programs import Program
+from schemes import FLOATS
 from tensor_cores import CASES
 
 known = re.findall(r"sm_\w+", run_tool("ptxas", "--help").stdout)

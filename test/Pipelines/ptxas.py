@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from commands import run_tool
 from layouts import Move
-from programs import FLOATS, Program, Scheme, run_tool
+from programs import Program
+from schemes import FLOATS, NVFP4, TERNARY, Scheme
 
 layer, scratch = sys.argv[1:]
 
@@ -18,11 +20,11 @@ x = program.argument(np.zeros((64, 64), np.float16), dynamic=(0, 1))
 wide = program.quantize(w, Scheme("q2s", (64,), "widened"))
 packed = program.change_store(wide, Scheme("q2s", (64,), axis=-2))
 program.returns(program.dequantize(wide), program.matmul(x, packed, (None, None), False))
-nvfp4 = program.quantize(w, Scheme("e2m1", (16,), "packed_native", -1, "ue4m3", "f32"))
+nvfp4 = program.quantize(w, NVFP4)
 rows = program.move(
     Move("select", "axis = 0", None, indices=np.int32([0])), [nvfp4], (1, None), nvfp4.scheme
 )
-codes = program.quantize(w, Scheme("q2s"))
+codes = program.quantize(w, TERNARY)
 program.returns(
     rows, program.move(Move("permute", "axes = [1, 0]", None), [codes], (None, None), codes.scheme)
 )

@@ -1,21 +1,21 @@
 # REQUIRES: numpy, python-package
-# RUN: rm -rf %t && mkdir %t && cd %t && env QNT_CACHE_DIR=%t/cache %preload %python %s
+# RUN: rm -rf %t && mkdir %t && cd %t && %preload %python %s
 """The Python package, on NumPy's arrays."""
 
 import contextlib
 import os
 import pickle
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import qnt
+from compare import assert_same_bits, assert_within_matmul_bound
 from numpy.testing import assert_array_equal
-from programs import Program, Scheme, assert_same_bits, assert_within_matmul_bound
+from programs import Program
+from schemes import NVFP4
 
 RNG = np.random.default_rng(0)
 W, X = RNG.standard_normal((40, 70), "f4"), RNG.standard_normal((3, 70), "f4")
@@ -31,7 +31,7 @@ def raises(message, kind=qnt.Error):
         raise AssertionError(f"no error: {message}")
 
 
-scheme = Scheme("e2m1", (16,), "packed_native", scale="ue4m3", global_scale="f32")
+scheme = NVFP4
 program = Program()
 made = program.quantize(program.argument(W), scheme, "scale_rounding = nearest")
 q = qnt.quantize(W, "nvfp4")
@@ -124,32 +124,4 @@ assert events == ["other", "main"]
 if os.fork() == 0:
     os._exit(int(not np.array_equal(X @ q.T, y)))
 assert os.wait()[1] == 0
-
-# Processes share the cache, and mend a damaged file.
-script = (
-    "import qnt; assert qnt.quantize([1, -2], 'q4s', scales=1).dequantize().tolist() == [1, -2]"
-)
-
-
-def race():
-    processes = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(3)]
-    assert [process.wait() for process in processes] == [0] * 3
-    return {path: path.stat().st_mtime_ns for path in Path("cache").iterdir()}
-
-
-known = set(Path("cache").iterdir())
-cached = race()
-assert len(cached) == len(known) + 2 and race() == cached
-for path in cached.keys() - known:
-    path.write_bytes(path.read_bytes()[:-9])
-assert race() != cached
 assert "torch" not in sys.modules
-
-# The files are code, so a folder that others may write isn't used.
-assert Path("cache").stat().st_mode & 0o077 == 0
-os.mkdir("open")
-os.chmod("open", 0o770)
-subprocess.run(
-    [sys.executable, "-c", script], env=os.environ | {"QNT_CACHE_DIR": "open"}, check=True
-)
-assert not os.listdir("open")

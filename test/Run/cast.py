@@ -6,7 +6,10 @@ import os
 
 import ml_dtypes
 import numpy as np
-from programs import FLOATS, Program, assert_same_bits, run_cases, targets
+from cases import run_cases, targets
+from compare import assert_same_bits
+from programs import Program
+from schemes import FLOATS
 
 E8M0 = ml_dtypes.float8_e8m0fnu
 NANS = {"f16": 0x7E00, "bf16": 0x7FC0, "f32": 0x7FC00000, "f64": 0x7FF8 << 48}

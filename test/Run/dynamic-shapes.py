@@ -3,10 +3,10 @@
 """Extents that are known only at run time, and errors when they disagree."""
 
 import numpy as np
+from cases import run_cases
 from numpy.testing import assert_array_equal
-from programs import Program, Scheme, run_cases
-
-TERNARY = Scheme("q2s")
+from programs import Program
+from schemes import INT8, TERNARY
 
 
 def assemble(words, size, weight=False):
@@ -44,7 +44,7 @@ def case_given_scales_must_suit_the_source(flags):
     program = Program()
     x = program.argument(np.ones((3, 8), np.float32), [0])
     scales = {"scales": program.argument(np.ones((2, 1), np.float32), [0])}
-    q = program.quantize(x, Scheme("q8s", ("*",), "native"), given=scales)
+    q = program.quantize(x, INT8, given=scales)
     assert "scales" in program.returns(q).error(*flags)
 
 

@@ -2,22 +2,13 @@
 # RUN: %python %s --target=reference %targets
 """Fills of every element type, of strided views, and of quantized tensors."""
 
-import tempfile
-from pathlib import Path
-
 import numpy as np
+from cases import run_cases
+from compare import assert_same_bits
 from draw import draw_calibration, draw_rounding, draw_scheme, pick, some_axes
 from numpy.testing import assert_array_equal
-from programs import (
-    DTYPES,
-    FLOATS,
-    Program,
-    Value,
-    assert_same_bits,
-    run_cases,
-    run_tool,
-    to_file_form,
-)
+from programs import Program, Text, Value, to_file_form
+from schemes import DTYPES, FLOATS
 
 
 def make_value(element):
@@ -68,10 +59,8 @@ def case_strided_arguments(flags):
         )
         expected.append(np.ones(900, DTYPES[element]))
         expected[-1].reshape(3, 300)[:, 5 : 5 + 70 * step : step] = stored
-    with tempfile.TemporaryDirectory() as name:
-        paths = [Path(name, f"out{index}.npy") for index in range(len(expected))]
-        run_tool(*program.command(Path(name)), *flags, *(f"--output={path}" for path in paths))
-        assert_same_bits([np.load(path) for path in paths], list(map(to_file_form, expected)))
+    filling = Text(str(program), program.inputs, len(expected))
+    assert_same_bits(filling.run(*flags), list(map(to_file_form, expected)))
 
 
 def fill_subview(offset, size, step):

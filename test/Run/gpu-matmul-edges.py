@@ -3,9 +3,12 @@
 """What the GPU's tuned kernels do beside plain products."""
 
 import numpy as np
+from cases import run_cases
+from compare import assert_within_matmul_bound
 from native import Native
-from programs import FLOATS, Program, Scheme, assert_within_matmul_bound, run_cases
-from tensor_cores import CASES, INT8
+from programs import Program
+from schemes import FLOATS, INT4, INT8, NVFP4, TERNARY
+from tensor_cores import CASES
 
 rng = np.random.default_rng(0)
 
@@ -20,7 +23,7 @@ def prefill(rows, columns=128):
 
 def check_tiles(flags, x, w, kernel, element):
     program = Program()
-    rhs = program.quantize(program.argument(w, weight=True), CASES["int4"][1])
+    rhs = program.quantize(program.argument(w, weight=True), INT4)
     shape = (*x.shape[:-1], w.shape[-2])
     product = program.matmul(program.argument(x), rhs, shape, element=element, kernel=kernel)
     actual, weights = program.returns(product, program.dequantize(rhs)).run(*flags)
@@ -60,7 +63,7 @@ def case_unaligned_buffers(flags):
     for rows, depth, kernel in (1, 512, ""), (1, 515, ""), (16, 512, ""), (100, 512, prefill(64)):
         program, y = Program(), np.zeros((rows, 256), FLOATS["bf16"])
         x = program.argument(draw(rows, depth, element="bf16"))
-        rhs = program.quantize(program.argument(draw(256, depth), weight=True), CASES["int4"][1])
+        rhs = program.quantize(program.argument(draw(256, depth), weight=True), INT4)
         program.returns(program.matmul(x, rhs, y.shape, element="bf16", kernel=kernel))
         Native(program, *flags).run_on_gpu(program.inputs, [y], offset=1)
         weights = program.returns(program.dequantize(rhs)).reference()[1]
@@ -71,7 +74,7 @@ def case_epilogue(flags):
     for rows, kernel in (1, ""), (100, prefill(64)):
         program, residual = Program(), draw(rows, 260)
         x = program.argument(draw(rows, 256, element="bf16"))
-        rhs = program.quantize(program.argument(draw(260, 256), weight=True), CASES["nvfp4"][1])
+        rhs = program.quantize(program.argument(draw(260, 256), weight=True), NVFP4)
         other = program.argument(draw(rows, 256, element="bf16"))
         program.inputs[-1] = program.inputs[0]
         plain, fused = (program.matmul(lhs, rhs, (rows, 260), kernel=kernel) for lhs in (x, other))
@@ -94,7 +97,7 @@ def case_nan_weight_stays_in_its_column(flags):
 def case_one_row_is_quantized_in_the_kernel(flags):
     program = Program()
     for depth, element in (5, "f32"), (2560, "bf16"), (4099, "f16"), (16384, "f32"):
-        w = program.quantize(program.argument(draw(50, depth), weight=True), Scheme("q2s"))
+        w = program.quantize(program.argument(draw(50, depth), weight=True), TERNARY)
         for size in 0, 1, np.nan, 1e-36 if element != "f16" else 1e-6:
             x = program.argument((draw(1, depth) * size).astype(FLOATS[element]))
             program.returns(program.matmul(program.quantize(x, INT8), w, (1, 50)))

@@ -6,29 +6,32 @@ import faulthandler
 import itertools
 
 import numpy as np
-from draw import pick, sweep
+from cases import sweep, targets
+from compare import assert_same_bits
+from draw import pick
 from generator import draw_program
 from native import Native, run_guarded
-from programs import DTYPES, Program, Scheme, assert_same_bits, targets
+from programs import Program
+from schemes import DTYPES, FP8, INT4, INT8, NVFP4, TERNARY, Scheme
 
 faulthandler.enable()
 CPUS = [flags for flags in targets() if flags[0].startswith("--cpu")]
 SCHEMES = [
-    Scheme("q2s"),
+    TERNARY,
     Scheme("q2s", (), "packed_base3"),
-    Scheme("q8s", ("*",), "native"),
-    Scheme("q4f", (32,), scale="f16"),
-    Scheme("e2m1", (16,), "packed_native", -1, "ue4m3", "f32"),
+    INT8,
+    INT4,
+    NVFP4,
     Scheme("e2m3", (32,), scale="ue8m0"),
     Scheme("u4", (16, 1), axis=-2, scale="f16", mode="zero_point"),
-    Scheme("e4m3", (), "native"),
+    FP8,
 ]
 
 
 def check_tails(scheme, flags):
     program = Program()
     x, w = (program.argument(np.zeros((1, 1), "f4"), (0, 1), weight) for weight in (False, True))
-    weights, codes = program.quantize(w, scheme), program.quantize(x, SCHEMES[2])
+    weights, codes = program.quantize(w, scheme), program.quantize(x, INT8)
     program.returns(weights, program.dequantize(weights, "f16"))
     program.returns(*(program.matmul(lhs, weights, (None, None)) for lhs in (x, codes)))
     native, rng = Native(program, *flags), np.random.default_rng(0)

@@ -6,7 +6,8 @@ import numpy as np
 from layouts import Move
 from native import Native
 from numpy.testing import assert_array_equal
-from programs import DTYPES, Program, Scheme
+from programs import Program
+from schemes import DTYPES, INT8, Scheme
 
 ROWS, DEPTH = (1 << 19) + 5, 1 << 13
 MARKED = [0, 1 << 17, (1 << 18) + 1, ROWS - 1]
@@ -17,7 +18,7 @@ x = np.ones((1, DEPTH), np.float32)
 sums = np.zeros((1, ROWS), np.float32)
 sums[0, MARKED] = weights[MARKED].sum(1, np.float32)
 
-for scheme, dynamic in ((Scheme("q8s", ("*",), "native"), ()), (Scheme("q2s", (256,)), (0, 1))):
+for scheme, dynamic in ((INT8, ()), (Scheme("q2s", (256,)), (0, 1))):
     program = Program()
     codes = program.quantize(program.argument(weights, dynamic, weight=True), scheme)
     take = Move("select", "axis = 0", None, indices=np.int32(MARKED))

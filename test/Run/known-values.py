@@ -3,11 +3,12 @@
 """Values that follow from docs/numerics.md, worked out apart from the interpreter."""
 
 import numpy as np
+from cases import run_cases
 from numpy.testing import assert_array_equal
-from programs import Program, Scheme, run_cases
+from programs import Program
+from schemes import INT8, TERNARY, Scheme
 
 WIDE = Scheme("q2s", store="widened")
-ROWS = Scheme("q8s", ("*",), "native")
 
 
 def quantized(flags, values, scheme, options="", **given):
@@ -19,7 +20,7 @@ def quantized(flags, values, scheme, options="", **given):
 
 def case_int8_is_as_numpy_computes_it(flags):
     x = np.random.default_rng(0).standard_normal((5, 301), np.float32)
-    codes, scales = quantized(flags, x, ROWS)
+    codes, scales = quantized(flags, x, INT8)
     assert_array_equal(scales, np.abs(x).max(1, keepdims=True) / np.float32(127))
     assert_array_equal(codes, np.rint(x / scales))
 
@@ -31,7 +32,7 @@ def case_abs_mean_has_one_order(flags):
     lanes = flat.reshape(-1, 128, 32).cumsum(1)[:, -1]
     while lanes.shape[1] > 1:
         lanes = np.add(*np.hsplit(lanes, 2))
-    _, scale = quantized(flags, x, Scheme("q2s"), "calibration = abs_mean")
+    _, scale = quantized(flags, x, TERNARY, "calibration = abs_mean")
     assert scale == np.float32(lanes.cumsum()[-1] / x.size)
 
 
@@ -48,13 +49,13 @@ def case_ties(flags):
 
 def case_lines_are_padded_with_zeros(flags):
     x = [[1, -1, 0], [0, 1, 1]]
-    assert_array_equal(quantized(flags, x, Scheme("q2s"))[0], [[0b001101], [0b010100]])
+    assert_array_equal(quantized(flags, x, TERNARY)[0], [[0b001101], [0b010100]])
     assert_array_equal(quantized(flags, x, Scheme("q2s", axis=-2))[0], [[0b0001, 0b0111, 0b0100]])
     assert_array_equal(quantized(flags, x, WIDE)[0], x)
 
 
 def case_packing_again_clears_foreign_padding(flags):
-    program, packed = Program(), Scheme("q2s")
+    program, packed = Program(), TERNARY
     storage = [program.argument(a) for a in (np.int32([[0x7FFFFFCD]]), np.float32(1))]
     wide = program.change_store(program.assemble(storage, (1, 3), packed), WIDE)
     codes, _ = program.returns(program.change_store(wide, packed)).run(*flags)
@@ -69,10 +70,10 @@ def case_blocks_are_rectangles_and_may_be_short(flags):
 
 def case_zero_nan_and_infinity(flags):
     x = [[0, -0.0], [np.inf, 1], [-np.nan, 1], [127, -1]]
-    codes, scales = quantized(flags, x, ROWS)
+    codes, scales = quantized(flags, x, INT8)
     assert_array_equal(scales.view(np.uint32).ravel(), [0, 0x7FC00000, 0x7FC00000, 0x3F800000])
     assert_array_equal(codes, [[0, 0], [0, 0], [0, 0], [127, -1]])
-    codes, _ = quantized(flags, x, ROWS, scales=np.float32([[0], [1], [-1], [np.nan]]))
+    codes, _ = quantized(flags, x, INT8, scales=np.float32([[0], [1], [-1], [np.nan]]))
     assert_array_equal(codes, [[0, 0], [127, 1], [0, -1], [0, 0]])
 
 
@@ -84,7 +85,7 @@ def case_subnormals_survive(flags):
 
 
 def case_an_empty_row_has_a_scale(flags):
-    codes, scales = quantized(flags, np.zeros((2, 0)), ROWS)
+    codes, scales = quantized(flags, np.zeros((2, 0)), INT8)
     assert codes.shape == (2, 0)
     assert_array_equal(scales, [[0], [0]])
 

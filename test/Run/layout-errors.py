@@ -3,10 +3,12 @@
 """Layout ops check at run time what their verifiers can't."""
 
 import numpy as np
+from cases import run_cases
+from compare import assert_same_bits
 from layouts import Move
-from programs import Program, Scheme, assert_same_bits, run_cases
+from programs import Program
+from schemes import INT4, Scheme
 
-INT4 = Scheme("q4f", (32,), scale="f16")
 EACH = Scheme("q4f", (1,), scale="f16")
 FLOATS = np.float32(np.random.default_rng(0).standard_normal((4, 96)))
 

@@ -3,7 +3,9 @@
 """A long entry function is cut into parts, and equal ops share a kernel."""
 
 import numpy as np
-from programs import Program, Text, assert_same_bits, run_cases
+from cases import run_cases
+from compare import assert_same_bits
+from programs import Program
 
 program = Program()
 value = program.argument(np.random.default_rng(0).standard_normal((3, 40), np.float32), [0])
@@ -24,10 +26,10 @@ def case_hundreds_of_parameters(flags):
     assert_same_bits(wide.run(*flags), wide.reference())
 
 
-text = str(Text(str(program), program.inputs, 1).after("--qnt-to-llvm"))
+text = str(program.after("--qnt-to-llvm"))
 assert text.count("llvm.func internal @qnt.part") > 2, text
 assert text.count("llvm.func internal @qnt.kernel") == 2, text
 assert "optimize_none" not in text, text
-assert "optimize_none" in str(Text(str(wide), wide.inputs, 1).after("--qnt-to-llvm"))
+assert "optimize_none" in str(wide.after("--qnt-to-llvm"))
 
 run_cases(globals())

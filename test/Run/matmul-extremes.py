@@ -4,9 +4,12 @@
 
 import ml_dtypes
 import numpy as np
-from draw import draw_store, pick, sweep
+from cases import sweep, targets
+from compare import assert_within_matmul_bound
+from draw import draw_store, pick
 from numpy.testing import assert_array_equal
-from programs import FLOATS, SCALES, Program, Scheme, assert_within_matmul_bound, targets
+from programs import Program
+from schemes import FLOATS, SCALES, Scheme
 
 RANGES = {"q8f": (-128, 127), "q8s": (-127, 127), "q4f": (-8, 7), "q2f": (-2, 1), "q2s": (-1, 1)}
 RANGES |= {"e4m3": (-448, 448), "e5m2": (-57344, 57344), "e2m1": (-6, 6), "e2m3": (-7.5, 7.5)}

@@ -5,11 +5,12 @@
 import itertools
 
 import numpy as np
+from cases import run_cases
+from compare import assert_same_bits
 from numpy.testing import assert_array_equal
-from programs import Program, Scheme, assert_same_bits, run_cases
+from programs import Program
+from schemes import INT8, TERNARY, Scheme
 
-TERNARY = Scheme("q2s")
-ROWS = Scheme("q8s", ("*",), "native")
 # With 272 columns, these reach each kernel and each kind of remainder.
 ROW_COUNTS = [1, 3, 9, 47, 62]
 
@@ -52,7 +53,7 @@ def case_every_integer_format_is_exact_at_its_extremes(flags):
     ]
     program, expected = Program(), []
     x = np.repeat(np.resize([-127, 127], 41)[:, None], 1000, axis=1)
-    lhs = exactly(program, x, ROWS)
+    lhs = exactly(program, x, INT8)
     for scheme, ends in formats:
         w = np.repeat(np.resize(ends, 272)[:, None], 1000, axis=1)
         program.returns(program.matmul(lhs, exactly(program, w, scheme, weight=True), (41, 272)))
@@ -76,7 +77,7 @@ def case_a_nan_weight_reaches_only_its_column(flags):
 def case_sums_past_32_bits(flags):
     if "--target=reference" not in flags:
         depth = 2**24 + 2**22
-        y = multiply(flags, np.full((1, depth), 127, "i1"), np.ones((1, depth), "i1"), ROWS, False)
+        y = multiply(flags, np.full((1, depth), 127, "i1"), np.ones((1, depth), "i1"), INT8, False)
         assert y == 127 * depth
 
 
@@ -100,7 +101,7 @@ def case_padding_and_unused_codes_are_harmless(flags):
         program = Program()
         storage = [program.argument(a, weight=weight) for a in (codes, np.float32(2))]
         x = np.tile(np.float32([5, 3, 1]), (32, 1))
-        lhs = exactly(program, x, ROWS) if quantizes else program.argument(x)
+        lhs = exactly(program, x, INT8) if quantizes else program.argument(x)
         rhs = program.assemble(storage, (272, 3), TERNARY)
         (y,) = program.returns(program.matmul(lhs, rhs, (32, 272))).run(*flags)
         assert_array_equal(y, np.full((32, 272), 6))
@@ -109,7 +110,7 @@ def case_padding_and_unused_codes_are_harmless(flags):
 def case_a_quantized_result(flags):
     program = Program()
     rhs = exactly(program, np.array([[1, 0], [1, -1]]), TERNARY)
-    result = program.matmul(program.argument(np.float32([[254, 250]])), rhs, (1, 2), scheme=ROWS)
+    result = program.matmul(program.argument(np.float32([[254, 250]])), rhs, (1, 2), scheme=INT8)
     codes, scales = program.returns(result).run(*flags)
     assert_array_equal(codes, [[127, 2]])
     assert_array_equal(scales, [[2]])
@@ -123,10 +124,10 @@ def case_threads_change_nothing(flags):
     w = program.argument(rng.standard_normal((531, 700), np.float32), weight=True)
     w = program.quantize(w, TERNARY, "calibration = abs_mean")
     x = program.argument(rng.standard_normal((43, 700), np.float32))
-    program.returns(*(program.matmul(lhs, w, (43, 531)) for lhs in (x, program.quantize(x, ROWS))))
+    program.returns(*(program.matmul(lhs, w, (43, 531)) for lhs in (x, program.quantize(x, INT8))))
     int4 = program.argument(rng.standard_normal((531, 700), np.float32), weight=True)
     int4 = program.quantize(int4, Scheme("q4f", (32,)))
-    program.returns(*(program.matmul(a, int4, (43, 531)) for a in (x, program.quantize(x, ROWS))))
+    program.returns(*(program.matmul(a, int4, (43, 531)) for a in (x, program.quantize(x, INT8))))
     alone = program.run(*flags, "--threads=1")
     for threads in (2, 7, 64):
         assert_same_bits(program.run(*flags, f"--threads={threads}"), alone)

@@ -3,7 +3,10 @@
 """Values beside a table's thresholds, where an estimate can't settle the entry."""
 
 import numpy as np
-from programs import Program, Scheme, assert_same_bits, run_cases
+from cases import run_cases
+from compare import assert_same_bits
+from programs import Program
+from schemes import Scheme
 
 rng = np.random.default_rng(0)
 program = Program()

@@ -9,8 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from cases import targets
+from compare import assert_same_bits
 from onnx.numpy_helper import to_array
-from programs import BITS, Program, Scheme, assert_same_bits, targets
+from programs import Program
+from schemes import BITS, Scheme
 
 VALUES = {"uint8": "u8", "int8": "q8f", "uint4": "u4", "int4": "q4f", "uint2": "u2", "int2": "q2f"}
 VALUES |= {"float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2", "float4_e2m1fn": "e2m1"}

@@ -2,30 +2,24 @@
 # RUN: %python %s %mpi
 """Programs that are split across MPI ranks, against the interpreter on the whole."""
 
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from programs import (
-    Program,
-    Scheme,
-    Text,
-    assert_same_bits,
-    assert_within_matmul_bound,
-    run_tool,
-)
+from commands import attempt
+from compare import assert_same_bits, assert_within_matmul_bound
+from programs import Program, Text
+from schemes import INT4, INT8, NVFP4, TERNARY, Scheme
 
 MPI, *LAUNCH = sys.argv[1:]
 RNG = np.random.default_rng(0)
 N, K = 32, 256
-INT8 = Scheme("q8s", ("*",), "native")
 CASES = [
-    (Scheme("q2s"), "calibration = abs_mean"),
+    (TERNARY, "calibration = abs_mean"),
     (INT8, ""),
-    (Scheme("q4f", (32,), scale="f16"), ""),
-    (Scheme("e2m1", (16,), "packed_native", scale="ue4m3", global_scale="f32"), ""),
+    (INT4, ""),
+    (NVFP4, ""),
     (Scheme("u4", (4, "*"), mode="zero_point"), ""),
     (Scheme("e4m3", ("*", 8), "native", scale="f16", global_scale="bf16"), ""),
     (Scheme("u2", ("*", "*"), axis=-1, mode="offset"), ""),
@@ -33,18 +27,11 @@ CASES = [
 
 
 def split(program, ranks, axis):
-    text = Text(str(program), program.inputs, len(program.results))
-    return text.after(f"--qnt-shard=ranks={ranks} split={axis} mpi={MPI}")
+    return program.after(f"--qnt-shard=ranks={ranks} split={axis} mpi={MPI}")
 
 
-def run(program, ranks, *flags):
-    with tempfile.TemporaryDirectory() as name:
-        paths = [Path(name, f"{index}.npy") for index in range(len(program.results))]
-        outputs = [f"--output={path}" for path in paths]
-        run_tool(
-            *LAUNCH, "-n", ranks, *program.command(Path(name)), "--threads=1", *outputs, *flags
-        )
-        return [np.load(path) for path in paths]
+def run(program, ranks):
+    return program.run("--threads=1", launcher=[*LAUNCH, "-n", ranks])
 
 
 def draw_weights():
@@ -103,6 +90,5 @@ shared = split(program, 2, "k")
 assert list(np.flatnonzero(np.isnan(run(shared, 2)[0]))) == [1]
 
 with tempfile.TemporaryDirectory() as name:
-    command = [*LAUNCH, "-n", "3", *map(str, shared.command(Path(name)))]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    done = attempt(*LAUNCH, "-n", 3, *shared.command(Path(name)))
     assert done.returncode and "split for 2 ranks, but 3 started" in done.stderr, done.stderr

@@ -4,22 +4,15 @@
 
 import json
 import os
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
-from programs import (
-    Program,
-    Scheme,
-    assert_same_bits,
-    assert_within_matmul_bound,
-    run_tool,
-    targets,
-)
+from cases import targets
+from compare import assert_same_bits, assert_within_matmul_bound
+from programs import Program
+from schemes import INT8, TERNARY, Scheme
 
 MODEL = os.environ["QNT_MODEL"]
-ROWS = Scheme("q8s", ("*",), "native")
 
 
 def check(name, shape):
@@ -28,23 +21,17 @@ def check(name, shape):
     lhs = program.argument(x)
     w = program.argument(np.empty(shape, np.float32), weight=True)
     trits = program.quantize(w, Scheme("q2s", store="widened"), "calibration = abs_mean")
-    packed = program.change_store(trits, Scheme("q2s"))
-    codes = program.quantize(lhs, ROWS)
+    packed = program.change_store(trits, TERNARY)
+    codes = program.quantize(lhs, INT8)
     program.returns(packed, program.dequantize(packed), program.dequantize(codes))
     program.returns(*(program.matmul(side, packed, (3, shape[0])) for side in (lhs, codes)))
     program.inputs.pop()
 
-    def run(*flags):
-        with tempfile.TemporaryDirectory() as folder:
-            paths = [f"{folder}/{index}.npy" for index in range(6)]
-            files = [f"--input={MODEL}:{name}", *(f"--output={path}" for path in paths)]
-            run_tool(*program.command(Path(folder)), *files, *flags)
-            return [np.load(path) for path in paths]
-
-    expected = run("--target=reference")
+    source = f"--input={MODEL}:{name}"
+    expected = program.run(source, "--target=reference")
     weights, quantized_x = expected[2:4]
     for flags in targets():
-        *storage, on_floats, on_codes = run(*flags)
+        *storage, on_floats, on_codes = program.run(source, *flags)
         assert_same_bits(storage, expected[:4], name)
         assert_within_matmul_bound(on_floats, x, weights.T, name)
         assert_within_matmul_bound(on_codes, quantized_x, weights.T, name)

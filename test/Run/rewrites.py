@@ -5,11 +5,11 @@
 import math
 
 import numpy as np
-from programs import FLOATS, Program, Scheme, assert_same_bits, run_cases
+from cases import run_cases
+from compare import assert_same_bits
+from programs import Program
+from schemes import FLOATS, INT4, INT8, NVFP4, TERNARY
 
-INT4 = Scheme("q4f", (32,), scale="f16")
-INT8 = Scheme("q8s", ("*",), "native")
-NVFP4 = Scheme("e2m1", (16,), "packed_native", scale="ue4m3", global_scale="f32")
 rng = np.random.default_rng(0)
 
 
@@ -109,7 +109,7 @@ def case_epilogues(flags):
         %s = arith.divf %x, %d : f32
         %t = arith.addf %s, %2 : f32
         %r = arith.truncf %t : f32 to f16"""
-    for scheme in (Scheme("q2s"), INT4, NVFP4):
+    for scheme in (TERNARY, INT4, NVFP4):
         for rows, dynamic in ((1, ()), (9, ()), (35, (0,))):
             program = Program()
             x = program.quantize(program.argument(normal(rows, 96), dynamic), INT8)
@@ -126,7 +126,7 @@ def case_gate_and_up(flags):
     gate, up = (
         program.matmul(
             program.quantize(x, INT8),
-            program.quantize(program.argument(normal(50, 64), weight=True), Scheme("q2s")),
+            program.quantize(program.argument(normal(50, 64), weight=True), TERNARY),
             (3, 50),
         )
         for _ in range(2)

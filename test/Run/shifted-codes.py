@@ -3,8 +3,11 @@
 """Long lines whose codes land in other slots of their units, against the interpreter."""
 
 import numpy as np
+from cases import run_cases
+from compare import assert_same_bits
 from layouts import Move
-from programs import Program, Scheme, assert_same_bits, run_cases
+from programs import Program
+from schemes import Scheme
 
 rng = np.random.default_rng(0)
 program = Program()

@@ -3,6 +3,8 @@
 """Compares every op but matmul with the interpreter, bit for bit, on random programs."""
 
 import numpy as np
+from cases import sweep, targets
+from compare import assert_same_bits
 from draw import (
     draw_calibration,
     draw_floats,
@@ -11,9 +13,8 @@ from draw import (
     draw_store,
     pick,
     some_axes,
-    sweep,
 )
-from programs import Program, assert_same_bits, targets
+from programs import Program
 
 FLOAT_TYPES = ["f32", "f32", "f16", "bf16"]
 

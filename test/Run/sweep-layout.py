@@ -3,9 +3,11 @@
 """Checks random chains of layout ops against NumPy on the dequantized values, bit for bit."""
 
 import numpy as np
-from draw import draw_floats, draw_scheme, pick, some_axes, sweep
+from cases import sweep, targets
+from compare import assert_same_bits
+from draw import draw_floats, draw_scheme, pick, some_axes
 from layouts import add_move, draw_move
-from programs import Program, assert_same_bits, targets
+from programs import Program
 
 
 def draw_shape(rng):

@@ -5,8 +5,11 @@
 from dataclasses import replace
 
 import numpy as np
-from draw import draw_calibration, draw_rounding, draw_scheme, pick, some_axes, sweep
-from programs import FLOATS, Program, Scheme, assert_within_matmul_bound, targets
+from cases import sweep, targets
+from compare import assert_within_matmul_bound
+from draw import draw_calibration, draw_rounding, draw_scheme, pick, some_axes
+from programs import Program
+from schemes import FLOATS, TERNARY, Scheme
 
 
 def draw_batches(rng):
@@ -70,7 +73,7 @@ def check(rng):
         rhs = program.constant(w)
     else:
         rhs = program.argument(w, some_axes(rng, w.ndim), weight=origin == "load")
-    scheme = Scheme("q2s") if rng.random() < 0.4 else draw_scheme(rng, w.ndim, "q2s", "symmetric")
+    scheme = TERNARY if rng.random() < 0.4 else draw_scheme(rng, w.ndim, "q2s", "symmetric")
     if rng.random() < 0.65:
         values = [None, None, None, "q8f", "q4f", "e2m1", "e4m3", "u4"]
         scheme = draw_scheme(rng, w.ndim, pick(rng, values))
@@ -88,7 +91,7 @@ def check(rng):
     program.returns(program.dequantize(seen) if lhs_scheme else program.cast(lhs, "f32"), rhs)
 
     product, weights, activations, *storage = program.reference()
-    zeros = find_zero_terms(rhs.scheme or Scheme("q2s"), storage, weights.shape)
+    zeros = find_zero_terms(rhs.scheme or TERNARY, storage, weights.shape)
     if transposed:
         weights, zeros = weights.mT, zeros.mT
     assert_within_matmul_bound(product, activations, weights, f"the interpreter\n{program}")

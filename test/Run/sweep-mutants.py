@@ -3,13 +3,14 @@
 """A mutated program is either refused at a place in its text, or compiles and runs."""
 
 import re
-import subprocess
 import tempfile
 from pathlib import Path
 
-from draw import pick, sweep
+from cases import sweep
+from commands import attempt
+from draw import pick
 from generator import draw_program
-from programs import BITS, FLOATS, SCALES
+from schemes import BITS, FLOATS, SCALES
 
 NUMBERS = ["0", "1", "2", "3", "16", "33", "-1", "?", "*", "4294967296", "9223372036854775807"]
 KINDS = [
@@ -29,7 +30,10 @@ def mutate(rng, text):
     found = pick(rng, [m for m in re.finditer(words, text) if len(m[0]) < 30])
     if found[0].startswith("%"):
         return text[: found.start()] + pick(rng, re.findall(r"%\w+", text)) + text[found.end() :]
-    word = pick(rng, next((kind for kind in KINDS if found[0] in kind), NUMBERS))
+    # Upstream's parser crashes on anything but an integer there.
+    is_axis = re.search(r"(dimensions|permutation) = \[[\d, ]*$", text[: found.start()])
+    numbers = [n for n in NUMBERS if not is_axis or n not in "?*"]
+    word = pick(rng, next((kind for kind in KINDS if found[0] in kind), numbers))
     # A change to one use of a type gets no further than the parser.
     for whole in re.finditer(r"!qnt\.tensor<.*?>>(?=[,) \n])|tensor<[^<>]*>", text):
         if whole.start() <= found.start() < whole.end():
@@ -39,7 +43,7 @@ def mutate(rng, text):
 
 
 def run(*command):
-    done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=120)
+    done = attempt(*command, timeout=120)
     assert done.returncode in (0, 1), f"{command[0]}: {done.returncode}\n{done.stderr[:2000]}"
     assert done.returncode == 0 or "error: " in done.stderr, done.stderr
     return done

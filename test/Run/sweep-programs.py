@@ -5,15 +5,10 @@
 import tempfile
 from pathlib import Path
 
-import numpy as np
-from draw import pick, sweep
+from cases import sweep, targets
+from compare import assert_same_bits, without_payloads
+from draw import pick
 from generator import draw_program
-from programs import assert_same_bits, targets
-
-
-def without_payloads(arrays):
-    """Upstream's arithmetic may give any NaN."""
-    return [np.where(a != a, np.array(np.nan, a.dtype), a) if (a != a).any() else a for a in arrays]
 
 
 def check(rng):

@@ -8,7 +8,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from programs import FLOATS, Program, assert_within_matmul_bound, targets
+from cases import targets
+from compare import assert_within_matmul_bound
+from programs import Program
+from schemes import FLOATS
 from tensor_cores import CASES
 
 # M, N, K, and the rows of a prefill tile or "?" for a dynamic M.

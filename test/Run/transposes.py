@@ -3,14 +3,17 @@
 """Transposes that span several groups of tiles and end inside one, against the interpreter."""
 
 import numpy as np
+from cases import run_cases
+from compare import assert_same_bits
 from layouts import Move
-from programs import Program, Scheme, assert_same_bits, run_cases
+from programs import Program
+from schemes import TERNARY, Scheme
 
 rng = np.random.default_rng(0)
 program = Program()
 transpose = Move("permute", "axes = [1, 0]", None)
 for scheme, shape, dynamic in (
-    (Scheme("q2s"), (1301, 777), ()),
+    (TERNARY, (1301, 777), ()),
     (Scheme("q4f"), (707, 391), (0, 1)),
     (Scheme("e2m3"), (423, 247), (1,)),
     (Scheme("q8s", store="native"), (600, 256), ()),

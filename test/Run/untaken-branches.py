@@ -3,7 +3,8 @@
 """Sizes are computed ahead of their branches, and mustn't matter where those aren't taken."""
 
 import numpy as np
-from programs import Text, run_cases
+from cases import run_cases
+from programs import Text
 
 TEXT = """
 func.func @main(%x: tensor<?xf32>, %n: index) -> tensor<1xi32> {{

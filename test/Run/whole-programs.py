@@ -2,9 +2,12 @@
 # RUN: %python %s --target=reference --target=portable %targets
 """The upstream ops around ours, against NumPy."""
 
+import re
+
 import numpy as np
+from cases import run_cases
 from numpy.testing import assert_allclose, assert_array_equal
-from programs import Text, run_cases
+from programs import Text
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((5, 70), np.float32)
@@ -145,6 +148,55 @@ def case_a_bad_index_is_an_error(flags):
     assert_array_equal(program.run(*flags)[0], X[0, [69, 0, 4]])
     program.inputs[1] = np.int64([1, 1 << 40, 4])
     assert f"{1 << 40} is out of range" in program.error(*flags)
+
+
+def case_kernels_check_assertions(flags):
+    program = Text(
+        """#each = affine_map<(i) -> (i)>
+    func.func @main(%x: tensor<?xf32>, %fewer: tensor<?xf32>, %i: tensor<70xi64>)
+        -> tensor<70xf32> {
+      %e = tensor.empty() : tensor<70xf32>
+      %c0 = arith.constant 0 : index
+      %bound = tensor.dim %fewer, %c0 : tensor<?xf32>
+      %y = linalg.generic {indexing_maps = [#each, #each], iterator_types = ["parallel"]}
+          ins(%i : tensor<70xi64>) outs(%e : tensor<70xf32>) {
+      ^bb0(%n: i64, %unused: f32):
+        %at = arith.index_cast %n : i64 to index
+        %under = arith.cmpi slt, %at, %bound : index
+        cf.assert %under, "too far"
+        %positive = arith.cmpi sgt, %at, %c0 : index
+        cf.assert %positive, "zero, as are the lanes past the end"
+        %v = tensor.extract %x[%at] : tensor<?xf32>
+        linalg.yield %v : f32
+      } -> tensor<70xf32>
+      return %y : tensor<70xf32>
+    }""",
+        [X[0], X[1, :9], np.arange(70) % 8 + 1],
+        1,
+    )
+    assert_array_equal(program.run(*flags)[0], X[0, program.inputs[2]])
+    program.inputs[2][69] = 9
+    assert re.search("too far|assert at line 12 failed", program.error(*flags))
+
+
+def case_loops_carry_narrow_floats(flags):
+    program = Text(
+        """
+    func.func @main(%x: f32, %count: index) -> f32 {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %first = arith.truncf %x : f32 to bf16
+      %last = scf.for %i = %c0 to %count step %c1 iter_args(%a = %first) -> bf16 {
+        %square = arith.mulf %a, %a : bf16
+        scf.yield %square : bf16
+      }
+      %y = arith.extf %last : bf16 to f32
+      return %y : f32
+    }""",
+        [np.float32(3), np.int64(3)],
+        1,
+    )
+    assert program.run(*flags)[0] == 6560
 
 
 def case_loops_carry_quantized_tensors(flags):

@@ -4,10 +4,11 @@
 
 import numpy as np
 from emulate import emulate
-from programs import Program, Scheme
+from programs import Program
+from schemes import INT8
 
 program = Program()
-x = program.quantize(program.argument(np.full((2, 64), 127, "f4")), Scheme("q8s", ("*",), "native"))
+x = program.quantize(program.argument(np.full((2, 64), 127, "f4")), INT8)
 w = program.quantize(program.argument(np.full((3, 64), 127, "f4"), weight=True), x.scheme)
 program.returns(program.matmul(x, w, (2, 3)))
 

@@ -9,7 +9,8 @@ import sys
 
 import numpy as np
 from native import Native
-from programs import Program, Scheme
+from programs import Program
+from schemes import Scheme
 
 NO_DEVICE, DEVICE_ERROR = 3, 4
 driver = ctypes.CDLL(sys.argv[1])

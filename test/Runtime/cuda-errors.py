@@ -6,7 +6,8 @@ import ctypes
 
 import numpy as np
 from native import Native
-from programs import Program, Scheme
+from programs import Program
+from schemes import Scheme
 
 DEVICE_ERROR, OUT_OF_MEMORY, CUDA = 4, 2, 1
 x = np.arange(-127, 128, dtype=np.float32)

@@ -1,12 +1,11 @@
 """Writes small checkpoints, and reads them back through quant-translate."""
 
 import json
-import os
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-from programs import run_tool
+from commands import assert_refused, run_tool
 
 DTYPES = {"F64": "f8", "F32": "f4", "F16": "f2", "BF16": ml_dtypes.bfloat16, "BOOL": "?"}
 DTYPES |= {"F8_E4M3": ml_dtypes.float8_e4m3fn, "F8_E5M2": ml_dtypes.float8_e5m2}
@@ -60,14 +59,5 @@ def dequantize(path, *flags, folder="."):
     return load(output)[0]
 
 
-def snapshot():
-    paths = (Path(folder, name) for folder, _, names in os.walk(".") for name in names)
-    return {path: path.read_bytes() for path in paths}
-
-
-def refused(message, *arguments):
-    """Checks too that no file was made or changed."""
-    before = snapshot()
-    error = run_tool("quant-translate", *arguments, expect_failure=True).stderr
-    assert message in error, error
-    assert snapshot() == before
+def refused(message, *arguments, **options):
+    assert_refused(message, "quant-translate", *arguments, **options)

@@ -1,11 +1,7 @@
-"""Random schemes, shapes and data, and the loop of a seeded sweep."""
-
-import os
-import sys
-from concurrent.futures import ThreadPoolExecutor
+"""Random schemes, shapes and data."""
 
 import numpy as np
-from programs import BITS, FLOATS, SCALES, Scheme
+from schemes import BITS, FLOATS, SCALES, Scheme
 
 WIDER = {"ue4m3": ["f16", "bf16", "ue8m0", "f32"], "f16": ["bf16", "ue8m0", "f32"]}
 
@@ -82,21 +78,3 @@ def draw_floats(rng, shape, element="f32"):
         values = np.where(rng.random(shape) < 0.005, specials, values)
     with np.errstate(all="ignore"):
         return np.asarray(values).astype(FLOATS[element])
-
-
-def sweep(check, default_count):
-    """Calls `check(rng)` for QNT_SEEDS (FIRST:END) or else the first few seeds."""
-    first, end = map(int, os.environ.get("QNT_SEEDS", f"0:{default_count}").split(":"))
-
-    def attempt(seed):
-        try:
-            check(np.random.default_rng(seed))
-        except AssertionError as error:
-            print(f"FAILED with QNT_SEEDS={seed}:{seed + 1}: {error}", file=sys.stderr)
-            return False
-        return True
-
-    with ThreadPoolExecutor(int(os.environ.get("QNT_JOBS", "1"))) as pool:
-        passed = sum(pool.map(attempt, range(first, end)))
-    print(f"{passed} of {end - first} programs agree")
-    sys.exit(passed != end - first)

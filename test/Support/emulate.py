@@ -1,12 +1,12 @@
 """Runs a Program as an object file, under QEMU."""
 
 import functools
-import subprocess
 import tempfile
 import threading
 from pathlib import Path
 
 import numpy as np
+from commands import attempt, run_tool
 
 ROOT = Path(__file__).parents[2]
 SCRATCH = tempfile.TemporaryDirectory()
@@ -45,21 +45,18 @@ def build_runtime(arch):
     sources = sorted((ROOT / "lib" / "Runtime").glob("*.cpp"))
     flags = ["-std=c++17", "-O1", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", "-c"]
     command = [f"{arch}-linux-gnu-g++", *flags, f"-I{ROOT}/include", *sources]
-    subprocess.run(command, cwd=folder, check=True)
+    run_tool(*command, cwd=folder)
     return sorted(folder.glob("*.o"))
 
 
 def write_driver(program, outputs):
     """The program's arguments must be plain tensors or indices."""
     arguments, sizes = [], []
-    for index, (value, array) in enumerate(zip(program.parameters, program.inputs, strict=True)):
-        extents = [
-            str(n) for n, known in zip(array.shape, value.shape, strict=True) if known is None
-        ]
-        extents = [str(array)] if value.is_scalar else extents
-        arguments += [] if value.is_scalar else [f'load("in{index}", {array.nbytes})']
-        arguments += extents
-        sizes += extents
+    for index, numbers in enumerate(program.list_sizes(program.inputs)):
+        if not program.parameters[index].is_scalar:
+            arguments.append(f'load("in{index}", {program.inputs[index].nbytes})')
+        arguments += map(str, numbers)
+        sizes += map(str, numbers)
     buffers, dynamic = iter(range(len(outputs))), 0
     for value in program.results:
         arguments += [f"out{next(buffers)}" for _ in value.elements]
@@ -96,7 +93,7 @@ def emulate(program, arch, cpu, machine="max"):
             [f"{arch}-linux-gnu-gcc", *link],
             [f"qemu-{arch}", "-cpu", machine, "program"],
         ):
-            done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+            done = attempt(*command, cwd=folder)
             if done.returncode:
                 return f"{command[0]} exited with {done.returncode}: {done.stderr}"
         return [

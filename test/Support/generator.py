@@ -13,7 +13,8 @@ from draw import (
     some_axes,
 )
 from layouts import add_move, draw_move
-from programs import FLOATS, Program, Scheme, Value, hide
+from programs import Program, Value, hide
+from schemes import FLOATS, Scheme
 
 WIDE = ["f32", "f32", "f16", "bf16"]
 
@@ -29,6 +30,8 @@ class Known:
 class Generator:
     def __init__(self, rng):
         self.rng, self.program = rng, Program()
+        # What must be returned, for its assertion to be compiled.
+        self.checked = []
 
     def pick(self, *options):
         return pick(self.rng, options)
@@ -62,12 +65,20 @@ class Generator:
         text = f"{op} {', '.join(v.name for v in operands)} : $T"
         return self.program.upstream(text, first.shape, first.element)
 
-    def splat(self, number, like):
-        scalar = self.program.upstream(f"arith.constant {number:e} : {like.element}", ())
-        sizes = [self.program.dim(like, a) for a, n in enumerate(like.shape) if n is None]
+    def scalar(self, number, element):
+        return self.program.upstream(f"arith.constant {number:e} : {element}", ()).name
+
+    def splat(self, number, like, axes=None):
+        """With the extents of the given axes of `like`, or of all."""
+        axes = range(len(like.shape)) if axes is None else axes
+        sizes = [self.program.dim(like, axis) for axis in axes if like.shape[axis] is None]
         extents = f"[{', '.join(sizes)}]" if sizes else ""
-        text = f"tensor.splat {scalar.name}{extents} : $T"
-        return self.program.upstream(text, like.shape, like.element)
+        text = f"tensor.splat {self.scalar(number, like.element)}{extents} : $T"
+        return self.program.upstream(text, tuple(like.shape[axis] for axis in axes), like.element)
+
+    def structured(self, op, source, start, rest):
+        text = f"linalg.{op} ins({source.name} : {source.type}) outs({start.name} : $T) {rest}"
+        return self.program.upstream(text, start.shape, start.element)
 
     def step_codec(self, known):
         value = known.value
@@ -101,6 +112,75 @@ class Generator:
         value = self.as_quantized(known.value)
         others = [self.quantize(self.source(s).value, value.scheme) for s in move.other_shapes]
         return Known(add_move(self.rng, self.program, move, [value, *others], shape), shape)
+
+    def step_transpose(self, known):
+        if len(known.shape) < 2:
+            return known
+        value, axes = self.as_plain(known.value), self.rng.permutation(len(known.shape)).tolist()
+        start = self.splat(0, value, axes)
+        value = self.structured("transpose", value, start, f"permutation = {axes}")
+        return Known(value, tuple(known.shape[axis] for axis in axes))
+
+    def step_reduce(self, known):
+        """A maximum, which no order changes. It may be spread out again, and subtracted."""
+        value, axes = self.as_plain(known.value), sorted(some_axes(self.rng, len(known.shape)))
+        if not axes:
+            return known
+        kept = [axis for axis in range(len(known.shape)) if axis not in axes]
+        along = f"dimensions = {list(map(int, axes))}"
+        peak = self.structured("reduce {arith.maximumf}", value, self.splat(-9, value, kept), along)
+        if self.rng.random() < 0.4:
+            return Known(peak, tuple(known.shape[axis] for axis in kept))
+        spread = self.structured("broadcast", peak, value, along)
+        return replace(known, value=self.apply("arith.subf", value, spread))
+
+    def step_pad(self, known):
+        if not known.shape:
+            return known
+        value = self.as_plain(known.value)
+        low, high = self.rng.integers(3, size=(2, len(known.shape))).tolist()
+        shape = tuple(map(sum, zip(low, known.shape, high, strict=True)))
+        dynamic = [axis for axis, extent in enumerate(value.shape) if extent is None]
+        position = ", ".join(f"%at{axis}: index" for axis in range(len(shape)))
+        text = (
+            f"tensor.pad {value.name} low{low} high{high} {{ ^bb0({position}):\n"
+            f"  tensor.yield {self.scalar(1.5, value.element)} : {value.element} }}"
+            f" : {value.type} to $T"
+        )
+        return Known(self.program.upstream(text, hide(shape, dynamic), value.element), shape)
+
+    def step_window(self, known):
+        """Takes evenly spaced elements, and may put their negatives back."""
+        if not known.shape or 0 in known.shape:
+            return known
+        value, extents = self.as_plain(known.value), np.array(known.shape)
+        offsets, steps = self.rng.integers(extents), self.rng.integers(1, 3, len(extents))
+        shape = tuple((self.rng.integers(-((offsets - extents) // steps)) + 1).tolist())
+        window = f"{offsets.tolist()} {list(shape)} {steps.tolist()}"
+        text = f"tensor.extract_slice {value.name}{window} : {value.type} to $T"
+        part = self.program.upstream(text, shape, value.element)
+        if self.rng.random() < 0.5:
+            return Known(part, shape)
+        part = self.apply("arith.negf", part)
+        text = f"tensor.insert_slice {part.name} into {value.name}{window} : {part.type} into $T"
+        return replace(known, value=self.program.upstream(text, value.shape, value.element))
+
+    def step_assertion(self, known):
+        value = self.as_plain(known.value, "f32")
+        loops = ", ".join(f"d{axis}" for axis in range(len(known.shape)))
+        each = f"affine_map<({loops}) -> ({loops})>"
+        kinds = ", ".join(['"parallel"'] * len(known.shape))
+        body = (
+            "{ ^bb0(%element: f32, %unused: f32):\n"
+            f"  %holds = arith.cmpf une, %element, {self.scalar(1.234567e-21, 'f32')} : f32\n"
+            '  cf.assert %holds, "never drawn"\n'
+            "  %twice = arith.addf %element, %element : f32\n"
+            f"  linalg.yield %twice : f32 }} -> {value.type}"
+        )
+        op = f"generic {{indexing_maps = [{each}, {each}], iterator_types = [{kinds}]}}"
+        checked = self.structured(op, value, value, body)
+        self.checked.append(self.apply("arith.negf", checked))
+        return replace(known, value=self.checked[-1])
 
     def with_unit_scales(self, plain, shape, values):
         """Codes of few bits, with scales of 1 or 2."""
@@ -187,8 +267,10 @@ def draw_program(rng):
         shape[-1] = pick(rng, [0, 1, 7, 16, 32, 40, 64, 100, 128, 259])
     made = [generator.source(tuple(shape))]
     names = ["codec", "codec", "store", "cast", "arithmetic", "move", "move", "matmul", "control"]
-    for _ in range(rng.integers(2, 7)):
+    upstream = ["transpose", "reduce", "pad", "window", "assertion"]
+    for _ in range(rng.integers(2, 8)):
         before = made[-1] if rng.random() < 0.8 else pick(rng, made)
-        made.append(getattr(generator, f"step_{pick(rng, names)}")(before))
+        name = pick(rng, upstream if rng.random() < 0.25 else names)
+        made.append(getattr(generator, f"step_{name}")(before))
     results = [known.value for known in made[:-1] if rng.random() < 0.25]
-    return generator.program.returns(*results, made[-1].value)
+    return generator.program.returns(*results, *generator.checked, made[-1].value)

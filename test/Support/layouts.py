@@ -4,11 +4,11 @@ import copy
 import json
 import math
 import re
-import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from commands import attempt
 from draw import draw_store, pick, some_axes
 from programs import hide
 
@@ -135,8 +135,7 @@ def parse_cuts(message, shape):
 def verify(texts):
     """The error of each text, or an empty one."""
     whole = "\n// -----\n".join(texts)
-    command = ["quant-opt", "--split-input-file", "-o", "/dev/null"]
-    done = subprocess.run(command, input=whole, capture_output=True, text=True, check=False)
+    done = attempt("quant-opt", "--split-input-file", "-o", "/dev/null", input=whole)
     ends = np.cumsum([text.count("\n") + 2 for text in texts])
     errors = [""] * len(texts)
     for first, message in re.findall(

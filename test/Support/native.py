@@ -5,7 +5,7 @@ import mmap
 import tempfile
 
 import numpy as np
-from programs import run_tool
+from commands import run_tool
 
 LIBC = ctypes.CDLL(None)
 
@@ -31,13 +31,10 @@ class Native:
 
     def run(self, inputs, outputs):
         arguments, sizes = [], []
-        for value, array in zip(self.program.parameters, inputs, strict=True):
-            extents = [
-                n for n, known in zip(array.shape, value.shape, strict=True) if known is None
-            ]
-            extents = [int(array)] if value.is_scalar else extents
-            arguments += extents if value.is_scalar else [array.ctypes.data, *extents]
-            sizes += extents
+        listed = self.program.list_sizes(inputs)
+        for value, array, numbers in zip(self.program.parameters, inputs, listed, strict=True):
+            arguments += numbers if value.is_scalar else [array.ctypes.data, *numbers]
+            sizes += numbers
         extents = np.zeros(sum(v.shape.count(None) for v in self.program.results), np.int64)
         if len(extents):
             self.call("q_main_extents", [*sizes, extents.ctypes.data])

@@ -2,13 +2,14 @@
 
 import contextlib
 import io
-import os
 import runpy
 import sys
 import tempfile
+import zlib
 from pathlib import Path
 
 import checkpoints
+import commands
 import numpy as np
 from draw import draw_scheme
 
@@ -17,7 +18,7 @@ corpus = Path(sys.argv[1]).resolve()
 
 def add(parser, data):
     (corpus / parser).mkdir(parents=True, exist_ok=True)
-    (corpus / parser / f"seed-{len(os.listdir(corpus / parser))}").write_bytes(data)
+    (corpus / parser / f"seed-{zlib.crc32(data):08x}").write_bytes(data)
 
 
 def keep_input(*arguments, **options):
@@ -27,10 +28,10 @@ def keep_input(*arguments, **options):
         add("config", b"\0".join(parts))
     elif path.suffix in (".gguf", ".safetensors") and path.is_file():
         add(path.suffix[1:], path.read_bytes()[: 1 << 16])
-    return run_tool(*arguments, **options)
+    return attempt(*arguments, **options)
 
 
-run_tool, checkpoints.run_tool = checkpoints.run_tool, keep_input
+attempt, commands.attempt = commands.attempt, keep_input
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     for name in ("layers.py", "gguf-files.py"):
         with contextlib.suppress(ImportError):
@@ -41,10 +42,10 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         scheme = draw_scheme(rng, 2)
         text = f"3x20xf32, {scheme}>".encode()
         add("syntax", text)
-        run_tool("quant-translate", "w.safetensors", f"--quantize={scheme}", "-o", "q.safetensors")
-        add("safetensors", Path("q.safetensors").read_bytes())
+        checkpoints.translate("w.safetensors", f"--quantize={scheme}", "-o", "q.safetensors")
+        # This also keeps its input.
         with contextlib.suppress(AssertionError):
-            run_tool("quant-translate", "q.safetensors", "-o", "w.burn")
+            checkpoints.translate("q.safetensors", "-o", "w.burn")
             add("burn", text + b"\0" + Path("w.burn").read_bytes())
 
 for array in (np.ones((2, 3), ">f4", "F"), np.int64(3), np.zeros((0, 2), "?")):

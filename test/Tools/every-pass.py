@@ -2,14 +2,14 @@
 """Each pass and pipeline, alone on each input of the tests, succeeds or reports an error."""
 
 import re
-import subprocess
 import sys
 from pathlib import Path
 
+from commands import attempt
+
 
 def run(*flags, text=""):
-    command = ["quant-opt", *flags]
-    return subprocess.run(command, input=text, capture_output=True, text=True, check=False)
+    return attempt("quant-opt", *flags, input=text)
 
 
 passes = sorted(set(re.findall(r"--qnt-[\w-]+", run("--help").stdout)))

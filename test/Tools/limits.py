@@ -6,24 +6,18 @@
 import json
 import resource
 import struct
-import subprocess
 import time
 from pathlib import Path
 
 from checkpoints import save
+from commands import attempt
 
 EARLIER = Path("out.mlir")
 
 
 def run_capped(*command, cap=2 << 30):
     start = time.perf_counter()
-    done = subprocess.run(
-        command,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (cap, cap)),
-        capture_output=True,
-        text=True,
-        check=False,
-    )
+    done = attempt(*command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (cap, cap)))
     print(f"{time.perf_counter() - start:.2f} s {command[0]}: {done.stderr[:100].strip()}")
     return done
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+from checkpoints import save
+from commands import assert_refused, run_tool
 from numpy.testing import assert_array_equal
-from programs import run_tool
 
 Path("f.mlir").write_text("""
 func.func @main(%x: tensor<2x3xf32>) -> tensor<2x3xf32> { return %x : tensor<2x3xf32> }
@@ -29,24 +30,11 @@ def run(source, *flags):
 
 
 def refused(message, *arguments):
-    before = {path: Path(path).read_bytes() for path in os.listdir()}
-    error = run_tool("quant-run", *arguments, expect_failure=True).stderr
-    assert message in error, error
-    assert {path: Path(path).read_bytes() for path in os.listdir()} == before
+    assert_refused(message, "quant-run", *arguments)
 
 
 def refused_input(message, source, *flags):
     refused(message, "f.mlir", f"--input={source}", "--output=y.npy", *flags)
-
-
-def save_safetensors(path, tensors):
-    header, data = {"__metadata__": {"format": "pt"}}, b""
-    for name, (dtype, array) in tensors.items():
-        offsets = [len(data), len(data) + array.nbytes]
-        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": offsets}
-        data += array.tobytes()
-    text = json.dumps(header).encode()
-    Path(path).write_bytes(len(text).to_bytes(8, "little") + text + data)
 
 
 for array in (X, X.astype(">f4"), np.asfortranarray(X, "f4"), np.asfortranarray(X, ">f8")):
@@ -59,8 +47,8 @@ np.save("bits.npy", bits)
 assert_array_equal(run("bits.npy", "--entry=half"), bits, strict=True)
 assert_array_equal(run("x.npy", "--entry=half"), bits)
 
-forms = {"a": ("F32", X.astype("f4")), "b.c": ("F16", X.astype("f2")), "d:e": ("BF16", bits)}
-save_safetensors("m.safetensors", forms | {"i": ("I32", X.astype("i4"))})
+forms = {"a": X.astype("f4"), "b.c": X.astype("f2"), "d:e": X.astype(ml_dtypes.bfloat16)}
+save("m.safetensors", forms | {"i": X.astype("i4")}, {"format": "pt"})
 for name in forms:
     assert_array_equal(run(f"m.safetensors:{name}"), X)
 refused_input("one of the file's 4 tensors after a ':', such as:\n  b.c", "m.safetensors:b.x")

@@ -5,7 +5,8 @@
 import numpy as np
 from draw import pick
 from layouts import draw_move, find_cuts, number_blocks, parse_cuts, verify, with_cuts
-from programs import Program, Scheme
+from programs import Program
+from schemes import Scheme
 
 
 def draw_case(rng):

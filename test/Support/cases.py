@@ -1,0 +1,39 @@
+"""The main loops of tests: over targets, and over seeds."""
+
+import os
+import shlex
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+
+def targets():
+    """The sets of quant-run flags on the command line, one for each argument."""
+    return [shlex.split(argument) for argument in sys.argv[1:]]
+
+
+def run_cases(namespace):
+    """Calls each `case_` function with each set of flags."""
+    for name, case in namespace.items():
+        for flags in targets() if name.startswith("case_") else []:
+            print(name, *flags, flush=True)
+            case(flags)
+
+
+def sweep(check, default_count):
+    """Calls `check(rng)` for QNT_SEEDS (FIRST:END) or else the first few seeds."""
+    first, end = map(int, os.environ.get("QNT_SEEDS", f"0:{default_count}").split(":"))
+
+    def attempt(seed):
+        try:
+            check(np.random.default_rng(seed))
+        except AssertionError as error:
+            print(f"FAILED with QNT_SEEDS={seed}:{seed + 1}: {error}", file=sys.stderr)
+            return False
+        return True
+
+    with ThreadPoolExecutor(int(os.environ.get("QNT_JOBS", "1"))) as pool:
+        passed = sum(pool.map(attempt, range(first, end)))
+    print(f"{passed} of {end - first} programs agree")
+    sys.exit(passed != end - first)
