@@ -15,6 +15,11 @@ PLACES = ["{a}"] * 8 + ["0", "2", "{a} + {b}", "{a} * 2", "{a} * 3 + {b} + 1", "
 PLACES += ["{a} floordiv 2", "{a} mod 3"]
 
 
+def draw_argument(rng, program, shape, element=None):
+    data = rng.integers(-5, 6, shape).astype(DTYPES[element or pick(rng, ELEMENTS)])
+    return program.argument(data, some_axes(rng, len(shape)))
+
+
 class Generic:
     """Its loops are those of a source, in another order."""
 
@@ -28,8 +33,7 @@ class Generic:
         return pick(self.rng, options)
 
     def argument(self, shape, element):
-        data = self.rng.integers(-5, 6, shape).astype(DTYPES[element])
-        return self.program.argument(data, some_axes(self.rng, len(shape)))
+        return draw_argument(self.rng, self.program, shape, element)
 
     def add_input(self):
         places, shape = [], []
@@ -117,8 +121,7 @@ def check(rng):
     for axis in rng.permutation(len(shape))[: 1 + (len(shape) < 3)]:
         shape[axis] = pick(rng, [1, 8, 17, 33, 70])
     program = Program()
-    data = rng.integers(-5, 6, shape).astype(DTYPES[pick(rng, ELEMENTS)])
-    value = program.argument(data, some_axes(rng, len(shape)))
+    value = draw_argument(rng, program, shape)
     for _ in range(rng.integers(1, 4)):
         generic = Generic(rng, program, value, shape)
         for _ in range(rng.integers(3)):

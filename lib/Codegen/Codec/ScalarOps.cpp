@@ -60,11 +60,12 @@ static Expr widenInteger(Expr x, bool isSigned) {
                     : e.wrap(arith::UIToFPOp::create(e, real.get().getType(),
                                                      whole.get()));
   };
+  Expr nearest = convert(x);
   if (x.getElementType().getIntOrFloatBitWidth() <= 53)
-    return convert(x);
+    return nearest;
   const int64_t lost = 0x7ff;
   Expr sticky = (x | ((x & lost) + lost)) & ~lost;
-  return select(abs(convert(x)) < 0x1p53, convert(x), convert(sticky));
+  return select(abs(nearest) < 0x1p53, nearest, convert(sticky));
 }
 
 /// The operands all have one number of lanes.
