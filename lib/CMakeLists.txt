@@ -15,6 +15,10 @@ file(CONFIGURE OUTPUT Precompiled.cpp CONTENT "")
 add_library(QntPrecompiled OBJECT ${CMAKE_CURRENT_BINARY_DIR}/Precompiled.cpp)
 target_precompile_headers(QntPrecompiled PRIVATE Precompiled.h)
 target_compile_options(QntPrecompiled PRIVATE -O1)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # The same headers then give the same file, which a compiler cache needs.
+  target_compile_options(QntPrecompiled PRIVATE "SHELL:-Xclang -fno-pch-timestamp")
+endif()
 
 # qnt_add_layer(<target> <folder> [USES_IR] [NEEDS <target>...])
 #

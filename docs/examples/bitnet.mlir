@@ -8,7 +8,7 @@
 !packed = !qnt.tensor<6912x2560xf32, #qnt.scheme<bitnet>>
 
 func.func @layer(%x: !x, %w: !w {qnt.weight}) -> !y {
-  %t = qnt.quantize %w calibration = abs_mean : (!w) -> !trits
+  %t = qnt.quantize %w : (!w) -> !trits
   %p = qnt.pack %t : (!trits) -> !packed
   %a = qnt.quantize %x : (!x) -> !int8
   %y = qnt.ternary_matmul %a, %p transpose_rhs : (!int8, !packed) -> !y

@@ -23,7 +23,8 @@ namespace mlir::qnt {
 using namespace mlir;
 using namespace mlir::qnt;
 
-/// Each rank puts its share among zeros, and all are summed.
+/// Each rank puts its share among zeros, and all are summed. Float zeros are
+/// negative, since x + -0 is x even where x is a zero of either sign.
 static LogicalResult expandAllGather(shard::AllGatherOp op,
                                      PatternRewriter &rewriter) {
   auto share = dyn_cast<RankedTensorType>(op.getInput().getType());
@@ -57,8 +58,9 @@ static LogicalResult expandAllGather(shard::AllGatherOp op,
             Value isMine = arith::CmpIOp::create(
                 body, arith::CmpIPredicate::eq,
                 linalg::IndexOp::create(body, axis), rank);
-            Value zero =
-                arith::ConstantOp::create(body, body.getZeroAttr(wide));
+            Value zero = arith::ConstantOp::create(
+                body, isa<FloatType>(wide) ? body.getFloatAttr(wide, -0.0)
+                                           : body.getZeroAttr(wide));
             linalg::YieldOp::create(
                 body, Value(arith::SelectOp::create(body, isMine, mine, zero)));
           })

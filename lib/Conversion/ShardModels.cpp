@@ -32,7 +32,8 @@ private:
   int64_t countRanks(unsigned operand) const;
   Operation *cloneWithShape(ArrayRef<int64_t> shape);
   Value allReduce(Value tensor, ReductionKind kind);
-  Value map(Value tensor, Type element, function_ref<Value(Value)> compute);
+  Value map(ValueRange tensors, Type element,
+            function_ref<Value(ValueRange)> compute);
   Value reduce(ArrayRef<int64_t> axes, Type element, ReductionKind kind,
                function_ref<Value(Value)> term);
   FailureOr<Value> summarize(QuantizeOp quantize, int64_t cut);
@@ -80,16 +81,16 @@ Value Partitioner::allReduce(Value tensor, ReductionKind kind) {
   return shard::AllReduceOp::create(builder, tensor, grid, {0}, kind);
 }
 
-Value Partitioner::map(Value tensor, Type element,
-                       function_ref<Value(Value)> compute) {
+Value Partitioner::map(ValueRange tensors, Type element,
+                       function_ref<Value(ValueRange)> compute) {
   Value empty = tensor::EmptyOp::create(
-      builder, getLogicalShape(tensor.getType()), element);
+      builder, getLogicalShape(tensors[0].getType()), element);
   return linalg::MapOp::create(
-             builder, tensor, empty,
+             builder, tensors, empty,
              [&](OpBuilder &body, Location, ValueRange values) {
                OpBuilder::InsertionGuard guard(builder);
                builder.setInsertionPointToEnd(body.getBlock());
-               linalg::YieldOp::create(builder, compute(values[0]));
+               linalg::YieldOp::create(builder, compute(values));
              })
       ->getResult(0);
 }
@@ -149,33 +150,53 @@ FailureOr<Value> Partitioner::summarize(QuantizeOp quantize, int64_t cut) {
     return arith::ConstantOp::create(builder,
                                      builder.getFloatAttr(type, value));
   };
-  if (quantize.getCalibration() == Calibration::AbsMean) {
-    if (llvm::count(block, 1) + axes.size() != block.size())
-      return op->emitOpError("shares abs_mean scales across ranks, which "
-                             "needs block extents of 1 or *; cut the other "
-                             "axis, or quantize before splitting");
-    Value sums = reduce(axes, f64, ReductionKind::Sum, [&](Value x) {
-      return math::AbsFOp::create(builder, x);
-    });
-    return map(sums, f32, [&](Value sum) {
-      return arith::TruncFOp::create(
-          builder, f32,
-          arith::DivFOp::create(builder, sum, constant(f64, double(count))));
-    });
-  }
-  auto getExtreme = [&](double sign) {
-    auto flip = [&](Value x) -> Value {
-      return arith::MulFOp::create(builder, x, constant(f32, sign));
-    };
+  auto negate = [&](ValueRange x) -> Value {
+    return arith::NegFOp::create(builder, x[0]);
+  };
+  auto magnitude = [&](Value x) -> Value {
+    return math::AbsFOp::create(builder, x);
+  };
+  auto findGreatest = [&](function_ref<Value(Value)> term) {
     // MPI doesn't order NaNs, and infinity calibrates as they do.
-    Value most = reduce(axes, f32, ReductionKind::Max, [&](Value x) {
-      return arith::MinNumFOp::create(builder, flip(x),
+    return reduce(axes, f32, ReductionKind::Max, [&](Value x) {
+      return arith::MinNumFOp::create(builder, term(x),
                                       constant(f32, HUGE_VAL));
     });
-    return map(most, f32, flip);
   };
-  SmallVector<Value> extremes = {getExtreme(-1), getExtreme(1)};
-  return ConcatOp::create(builder, ValueRange(extremes), cut).getResult();
+  Calibration calibration = quantize.getRecipe().calibration;
+  if (!takesMean(calibration)) {
+    Value least = map(findGreatest(negate), f32, negate);
+    Value greatest = findGreatest([](Value x) { return x; });
+    return ConcatOp::create(builder, ValueRange{least, greatest}, cut)
+        .getResult();
+  }
+  if (llvm::count(block, 1) + axes.size() != block.size())
+    return op->emitOpError("shares ")
+           << stringifyEnum(calibration)
+           << " scales across ranks, which needs block extents of 1 or *; cut "
+              "the other axis, or quantize before splitting";
+  Value sums = reduce(axes, f64, ReductionKind::Sum, magnitude);
+  Value means = map(sums, f32, [&](ValueRange sum) {
+    return arith::TruncFOp::create(
+        builder, f32,
+        arith::DivFOp::create(builder, sum[0], constant(f64, double(count))));
+  });
+  if (calibration == Calibration::AbsMean)
+    return means;
+  auto choose = [&](Value a, Value b, Value ifEqual, Value otherwise) -> Value {
+    return arith::SelectOp::create(
+        builder,
+        arith::CmpFOp::create(builder, arith::CmpFPredicate::OEQ, a, b),
+        ifEqual, otherwise);
+  };
+  Value largest = findGreatest(magnitude);
+  Value negatedLeast = findGreatest([&](Value x) {
+    return choose(x, constant(f32, 0), constant(f32, -HUGE_VAL),
+                  negate(magnitude(x)));
+  });
+  return map({largest, negatedLeast, means}, f32, [&](ValueRange x) {
+    return choose(x[0], negate(x[1]), x[0], x[2]);
+  });
 }
 
 LogicalResult Partitioner::partition(QuantizeOp quantize, int64_t cut) {

@@ -8,8 +8,8 @@ using namespace mlir;
 using namespace mlir::qnt;
 
 bool qnt::formsGroups(int64_t width, int64_t lanes, Calibration calibration) {
-  return calibration != Calibration::AbsMean && lanes > 1 && width > 1 &&
-         width <= 256 && (width % lanes == 0 || lanes % width == 0);
+  return !takesMean(calibration) && lanes > 1 && width > 1 && width <= 256 &&
+         (width % lanes == 0 || lanes % width == 0);
 }
 
 StringRef qnt::findWhyTwoPasses(const Scheme &scheme, int64_t rank,
@@ -69,7 +69,7 @@ bool qnt::quantizesInEachBlock(const Scheme &lhs, Calibration calibration,
   int64_t depth = lhsShape.back();
   return lhs.isSymmetricInteger() && lhs.level == LevelKind::Block &&
          getBlockExtent(lhs, 0) == wholeAxis && lhs.block.size() == 1 &&
-         calibration != Calibration::AbsMean &&
+         !takesMean(calibration) &&
          llvm::all_of(lhsShape.drop_back(), [](int64_t n) { return n == 1; }) &&
          depth > 0 && depth <= 16384 && columns > 0 &&
          columns <= (56 << 20) / depth;

@@ -71,11 +71,14 @@ std::optional<Scheme> qnt::lookupPreset(StringRef name) {
   return std::nullopt;
 }
 
+Calibration qnt::getDefaultCalibration(const Scheme &scheme) {
+  // `min_max` would turn almost all Gaussian weights into zeros.
+  return scheme.isTernary() ? Calibration::Ternary : Calibration::MinMax;
+}
+
 Recipe qnt::getDefaultRecipe(const Scheme &scheme) {
   Recipe recipe;
-  // `min_max` would turn almost all Gaussian weights into zeros.
-  if (scheme.value == ValueKind::Q2S && !scheme.hasZeros())
-    recipe.calibration = Calibration::AbsMean;
+  recipe.calibration = getDefaultCalibration(scheme);
   if (scheme == makeNvfp4())
     recipe.scaleRounding = ScaleRounding::Nearest;
   return recipe;

@@ -21,6 +21,8 @@ public:
       low = value;
     if (count == 0 || value > high || (value == high && !std::signbit(value)))
       high = value;
+    if (value != 0)
+      leastNonzero = std::min(leastNonzero, std::abs(value));
     lanes[count % laneCount] += std::abs(double(value));
     if (++count % pieceLength == 0)
       endPiece();
@@ -33,7 +35,7 @@ public:
   }
 
   bool isFinite = true;
-  float low = 0, high = 0;
+  float low = 0, high = 0, leastNonzero = INFINITY;
 
 private:
   static constexpr int laneCount = 32, pieceLength = 4096;
@@ -49,11 +51,6 @@ private:
   double lanes[laneCount] = {};
   double sum = 0;
   int64_t count = 0;
-};
-
-/// A block's scale before it is rounded, and the low end of its range.
-struct IdealBlock {
-  float scale, low;
 };
 
 } // namespace
@@ -72,9 +69,11 @@ static IdealBlock findIdeal(BlockSummary &block, const Scheme &scheme,
     float scale = std::abs(high - low) / float(info.max - info.min);
     return {std::min(scale, FLT_MAX), low};
   }
-  float magnitude = calibration == Calibration::AbsMean
-                        ? block.getMeanMagnitude()
-                        : std::max(std::abs(block.low), std::abs(block.high));
+  float magnitude = std::max(std::abs(block.low), std::abs(block.high));
+  bool isExact =
+      calibration == Calibration::Ternary && block.leastNonzero == magnitude;
+  if (takesMean(calibration) && !isExact)
+    magnitude = block.getMeanMagnitude();
   if (calibration != Calibration::MxFloor)
     return {std::min(magnitude / scheme.getHalfRange(), FLT_MAX), 0};
   if (magnitude == 0)
@@ -83,28 +82,15 @@ static IdealBlock findIdeal(BlockSummary &block, const Scheme &scheme,
   return {std::ldexp(1.0F, std::clamp(exponent, -127, 127)), 0};
 }
 
-static std::vector<IdealBlock> findIdeals(const HostTensor &source,
-                                          const Scheme &scheme,
-                                          Calibration calibration) {
-  ArrayRef<int64_t> shape = source.getShape();
-  Grid blocks(shape, scheme.getBlockExtents(shape.size()));
-  std::vector<IdealBlock> ideals;
-  forEachPosition(blocks.counts, [&](ArrayRef<int64_t> block, int64_t) {
-    Shape origin, extents;
-    for (auto [at, cell, extent] : llvm::zip(block, blocks.cell, shape)) {
-      origin.push_back(at * cell);
-      extents.push_back(std::min(cell, extent - origin.back()));
-    }
-    BlockSummary summary;
-    forEachPosition(extents, [&](ArrayRef<int64_t> offset, int64_t) {
-      int64_t index = 0;
-      for (auto [start, step, extent] : llvm::zip(origin, offset, shape))
-        index = index * extent + start + step;
-      summary.add(float(getFloat(source, index)));
-    });
-    ideals.push_back(findIdeal(summary, scheme, calibration));
+IdealBlock reference::calibrateBlock(const HostTensor &source,
+                                     const Grid &blocks, int64_t block,
+                                     const Scheme &scheme,
+                                     Calibration calibration) {
+  BlockSummary summary;
+  blocks.forEachElement(block, [&](ArrayRef<int64_t>, int64_t index) {
+    summary.add(float(getFloat(source, index)));
   });
-  return ideals;
+  return findIdeal(summary, scheme, calibration);
 }
 
 static uint64_t findGlobal(ArrayRef<IdealBlock> ideals, const Scheme &scheme) {
@@ -177,8 +163,11 @@ reference::calibrate(const HostTensor &source, const Scheme &scheme,
   if (given.scales)
     return results;
 
-  std::vector<IdealBlock> ideals =
-      findIdeals(source, scheme, recipe.calibration);
+  Grid blocks(shape, scheme.getBlockExtents(shape.size()));
+  std::vector<IdealBlock> ideals;
+  for (int64_t block = 0; block < results[0].size(); ++block)
+    ideals.push_back(
+        calibrateBlock(source, blocks, block, scheme, recipe.calibration));
   if (scheme.hasGlobal() && !given.global)
     results.back().setBits(0, findGlobal(ideals, scheme));
   float global = scheme.hasGlobal() ? float(getFloat(results.back(), 0)) : 1;

@@ -25,7 +25,8 @@ void forEachPosition(ArrayRef<int64_t> shape, Visit visit) {
 /// A tensor cut into rectangles: blocks, or the units of a store.
 class Grid {
 public:
-  Grid(ArrayRef<int64_t> shape, Shape cell) : cell(std::move(cell)) {
+  Grid(ArrayRef<int64_t> shape, Shape cell)
+      : shape(shape), cell(std::move(cell)) {
     for (auto [extent, divisor] : llvm::zip(shape, this->cell))
       counts.push_back(countGroups(extent, divisor));
   }
@@ -40,7 +41,26 @@ public:
     return index;
   }
 
-  Shape cell, counts;
+  /// Calls `visit(position, index)` for each element of one rectangle, in
+  /// row-major order. Both are relative to the whole tensor.
+  template <typename Visit>
+  void forEachElement(int64_t rectangle, Visit visit) const {
+    Shape origin(shape.size()), extents(shape.size()), position(shape.size());
+    for (size_t axis = shape.size(); axis-- > 0; rectangle /= counts[axis]) {
+      origin[axis] = rectangle % counts[axis] * cell[axis];
+      extents[axis] = std::min(cell[axis], shape[axis] - origin[axis]);
+    }
+    forEachPosition(extents, [&](ArrayRef<int64_t> offset, int64_t) {
+      int64_t index = 0;
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        position[axis] = origin[axis] + offset[axis];
+        index = index * shape[axis] + position[axis];
+      }
+      visit(ArrayRef<int64_t>(position), index);
+    });
+  }
+
+  Shape shape, cell, counts;
 };
 
 /// Reads and writes single codes in any store.
@@ -67,6 +87,15 @@ private:
   const ValueInfo &value;
   Grid units;
 };
+
+/// A block's scale before it is rounded, and the low end of its range.
+struct IdealBlock {
+  float scale, low;
+};
+
+IdealBlock calibrateBlock(const HostTensor &source, const Grid &blocks,
+                          int64_t block, const Scheme &scheme,
+                          Calibration calibration);
 
 /// The parameters of each block, from the storage tensors after the codes.
 std::vector<BlockParameters> decodeParameters(ArrayRef<HostTensor> parameters,

@@ -2,9 +2,6 @@
 
 #include "Indexing.h"
 
-#include "llvm/ADT/Sequence.h"
-#include <cfloat>
-
 using namespace mlir;
 using namespace mlir::qnt;
 using namespace mlir::qnt::reference;
@@ -113,29 +110,4 @@ Expected<HostTensor> reference::fill(const HostTensor &value, TensorSpec spec) {
   for (int64_t i = 0; result && i < result->size(); ++i)
     result->setBits(i, bits);
   return result;
-}
-
-int64_t reference::countLostBlocks(const HostTensor &source,
-                                   const HostValue &quantized) {
-  const Scheme &scheme = *quantized.scheme;
-  uint64_t least = encodeScale(DBL_MIN, scheme.scale, ScaleRounding::Up);
-  if (!scheme.hasGlobal() ||
-      llvm::none_of(llvm::seq(quantized.parts[1].size()), [&](int64_t block) {
-        return quantized.parts[1].getBits(block) == least;
-      }))
-    return 0;
-  CodeAccess codes(quantized.parts.front(), scheme, quantized.shape);
-  std::vector<BlockParameters> parameters =
-      decodeParameters(ArrayRef(quantized.parts).drop_front(), scheme);
-  Grid blocks(quantized.shape, scheme.getBlockExtents(quantized.shape.size()));
-  std::vector<bool> hadValues(parameters.size()), hasValues(parameters.size());
-  forEachPosition(quantized.shape, [&](ArrayRef<int64_t> position, int64_t i) {
-    int64_t block = blocks.find(position);
-    if (quantized.parts[1].getBits(block) != least || getFloat(source, i) == 0)
-      return;
-    hadValues[block] = true;
-    if (decodeValue(codes.get(position), parameters[block], scheme) != 0)
-      hasValues[block] = true;
-  });
-  return llvm::count(hadValues, true) - llvm::count(hasValues, true);
 }

@@ -2,6 +2,8 @@
 
 #include "ThreadPool.h"
 
+#include "qnt/Runtime/FloatModes.h"
+
 #include <sched.h>
 
 #ifdef __x86_64__
@@ -9,48 +11,6 @@
 #endif
 
 using namespace qnt::runtime;
-
-namespace {
-
-/// Sets the default floating-point modes for a scope. A host may have turned on
-/// flushing of subnormals, which would change results.
-class DefaultFloatModes {
-public:
-  DefaultFloatModes() : saved(read()) {
-    if (!isDefault())
-      write(defaultModes);
-  }
-  ~DefaultFloatModes() {
-    if (!isDefault())
-      write(saved);
-  }
-
-private:
-#if defined(__x86_64__)
-  static constexpr uint64_t defaultModes = 0x1F80, statusFlags = 0x3F;
-  static uint64_t read() { return _mm_getcsr(); }
-  static void write(uint64_t modes) { _mm_setcsr(modes); }
-#elif defined(__aarch64__)
-  static constexpr uint64_t defaultModes = 0, statusFlags = 0;
-  static uint64_t read() {
-    uint64_t modes;
-    asm volatile("mrs %0, fpcr" : "=r"(modes));
-    return modes;
-  }
-  static void write(uint64_t modes) {
-    asm volatile("msr fpcr, %0" : : "r"(modes));
-  }
-#else
-  static constexpr uint64_t defaultModes = 0, statusFlags = 0;
-  static uint64_t read() { return 0; }
-  static void write(uint64_t) {}
-#endif
-  bool isDefault() const { return (saved & ~statusFlags) == defaultModes; }
-
-  uint64_t saved;
-};
-
-} // namespace
 
 /// One step of a busy wait. Yielding lets more threads than cores take turns.
 static void relax(int64_t spins) {

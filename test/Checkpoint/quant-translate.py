@@ -44,7 +44,7 @@ assert "\x1b" not in listing
 
 for preset in ("bitnet", "int8", "int4", "fp8", "nvfp4", "mxfp4", "mxfp6", "mxfp8", "nf4"):
     kind = f"!qnt.tensor<12x70xf32, #qnt.scheme<{preset}>>"
-    recipe = {"bitnet": "calibration = abs_mean", "nvfp4": "scale_rounding = nearest"}.get(
+    recipe = {"bitnet": "calibration = ternary", "nvfp4": "scale_rounding = nearest"}.get(
         preset, ""
     )
     (expected,) = Text(

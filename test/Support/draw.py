@@ -53,7 +53,7 @@ def draw_scheme(rng, rank, value=None, mode=None):
 def draw_calibration(rng, scheme):
     choices = ["min_max"]
     if scheme.mode in ("symmetric", "lookup"):
-        choices += ["min_max", "abs_mean"] + ["mx_floor"] * 2 * (scheme.scale == "ue8m0")
+        choices += ["min_max", "abs_mean", "ternary"] + ["mx_floor"] * 2 * (scheme.scale == "ue8m0")
     return f"calibration = {pick(rng, choices)} scale_rounding = {pick(rng, ['up', 'nearest'])}"
 
 

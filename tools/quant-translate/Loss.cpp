@@ -1,5 +1,6 @@
 //===- Loss.cpp - The error of a quantized tensor -------------------------===//
 
+#include "qnt/Reference/Loss.h"
 #include "Report.h"
 #include "qnt/Reference/Numbers.h"
 

@@ -4,6 +4,7 @@
 #include "qnt/Checkpoint/OutputFiles.h"
 #include "qnt/Dialect/IR/Options.h"
 #include "qnt/Format/Rules.h"
+#include "qnt/Reference/Loss.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/GlobPattern.h"
 #include "llvm/Support/InitLLVM.h"

@@ -18,7 +18,7 @@ LAYER_SHAPE = (6912, 2560)
 IDENTITY = "func.func @main(%w: tensor<?x?xf32>) -> tensor<?x?xf32> {return %w : tensor<?x?xf32>}"
 PACK = """
 func.func @pack(%w: !w) -> !packed {
-  %p = qnt.quantize %w calibration = abs_mean : (!w) -> !packed
+  %p = qnt.quantize %w : (!w) -> !packed
   return %p : !packed
 }
 """

@@ -111,7 +111,16 @@ struct Preset {
 ArrayRef<Preset> getPresets();
 std::optional<Scheme> lookupPreset(StringRef name);
 
-/// What tools quantize with by default. Ops always default to `Recipe()`.
+/// Whether the scale comes from the mean magnitude, whose sum has a fixed
+/// order.
+inline bool takesMean(Calibration calibration) {
+  return calibration == Calibration::AbsMean ||
+         calibration == Calibration::Ternary;
+}
+
+/// What an op calibrates with unless it says otherwise.
+Calibration getDefaultCalibration(const Scheme &scheme);
+/// What tools, passes and Python quantize weights with by default.
 Recipe getDefaultRecipe(const Scheme &scheme);
 
 } // namespace mlir::qnt

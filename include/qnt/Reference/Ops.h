@@ -70,10 +70,6 @@ Expected<HostTensor> cast(const HostTensor &source, ElementKind element);
 /// `value` has rank 0. Floats are cast, and integers copied.
 Expected<HostTensor> fill(const HostTensor &value, TensorSpec spec);
 
-/// How many blocks hold a nonzero value, but only zeros once quantized because
-/// the global scale leaves their own too little range.
-int64_t countLostBlocks(const HostTensor &source, const HostValue &quantized);
-
 /// A layout op. `movement` is static and checked, and `scheme` exact. It is
 /// absent if the sources are plain.
 Expected<HostValue> move(const Movement &movement, ArrayRef<HostValue> sources,

@@ -130,31 +130,42 @@ Exprs BlockTraversal::sumPiece(const Block &block, Expr piece) const {
   Expr size = block.rows * block.width, width = max(block.width, 1);
   Expr begin = piece * sumPieceLength;
   bool isContiguous = block.rows.getConstant() == 1;
-  auto addRun = [&](Expr at, Exprs sums) {
-    Expr count = makeRun({at}, sumLanes, size, sumLanes).count;
+  // Only the sum needs all its lanes. The other parts would cost registers.
+  auto narrow = [&](Exprs summary) {
+    for (Expr &part : llvm::drop_begin(summary))
+      part = foldLanes(
+          part, [&](Expr a, Expr b) { return calibrator.combine(a, b); },
+          std::min(e.target.lanes, sumLanes));
+    return summary;
+  };
+  auto loadRun = [&](Expr at, Expr count) {
     if (isContiguous)
-      return calibrator.combine(
-          sums, summarize(locate(block, e.index(0), at), sumLanes, count));
+      return locate(block, e.index(0), at).load(sumLanes, count);
     auto loadRow = [&] {
-      return summarize(locate(block, at / width, at % width), sumLanes, count);
+      return Exprs{locate(block, at / width, at % width).load(sumLanes, count)};
     };
     auto loadEach = [&] {
       auto insert = [&](Expr lane, const Exprs &sofar) {
         Expr index = at + lane;
-        Expr one = summarize(locate(block, index / width, index % width), 1,
-                             e.index(1))[0];
+        Expr one = locate(block, index / width, index % width).load();
         return Exprs{
             select(equal(e.iota(sumLanes), lane.to(e.i32)), one, sofar[0])};
       };
       return e.loop(0, min(count, sumLanes), 1,
-                    calibrator.getIdentity(sumLanes), insert);
+                    e.constant(source.data.getElementType(), 0, sumLanes),
+                    insert);
     };
-    return calibrator.combine(
-        sums, e.chooseAll(at % width + sumLanes <= width, loadRow, loadEach));
+    return e.chooseAll(at % width + sumLanes <= width, loadRow, loadEach)[0];
   };
-  return calibrator.fold(e.loop(begin, min(begin + sumPieceLength, size),
-                                sumLanes, calibrator.getIdentity(sumLanes),
-                                addRun));
+  auto addRun = [&](Expr at, const Exprs &sofar) {
+    Expr count = makeRun({at}, sumLanes, size, sumLanes).count;
+    Expr values = decodeFloat(loadRun(at, count), source.kind);
+    return calibrator.combine(
+        sofar, narrow(calibrator.summarize(values, {{}, sumLanes, count, 1})));
+  };
+  return calibrator.fold(
+      e.loop(begin, min(begin + sumPieceLength, size), sumLanes,
+             narrow(calibrator.getIdentity(sumLanes)), addRun));
 }
 
 Exprs BlockTraversal::reduce(Exprs summary, const Team &team) const {

@@ -13,13 +13,24 @@ static Expr flipNegatives(Expr bits) {
   return bits ^ (bits.shiftRightSigned(31) & INT32_MAX);
 }
 
+/// A key that is greatest for the least nonzero magnitude. Zero keeps key 0,
+/// and the least subnormal gets `INT32_MAX`.
+static Expr reverseMagnitudes(Expr bits) { return (0 - bits) & INT32_MAX; }
+
 Exprs Calibrator::getIdentity(int64_t lanes) const {
   if (scheme.hasZeros())
     return Exprs(2, e.constant(e.i32, INT32_MIN, lanes));
-  return {e.constant(isOrdered() ? e.f64 : e.i32, 0, lanes)};
+  Exprs identity = {e.constant(isOrdered() ? e.f64 : e.i32, 0, lanes)};
+  if (recipe.calibration == Calibration::Ternary)
+    identity.append(2, e.constant(e.i32, 0, lanes));
+  return identity;
 }
 
 Exprs Calibrator::summarize(Expr values, const Run &run) const {
+  if (recipe.calibration == Calibration::Ternary) {
+    Expr bits = getMagnitudeBits(values);
+    return {bits.bitcast(e.f32).to(e.f64), bits, reverseMagnitudes(bits)};
+  }
   if (isOrdered())
     return {abs(values).to(e.f64)};
   // As integers, infinities and NaNs are the greatest, and so they are kept.
@@ -70,12 +81,19 @@ static Expr floorToPowerOfTwo(Expr magnitude, int below) {
   return select(equal(bits, 0), 0, max(power, 1 << 22)).bitcast(e.f32);
 }
 
+Expr Calibrator::finishMean(const Exprs &summary, Expr count) const {
+  Expr mean = (summary[0] / max(count, 1).to(e.f64)).to(e.f32);
+  if (recipe.calibration != Calibration::Ternary)
+    return mean;
+  return select(equal(reverseMagnitudes(summary[1]), summary[2]),
+                summary[1].bitcast(e.f32), mean);
+}
+
 IdealBlock Calibrator::finish(const Exprs &summary, Expr count) const {
   if (scheme.hasZeros())
     return finishRange(summary);
-  Expr magnitude = isOrdered()
-                       ? (summary[0] / max(count, 1).to(e.f64)).to(e.f32)
-                       : summary[0].bitcast(e.f32);
+  Expr magnitude =
+      isOrdered() ? finishMean(summary, count) : summary[0].bitcast(e.f32);
   Expr scale = recipe.calibration == Calibration::MxFloor
                    ? floorToPowerOfTwo(magnitude, scheme.getLargestExponent())
                    : min(magnitude / scheme.getHalfRange(), FLT_MAX);

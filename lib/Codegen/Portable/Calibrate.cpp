@@ -83,12 +83,10 @@ Value Summaries::sumInOrder() const {
             at[rank] * pieceLength + at[rank + 2] * mostLanes + at[rank + 1];
         Exprs extents = getExtents(block);
         Expr exists = index < product(e, extents);
-        return calibrator.combine(
-            sofar,
-            summarize(block, delinearize(select(exists, index, 0), extents),
-                      exists));
+        Exprs offset = delinearize(select(exists, index, 0), extents);
+        return Exprs{sofar[0] + summarize(block, offset, exists)[0]};
       },
-      calibrator.getIdentity(1))[0];
+      e.constant(e.f64, 0))[0];
   return Generic{e, blocks.counts, {e.f64}, {pieces}}.emit(
       [&](const Exprs &at, const Exprs &, const Exprs &sofar) {
         Exprs terms;
@@ -102,7 +100,7 @@ Value Summaries::sumInOrder() const {
             terms[lane] = terms[lane] + terms[lane + half];
         return Exprs{sofar[0] + terms[0]};
       },
-      calibrator.getIdentity(1))[0];
+      e.constant(e.f64, 0))[0];
 }
 
 Summaries::Summaries(const TensorReader &source, const Scheme &scheme,
@@ -110,22 +108,22 @@ Summaries::Summaries(const TensorReader &source, const Scheme &scheme,
     : calibrator(source.e, scheme, recipe),
       blocks(source.extents, scheme.getBlockExtents(source.extents.size())),
       e(source.e), source(source) {
-  if (calibrator.isOrdered()) {
+  if (calibrator.isOrdered())
     parts = {sumInOrder()};
+  // The parts after any sum may be combined in any order.
+  size_t first = parts.size(), rank = blocks.counts.size();
+  Exprs identity(llvm::drop_begin(calibrator.getIdentity(1), first));
+  if (identity.empty())
     return;
-  }
-  Exprs identity = calibrator.getIdentity(1);
-  size_t rank = blocks.counts.size();
-  parts = Generic{e, blocks.counts, SmallVector<Type>(identity.size(), e.i32),
-                  getExtents()}
-              .emit(
-                  [&](const Exprs &at, const Exprs &, const Exprs &sofar) {
-                    return calibrator.combine(
-                        sofar, summarize(ArrayRef(at).take_front(rank),
-                                         ArrayRef(at).drop_front(rank),
-                                         e.constant(e.getI1Type(), 1)));
-                  },
-                  identity);
+  Generic keys{e, blocks.counts, SmallVector<Type>(identity.size(), e.i32),
+               getExtents()};
+  auto addElement = [&](const Exprs &at, const Exprs &, const Exprs &sofar) {
+    Exprs summary =
+        summarize(ArrayRef(at).take_front(rank), ArrayRef(at).drop_front(rank),
+                  e.constant(e.getI1Type(), 1));
+    return calibrator.combine(sofar, Exprs(llvm::drop_begin(summary, first)));
+  };
+  llvm::append_range(parts, keys.emit(addElement, identity));
 }
 
 IdealBlock Summaries::finish(const Exprs &block) const {

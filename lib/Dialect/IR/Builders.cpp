@@ -53,3 +53,13 @@ SmallVector<ElementsAttr> ConstantOp::getStorage() {
   llvm::erase_if(storage, [](ElementsAttr part) { return !part; });
   return storage;
 }
+
+Calibration qnt::getDefaultCalibration(Operation *op) {
+  SchemeAttr scheme;
+  if (auto calibrate = dyn_cast<CalibrateOp>(op))
+    scheme = calibrate.getSchemeAttr();
+  else if (op->getNumResults() == 1)
+    scheme = getSchemeAttr(op->getResult(0).getType());
+  return scheme ? getDefaultCalibration(scheme.getValue())
+                : Calibration::MinMax;
+}

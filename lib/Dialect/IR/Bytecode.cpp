@@ -7,7 +7,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "mlir/Bytecode/BytecodeImplementation.h"
-#include "qnt/Dialect/IR/Types.h"
+#include "qnt/Dialect/IR/Ops.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -15,7 +15,8 @@ using namespace mlir::qnt;
 
 namespace {
 
-constexpr uint64_t formatVersion = 1;
+/// 2: `q2s` calibrates with `ternary` by default, and no longer with `min_max`.
+constexpr uint64_t formatVersion = 2;
 
 /// Append codes, never insert. Internal attributes are stored as their text.
 enum AttributeCode : uint8_t {
@@ -96,6 +97,13 @@ static Attribute readEnumAttr(DialectBytecodeReader &reader) {
   return EnumAttr::get(reader.getContext(), value);
 }
 
+/// Spells out the default of version 1 wherever today's differs.
+static constexpr auto keepMinMax = [](auto op) {
+  if (!op.getCalibrationAttr() &&
+      getDefaultCalibration(op) != Calibration::MinMax)
+    op.setCalibration(Calibration::MinMax);
+};
+
 namespace {
 
 struct QntBytecodeInterface : BytecodeDialectInterface {
@@ -117,6 +125,18 @@ struct QntBytecodeInterface : BytecodeDialectInterface {
         << version->number << ", but this quant-mlir reads up to version "
         << formatVersion << "; use a newer quant-mlir";
     return nullptr;
+  }
+
+  LogicalResult upgradeFromVersion(Operation *root,
+                                   const DialectVersion &version) const final {
+    if (static_cast<const QntVersion &>(version).number >= 2)
+      return success();
+    root->walk([](Operation *any) {
+      TypeSwitch<Operation *>(any)
+          .Case<CalibrateOp, QuantizeOp, FillOp, MatmulOp, TernaryMatmulOp>(
+              keepMinMax);
+    });
+    return success();
   }
 
   LogicalResult writeAttribute(Attribute attribute,

@@ -16,7 +16,7 @@ bool qnt::quantizesOnGpu(MatmulOpInterface op, KernelAttr kernel) {
   auto quantize = op.getLhs().getDefiningOp<QuantizeOp>();
   return isAlwaysVector(kernel) && quantize && !quantize.getScales() &&
          quantizesInEachBlock(quantize.getType().getScheme(),
-                              quantize.getCalibration(),
+                              quantize.getRecipe().calibration,
                               quantize.getType().getShape(),
                               getLogicalShape(op.getResult().getType()).back());
 }

@@ -53,8 +53,8 @@ LogicalResult qnt::verifySizes(Operation *op, ValueRange sizes) {
 template <typename OpTy>
 static LogicalResult verifyRecipe(OpTy op, Type result) {
   if (auto quantized = dyn_cast<QuantizedTensorType>(result))
-    return reportOn(
-        op, checkCalibration(quantized.getScheme(), op.getCalibration()));
+    return reportOn(op, checkCalibration(quantized.getScheme(),
+                                         op.getRecipe().calibration));
   if (op.getCalibrationAttr() || op.getRoundingAttr() ||
       op.getScaleRoundingAttr())
     return op.emitOpError("has options for quantizing, but a plain result; "
@@ -149,7 +149,8 @@ LogicalResult CalibrateOp::verify() {
   ArrayRef<int64_t> shape = getSource().getType().getShape();
   if (failed(verifyFloats(*this, getSource().getType())) ||
       failed(reportOn(*this, checkRank(scheme, shape.size()))) ||
-      failed(reportOn(*this, checkCalibration(scheme, getCalibration()))) ||
+      failed(
+          reportOn(*this, checkCalibration(scheme, getRecipe().calibration))) ||
       failed(verifyGiven(*this, scheme, shape, {}, {}, getGlobal())))
     return failure();
   SmallVector<StoragePart, 4> parts = getStorageParts(scheme, shape.size());
@@ -160,7 +161,8 @@ LogicalResult CalibrateOp::verify() {
 LogicalResult QuantizeOp::verify() {
   const Scheme &scheme = getType().getScheme();
   if (failed(verifyElementwise(*this)) ||
-      failed(reportOn(*this, checkCalibration(scheme, getCalibration()))))
+      failed(
+          reportOn(*this, checkCalibration(scheme, getRecipe().calibration))))
     return failure();
   return verifyGiven(*this, scheme, getType().getShape(), getScales(),
                      getZeros(), getGlobal());

@@ -149,9 +149,10 @@ static int64_t getLanes(const Machine &machine) {
 static void explain(QuantizeOp op, const Machine &machine) {
   const Scheme &scheme = op.getType().getScheme();
   StringRef reason =
-      op.getScales() ? ""
-                     : findWhyTwoPasses(scheme, op.getType().getRank(),
-                                        getLanes(machine), op.getCalibration());
+      op.getScales()
+          ? ""
+          : findWhyTwoPasses(scheme, op.getType().getRank(), getLanes(machine),
+                             op.getRecipe().calibration);
   bool findsGlobal = scheme.hasGlobal() && !op.getGlobal();
   int passes = 1 + !reason.empty() + findsGlobal;
   InFlightDiagnostic remark = emitRemark(op.getLoc())

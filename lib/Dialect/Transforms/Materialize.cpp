@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "qnt/Dialect/IR/Constants.h"
 #include "qnt/Dialect/IR/Ops.h"
+#include "qnt/Reference/Loss.h"
 
 using namespace mlir;
 using namespace mlir::qnt;

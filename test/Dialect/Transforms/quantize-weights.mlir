@@ -8,7 +8,7 @@
 // RUN: not quant-opt %s --qnt-quantize-weights='skip=a[b]*+(c)??*' 2>&1 | FileCheck %s --check-prefix=SKIP
 
 // SCHEME: error: can't use the scheme 'int3'
-// RECIPE: error: unknown calibration 'best'; expected one of min_max, abs_mean, mx_floor
+// RECIPE: error: unknown calibration 'best'; expected one of min_max, abs_mean, mx_floor, ternary
 // SKIP: error: skip is no regular expression
 
 !x = tensor<2x32xf32>
@@ -26,7 +26,7 @@ module {
 // CHECK-COUNT-3: linalg.matmul
 // BOTH: %[[A:.*]] = qnt.quantize %arg0 : {{.*}}value = q8s, level = block<[32]>
 // BOTH-COUNT-3: qnt.matmul %[[A]],
-// WHOLE: qnt.quantize {{.*}} calibration = abs_mean rounding = nearest_away {{.*}}value = q2s
+// WHOLE: qnt.quantize %{{[^ ]*}} rounding = nearest_away {{.*}}value = q2s
 func.func @layers(%x: !x, %w: tensor<32x32xf32> {qnt.weight = "wq"}, %head: tensor<32x32xf32> {qnt.weight = "lm_head"},
                   %other: tensor<32x32xf32>, %small: tensor<32x1xf32> {qnt.weight}, %y: tensor<2x1xf32>)
     -> (!x, !x, tensor<32x2xf32>, !x, !x, tensor<2x1xf32>) {

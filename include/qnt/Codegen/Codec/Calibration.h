@@ -12,8 +12,10 @@ struct IdealBlock {
   Expr scale, low;
 };
 
-/// The arithmetic of calibration. A summary is the largest magnitude, the sum
-/// of magnitudes, or both ends of the range; `combine` merges its parts.
+/// The arithmetic of calibration. A summary is the largest magnitude, both ends
+/// of the range, or the sum of magnitudes, to which `ternary` adds the largest
+/// and the least nonzero one. The sum is an `f64`. Every other part is an `i32`
+/// key whose maximum is wanted.
 class Calibrator {
 public:
   Calibrator(Emitter &e, const Scheme &scheme, Recipe recipe)
@@ -21,7 +23,7 @@ public:
 
   Calibration getCalibration() const { return recipe.calibration; }
   /// Whether the order of combining changes the result.
-  bool isOrdered() const { return recipe.calibration == Calibration::AbsMean; }
+  bool isOrdered() const { return takesMean(recipe.calibration); }
 
   /// Whether a summary is the largest magnitude.
   bool needsOnlyLargest() const { return !isOrdered() && !scheme.hasZeros(); }
@@ -29,7 +31,9 @@ public:
   Exprs getIdentity(int64_t lanes) const;
   /// Each lane's own summary. Lanes that don't exist must be zero.
   Exprs summarize(Expr values, const Run &run) const;
-  Expr combine(Expr a, Expr b) const { return isOrdered() ? a + b : max(a, b); }
+  Expr combine(Expr a, Expr b) const {
+    return a.getElementType() == e.f64 ? a + b : max(a, b);
+  }
   Exprs combine(Exprs a, const Exprs &b) const;
   /// Combines the lanes.
   Exprs fold(Exprs summary) const;
@@ -45,6 +49,7 @@ public:
 
 private:
   IdealBlock finishRange(const Exprs &summary) const;
+  Expr finishMean(const Exprs &summary, Expr count) const;
 
   Emitter &e;
   const Scheme &scheme;

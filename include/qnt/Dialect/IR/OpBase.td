@@ -20,11 +20,11 @@ class Qnt_OpWithSyntax<string mnemonic, string syntax, list<Trait> traits>
 class Qnt_PublicOp<string mnemonic, string syntax, list<Trait> traits = []>
     : Qnt_OpWithSyntax<mnemonic, syntax, !listconcat([NoMemoryEffect], traits)>;
 
-// The options of an op that quantizes.
+// The options of an op that quantizes. The default calibration depends on the
+// scheme, so ask `getRecipe`.
 def Qnt_Recipe {
   dag scaleOptions = (ins
-    DefaultValuedOptionalAttr<Qnt_CalibrationAttr,
-                              "Calibration::MinMax">:$calibration,
+    OptionalAttr<Qnt_CalibrationAttr>:$calibration,
     DefaultValuedOptionalAttr<Qnt_ScaleRoundingAttr,
                               "ScaleRounding::Up">:$scale_rounding);
   dag options = !con(scaleOptions, (ins
@@ -37,11 +37,12 @@ def Qnt_Recipe {
   string syntax = scaleSyntax # "| `rounding` `=` custom<Option>($rounding)";
   code accessors = [{
     Recipe getRecipe() {
-      return {getCalibration(), getRounding(), getScaleRounding()};
+      return {getCalibration().value_or(getDefaultCalibration(getOperation())),
+              getRounding(), getScaleRounding()};
     }
     /// Stores the options that aren't the defaults.
     void setRecipe(Recipe recipe) {
-      if (recipe.calibration != getCalibration())
+      if (recipe.calibration != getRecipe().calibration)
         setCalibration(recipe.calibration);
       if (recipe.rounding != getRounding())
         setRounding(recipe.rounding);

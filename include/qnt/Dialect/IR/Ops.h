@@ -13,6 +13,11 @@
 
 #include "qnt/Dialect/IR/Interfaces.h.inc"
 
+namespace mlir::qnt {
+/// The default for the scheme that `op` quantizes into, if it has one.
+Calibration getDefaultCalibration(Operation *op);
+} // namespace mlir::qnt
+
 #define GET_OP_CLASSES
 #include "qnt/Dialect/IR/Ops.h.inc"
 

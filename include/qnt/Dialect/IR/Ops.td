@@ -18,7 +18,7 @@ def Qnt_CalibrateOp : Qnt_PublicOp<"calibrate", !strconcat([{
     bits as `qnt.quantize` alone.
 
     ```mlir
-    %s = qnt.calibrate %w scheme(#qnt.scheme<bitnet>) calibration = abs_mean
+    %s = qnt.calibrate %w scheme(#qnt.scheme<bitnet>)
         : (tensor<8x64xf32>) -> tensor<f32>
     ```
   }];
@@ -30,7 +30,8 @@ def Qnt_CalibrateOp : Qnt_PublicOp<"calibrate", !strconcat([{
   let results = (outs Variadic<AnyRankedTensor>:$parameters);
   let extraClassDeclaration = [{
     Recipe getRecipe() {
-      return {getCalibration(), Rounding::NearestEven, getScaleRounding()};
+      return {getCalibration().value_or(getDefaultCalibration(getOperation())),
+              Rounding::NearestEven, getScaleRounding()};
     }
   }];
 }
@@ -46,7 +47,7 @@ def Qnt_QuantizeOp : Qnt_PublicOp<"quantize", !strconcat([{
     global. `global(%g)` alone fixes the global scale and calibrates the blocks.
 
     ```mlir
-    %q = qnt.quantize %w calibration = abs_mean
+    %q = qnt.quantize %w
         : (tensor<8x64xf32>) -> !qnt.tensor<8x64xf32, #qnt.scheme<bitnet>>
     ```
   }];
