@@ -1,5 +1,6 @@
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -32,18 +33,44 @@ for name in os.environ:
         config.environment[name] = os.environ[name]
 
 
-def succeeds(*command, text=""):
+def succeeds(*command):
     if not shutil.which(command[0]):
         return False
     environment = os.environ | config.environment
-    done = subprocess.run(
-        command, input=text, env=environment, capture_output=True, text=True, check=False
-    )
+    done = subprocess.run(command, env=environment, capture_output=True, check=False)
     return done.returncode == 0
 
 
-def runs_here(flag):
-    return succeeds(build / "bin" / "quant-run", "-", flag, text="func.func @main() { return }")
+def list_cpus():
+    """Goes by the processor's flags. Asking our own tools would hide a target that is broken."""
+    if platform.machine() != "x86_64":
+        return ["native"]
+    flags = set(re.search(r"^flags\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.M)[1].split())
+    v3 = {"abm", "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "movbe", "xsave"}
+    v4 = v3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+    levels = {"native": set(), "x86-64": set(), "x86-64-v3": v3, "x86-64-v4": v4}
+    return [name for name, needed in levels.items() if needed <= flags]
+
+
+def has_gpu():
+    """NVIDIA's driver starts only if it sees a device."""
+    script = "import ctypes, sys; sys.exit(ctypes.CDLL('libcuda.so.1').cuInit(0) != 0)"
+    return succeeds(config.python, "-c", script)
+
+
+def find_torch_python():
+    """The user's, or else the one that `tools/dev test` keeps for the build's version of Python."""
+    if "QNT_TORCH_PYTHON" in os.environ:
+        return shlex.quote(os.environ["QNT_TORCH_PYTHON"])
+    script = "import sys; print(sys.implementation.cache_tag)"
+    tag = subprocess.check_output([config.python, "-c", script], text=True).strip()
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folder = cache / "quant-mlir" / f"torch-{tag}"
+    if not (folder / "requirements.txt").exists():
+        return ""
+    # Its packages are installed without bytecode, since the tests import few of their modules.
+    settings = ["PYTHONDONTWRITEBYTECODE=", f"PYTHONPYCACHEPREFIX={folder}/bytecode"]
+    return shlex.join(["env", *settings, f"{folder}/bin/python"])
 
 
 def find_mpi():
@@ -79,12 +106,15 @@ if "address" in config.sanitizer_flags:
     runtime = find_clang_runtime(f"asan-{platform.machine()}.so")
     preload = f"env LD_PRELOAD={runtime}:libstdc++.so.6 ASAN_OPTIONS={options}:detect_leaks=0"
 
-mpi = find_mpi()
+mpi, torch_python = find_mpi(), find_torch_python()
+has_package = any((build / "python" / "qnt").glob("_native*.so"))
 features = {
     "mpi": mpi,
     "gguf": succeeds(config.python, "-c", "import gguf, safetensors"),
-    "python-package": any((build / "python" / "qnt").glob("_native*.so")),
-    "torch": "QNT_TORCH_PYTHON" in os.environ,
+    "python-package": has_package,
+    "torch": torch_python and has_package and not preload,
+    # Tests that download a model, or that import more than PyTorch and transformers.
+    "torch-extras": "QNT_TORCH_PYTHON" in os.environ,
     "llama-cpp": "QNT_LLAMA_CPP" in os.environ,
     "numpy": succeeds(config.python, "-c", "import numpy, ml_dtypes"),
     "onnx": succeeds(config.python, "-c", "import onnx"),
@@ -93,7 +123,7 @@ features = {
         map(shutil.which, ["qemu-aarch64", "aarch64-linux-gnu-g++", "x86_64-linux-gnu-g++"])
     ),
     "ptxas": shutil.which("ptxas"),
-    "gpu": runs_here("--target=cuda"),
+    "gpu": has_gpu(),
     "asan": preload,
     "libfuzzer": "fuzzer" in config.sanitizer_flags,
     "tsan": not preload and find_clang_runtime(f"tsan-{platform.machine()}.a"),
@@ -105,11 +135,11 @@ if not features["numpy"]:
     lit_config.warning(f"tests that run kernels need: pip install -r {source}/requirements.txt")
 
 # Every way of running compiled code that this machine has.
-candidates = ["--cpu=native", "--cpu=x86-64", "--cpu=x86-64-v3", "--cpu=x86-64-v4", "--target=cuda"]
+targets = [f"--cpu={name}" for name in list_cpus()] + ["--target=cuda"] * features["gpu"]
 config.substitutions += [
-    ("%targets", " ".join(filter(runs_here, candidates))),
+    ("%targets", " ".join(targets)),
     ("%mpi", mpi),
-    ("%torch_python", shlex.quote(os.environ.get("QNT_TORCH_PYTHON", ""))),
+    ("%torch_python", torch_python),
     ("%python", shlex.quote(config.python)),
     ("%preload", preload),
     ("%cc", f"{shlex.quote(config.c_compiler)} {config.sanitizer_flags}"),

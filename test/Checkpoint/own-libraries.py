@@ -1,4 +1,4 @@
-# REQUIRES: torch
+# REQUIRES: torch-extras
 # RUN: rm -rf %t && mkdir %t && cd %t && %torch_python %s
 """Layers that each format's own library packs, against what it unpacks.
 

@@ -1,4 +1,4 @@
-# REQUIRES: torch
+# REQUIRES: torch-extras
 # RUN: rm -rf %t && mkdir %t && cd %t && %torch_python %s %root && rm -rf %t
 """The guide's commands work, and both routes give PyTorch's logits."""
 

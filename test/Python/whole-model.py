@@ -1,4 +1,4 @@
-# REQUIRES: torch
+# REQUIRES: torch-extras
 # RUN: %torch_python %s
 # RUN: %torch_python %root/docs/examples/generate.py "What is the capital of France?" \
 # RUN:   --tokens=12 | FileCheck %s

@@ -10,13 +10,16 @@ import numpy as np
 
 def targets():
     """The sets of quant-run flags on the command line, one for each argument."""
+    assert sys.argv[1:], "expected targets on the command line; with none, nothing is tested"
     return [shlex.split(argument) for argument in sys.argv[1:]]
 
 
 def run_cases(namespace):
     """Calls each `case_` function with each set of flags."""
-    for name, case in namespace.items():
-        for flags in targets() if name.startswith("case_") else []:
+    cases = {name: case for name, case in namespace.items() if name.startswith("case_")}
+    assert cases, "found no case_ function"
+    for name, case in cases.items():
+        for flags in targets():
             print(name, *flags, flush=True)
             case(flags)
 
@@ -24,6 +27,7 @@ def run_cases(namespace):
 def sweep(check, default_count):
     """Calls `check(rng)` for QNT_SEEDS (FIRST:END) or else the first few seeds."""
     first, end = map(int, os.environ.get("QNT_SEEDS", f"0:{default_count}").split(":"))
+    assert first < end, "QNT_SEEDS holds no seed"
 
     def attempt(seed):
         try:
