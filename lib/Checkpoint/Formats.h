@@ -9,6 +9,8 @@
 
 namespace mlir::qnt {
 
+using Metadata = decltype(Checkpoint::metadata);
+
 /// A tensor just as a file holds it.
 struct StoredTensor {
   /// The element type as the file's format names it.
@@ -41,6 +43,9 @@ Expected<Checkpoint> readModule(const std::shared_ptr<InputFile> &file);
 /// From the text that `formatScheme` gives.
 Expected<Scheme> readScheme(StringRef text);
 
+/// Refuses a quantized value with a code that its value type doesn't use.
+Error checkStoredCodes(const HostValue &value);
+
 /// The metadata of the safetensors files that we write.
 inline constexpr StringLiteral versionKey = "qnt.format_version",
                                tensorKeyPrefix = "qnt.tensor.";
@@ -72,7 +77,10 @@ Error writeGguf(const Sink &sink);
 Error writeModule(const Sink &sink, bool asBytecode);
 Error writeBurnBytes(const Sink &sink);
 
+Error checkSafetensors(const Entry &entry);
+Error checkSafetensorsMetadata(StringRef key, StringRef value);
 Error checkGguf(const Entry &entry);
+Error checkGgufMetadata(StringRef key, StringRef value);
 Error checkBurn(const Entry &entry);
 
 } // namespace mlir::qnt

@@ -1,9 +1,10 @@
 //===- GgufReader.cpp - Reading GGUF files and their splits ---------------===//
 
+#include "GgufMetadata.h"
+#include "GgufScales.h"
 #include "GgufTypes.h"
 #include "llvm/ADT/StringSet.h"
-#include "llvm/Support/Base64.h"
-#include "llvm/Support/DataExtractor.h"
+#include "llvm/Support/Endian.h"
 #include "llvm/Support/FileSystem.h"
 
 using namespace mlir;
@@ -30,7 +31,6 @@ private:
   StringRef readString() {
     return header.getBytes(cursor, header.getU64(cursor));
   }
-  Error skipValue(uint32_t type, int depth);
   Error readMetadata(Checkpoint *checkpoint);
   Error define(Entry &entry, uint32_t id, uint64_t offset, StringRef data);
   Error checkCursor();
@@ -40,6 +40,8 @@ private:
   llvm::DataExtractor::Cursor cursor{0};
   uint64_t alignment = ggufAlignment;
   uint64_t claimed = 0;
+  /// Where each key is in the metadata.
+  llvm::StringMap<size_t> keys;
 };
 
 } // namespace
@@ -56,47 +58,32 @@ Error Parser::checkCursor() {
       "it again");
 }
 
-Error Parser::skipValue(uint32_t type, int depth) {
-  constexpr uint32_t array = 9;
-  constexpr int deepest = 8;
-  constexpr uint8_t sizes[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
-  uint64_t count = 1;
-  if (type == array) {
-    type = header.getU32(cursor);
-    count = std::min<uint64_t>(header.getU64(cursor), largestHeader);
-  }
-  if (type >= std::size(sizes) || depth > deepest)
-    return makeError("expected metadata of a known type; the file is corrupt");
-  header.skip(cursor, count * sizes[type]);
-  for (; count > 0 && sizes[type] == 0 && cursor; --count)
-    if (type == ggufString)
-      readString();
-    else if (Error error = skipValue(type, depth + 1))
-      return error;
-  return checkCursor();
-}
-
 Error Parser::readMetadata(Checkpoint *checkpoint) {
   StringRef key = readString();
   uint64_t start = cursor.tell();
-  uint32_t type = header.getU32(cursor);
-  if (Error error = skipValue(type, 0))
+  if (!skipGgufValue(header, cursor))
+    return makeError("expected metadata of a known type; the file is corrupt");
+  if (Error error = checkCursor())
     return error;
   StringRef typed = header.getData().slice(start, cursor.tell());
+  uint32_t type = llvm::support::endian::read32le(typed.data());
   StringRef value = typed.drop_front(sizeof type);
   uint64_t number = 0;
   std::memcpy(&number, value.data(), std::min(value.size(), sizeof number));
+  if ((key == "general.alignment" || key == "split.count") &&
+      (type == ggufString || type == ggufArray))
+    return makeError("expected {0} to be a number; the file is corrupt", key);
   if (key == "general.alignment")
     alignment = number;
   if (key == "split.count")
     splits = std::max<uint64_t>(number, 1);
-  if (!checkpoint || key.starts_with("split.") || key == "general.alignment")
+  if (!checkpoint || isGgufLayoutKey(key))
     return Error::success();
-  if (type == ggufString && llvm::json::isUTF8(value.drop_front(8)))
-    checkpoint->metadata.emplace_back(key, value.drop_front(8));
-  else
-    checkpoint->metadata.emplace_back((ggufKeyPrefix + key).str(),
-                                      llvm::encodeBase64(typed));
+  // Of two values for one key, the last counts.
+  auto [place, isNew] = keys.try_emplace(key, checkpoint->metadata.size());
+  if (isNew)
+    checkpoint->metadata.emplace_back();
+  checkpoint->metadata[place->second] = importGgufItem(key, typed);
   return Error::success();
 }
 
@@ -128,6 +115,7 @@ Error Parser::define(Entry &entry, uint32_t id, uint64_t offset,
     HostTensor tensor =
         cantFail(file->view({entry.shape, type->element}, blocks));
     entry = StoredTensor{type->name.str(), tensor}.toEntry(entry.name);
+    entry.blocks = blocks;
     return Error::success();
   }
   entry.format = type->name;
@@ -187,42 +175,6 @@ Error Parser::read(Checkpoint &checkpoint) {
   return Error::success();
 }
 
-std::string qnt::getGlobalScaleName(StringRef name) {
-  name.consume_back(".weight");
-  return (name + ".scale").str();
-}
-
-/// An NVFP4 tensor's global scale is a tensor of its own.
-static void joinGlobalScales(std::vector<Entry> &entries) {
-  llvm::StringMap<Entry> scalars;
-  for (const Entry &entry : entries)
-    if (entry.format == "F32" && countElements(entry.shape) == 1)
-      scalars[entry.name] = entry;
-  llvm::StringSet<> joined;
-  for (Entry &entry : entries) {
-    auto global = scalars.find(getGlobalScaleName(entry.name));
-    if (entry.format != "NVFP4" || global == scalars.end())
-      continue;
-    joined.insert(global->first());
-    entry.scheme = lookupPreset("nvfp4");
-    entry.blocks = {};
-    entry.load = [blocks = entry.load,
-                  scalar = global->second.load]() -> Expected<HostValue> {
-      Expected<HostValue> value = blocks();
-      if (!value)
-        return value;
-      Expected<HostValue> scale = scalar();
-      if (!scale)
-        return scale;
-      value->scheme = lookupPreset("nvfp4");
-      value->parts.push_back(scale->parts[0].view({{}, ElementKind::F32}));
-      return value;
-    };
-  }
-  llvm::erase_if(
-      entries, [&](const Entry &entry) { return joined.contains(entry.name); });
-}
-
 static Expected<Checkpoint> readSplits(const InputFile &any, uint64_t splits) {
   std::string ending = llvm::formatv("-of-{0:D5}.gguf", splits);
   StringRef stem = any.getPath();
@@ -255,6 +207,17 @@ Expected<Checkpoint> qnt::readGguf(const std::shared_ptr<InputFile> &file) {
   if (parser.splits > 1)
     if (Error error = readSplits(*file, parser.splits).moveInto(checkpoint))
       return error;
-  joinGlobalScales(checkpoint.entries);
+  llvm::StringSet<> names;
+  for (const Entry &entry : checkpoint.entries)
+    if (!names.insert(entry.name).second)
+      return file->blame(makeError("tensor '{0}' is here twice, or in another "
+                                   "split too; the file is corrupt",
+                                   escapeName(entry.name)));
+  joinGgufScales(checkpoint.entries);
+  refuseRotatedWeights(checkpoint);
+  // A plain tensor's value is its bytes, unless a scale has changed it.
+  for (Entry &entry : checkpoint.entries)
+    if (!entry.scheme && !entry.blocksScale)
+      entry.blocks = {};
   return checkpoint;
 }

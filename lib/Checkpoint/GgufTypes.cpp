@@ -174,11 +174,11 @@ ArrayRef<GgufType> qnt::getGgufTypes() {
   static const GgufType types[] = {
       {0, "F32", 1, 4, 0, E::F32},
       {1, "F16", 1, 2, 1, E::F16},
-      {24, "I8", 1, 1, 0, E::I8},
-      {25, "I16", 1, 2, 0, E::I16},
-      {26, "I32", 1, 4, 0, E::I32},
-      {27, "I64", 1, 8, 0, E::I64},
-      {28, "F64", 1, 8, 0, E::F64},
+      {24, "I8", 1, 1, std::nullopt, E::I8},
+      {25, "I16", 1, 2, std::nullopt, E::I16},
+      {26, "I32", 1, 4, std::nullopt, E::I32},
+      {27, "I64", 1, 8, std::nullopt, E::I64},
+      {28, "F64", 1, 8, std::nullopt, E::F64},
       {30, "BF16", 1, 2, 32, E::BF16},
       quantized<Block<Run<4, 16, 8>, 1, 2>>({2, "Q4_0", 32, 18, 2},
                                             inBlocks(V::Q4F, 32, f16, words)),
@@ -201,9 +201,9 @@ ArrayRef<GgufType> qnt::getGgufTypes() {
       quantized<NvFp4Block>(
           {40, "NVFP4", 64, 36, 39},
           inBlocks(V::E2M1, 16, ScaleKind::UE4M3, StoreKind::PackedNative)),
-      {12, "Q4_K", 256, 144, 0, E::F32,
+      {12, "Q4_K", 256, 144, 15, E::F32,
        inBlocks(V::U4, 32, f32, words, ModeKind::Offset), decodeQ4K},
-      {14, "Q6_K", 256, 210, 0, E::F32, inBlocks(V::Q8S, 16, f32, native),
+      {14, "Q6_K", 256, 210, 18, E::F32, inBlocks(V::Q8S, 16, f32, native),
        decodeQ6K}};
   return types;
 }
@@ -245,7 +245,7 @@ const GgufType *qnt::findGgufType(const Entry &entry) {
     if (scheme.value == ValueKind::Q4S)
       scheme.value = ValueKind::Q4F;
     // The global scale becomes a tensor of its own.
-    if (scheme.hasGlobal() && type.name == "NVFP4")
+    if (scheme.hasGlobal())
       scheme.level = LevelKind::Block;
     if (scheme.normalize() == *type.scheme &&
         (!found || entry.scheme->store == type.scheme->store))

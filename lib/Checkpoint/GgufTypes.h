@@ -19,7 +19,7 @@ struct GgufType {
   /// Of a block.
   int64_t elements, bytes;
   /// The number of `general.file_type` for a model of mostly this type.
-  uint32_t fileType = 0;
+  std::optional<uint32_t> fileType;
   ElementKind element = ElementKind::F32;
   std::optional<Scheme> scheme = std::nullopt;
   void (*decode)(const uint8_t *block, BlockParts parts) = nullptr;
@@ -32,12 +32,7 @@ struct GgufType {
   std::optional<int64_t> countBytes(ArrayRef<int64_t> shape) const;
 };
 
-inline constexpr uint32_t ggufAlignment = 32, ggufString = 8;
-/// Before the key of metadata that is no text.
-inline constexpr StringLiteral ggufKeyPrefix = "gguf:";
-
-/// Of the tensor that holds an NVFP4 tensor's global scale.
-std::string getGlobalScaleName(StringRef name);
+inline constexpr uint32_t ggufAlignment = 32;
 
 ArrayRef<GgufType> getGgufTypes();
 /// Of any type that GGUF has.

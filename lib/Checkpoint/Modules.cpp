@@ -268,8 +268,7 @@ Error qnt::writeModule(const Sink &sink, bool asBytecode) {
   builder.setInsertionPointToStart(module->getBody());
   llvm::MapVector<StringAttr, Attribute> metadata;
   for (const auto &[key, value] : sink.checkpoint.metadata)
-    if (!key.empty())
-      metadata[builder.getStringAttr(key)] = builder.getStringAttr(value);
+    metadata[builder.getStringAttr(key)] = builder.getStringAttr(value);
   if (!metadata.empty())
     (*module)->setAttr(
         QntDialect::metadataAttrName,

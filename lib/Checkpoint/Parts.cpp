@@ -63,6 +63,12 @@ static bool mayHoldBadCode(const HostValue &value) {
   return found;
 }
 
+Error qnt::checkStoredCodes(const HostValue &value) {
+  return mayHoldBadCode(value)
+             ? reference::checkCodes(value.parts[0], *value.scheme, value.shape)
+             : Error::success();
+}
+
 Error qnt::define(Entry &entry, StringRef format, ArrayRef<int64_t> shape,
                   const Scheme &scheme, ArrayRef<PartReader> parts) {
   if (Error error = checkShape(shape))
@@ -84,10 +90,8 @@ Error qnt::define(Entry &entry, StringRef format, ArrayRef<int64_t> shape,
         return part.takeError();
       value.parts.push_back(*part);
     }
-    if (mayHoldBadCode(value))
-      if (Error error =
-              reference::checkCodes(value.parts[0], *value.scheme, value.shape))
-        return error;
+    if (Error error = checkStoredCodes(value))
+      return error;
     return value;
   };
   return Error::success();

@@ -127,7 +127,77 @@ static StringRef getDtype(const Entry &entry, ElementKind element) {
                                                                     : first;
 }
 
-static Expected<std::string> makeHeader(const Checkpoint &checkpoint) {
+Error qnt::checkSafetensors(const Entry &entry) {
+  if (!json::isUTF8(entry.name) || entry.name == metadataKey)
+    return makeError("safetensors can't hold this name; write .gguf or .mlir");
+  if (!entry.scheme && llvm::none_of(dtypes, [&](const Dtype &dtype) {
+        return dtype.element == entry.element;
+      }))
+    return makeError("safetensors has no type for {0} in a byte each; write "
+                     ".mlirbc",
+                     getInfo(entry.element).name);
+  return Error::success();
+}
+
+Error qnt::checkSafetensorsMetadata(StringRef key, StringRef value) {
+  if (!json::isUTF8(key) || !json::isUTF8(value))
+    return makeError("safetensors holds only UTF-8; write .mlirbc");
+  if (key == versionKey || key.starts_with(tensorKeyPrefix))
+    return makeError("such keys describe the file's quantized tensors; choose "
+                     "another");
+  return Error::success();
+}
+
+/// The offset in the data of each part of each entry, in their order.
+///
+/// The format allows no padding, so only the order can align elements. Tensors
+/// whose parts are multiples of the widest element come first, as they are.
+/// The parts of the others follow, widest elements first.
+static std::vector<int64_t> placeParts(ArrayRef<Entry> entries) {
+  struct Part {
+    unsigned width;
+    StringRef owner;
+    size_t index;
+    int64_t bytes;
+  };
+  unsigned widest = 1;
+  for (const Entry &entry : entries)
+    for (const TensorSpec &part : entry.getParts())
+      widest = std::max(widest, getInfo(part.element).bytes);
+  std::vector<int64_t> offsets;
+  std::vector<Part> later;
+  int64_t end = 0;
+  for (const Entry &entry : entries) {
+    SmallVector<TensorSpec, 4> parts = entry.getParts();
+    // An empty part has no place by which a reader could order it.
+    bool keepsPlace = llvm::all_of(parts, [&](const TensorSpec &part) {
+      return part.countBytes() != 0 && part.countBytes() % widest == 0;
+    });
+    for (const TensorSpec &part : parts) {
+      offsets.push_back(end);
+      if (keepsPlace)
+        end += part.countBytes();
+      else
+        later.push_back({getInfo(part.element).bytes, entry.name,
+                         offsets.size() - 1, part.countBytes()});
+    }
+  }
+  // By name, so that a copy of the file has the same bytes.
+  llvm::sort(later, [](const Part &a, const Part &b) {
+    return std::tie(b.width, a.owner, a.index) <
+           std::tie(a.width, b.owner, b.index);
+  });
+  for (const Part &part : later)
+    offsets[part.index] = std::exchange(end, end + part.bytes);
+  return offsets;
+}
+
+static Expected<std::string> makeHeader(const Checkpoint &checkpoint,
+                                        ArrayRef<int64_t> offsets) {
+  if (offsets.size() > mostTensors)
+    return makeError("expected at most {0} tensors, codes and scales counted "
+                     "apart; write fewer to each file",
+                     mostTensors);
   // Members are kept as text, since a JSON object takes 4 KiB.
   std::map<std::string, std::string> members;
   auto render = [](json::Value value) {
@@ -135,12 +205,10 @@ static Expected<std::string> makeHeader(const Checkpoint &checkpoint) {
   };
   json::Object metadata;
   for (const auto &[key, value] : checkpoint.metadata)
-    if (json::isUTF8(key) && json::isUTF8(value))
-      metadata[key] = value;
+    metadata[key] = value;
   metadata[versionKey] = std::to_string(formatVersion);
   // Without this, `transformers` refuses a file that has other metadata.
   metadata.try_emplace("format", "pt");
-  int64_t offset = 0;
   for (const Entry &entry : checkpoint.entries) {
     SmallVector<std::string, 4> names = {entry.name};
     if (entry.scheme) {
@@ -153,11 +221,10 @@ static Expected<std::string> makeHeader(const Checkpoint &checkpoint) {
                               {"shape", json::Array(entry.shape)}});
     }
     for (auto [name, part] : llvm::zip(names, entry.getParts())) {
-      int64_t first = offset;
-      offset += part.countBytes();
+      int64_t first = offsets.consume_front(), end = first + part.countBytes();
       json::Object fields{{"dtype", getDtype(entry, part.element)},
                           {"shape", json::Array(part.shape)},
-                          {"data_offsets", json::Array{first, offset}}};
+                          {"data_offsets", json::Array{first, end}}};
       if (!members.try_emplace(name, render(std::move(fields))).second)
         return makeError("two tensors would be named '{0}'", escapeName(name));
     }
@@ -176,18 +243,39 @@ static Expected<std::string> makeHeader(const Checkpoint &checkpoint) {
 }
 
 Error qnt::writeSafetensors(const Sink &sink) {
-  Expected<std::string> header = makeHeader(sink.checkpoint);
+  std::vector<int64_t> offsets = placeParts(sink.checkpoint.entries);
+  Expected<std::string> header = makeHeader(sink.checkpoint, offsets);
   if (!header)
     return header.takeError();
-  llvm::support::endian::write<uint64_t>(sink.os, header->size(),
+  llvm::raw_fd_ostream &os = sink.os;
+  llvm::support::endian::write<uint64_t>(os, header->size(),
                                          llvm::endianness::little);
-  sink.os << *header;
-  return sink.forEach([&](const Entry &entry) -> Error {
+  os << *header;
+  uint64_t start = os.tell();
+  ArrayRef<int64_t> next = offsets;
+  // A pipe can't seek, so parts that come before their turn wait in memory.
+  std::map<uint64_t, HostTensor> waiting;
+  Error error = sink.forEach([&](const Entry &entry) -> Error {
     Expected<HostValue> value = entry.load();
     if (!value)
       return value.takeError();
-    for (const HostTensor &part : value->parts)
-      sink.os << toStringRef(part);
+    for (const HostTensor &part : value->parts) {
+      uint64_t place = start + next.consume_front();
+      if (part.size() == 0)
+        continue;
+      if (place != os.tell() && !os.supportsSeeking()) {
+        waiting.emplace(place, part);
+        continue;
+      }
+      if (place != os.tell())
+        os.seek(place);
+      os << toStringRef(part);
+    }
     return Error::success();
   });
+  if (error)
+    return error;
+  for (const auto &[place, part] : waiting)
+    os << toStringRef(part);
+  return Error::success();
 }

@@ -8,10 +8,11 @@ from pathlib import Path
 import gguf
 import numpy as np
 from checkpoints import dequantize, refused, save, translate
+from gguf_files import Type, read
+from gguf_files import write as write_tensors
 from numpy.testing import assert_array_equal
 
 RNG = np.random.default_rng(0)
-Type = gguf.GGMLQuantizationType
 SHAPE = (2, 3, 512)
 # Where each block has scales of f16.
 HALVES = {"Q8_0": [0], "Q4_0": [0], "Q4_1": [0, 2], "IQ4_NL": [0], "Q4_K": [0, 2], "Q6_K": [208]}
@@ -31,22 +32,12 @@ def draw(kind):
 
 
 def write(path, tensors, **options):
-    writer = gguf.GGUFWriter(path, "llama", **options)
+    writer = gguf.GGUFWriter(None, "llama", **options)
     writer.add_array("words", ["a", "é"])
     writer.add_float32("epsilon", 0.5)
     if not options:
         writer.add_custom_alignment(64)
-    for name, (data, kind) in tensors.items():
-        writer.add_tensor(name, data, raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
-
-
-def read(path):
-    return {t.name: (t.data, t.tensor_type) for t in gguf.GGUFReader(path).tensors}
+    return write_tensors(path, tensors, writer)
 
 
 def decode(tensors):
@@ -80,26 +71,65 @@ assert_same(dequantize("split-00002-of-00003.gguf"), expected)
 Path("split-00003-of-00003.gguf").unlink()
 refused("the shard 'split-00003-of-00003.gguf' is missing", "split-00001-of-00003.gguf", "--list")
 
+# A `.scale` multiplies a weight of any type, as a whole or expert by expert.
+for factors in ([-0.3], [0.3, 0.3], [0.3, 7]):
+    factors = np.float32(factors)
+    scaled = {f"{name}.weight": tensor for name, tensor in tensors.items()}
+    scaled |= {f"{name}.scale": factors for name in tensors}
+    found = dequantize(write("scaled.gguf", scaled))
+    assert sorted(found) == sorted(f"{name}.weight" for name in tensors)
+    for name, array in expected.items():
+        right = array * factors[:, None, None]
+        # An offset may cancel most of a product, but not its rounding.
+        bound = 3e-7 * np.abs(right).max(-1, keepdims=True)
+        assert (np.abs(found[f"{name}.weight"] - right) <= bound).all(), (name, factors)
+    translate("scaled.gguf", "-o", "copy.gguf")
+    assert_same(decode(read("copy.gguf")), decode(read("scaled.gguf")))
+    translate("scaled.gguf", "-o", "scaled.safetensors")
+    assert_same(dequantize("scaled.safetensors"), found)
+    translate("scaled.safetensors", "--skip-unsupported", "-o", "back.gguf")
+    back = dequantize("back.gguf")
+    assert_same(back, {name: found[name] for name in back})
+    assert ({"NVFP4.weight", "TQ2_0.weight"} <= back.keys()) == (len(set(factors)) == 1)
+translate("scaled.gguf", "--tensor=F16.weight", "--quantize=q8_0", "-o", "q.gguf")
+assert list(read("q.gguf")) == ["F16.weight"]
+np.testing.assert_allclose(decode(read("q.gguf"))["F16.weight"], found["F16.weight"], atol=0.2)
+
+# Any other tensor that would change a weight gets it refused.
+for other, array, message in [
+    ("l.scale", np.ones(3, "f4"), "expected 'l.scale' to hold one scale, or one for each expert"),
+    ("l.scale", np.ones(1, "i4"), "expected 'l.scale' to be floats"),
+    ("l.weight_scale", np.ones(1, "f4"), "'l.weight_scale' may change its values"),
+    ("l.weight.absmax", np.ones(1, "f4"), "'l.weight.absmax' may change its values"),
+]:
+    write("other.gguf", {"l.weight": tensors["Q4_0"], other: array, "kept": tensors["F32"]})
+    refused(f"tensor 'l.weight': {message}", "other.gguf", "-o", "x.mlir")
+    assert list(dequantize("other.gguf", "--skip-unsupported")) == ["kept"]
+apart = {"l.weight": expected["F32"], "l.input_scale": np.float32([2]), "l.bias": np.float32([2])}
+apart |= {"ffn_gate_inp.weight": expected["F32"][0], "ffn_gate_inp.scale": np.full(512, 2, "f4")}
+assert_same(dequantize(write("apart.gguf", apart)), apart)
+writer = gguf.GGUFWriter(None, "llama")
+writer.add_array("prism.hadamard.weight_names", ["l.weight"])
+write_tensors("rotated.gguf", apart, writer)
+refused("tensor 'l.weight': prism.hadamard.weight_names says", "rotated.gguf", "-o", "x.mlir")
+twice = Path(write("twice.gguf", {"one": tensors["F32"], "two": tensors["F32"]}))
+twice.write_bytes(twice.read_bytes().replace(b"two", b"one", 1))
+refused("tensor 'one' is here twice", twice, "--list")
+
 # The package decodes what we quantize just as we do.
 weights = RNG.standard_normal((8, 512), "f4")
-write(
-    "f32.gguf", {"a.weight": (weights, Type.F32), "odd.weight": (weights[:, :20].copy(), Type.F32)}
-)
+UP = "blk.0.ffn_up"
+write("f32.gguf", {f"{UP}.weight": weights, "odd.weight": weights[:, :20].copy()})
 for scheme in ("q8_0", "int4", "Q4_1", "iq4_nl", "tq1_0", "tq2_0", "mxfp4", "nvfp4"):
-    assert (
-        "left 'odd.weight' as it is"
-        in translate("f32.gguf", f"--quantize={scheme}", "-o", "q.gguf").stderr
-    )
+    done = translate("f32.gguf", f"--quantize={scheme}", "-o", "q.gguf")
+    assert "left 'odd.weight' as it is" in done.stderr
     translate("f32.gguf", f"--quantize={scheme}", "-o", "q.safetensors")
-    ours, theirs = dequantize("q.safetensors")["a.weight"], decode(read("q.gguf"))
-    assert_array_equal(dequantize("q.gguf")["a.weight"], ours)
-    np.testing.assert_allclose(theirs["a.weight"] * theirs.get("a.scale", 1), ours, rtol=2e-7)
-    assert read("q.gguf")["a.weight"][1].name == scheme.upper().replace("INT4", "Q4_0")
+    ours, theirs = dequantize("q.safetensors")[f"{UP}.weight"], decode(read("q.gguf"))
+    assert_array_equal(dequantize("q.gguf")[f"{UP}.weight"], ours)
+    theirs = theirs[f"{UP}.weight"] * theirs.get(f"{UP}.scale", 1)
+    np.testing.assert_allclose(theirs, ours, rtol=2e-7)
+    assert read("q.gguf")[f"{UP}.weight"][1].name == scheme.upper().replace("INT4", "Q4_0")
     assert np.linalg.norm(ours - weights) < 0.6 * np.linalg.norm(weights)
-assert (
-    gguf.GGUFReader("q.gguf").fields["general.file_type"].contents()
-    == gguf.LlamaFileType.MOSTLY_NVFP4
-)
 refused("GGUF has no type for nf4", "f32.gguf", "--quantize=nf4", "-o", "q.gguf")
 
 write("other.gguf", {"five": (np.zeros((1, 22), "u1"), Type.Q5_0), "plain": tensors["F32"]})
@@ -116,6 +146,10 @@ assert_array_equal(dequantize("i2s.gguf")["w"], np.repeat([0.5, 0, -0.5, 0.5], 3
 translate("i2s.gguf", "-o", "i2s.safetensors")
 translate("i2s.safetensors", "-o", "i2s-back.gguf")
 assert Path("i2s-back.gguf").read_bytes().endswith(data)
+header = b"GGUF" + struct.pack("<IQQQ8sI3QIQ", 3, 2, 0, 8, b"w.weight", 3, 64, 1, 2, 36, 0)
+header += struct.pack("<Q7sIQIQ", 7, b"w.scale", 1, 2, 0, 64)
+Path("i2s.gguf").write_bytes(header.ljust(128, b"\0") + data + struct.pack("<2f", 2, 6))
+assert_array_equal(dequantize("i2s.gguf")["w.weight"].ravel(), np.repeat([1, 0, -3, 3], 32))
 save("rows.safetensors", {"w": weights.reshape(-1, 8)[:48].reshape(16, 24)})
 for output in ("rows.gguf", "rows.mlir"):
     translate("rows.safetensors", "--quantize=bitnet", "-o", output)

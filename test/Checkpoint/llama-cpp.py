@@ -57,7 +57,7 @@ def run(program, *arguments):
 
 for scheme in ("q8_0", "q4_0", "q4_1", "iq4_nl", "mxfp4", "nvfp4"):
     # So small a model can't bear an embedding of FP4.
-    skip = ["--skip=token_embd"] * scheme.endswith("fp4")
+    skip = ["--skip=token_embd"] * (scheme == "mxfp4")
     translate("f16.gguf", f"--quantize={scheme}", "-o", "ours.gguf", *skip)
     text = run(
         "llama-completion",

@@ -81,14 +81,57 @@ assert_array_equal(dequantize(Path(sys.argv[1], "v1.safetensors"))["w"], [[-6, 0
 save("newer.safetensors", {}, {"qnt.format_version": "2"})
 refused("use a newer quant-mlir", "newer.safetensors", "--list")
 
+# A request that would do nothing is a mistake.
+for message, *flags in [
+    ("--skip='l.2' matches no tensor", "--skip=l.1", "--skip=l.2"),
+    ("--include='l.2' matches no float weight", "--include=l.1", "--include=l.2"),
+    ("--include='bias' matches no float weight", "--include=bias"),
+    ("nothing would be quantized", "--skip=."),
+    ("nothing would be quantized", "--tensor=row"),
+]:
+    refused(message, "m.safetensors", "--quantize=int8", "-o", "x.mlir", *flags)
+refused("add --dequantize", "q.safetensors", "--quantize=int8", "-o", "x.mlir")
+assert list_quantized("--tensor=l.0.weight", "--skip=l.1") == {"l.0.weight"}
+
+# A scale for each weight would make a tensor grow.
+save("thin.safetensors", {"thin": W[..., None], "wide": W})
+done = translate("thin.safetensors", "--quantize=int4", "-o", "q.safetensors")
+assert "left 'thin' as it is: it would grow from 3360 to 5040 bytes" in done.stderr
+assert sorted(load("q.safetensors")[0]) == ["thin", "wide.codes", "wide.scales"]
+refused("would grow", "thin.safetensors", "--tensor=thin", "--quantize=int4", "-o", "x.mlir")
+
+# Ruined weights are an error, and a lesser loss a warning.
 outlier = np.ones((4, 32), "f4")
 outlier[0, 0] = 2**24
+for scheme, weights, message in [
+    ("fp8", np.float32([[-np.inf, 1], [1, 2]]), "element 0 is infinite"),
+    ("int8", np.float64([[1, 1e300] * 4]), "element 1 is infinite"),
+    ("int4", np.full((1, 32), 1e7, "f4"), "1 of 1 blocks are too large"),
+    ("nvfp4", outlier, "7 of 8 nonzero blocks become all zeros"),
+]:
+    save("wild.safetensors", {"tame": W, "wild": weights})
+    arguments = ["wild.safetensors", f"--quantize={scheme}", "-o", "x.mlir", "--report=x.txt"]
+    refused(f"error: tensor 'wild': {message}", *arguments)
+    assert f"warning: tensor 'wild': {message}" in translate(*arguments, "--allow-loss").stderr
+save("half.safetensors", {"half": outlier[:1]})
+done = translate("half.safetensors", "--quantize=nvfp4", "-o", "x.mlir", "--report")
+assert "warning: tensor 'half': 1 of 2 nonzero blocks" in done.stderr
 save("outlier.safetensors", {ODD: outlier.astype(ml_dtypes.bfloat16)})
 lossy = ["outlier.safetensors", "--quantize=nvfp4"]
 assert translate(*lossy, "--report").stdout.split("\n")[1].endswith(" 7")
-assert "leaves 7 blocks all zero" in translate(*lossy, "-o", "x.mlir").stderr
 translate(*lossy, "--report=plot.svg")
 assert "7 blocks lost" in xml.dom.minidom.parse("plot.svg").toxml()
+
+# The checkpoint and the report appear together or not at all, and replace no input.
+Path("config.json").write_text("{}")
+refused("can't write 'none/r.txt'", "m.safetensors", "-o", "x.mlir", "--report=none/r.txt")
+refused("can't write 'none/x.mlir'", "m.safetensors", "-o", "none/x.mlir", "--report=x.txt")
+refused("is an input", "m.safetensors", "-o", "x.mlir", "--report=config.json")
+Path("config.json").unlink()
+
+# A .npy file takes the data alone.
+translate("m.safetensors", "--tensor=ids", "-o", "other.npy")
+assert_array_equal(np.load("other.npy"), TENSORS["ids"], strict=True)
 
 header = b'{"a":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}'
 assert len(header) == 54

@@ -26,7 +26,10 @@ for output in ("large.gguf", "large.mlirbc"):
 os.remove("large.safetensors")
 
 # Each rank of tensor needs a kernel, so this takes a while.
-save("slow.safetensors", {f"w{rank}": np.ones((2,) * rank, "f4") for rank in range(2, 14)})
+save(
+    "slow.safetensors",
+    {f"w{rank}": np.ones((2,) * (rank - 1) + (8,), "f4") for rank in range(2, 14)},
+)
 Path("q.safetensors").write_text("earlier")
 before = snapshot()
 process = subprocess.Popen(

@@ -2,10 +2,11 @@
 # RUN: %python %s
 """A tensor of any scheme and shape comes back from each format, or is refused with a reason."""
 
+import re
 import tempfile
 
 from cases import sweep
-from checkpoints import dequantize, save, translate
+from checkpoints import dequantize, save
 from commands import attempt
 from draw import draw_floats, draw_scheme, pick
 from numpy.testing import assert_array_equal
@@ -25,16 +26,23 @@ def draw_tensor(rng):
     else:
         value = pick(rng, [name for name in BITS if name[0] != "u"])
         scheme = draw_scheme(rng, len(shape), value, "symmetric")
-    return draw_floats(rng, tuple(shape), pick(rng, ["f32", "f16", "bf16"])), scheme
+    source = draw_floats(rng, tuple(shape), pick(rng, ["f32", "f16", "bf16"]))
+    # A tensor that would grow isn't quantized, and in f64 few small ones would.
+    return source.astype("f8") if rng.random() < 0.5 else source, scheme
 
 
 def check(rng):
     source, scheme = draw_tensor(rng)
     with tempfile.TemporaryDirectory() as folder:
         first = f"{folder}/first.safetensors"
-        translate(
-            save(f"{folder}/source.safetensors", {"w": source}), f"--quantize={scheme}", "-o", first
+        floats = save(f"{folder}/source.safetensors", {"w": source})
+        done = attempt(
+            "quant-translate", floats, f"--quantize={scheme}", "--allow-loss", "-o", first
         )
+        if sizes := re.search(r"would grow from (\d+) to (\d+) bytes", done.stderr):
+            assert done.returncode == 1 and source.nbytes == int(sizes[1]) < int(sizes[2])
+            return check(rng)
+        assert done.returncode == 0, f"{scheme} {source.shape}: {done.stderr}"
         expected = dequantize(first, folder=folder)["w"]
         for extension in ("burn", "gguf", pick(rng, ["mlir", "mlirbc", "safetensors"])):
             path = f"{folder}/w.{extension}"
@@ -42,7 +50,11 @@ def check(rng):
             if done.returncode == 1 and any(r in done.stderr for r in REASONS.get(extension, [])):
                 continue
             assert done.returncode == 0, f"{scheme} {source.shape}: {done.stderr}"
-            flags = [f"--shape={'x'.join(map(str, source.shape))}", f"--scheme={scheme}"]
+            flags = [
+                f"--shape={'x'.join(map(str, source.shape))}",
+                f"--scheme={scheme}",
+                "--codes=stream",
+            ]
             found = dequantize(path, *flags * (extension == "burn"), folder=folder)["w"]
             assert_array_equal(found, expected, f"{scheme} in {extension}", strict=True)
 

@@ -42,9 +42,9 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         scheme = draw_scheme(rng, 2)
         text = f"3x20xf32, {scheme}>".encode()
         add("syntax", text)
-        checkpoints.translate("w.safetensors", f"--quantize={scheme}", "-o", "q.safetensors")
-        # This also keeps its input.
+        # This also keeps its input. Some schemes would grow the tensor, and burn lacks others.
         with contextlib.suppress(AssertionError):
+            checkpoints.translate("w.safetensors", f"--quantize={scheme}", "-o", "q.safetensors")
             checkpoints.translate("q.safetensors", "-o", "w.burn")
             add("burn", text + b"\0" + Path("w.burn").read_bytes())
 

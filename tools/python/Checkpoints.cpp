@@ -2,12 +2,11 @@
 
 #include "Bindings.h"
 #include "qnt/Checkpoint/Checkpoint.h"
+#include "llvm/ADT/StringSwitch.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
 using namespace mlir::qnt::python;
-
-using Metadata = decltype(Checkpoint::metadata);
 
 static nb::object toBytes(const HostTensor &tensor) {
   auto *owned = new HostTensor(tensor);
@@ -33,19 +32,47 @@ static HostValue loadOwned(const Checkpoint &checkpoint, const Entry &entry) {
   return *value;
 }
 
+/// Bytes that aren't UTF-8 become surrogates, as in the names of files, so no
+/// two texts are alike and each can be saved again.
+static nb::object decodeText(StringRef text) {
+  return nb::bytes(text.data(), text.size())
+      .attr("decode")("utf-8", "surrogateescape");
+}
+
+static std::string encodeText(nb::handle text) {
+  nb::bytes bytes(text.attr("encode")("utf-8", "surrogateescape"));
+  return {bytes.c_str(), bytes.size()};
+}
+
+static BurnOptions::Codes findCodes(const std::string &name) {
+  using Codes = BurnOptions::Codes;
+  auto codes = llvm::StringSwitch<std::optional<Codes>>(name)
+                   .Case("", Codes::Any)
+                   .Case("stream", Codes::Stream)
+                   .Case("lines", Codes::Lines)
+                   .Case("bytes", Codes::Bytes)
+                   .Default(std::nullopt);
+  if (!codes)
+    throw Failure("expected codes to be 'stream', 'lines' or 'bytes'");
+  return *codes;
+}
+
 static Checkpoint openFile(const std::string &path, const std::string &scheme,
-                           const std::vector<int64_t> &shape) {
+                           const std::vector<int64_t> &shape,
+                           const std::string &codes) {
   nb::gil_scoped_release release;
-  return orThrow(scheme.empty()
-                     ? readCheckpoint(path)
-                     : readBurnBytes(path, {Shape(shape.begin(), shape.end()),
-                                            findScheme(scheme)}));
+  return orThrow(
+      scheme.empty()
+          ? readCheckpoint(path)
+          : readBurnBytes(path, {Shape(shape.begin(), shape.end()),
+                                 findScheme(scheme), findCodes(codes)}));
 }
 
 static nb::tuple readTensors(const std::string &path, bool skipUnsupported,
                              const std::string &burnScheme,
-                             const std::vector<int64_t> &burnShape) {
-  Checkpoint checkpoint = openFile(path, burnScheme, burnShape);
+                             const std::vector<int64_t> &burnShape,
+                             const std::string &burnCodes) {
+  Checkpoint checkpoint = openFile(path, burnScheme, burnShape, burnCodes);
   nb::list entries, skipped;
   for (const Entry &entry : checkpoint.entries) {
     if (entry.refusal.empty())
@@ -64,7 +91,7 @@ static nb::tuple readTensors(const std::string &path, bool skipUnsupported,
       parts.append(nb::make_tuple(toBytes(part), toTuple(part.getShape()),
                                   getInfo(part.getElement()).name.str()));
     entries.append(
-        nb::make_tuple(escapeName(entry.name), toTuple(entry.shape),
+        nb::make_tuple(decodeText(entry.name), toTuple(entry.shape),
                        entry.scheme ? formatScheme(*entry.scheme, false) : "",
                        entry.format, parts));
   }
@@ -73,8 +100,10 @@ static nb::tuple readTensors(const std::string &path, bool skipUnsupported,
 
 /// Each tensor is its name, shape, scheme, element, dtype and arrays.
 static void writeTensors(const std::string &path, const nb::list &tensors,
-                         const Metadata &metadata) {
-  Checkpoint checkpoint{{}, metadata, {}};
+                         const nb::list &metadata) {
+  Checkpoint checkpoint;
+  for (nb::handle item : metadata)
+    checkpoint.metadata.emplace_back(encodeText(item[0]), encodeText(item[1]));
   std::vector<Array> held;
   for (nb::handle tensor : tensors) {
     auto text = [&](int field) { return nb::cast<std::string>(tensor[field]); };
@@ -91,7 +120,7 @@ static void writeTensors(const std::string &path, const nb::list &tensors,
       value.parts.push_back(HostTensor::borrow(
           spec, static_cast<const char *>(held.back().data)));
     }
-    checkpoint.entries.push_back(Entry::of(text(0), value));
+    checkpoint.entries.push_back(Entry::of(encodeText(tensor[0]), value));
     checkpoint.entries.back().format = text(4);
   }
   nb::gil_scoped_release release;
@@ -102,6 +131,9 @@ void python::bindCheckpoints(nb::module_ &module) {
   module.def("read", readTensors);
   module.def("write", writeTensors);
   module.def("read_metadata", [](const std::string &path) {
-    return openFile(path, "", {}).metadata;
+    nb::list items;
+    for (const auto &[key, value] : openFile(path, "", {}, "").metadata)
+      items.append(nb::make_tuple(decodeText(key), decodeText(value)));
+    return items;
   });
 }

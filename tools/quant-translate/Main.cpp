@@ -1,105 +1,38 @@
 //===- Main.cpp - quant-translate: checkpoints in and out -----------------===//
 
-#include "Report.h"
+#include "Quantizer.h"
 #include "qnt/Checkpoint/OutputFiles.h"
-#include "qnt/Dialect/IR/Options.h"
-#include "qnt/Format/Rules.h"
-#include "qnt/Reference/Loss.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/GlobPattern.h"
 #include "llvm/Support/InitLLVM.h"
-#include "llvm/Support/Regex.h"
 #include "llvm/Support/WithColor.h"
 
 #include <csignal>
 
 using namespace mlir;
 using namespace mlir::qnt;
-namespace cl = llvm::cl;
 
 namespace {
 
-struct Flags : ToolFlags {
-  using Text = cl::opt<std::string>;
-  using Texts = cl::list<std::string>;
-  using Codes = BurnOptions::Codes;
-
-  Text input{cl::Positional, cl::Required, cl::desc("<file or folder>"),
-             cl::cat(category)};
-  Text output{"o",
-              cl::desc("A .safetensors, .gguf, .mlir, .mlirbc, .burn or .npy "
-                       "file"),
-              cl::cat(category)};
-  cl::opt<bool> list{"list", cl::desc("Show the input's tensors"),
-                     cl::cat(category)};
-  Texts tensors{"tensor",
-                cl::desc("Take only the tensor of this name; repeats"),
-                cl::cat(category)};
-  cl::opt<bool> skipUnsupported{
-      "skip-unsupported", cl::desc("Leave out what can't be held exactly"),
-      cl::cat(category)};
-  cl::opt<bool> dequantize{"dequantize",
-                           cl::desc("Turn quantized tensors into f32"),
-                           cl::cat(category)};
-  Text quantize{"quantize",
-                cl::desc("A preset, a GGUF type or a scheme for float weights"),
-                cl::cat(category)};
-  Texts include{"include",
-                cl::desc("Quantize only names that match this regular "
-                         "expression or glob; repeats"),
-                cl::cat(category)};
-  Texts skip{"skip", cl::desc("Don't quantize names that match this; repeats"),
-             cl::cat(category)};
-  Text calibration{"calibration", cl::desc("min_max, abs_mean or mx_floor"),
-                   cl::cat(category)};
-  Text rounding{"rounding",
-                cl::desc("nearest_even, nearest_away or nearest_toward_zero"),
-                cl::cat(category)};
-  Text scaleRounding{"scale-rounding", cl::desc("up or nearest"),
-                     cl::cat(category)};
-  Text report{"report", cl::ValueOptional,
-              cl::desc("Sizes and errors: table (default), json, or a .txt, "
-                       ".json or .svg file"),
-              cl::cat(category)};
-  cl::opt<int> threads{"threads", cl::desc("By default one for each core"),
-                       cl::cat(category)};
-  Text shape{"shape", cl::desc("Of burn's bytes, as in 8x64"),
-             cl::cat(category)};
-  Text scheme{"scheme", cl::desc("Of burn's bytes"), cl::cat(category)};
-  cl::opt<Codes> codes{
-      "codes", cl::desc("Of burn's bytes; by default what their size suggests"),
-      cl::values(clEnumValN(Codes::Stream, "stream", "Packed as one stream"),
-                 clEnumValN(Codes::Lines, "lines", "Packed line by line"),
-                 clEnumValN(Codes::Bytes, "bytes", "A byte each")),
-      cl::cat(category)};
-
-  bool wantsReport() const { return report.getNumOccurrences() != 0; }
-  bool reportsToFile() const { return StringRef(report).contains('.'); }
-};
-
 class Translator {
 public:
-  Translator(const Flags &flags, RuntimeHandle<qnt_context> context)
-      : flags(flags), kernels(std::move(context)) {}
+  Translator(const TranslateFlags &flags, RuntimeHandle<qnt_context> context)
+      : flags(flags), quantizer(flags, std::move(context)) {}
 
   Error run();
 
 private:
   Error read();
   Error select();
-  Error planQuantization();
-  void dequantize(Entry &entry);
-  void quantize(Entry &entry, const Scheme &scheme, Recipe recipe);
   Error dropUnsupported();
   Error write();
   Error report();
 
-  const Flags &flags;
-  Kernels kernels;
+  const TranslateFlags &flags;
+  Quantizer quantizer;
   Checkpoint checkpoint;
   std::optional<FileFormat> format;
   llvm::StringMap<int64_t> bytesBefore;
-  llvm::StringMap<Loss> losses;
+  OutputFiles outputs;
 };
 
 } // namespace
@@ -134,116 +67,6 @@ Error Translator::select() {
   return Error::success();
 }
 
-void Translator::dequantize(Entry &entry) {
-  if (!entry.scheme || !entry.refusal.empty())
-    return;
-  entry.scheme.reset();
-  entry.element = ElementKind::F32;
-  entry.format = "F32";
-  entry.blocks = {};
-  entry.load = [this, load = entry.load] {
-    Expected<HostValue> value = load();
-    return value ? kernels.dequantize(*value) : std::move(value);
-  };
-}
-
-void Translator::quantize(Entry &entry, const Scheme &scheme, Recipe recipe) {
-  entry.scheme = scheme;
-  entry.load = [=, name = entry.name,
-                load = entry.load]() -> Expected<HostValue> {
-    Expected<HostValue> source = load();
-    if (!source)
-      return source;
-    Expected<HostValue> result =
-        kernels.quantize(source->parts[0], scheme, recipe);
-    if (!result)
-      return result;
-    if (flags.wantsReport()) {
-      if (Error error = measureLoss(kernels, source->parts[0], *result)
-                            .moveInto(losses[name]))
-        return error;
-    } else if (int64_t lost =
-                   reference::countLostBlocks(source->parts[0], *result)) {
-      llvm::WithColor::warning()
-          << "tensor '" << escapeName(name) << "': an outlier leaves " << lost
-          << " blocks all zero; a scheme with one level of scales keeps them\n";
-    }
-    return result;
-  };
-}
-
-static Expected<bool> matchesAny(ArrayRef<std::string> patterns,
-                                 StringRef name) {
-  bool matches = false;
-  for (const std::string &pattern : patterns) {
-    llvm::Regex regex(pattern);
-    auto glob = expectedToOptional(llvm::GlobPattern::create(pattern));
-    if (!regex.isValid() && !glob)
-      return makeError("'{0}' is no regular expression and no glob", pattern);
-    matches |=
-        (regex.isValid() && regex.match(name)) || (glob && glob->match(name));
-  }
-  return matches;
-}
-
-static bool isWeight(const Entry &entry) {
-  static const llvm::Regex others("norm|bias|(^|\\.)ln([_.0-9]|$)|_scale",
-                                  llvm::Regex::IgnoreCase);
-  const ElementInfo &info = getInfo(entry.element);
-  return entry.refusal.empty() && !entry.scheme && info.format &&
-         info.bytes > 1 && entry.shape.size() > 1 && !others.match(entry.name);
-}
-
-Error Translator::planQuantization() {
-  Expected<Scheme> scheme = resolveScheme(flags.quantize);
-  if (!scheme)
-    return scheme.takeError();
-  Expected<Recipe> recipe = parseRecipe(*scheme, flags.calibration,
-                                        flags.rounding, flags.scaleRounding);
-  if (!recipe)
-    return recipe.takeError();
-  Entry sample;
-  sample.name = "sample";
-  sample.scheme = *scheme;
-  sample.shape = {0, 0};
-  if (format)
-    if (Error error = checkWritable(sample, *format))
-      return error;
-
-  int64_t count = 0;
-  for (Entry &entry : checkpoint.entries) {
-    Expected<bool> isIncluded = matchesAny(flags.include, entry.name);
-    if (!isIncluded)
-      return isIncluded.takeError();
-    Expected<bool> isSkipped = matchesAny(flags.skip, entry.name);
-    if (!isSkipped)
-      return isSkipped.takeError();
-    if (!isWeight(entry) || *isSkipped ||
-        (!flags.include.empty() && !*isIncluded))
-      continue;
-    sample.shape = entry.shape;
-    Error error = checkRank(*scheme, int64_t(entry.shape.size()));
-    if (!error && format)
-      error = checkWritable(sample, *format);
-    if (error) {
-      llvm::WithColor::warning()
-          << "left '" << escapeName(entry.name)
-          << "' as it is: " << toString(std::move(error)) << '\n';
-      continue;
-    }
-    quantize(entry, *scheme, *recipe);
-    ++count;
-  }
-  if (count == 0)
-    llvm::WithColor::warning()
-        << "nothing was quantized; that takes float weights of two or more "
-           "axes that the patterns select, so add --dequantize for quantized "
-           "ones\n";
-  else
-    updateGgufFileType(checkpoint, *scheme);
-  return Error::success();
-}
-
 Error Translator::dropUnsupported() {
   constexpr size_t mostShown = 10;
   SmallVector<std::string> reasons;
@@ -254,13 +77,21 @@ Error Translator::dropUnsupported() {
       reasons.push_back("tensor '" + escapeName(entry.name) + "': " + reason);
     return !reason.empty();
   });
+  if (format && !holdsOnlyData(*format))
+    llvm::erase_if(checkpoint.metadata, [&](const auto &item) {
+      const auto &[key, value] = item;
+      std::string reason = toString(checkWritable(key, value, *format));
+      if (!reason.empty())
+        reasons.push_back("metadata '" + escapeName(key) + "': " + reason);
+      return !reason.empty();
+    });
   if (reasons.empty() || flags.skipUnsupported) {
     for (const std::string &reason : reasons)
       llvm::WithColor::warning() << "skipped " << reason << '\n';
     return Error::success();
   }
-  return makeError("{0}\n--skip-unsupported goes on without such tensors, of "
-                   "which there are {1}",
+  return makeError("{0}\n--skip-unsupported goes on without these, of which "
+                   "there are {1}",
                    llvm::join(ArrayRef(reasons).take_front(mostShown), "\n"),
                    reasons.size());
 }
@@ -282,11 +113,14 @@ Error Translator::write() {
   };
   Error error = Error::success();
   if (!error && format)
-    error = writeCheckpoint(checkpoint, flags.output, advance);
+    error = writeCheckpoint(checkpoint, flags.output, outputs,
+                            {advance, /*extractsData=*/true});
   for (const Entry &entry : checkpoint.entries) {
     if (format || error)
       break;
-    error = entry.load().takeError();
+    if (Error problem = entry.load().takeError())
+      error = makeError("tensor '{0}': {1}", escapeName(entry.name),
+                        toString(std::move(problem)));
     checkpoint.release();
     advance(entry);
   }
@@ -297,42 +131,21 @@ Error Translator::write() {
 
 Error Translator::report() {
   std::vector<Outcome> outcomes;
-  for (const Entry &entry : checkpoint.entries) {
-    outcomes.push_back({entry, bytesBefore[entry.name], std::nullopt});
-    if (losses.contains(entry.name))
-      outcomes.back().loss = losses[entry.name];
-  }
+  outcomes.reserve(checkpoint.entries.size());
+  for (const Entry &entry : checkpoint.entries)
+    outcomes.push_back(
+        {entry, bytesBefore[entry.name], quantizer.getLoss(entry.name)});
   StringRef kind = flags.report;
-  OutputFiles files;
-  if (Error error =
-          files.add(flags.reportsToFile() ? kind : "-", [&](raw_ostream &os) {
-            (kind.ends_with("json")  ? printJson
-             : kind.ends_with("svg") ? printPlot
-                                     : printTable)(outcomes, os);
-            return Error::success();
-          }))
-    return error;
-  return files.commit();
-}
-
-static Error checkFlags(const Flags &flags) {
-  if (flags.output.empty() && !flags.list && !flags.wantsReport())
-    return makeError("nothing to do; expected -o FILE, --list or --report");
-  if (!llvm::Regex("^(table|json|svg|.*\\.(txt|json|svg))?$")
-           .match(flags.report))
-    return makeError("expected --report to be table, json, or a .txt, .json or "
-                     ".svg file");
-  if (flags.quantize.empty() &&
-      (flags.quantize.getNumOccurrences() || !flags.include.empty() ||
-       !flags.skip.empty() || !flags.calibration.empty() ||
-       !flags.rounding.empty() || !flags.scaleRounding.empty()))
-    return makeError("--include, --skip, --calibration and the roundings need "
-                     "--quantize=SCHEME; --tensor chooses tensors");
-  return Error::success();
+  return outputs.add(flags.reportsToFile() ? kind : "-", [&](raw_ostream &os) {
+    (kind.ends_with("json")  ? printJson
+     : kind.ends_with("svg") ? printPlot
+                             : printTable)(outcomes, os);
+    return Error::success();
+  });
 }
 
 Error Translator::run() {
-  if (Error error = checkFlags(flags))
+  if (Error error = flags.check())
     return error;
   if (!flags.output.empty())
     if (Error error = getFileFormat(flags.output).moveInto(format))
@@ -342,6 +155,10 @@ Error Translator::run() {
   if (flags.reportsToFile())
     if (Error error = checkpoint.checkIsNoInput(flags.report))
       return error;
+  std::vector<std::string> inputNames;
+  inputNames.reserve(checkpoint.entries.size());
+  for (const Entry &entry : checkpoint.entries)
+    inputNames.push_back(entry.name);
   if (Error error = select())
     return error;
   if (flags.list)
@@ -351,23 +168,26 @@ Error Translator::run() {
   for (Entry &entry : checkpoint.entries) {
     bytesBefore[entry.name] = entry.countBytes();
     if (flags.dequantize)
-      dequantize(entry);
+      quantizer.dequantize(entry);
   }
   if (!flags.quantize.empty())
-    if (Error error = planQuantization())
+    if (Error error = quantizer.quantize(checkpoint, inputNames, format))
       return error;
   if (Error error = dropUnsupported())
     return error;
   if (Error error = write())
     return error;
-  return flags.wantsReport() ? report() : Error::success();
+  if (flags.wantsReport())
+    if (Error error = report())
+      return error;
+  return outputs.commit();
 }
 
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   // A limit on the size of files is then an error like a full disk.
   std::signal(SIGXFSZ, SIG_IGN);
-  Flags flags;
+  TranslateFlags flags;
   flags.parse(argc, argv, "Lists, converts and quantizes checkpoints\n");
   Expected<RuntimeHandle<qnt_context>> context = createContext(flags.threads);
   return failed(printIfError(context

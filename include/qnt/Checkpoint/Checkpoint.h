@@ -10,6 +10,7 @@
 namespace mlir::qnt {
 
 class InputFile;
+class OutputFiles;
 
 /// One plain or quantized tensor. Its data is read only by `load`.
 struct Entry {
@@ -25,6 +26,8 @@ struct Entry {
   std::function<Expected<HostValue>()> load;
   /// Its bytes in a GGUF file, which another such file takes as they are.
   StringRef blocks;
+  /// The `.scale` tensor that multiplies `blocks`. `load` has applied it.
+  std::shared_ptr<const Entry> blocksScale;
 
   static Entry of(StringRef name, const HostValue &value);
   SmallVector<TensorSpec, 4> getParts() const;
@@ -80,11 +83,31 @@ enum class FileFormat : uint8_t {
 /// By the extension.
 Expected<FileFormat> getFileFormat(StringRef path);
 
+/// Whether the format holds the data of one tensor, and no name or metadata.
+inline bool holdsOnlyData(FileFormat format) {
+  return format == FileFormat::Burn || format == FileFormat::Npy;
+}
+
 /// Whether a file of this format can hold the tensor exactly.
 Error checkWritable(const Entry &entry, FileFormat format);
+/// The same for an item of metadata.
+Error checkWritable(StringRef key, StringRef value, FileFormat format);
 
-/// Holds one tensor at a time. The file appears whole or not at all, and may
-/// not be one of the checkpoint's own.
+struct WriteOptions {
+  function_ref<void(const Entry &)> onWritten;
+  /// Lets a format that `holdsOnlyData` drop the name and the metadata, and
+  /// keep the bits of a type that it lacks.
+  bool extractsData = false;
+};
+
+/// Adds a file to `outputs`, with one tensor in memory at a time. It refuses
+/// whatever `readCheckpoint` wouldn't give back the same, and a path that is
+/// one of the checkpoint's own files. A GGUF model's `general.file_type` is
+/// made to agree with its tensors.
+Error writeCheckpoint(const Checkpoint &checkpoint, StringRef path,
+                      OutputFiles &outputs, const WriteOptions &options = {});
+
+/// The same for one file, which appears whole or not at all.
 Error writeCheckpoint(const Checkpoint &checkpoint, StringRef path,
                       function_ref<void(const Entry &)> onWritten = {});
 
@@ -93,9 +116,6 @@ std::optional<Scheme> lookupGgufScheme(StringRef name);
 
 /// From a GGUF type or a preset in any case, or what `parseScheme` takes.
 Expected<Scheme> resolveScheme(StringRef text);
-
-/// Makes the metadata of a GGUF model name the type that most weights now have.
-void updateGgufFileType(Checkpoint &checkpoint, const Scheme &scheme);
 
 /// A preset's name, or else the whole `#qnt.scheme<...>`.
 std::string formatScheme(const Scheme &scheme, bool mayUsePreset = true);

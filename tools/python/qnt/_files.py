@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -25,12 +26,14 @@ def load(
     skip_unsupported: bool = False,
     scheme: str = "",
     shape: Sequence[int] = (),
+    codes: str = "",
 ) -> dict[str, Any]:
     """Reads any file or folder that quant-translate does.
 
-    Arrays are NumPy's, or with `device` PyTorch's. `scheme` and `shape` are for burn's bytes.
+    Arrays are NumPy's, or with `device` PyTorch's. `scheme`, `shape` and `codes` are for burn's
+    bytes, as the flags of those names are.
     """
-    entries, skipped = _native.read(os.fspath(path), skip_unsupported, scheme, shape)
+    entries, skipped = _native.read(os.fspath(path), skip_unsupported, scheme, shape, codes)
     for reason in skipped:
         warnings.warn(f"skipped {reason}", stacklevel=2)
     home = NUMPY
@@ -57,16 +60,36 @@ def to_host(array: Array) -> Array:
     return NUMPY.adopt(array.cpu() if is_torch(array) else array)
 
 
+def check_text(text: object, what: str) -> None:
+    if not isinstance(text, str):
+        raise TypeError(f"expected {what} to be a str, but got {text!r}")
+    # Of all surrogates, only those come back that `load` makes of bytes that aren't UTF-8.
+    with contextlib.suppress(UnicodeEncodeError):
+        if text.encode(errors="surrogateescape").decode(errors="surrogateescape") == text:
+            return
+    raise _native.Error(f"{what} has surrogates that no file holds: {text!r}; remove them")
+
+
 def save(
     path: str | os.PathLike[str],
     tensors: Mapping[str, Any],
     metadata: Mapping[str, str] | None = None,
 ) -> None:
-    """The extension is the format, as for quant-translate. The file appears whole or not at all."""
+    """The extension is the format, as for quant-translate. The file appears whole or not at all.
+
+    Whatever `load` and `load_metadata` wouldn't give back the same is an error.
+    """
     if not isinstance(tensors, Mapping):
         raise TypeError("expected a path, and then a dictionary from names to tensors")
+    items = list((metadata or {}).items())
+    for key, value in items:
+        check_text(key, "a key of the metadata")
+        check_text(value, f"the metadata {key!r}")
     entries = []
     for name, tensor in tensors.items():
+        check_text(name, "a tensor's name")
+        if isinstance(tensor, np.ma.MaskedArray):
+            raise _native.Error(f"tensor {name!r}: no file holds its mask; save the mask apart")
         if isinstance(tensor, QuantizedTensor):
             parts = [NUMPY.export(to_host(part)) for part in tensor.storage]
             entries.append((name, tensor.shape, tensor.scheme, "", "", parts))
@@ -78,4 +101,4 @@ def save(
             entries.append(
                 (name, array.shape, "", element_of(array.dtype), dtype, [NUMPY.export(array)])
             )
-    _native.write(os.fspath(path), entries, list((metadata or {}).items()))
+    _native.write(os.fspath(path), entries, items)
