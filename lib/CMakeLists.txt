@@ -56,9 +56,10 @@ qnt_add_layer(QntConversion Conversion USES_IR NEEDS QntDialect)
 qnt_add_layer(QntCodegen Codegen USES_IR NEEDS QntDialect QntTarget)
 qnt_add_layer(QntPipelines Pipelines USES_IR
   NEEDS QntTransforms QntConversion QntCodegen)
-qnt_add_layer(QntDriver Driver USES_IR NEEDS QntPipelines qnt_runtime)
 qnt_add_layer(QntCheckpoint Checkpoint NEEDS QntDialect)
 set_source_files_properties(Checkpoint/Modules.cpp PROPERTIES COMPILE_OPTIONS -O1)
+qnt_add_layer(QntDriver Driver USES_IR
+  NEEDS QntPipelines QntCheckpoint qnt_runtime)
 qnt_add_layer(QntCAPI CAPI USES_IR NEEDS QntDriver)
 
 # MLIR's shared library lacks its C interface, whose own targets would bring a

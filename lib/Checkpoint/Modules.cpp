@@ -11,13 +11,11 @@
 #include "qnt/Dialect/IR/Constants.h"
 #include "qnt/Dialect/IR/Ops.h"
 #include "qnt/Dialect/IR/Options.h"
-#include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
-namespace fs = llvm::sys::fs;
 
 /// Keeps what MLIR's types don't say of a plain tensor, such as `U8`.
 static constexpr StringLiteral dtypeAttrName = "dtype";
@@ -96,8 +94,6 @@ static Expected<Entry> readFunction(func::FuncOp function,
 }
 
 Expected<Checkpoint> qnt::readModule(const std::shared_ptr<InputFile> &file) {
-  if (Error error = checkNesting(file->getBytes()))
-    return file->blame(std::move(error));
   file->release();
   auto context = std::make_shared<Context>();
   std::string problem;
@@ -108,6 +104,8 @@ Expected<Checkpoint> qnt::readModule(const std::shared_ptr<InputFile> &file) {
   auto buffer = llvm::MemoryBuffer::getFile(file->getPath());
   if (!buffer)
     return file->blame(llvm::errorCodeToError(buffer.getError()));
+  if (Error error = prepareSource(std::move(*buffer)).moveInto(*buffer))
+    return file->blame(std::move(error));
   sources->AddNewSourceBuffer(std::move(*buffer), SMLoc());
   auto module = parseSourceFile<ModuleOp>(sources, ParserConfig(context.get()));
   if (!module)
@@ -228,11 +226,10 @@ static Error
 writeBytecode(const Sink &sink, ModuleOp module,
               MutableArrayRef<DenseResourceElementsHandle> resources) {
   constexpr size_t alignment = 8;
-  Expected<fs::TempFile> spill = OutputFiles::createTemporary(sink.path);
+  Expected<TemporaryFile> spill = TemporaryFile::createBeside(sink.path);
   if (!spill)
     return spill.takeError();
-  llvm::scope_exit discard([&] { consumeError(spill->discard()); });
-  llvm::raw_fd_ostream os(spill->FD, /*shouldClose=*/false);
+  llvm::raw_fd_ostream os(spill->descriptor, /*shouldClose=*/false);
   SmallVector<std::pair<uint64_t, size_t>> places;
   Error error =
       forEachPart({sink.checkpoint, os, sink.path, sink.onWritten},
@@ -249,7 +246,7 @@ writeBytecode(const Sink &sink, ModuleOp module,
   }
   if (error)
     return error;
-  auto file = InputFile::open(spill->TmpName, /*hasHeader=*/false);
+  auto file = InputFile::open(spill->path, /*hasHeader=*/false);
   if (!file)
     return file.takeError();
   for (auto [resource, place] : llvm::zip_equal(resources, places))

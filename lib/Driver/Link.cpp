@@ -1,9 +1,9 @@
 //===- Link.cpp - From an object to a shared library ----------------------===//
 
+#include "qnt/Checkpoint/OutputFiles.h"
 #include "qnt/Driver/Compiler.h"
-#include "llvm/Support/FileSystem.h"
-#include "llvm/Support/FileUtilities.h"
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
 
@@ -19,19 +19,20 @@ Expected<std::string> qnt::linkSharedLibrary(StringRef object,
     return makeError("can't find '{0}' to link with; install a C compiler, "
                      "name one in CC, or use --emit=obj",
                      name);
-  SmallString<128> objectPath, libraryPath;
-  std::error_code problem =
-      sys::fs::createTemporaryFile("qnt", "o", objectPath);
-  llvm::FileRemover removeObject(objectPath);
-  if (!problem)
-    problem = sys::fs::createTemporaryFile("qnt", "so", libraryPath);
-  llvm::FileRemover removeLibrary(libraryPath);
-  if (problem)
-    return makeError("can't create a temporary file: {0}", problem.message());
-  if (Error error = llvm::writeToOutput(objectPath, [&](raw_ostream &os) {
-        os << object;
-        return Error::success();
-      }))
+  SmallString<128> stem;
+  sys::path::system_temp_directory(/*ErasedOnReboot=*/true, stem);
+  sys::path::append(stem, "qnt");
+  Expected<TemporaryFile> input = TemporaryFile::createBeside(stem);
+  if (!input)
+    return input.takeError();
+  Expected<TemporaryFile> output = TemporaryFile::createBeside(stem);
+  if (!output)
+    return output.takeError();
+  StringRef objectPath = input->path, libraryPath = output->path;
+  OutputFiles files;
+  if (Error error = files.add(objectPath, object))
+    return error;
+  if (Error error = files.commit())
     return error;
 
   // The library has its own copy of the runtime, and always calls that one.

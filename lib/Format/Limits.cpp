@@ -45,3 +45,14 @@ Error qnt::checkNesting(StringRef text) {
   }
   return Error::success();
 }
+
+Expected<std::unique_ptr<llvm::MemoryBuffer>>
+qnt::prepareSource(std::unique_ptr<llvm::MemoryBuffer> source) {
+  StringRef text = source->getBuffer();
+  if (Error error = checkNesting(text))
+    return error;
+  if (!text.consume_front("\xEF\xBB\xBF"))
+    return source;
+  return llvm::MemoryBuffer::getMemBufferCopy(text,
+                                              source->getBufferIdentifier());
+}

@@ -6,7 +6,6 @@
 #include "mlir/Pass/Pass.h"
 #include "qnt/Format/Limits.h"
 #include "qnt/Pipelines/Pipelines.h"
-#include "llvm/Support/Signals.h"
 #include "llvm/Support/WithColor.h"
 
 #include <sys/mman.h>
@@ -14,15 +13,7 @@
 using namespace mlir;
 using namespace mlir::qnt;
 
-[[noreturn]] static void exitWithoutMemory(void *, const char *, bool) {
-  llvm::errs() << "error: out of memory; use a smaller input, or allow more\n";
-  // This removes files that are half written.
-  llvm::sys::RunInterruptHandlers();
-  std::_Exit(1);
-}
-
 ToolFlags::ToolFlags() {
-  llvm::install_bad_alloc_error_handler(exitWithoutMemory);
   // The shared LLVM library takes this name for ThinLTO.
   if (llvm::cl::Option *taken =
           llvm::cl::getRegisteredOptions().lookup("threads"))
@@ -69,20 +60,26 @@ Session::Session()
   });
 }
 
-OwningOpRef<ModuleOp> Session::parseFile(StringRef path) {
+Expected<std::unique_ptr<llvm::MemoryBuffer>> qnt::readSource(StringRef path) {
   auto buffer = llvm::MemoryBuffer::getFileOrSTDIN(
       path, /*IsText=*/false, /*RequiresNullTerminator=*/true, llvm::Align(64));
-  if (!buffer) {
-    emitError(UnknownLoc::get(&context), "can't read '")
-        << path << "': " << buffer.getError().message();
+  if (!buffer)
+    return makeError("can't read '{0}': {1}", path,
+                     buffer.getError().message());
+  return prepareSource(std::move(*buffer));
+}
+
+OwningOpRef<ModuleOp> Session::parseFile(StringRef path) {
+  std::unique_ptr<llvm::MemoryBuffer> buffer;
+  if (failed(printIfError(readSource(path).moveInto(buffer))))
     return nullptr;
-  }
-  if (failed(printIfError(checkNesting((*buffer)->getBuffer()))))
-    return nullptr;
-  if ((*buffer)->getBufferKind() == llvm::MemoryBuffer::MemoryBuffer_MMap)
-    releaseAfterFolding(context, (*buffer)->getBuffer());
-  sources->AddNewSourceBuffer(std::move(*buffer), SMLoc());
-  return parseSourceFile<ModuleOp>(sources, &context);
+  if (buffer->getBufferKind() == llvm::MemoryBuffer::MemoryBuffer_MMap)
+    releaseAfterFolding(context, buffer->getBuffer());
+  sources->AddNewSourceBuffer(std::move(buffer), SMLoc());
+  ToolProcess::setParsing(true);
+  OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
+  ToolProcess::setParsing(false);
+  return module;
 }
 
 OwningOpRef<ModuleOp> Session::parseText(StringRef text) {

@@ -3,6 +3,7 @@
 #ifndef QNT_TOOLS_COMMON_TOOL_H
 #define QNT_TOOLS_COMMON_TOOL_H
 
+#include "Process.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/Diagnostics.h"
 #include "qnt/Format/Support.h"
@@ -22,6 +23,9 @@ struct ToolFlags {
 
 /// Prints `error`, if it is one.
 LogicalResult printIfError(Error error);
+
+/// MLIR's text or bytecode from a file, or from the standard input for `-`.
+Expected<std::unique_ptr<llvm::MemoryBuffer>> readSource(StringRef path);
 
 /// A context whose diagnostics go to the standard error, with their source.
 class Session {

@@ -2,7 +2,6 @@
 
 #include "Harness.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/InitLLVM.h"
 #include "llvm/TargetParser/Host.h"
 
 using namespace mlir;
@@ -50,7 +49,7 @@ static constexpr StringLiteral suites[] = {"matmul", "presets", "threads",
                                            "codec",  "layout",  "sweep"};
 
 int main(int argc, char **argv) {
-  llvm::InitLLVM init(argc, argv);
+  ToolProcess process(argc, argv);
   Flags flags;
   flags.parse(argc, argv, "Times generated CPU kernels beside their peers\n");
   if (flags.rounds < 1)

@@ -2,25 +2,58 @@
 
 #include "common/Tool.h"
 #include "mlir/InitAllPasses.h"
+#include "mlir/Pass/PassInstrumentation.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
-#include "qnt/Format/Limits.h"
+#include "qnt/Checkpoint/OutputFiles.h"
 #include "qnt/Pipelines/Pipelines.h"
-#include "llvm/Support/FileSystem.h"
 
 using namespace mlir;
+using namespace mlir::qnt;
+
+namespace {
+/// Upstream's driver makes a pass manager once it has parsed a chunk of the
+/// input, and drops it before the next. This lives as long as one does.
+struct NotParsing : PassInstrumentation {
+  NotParsing() { ToolProcess::setParsing(false); }
+  ~NotParsing() override { ToolProcess::setParsing(true); }
+};
+} // namespace
+
+/// The output may be the input, which is replaced only on success.
+static LogicalResult run(StringRef input, StringRef output,
+                         DialectRegistry &registry) {
+  const MlirOptMainConfig flags = MlirOptMainConfig::createFromCLOptions();
+  MlirOptMainConfig config = flags;
+  config.setPassPipelineSetupFn([&](PassManager &pm) {
+    pm.addInstrumentation(std::make_unique<NotParsing>());
+    return flags.setupPassPipeline(pm);
+  });
+  std::unique_ptr<llvm::MemoryBuffer> source;
+  if (flags.shouldShowDialects() || flags.shouldListPasses())
+    return MlirOptMain(llvm::outs(), std::move(source), registry, config);
+  if (failed(printIfError(readSource(input).moveInto(source))))
+    return failure();
+
+  OutputFiles files;
+  LogicalResult result = failure();
+  Error error = files.add(output, [&](raw_ostream &os) {
+    ToolProcess::setParsing(true);
+    result = MlirOptMain(os, std::move(source), registry, config);
+    ToolProcess::setParsing(false);
+    return Error::success();
+  });
+  if (failed(printIfError(std::move(error))) || failed(result))
+    return failure();
+  return printIfError(files.commit());
+}
 
 int main(int argc, char **argv) {
+  ToolProcess process(argc, argv);
   registerAllPasses();
-  qnt::registerPassesAndPipelines();
+  registerPassesAndPipelines();
   DialectRegistry registry;
-  qnt::registerDialects(registry);
+  registerDialects(registry);
   auto [input, output] = registerAndParseCLIOptions(
       argc, argv, "quant-mlir's optimizer driver\n", registry);
-  // A pipe can be read only once.
-  if (llvm::sys::fs::is_regular_file(input))
-    if (auto file = llvm::MemoryBuffer::getFile(input);
-        file &&
-        failed(qnt::printIfError(qnt::checkNesting((*file)->getBuffer()))))
-      return 1;
-  return asMainReturnCode(MlirOptMain(argc, argv, input, output, registry));
+  return asMainReturnCode(run(input, output, registry));
 }

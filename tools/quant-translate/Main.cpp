@@ -3,10 +3,7 @@
 #include "Quantizer.h"
 #include "qnt/Checkpoint/OutputFiles.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/WithColor.h"
-
-#include <csignal>
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -184,9 +181,7 @@ Error Translator::run() {
 }
 
 int main(int argc, char **argv) {
-  llvm::InitLLVM init(argc, argv);
-  // A limit on the size of files is then an error like a full disk.
-  std::signal(SIGXFSZ, SIG_IGN);
+  ToolProcess process(argc, argv);
   TranslateFlags flags;
   flags.parse(argc, argv, "Lists, converts and quantizes checkpoints\n");
   Expected<RuntimeHandle<qnt_context>> context = createContext(flags.threads);

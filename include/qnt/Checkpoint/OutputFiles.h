@@ -8,16 +8,41 @@
 
 namespace mlir::qnt {
 
+/// A new file that is removed with this object. LLVM's `TempFile` would install
+/// signal handlers in the host, and replace each `%` of the folder's name.
+class TemporaryFile {
+public:
+  /// In the folder of `path`, and named after it.
+  static Expected<TemporaryFile> createBeside(StringRef path,
+                                              unsigned mode = 0600);
+  TemporaryFile(TemporaryFile &&other) noexcept
+      : path(std::exchange(other.path, "")),
+        descriptor(std::exchange(other.descriptor, -1)) {}
+  ~TemporaryFile();
+
+  /// A program that has LLVM's signal handlers may set this.
+  static inline bool areRemovedOnSignal = false;
+
+  std::string path;
+  int descriptor;
+
+private:
+  TemporaryFile(std::string path, int descriptor)
+      : path(std::move(path)), descriptor(descriptor) {}
+};
+
 /// Writes each file beside its place, and renames them all once all are whole.
+/// A file that is replaced keeps its mode, its owner and the links to it.
 class OutputFiles {
 public:
-  ~OutputFiles();
-
-  /// Whether `path` is `-`, a device or a pipe. Those are written at once.
+  /// Whether `path` is `-`, a device, a pipe or an open descriptor. Those are
+  /// written at once.
   static bool isStream(StringRef path);
 
-  /// A file beside `path`, which a signal removes.
-  static Expected<llvm::sys::fs::TempFile> createTemporary(StringRef path);
+  /// Refuses any later output that is this file, under whatever name.
+  void protect(StringRef input);
+  /// Fails if `add` would refuse the path, so that work needn't be done first.
+  Error check(StringRef path) const;
 
   Error add(StringRef path, ArrayRef<StringRef> pieces);
   /// `fill` should stop early once its stream has an error.
@@ -25,7 +50,15 @@ public:
   Error commit();
 
 private:
-  std::vector<std::pair<llvm::sys::fs::TempFile, std::string>> pending;
+  struct Pending {
+    TemporaryFile file;
+    std::string place;
+    /// Renaming would part the file from its other names.
+    bool hasHardLinks;
+  };
+
+  std::vector<std::string> inputs;
+  std::vector<Pending> pending;
 };
 
 } // namespace mlir::qnt

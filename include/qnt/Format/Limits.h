@@ -4,6 +4,7 @@
 #define QNT_FORMAT_LIMITS_H
 
 #include "qnt/Format/Support.h"
+#include "llvm/Support/MemoryBuffer.h"
 
 namespace mlir::qnt {
 
@@ -16,6 +17,10 @@ bool hasSafeSize(ArrayRef<int64_t> shape);
 /// Refuses MLIR text whose brackets would overflow the parser's stack. Bytecode
 /// passes.
 Error checkNesting(StringRef text);
+
+/// Checks that, and drops any byte-order mark, which MLIR's lexer refuses.
+Expected<std::unique_ptr<llvm::MemoryBuffer>>
+prepareSource(std::unique_ptr<llvm::MemoryBuffer> source);
 
 } // namespace mlir::qnt
 
