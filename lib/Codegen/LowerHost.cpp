@@ -25,7 +25,8 @@ public:
         builder(function.getLoc(), function.getContext()),
         status(builder.getI32Type()) {}
 
-  LogicalResult run();
+  /// With `setsModes`, the function runs in the default floating-point modes.
+  LogicalResult run(bool setsModes);
 
 private:
   LogicalResult lower(Operation *op);
@@ -59,6 +60,12 @@ FailureOr<Value> HostLowering::call(StringRef callee, ValueRange arguments) {
 
 LogicalResult HostLowering::lowerCall(Operation *op, StringRef callee) {
   SmallVector<Value> arguments(op->getOperands());
+  // After its two counts, this takes any number of fields as one array.
+  if (callee == "qnt_rt_check_overlap") {
+    Value spans =
+        storeOnStack(builder, ArrayRef(arguments).drop_front(2)).first;
+    arguments = {arguments[0], arguments[1], spans};
+  }
   Value result = op->getNumResults() ? op->getResult(0) : Value();
   if (result)
     arguments.push_back(
@@ -133,9 +140,13 @@ static LogicalResult removeBuffers(FunctionOpInterface function) {
   return success();
 }
 
-LogicalResult HostLowering::run() {
+LogicalResult HostLowering::run(bool setsModes) {
   if (failed(removeBuffers(function)))
     return failure();
+  if (setsModes) {
+    builder.setInsertionPointToStart(&function.front());
+    HostCallOp::create(builder, Type(), "qnt_rt_set_float_modes", ValueRange());
+  }
   SmallVector<Operation *> ops;
   function.walk([&](Operation *op) {
     if (isa<HostRequireOp, HostCallOp, HostQueryOp, func::ReturnOp>(op))
@@ -143,6 +154,8 @@ LogicalResult HostLowering::run() {
   });
   Region &body = function.getFunctionBody();
   exit = builder.createBlock(&body, body.end(), status, function.getLoc());
+  if (setsModes && failed(call("qnt_rt_restore_float_modes", {})))
+    return failure();
   if (auto entry = dyn_cast<func::FuncOp>(*function)) {
     func::ReturnOp::create(builder, exit->getArgument(0));
     entry.setFunctionType(
@@ -154,6 +167,22 @@ LogicalResult HostLowering::run() {
   // From the end, so that each split moves only a few ops.
   return success(llvm::all_of(
       llvm::reverse(ops), [&](Operation *op) { return succeeded(lower(op)); }));
+}
+
+/// Whether the caller's flushing of subnormals could change a scalar. Kernels
+/// are safe already, since the runtime sets the modes around them.
+static bool computesFloats(FunctionOpInterface function) {
+  return function
+      .walk([](Operation *op) {
+        bool onlyMoves = isa<arith::BitcastOp, arith::SelectOp, LLVM::StoreOp,
+                             LLVM::BitcastOp, BranchOpInterface>(op);
+        bool takesFloats = llvm::any_of(op->getOperandTypes(), [](Type type) {
+          return isa<FloatType>(getElementTypeOrSelf(type));
+        });
+        return takesFloats && !onlyMoves ? WalkResult::interrupt()
+                                         : WalkResult::advance();
+      })
+      .wasInterrupted();
 }
 
 /// On x86, LLVM joins values of `bf16` by way of a library's conversion.
@@ -190,8 +219,10 @@ struct LowerHostPass : qnt::impl::LowerHostPassBase<LowerHostPass> {
       if (function->removeAttr(partAttrName) && !function.isExternal() &&
           function.getNumArguments() > 0)
         functions.push_back(function);
+    bool needsModes = llvm::any_of(functions, computesFloats);
     for (FunctionOpInterface function : functions)
-      if (failed(HostLowering(function, data).run()))
+      if (failed(HostLowering(function, data)
+                     .run(needsModes && isa<func::FuncOp>(*function))))
         return signalPassFailure();
     for (FunctionOpInterface function : functions)
       for (Block &block : llvm::drop_begin(function.getFunctionBody()))

@@ -52,6 +52,10 @@ private:
         .getResult();
   }
 
+  void addSpans(SmallVectorImpl<Value> &spans, Type type, int64_t index,
+                ValueRange addresses, ValueRange sizes);
+  void checkOverlap();
+
   Value readInput(Type type, unsigned index);
   Value readBuffer(MemRefType type, Value address, ValueRange sizes);
   Value readPrepacked(Type type, IntegerAttr fingerprint);
@@ -66,6 +70,8 @@ private:
   Value prepacked;
   SmallVector<DictionaryAttr> argumentAttrs;
   SmallVector<Value> outputExtents;
+  /// The fields of a `qnt_rt_span` for each of the caller's buffers.
+  SmallVector<Value> readSpans, writtenSpans;
 };
 
 } // namespace
@@ -76,6 +82,30 @@ Value Rewriter::addArgument(Type type, bool isSizing) {
     attrs.set(QntDialect::sizingAttrName, builder.getUnitAttr());
   argumentAttrs.push_back(attrs.getDictionary(builder.getContext()));
   return body.addArgument(type, function.getLoc());
+}
+
+/// `index` is a `qnt_rt_span`'s.
+void Rewriter::addSpans(SmallVectorImpl<Value> &spans, Type type, int64_t index,
+                        ValueRange addresses, ValueRange sizes) {
+  Extents logical = getExtents(builder, getLogicalShape(type), sizes);
+  for (auto [part, address] :
+       llvm::zip_equal(getStorageParts(type), addresses)) {
+    Extents factors = getExtents(builder, part, logical);
+    factors.push_back(
+        arith::ConstantIndexOp::create(builder, getInfo(part.element).bytes));
+    spans.append({address, multiply(builder, factors), constant(index)});
+  }
+}
+
+void Rewriter::checkOverlap() {
+  constexpr size_t fields = 3;
+  size_t written = writtenSpans.size() / fields;
+  size_t all = written + readSpans.size() / fields;
+  if (written == 0 || all == 1)
+    return;
+  SmallVector<Value> operands = {constant(written), constant(all)};
+  llvm::append_range(operands, llvm::concat<Value>(writtenSpans, readSpans));
+  HostCallOp::create(builder, Type(), "qnt_rt_check_overlap", operands);
 }
 
 Value Rewriter::readInput(Type type, unsigned index) {
@@ -93,7 +123,11 @@ Value Rewriter::readInput(Type type, unsigned index) {
                        "extent " + Twine(axis) + " of input " + Twine(index),
                        sizes.back());
   }
-  if (auto buffer = dyn_cast<MemRefType>(type))
+  auto buffer = dyn_cast<MemRefType>(type);
+  // Strided buffers may interleave and yet share no element.
+  if (!buffer || buffer.getLayout().isIdentity())
+    addSpans(buffer ? writtenSpans : readSpans, type, index, addresses, sizes);
+  if (buffer)
     return readBuffer(buffer, addresses[0], sizes);
   return readBuffers(builder, type, addresses, sizes);
 }
@@ -122,20 +156,25 @@ void Rewriter::writeOutput(Value value, unsigned index) {
       value = arith::IndexCastOp::create(builder, builder.getI64Type(), value);
     else
       value = toPassed(builder, value);
-    LLVM::StoreOp::create(builder, value, addArgument(pointer));
+    Value address = addArgument(pointer);
+    addSpans(writtenSpans, type, ~int64_t(index), address, {});
+    LLVM::StoreOp::create(builder, value, address);
     return;
   }
-  writeBuffers(builder, value,
-               [&](size_t, ValueRange) { return addArgument(pointer); });
+  SmallVector<Value> addresses, sizes;
+  writeBuffers(builder, value, [&](size_t, ValueRange) {
+    return addresses.emplace_back(addArgument(pointer));
+  });
   for (auto [axis, known, extent] :
        llvm::enumerate(getLogicalShape(type), getExtents(builder, value))) {
     if (known != dynamicExtent)
       continue;
-    requireEqual(builder,
-                 "extent " + Twine(axis) + " of output " + Twine(index),
-                 addArgument(builder.getIndexType()), extent);
+    requireEqual(
+        builder, "extent " + Twine(axis) + " of output " + Twine(index),
+        sizes.emplace_back(addArgument(builder.getIndexType())), extent);
     outputExtents.push_back(extent);
   }
+  addSpans(writtenSpans, type, ~int64_t(index), addresses, sizes);
 }
 
 Value Rewriter::readPrepacked(Type type, IntegerAttr fingerprint) {
@@ -225,6 +264,7 @@ void Rewriter::run() {
     else
       writeOutput(result, index);
   }
+  checkOverlap();
   terminator->setOperands(outputExtents);
   body.eraseArguments(0, oldCount);
   function.setFunctionType(builder.getFunctionType(

@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Target/LLVMIR/Export.h"
+#include "qnt/Runtime/FloatModes.h"
 #include "qnt/Target/CpuTarget.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
@@ -15,6 +16,7 @@ using namespace mlir::qnt;
 
 static LogicalResult runPasses(ModuleOp module,
                                function_ref<void(OpPassManager &)> build) {
+  qnt_rt::DefaultFloatModes modes;
   PassManager pm(module->getName());
   build(pm);
   return pm.run(module);
@@ -55,6 +57,8 @@ CompiledModule::create(ModuleOp source, const CompileOptions &options) {
 }
 
 void CompiledModule::optimize() {
+  // LLVM folds calls with the C library's functions.
+  qnt_rt::DefaultFloatModes modes;
   // Kernels are vectorized and unrolled as they should be already.
   llvm::PipelineTuningOptions tuning;
   tuning.LoopVectorization = tuning.SLPVectorization = false;
@@ -74,6 +78,7 @@ void CompiledModule::optimize() {
 }
 
 std::string CompiledModule::emit(bool asText) {
+  qnt_rt::DefaultFloatModes modes;
   SmallString<0> bytes;
   llvm::raw_svector_ostream os(bytes);
   llvm::legacy::PassManager passes;

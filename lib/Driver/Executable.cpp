@@ -2,6 +2,7 @@
 
 #include "qnt/Driver/Executable.h"
 
+#include "qnt/Checkpoint/OutputFiles.h"
 #include "qnt/Runtime/Internal.h"
 #include "qnt/Target/CpuTarget.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
@@ -51,6 +52,9 @@ static orc::SymbolMap getRuntimeSymbols(orc::LLJIT &jit) {
   symbols[jit.mangleAndIntern(#name)] = {orc::ExecutorAddr::fromPtr(&(name)),  \
                                          llvm::JITSymbolFlags::Exported}
   QNT_EXPORT(qnt_rt_require_cpu);
+  QNT_EXPORT(qnt_rt_check_overlap);
+  QNT_EXPORT(qnt_rt_set_float_modes);
+  QNT_EXPORT(qnt_rt_restore_float_modes);
   QNT_EXPORT(qnt_rt_threads);
   QNT_EXPORT(qnt_rt_parallel);
   QNT_EXPORT(qnt_rt_workspace);
@@ -100,10 +104,9 @@ static std::string readCache(StringRef path) {
 
 /// The file appears by a rename. A cache that can't be written costs only time.
 static void writeCache(StringRef path, StringRef object) {
-  consumeError(llvm::writeToOutput(path, [&](raw_ostream &os) {
-    os << getChecksum(object) << '\n' << object;
-    return Error::success();
-  }));
+  OutputFiles files;
+  Error error = files.add(path, {getChecksum(object), "\n", object});
+  consumeError(error ? std::move(error) : files.commit());
 }
 
 Error Executable::load(StringRef object) {

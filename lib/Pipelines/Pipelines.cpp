@@ -68,10 +68,11 @@ static void addPortableLowering(OpPassManager &pm, bool keepHostOps) {
   addCleanup(pm);
 }
 
-void qnt::buildToLinalgPipeline(OpPassManager &pm) {
+void qnt::buildToLinalgPipeline(OpPassManager &pm, bool allowLoss) {
   pm.addPass(createSplitTypesPass());
   pm.addPass(createCanonicalizerPass());
-  pm.addPass(createFoldConstantsPass());
+  pm.addPass(createFoldConstantsPass({allowLoss}));
+  pm.addPass(createCheckLossPass({allowLoss}));
   addPortableLowering(pm, /*keepHostOps=*/false);
 }
 
@@ -88,7 +89,8 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options,
   if (!options.isPortable)
     pm.addPass(createSelectKernelsPass(
         {options.cpu, options.triple, onDevice ? options.chip : ""}));
-  pm.addPass(createFoldConstantsPass());
+  pm.addPass(createFoldConstantsPass({options.allowLoss}));
+  pm.addPass(createCheckLossPass({options.allowLoss}));
   pm.addPass(createHoistWeightsPass({options.keepOriginal}));
   pm.addPass(createApplyCallingConventionPass({onDevice}));
   pm.addPass(createCarryInBuffersPass({onDevice}));
@@ -184,13 +186,22 @@ struct HostFlags : PassPipelineOptions<HostFlags> {
   Option<std::string> triple{*this, "triple", llvm::cl::desc("Of the host")};
 };
 
-struct CpuFlags : PassPipelineOptions<CpuFlags> {
+template <typename Flags>
+struct FoldingFlags : PassPipelineOptions<Flags> {
+  mlir::detail::PassOptions::Option<bool> allowLoss{
+      *this, "allow-loss",
+      llvm::cl::desc("Only warn where quantizing ruins a tensor")};
+};
+
+struct LinalgFlags : FoldingFlags<LinalgFlags> {};
+
+struct CpuFlags : FoldingFlags<CpuFlags> {
   Option<std::string> triple{*this, "triple", llvm::cl::desc("Of the CPU")};
   Option<std::string> cpu{*this, "cpu", llvm::cl::desc("The CPU"),
                           llvm::cl::init(PipelineOptions().cpu)};
 };
 
-struct GpuFlags : PassPipelineOptions<GpuFlags> {
+struct GpuFlags : FoldingFlags<GpuFlags> {
   Option<std::string> chip{*this, "chip", llvm::cl::desc("The GPU"),
                            llvm::cl::init(PipelineOptions().chip)};
 };
@@ -210,9 +221,11 @@ void qnt::registerPassesAndPipelines() {
   registerQntTransformsPasses();
   registerQntConversionPasses();
   registerQntCodegenPasses();
-  PassPipelineRegistration<>("qnt-to-linalg",
-                             "Leaves only upstream ops, on tensors",
-                             buildToLinalgPipeline);
+  PassPipelineRegistration<LinalgFlags>(
+      "qnt-to-linalg", "Leaves only upstream ops, on tensors",
+      [](OpPassManager &pm, const LinalgFlags &flags) {
+        buildToLinalgPipeline(pm, flags.allowLoss);
+      });
   PassPipelineRegistration<ShardFlags>(
       "qnt-shard", "Splits matmuls and their weights across MPI ranks",
       [](OpPassManager &pm, const ShardFlags &flags) {
@@ -227,13 +240,16 @@ void qnt::registerPassesAndPipelines() {
   PassPipelineRegistration<CpuFlags>(
       "qnt-to-llvm", "Compiles for a CPU, to the LLVM dialect",
       [](OpPassManager &pm, const CpuFlags &flags) {
-        buildToLLVMPipeline(pm, {flags.cpu, flags.triple});
+        PipelineOptions options{flags.cpu, flags.triple};
+        options.allowLoss = flags.allowLoss;
+        buildToLLVMPipeline(pm, options);
       });
   PassPipelineRegistration<GpuFlags>(
       "qnt-to-nvvm", "Compiles for an NVIDIA GPU, to the NVVM dialect",
       [](OpPassManager &pm, const GpuFlags &flags) {
         PipelineOptions options;
         options.chip = flags.chip;
+        options.allowLoss = flags.allowLoss;
         buildToNVVMPipeline(pm, options);
       });
   PassPipelineRegistration<HostFlags>(

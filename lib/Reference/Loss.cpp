@@ -77,7 +77,7 @@ static bool saturates(IdealBlock ideal, const HostValue &quantized) {
 
 static Damage findDamage(const HostTensor &source, const HostValue &quantized,
                          Calibration calibration) {
-  ::qnt::runtime::DefaultFloatModes modes;
+  qnt_rt::DefaultFloatModes modes;
   const Scheme &scheme = *quantized.scheme;
   Suspects suspects(scheme, ArrayRef(quantized.parts).drop_front());
   CodeAccess codes(quantized.parts.front(), scheme, quantized.shape);

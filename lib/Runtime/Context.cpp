@@ -1,14 +1,13 @@
-//===- Context.cpp - Threads, workspace and errors of a context -----------===//
+//===- Context.cpp - Threads, checks and errors of a context --------------===//
 
 #include "Context.h"
+#include "Cores.h"
 #include "Cuda.h"
 
 #include <cinttypes>
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
-#include <sched.h>
-#include <sys/mman.h>
 #include <utility>
 
 using namespace qnt::runtime;
@@ -22,68 +21,23 @@ qnt_status qnt::runtime::fail(qnt_context *context, qnt_status status,
   return status;
 }
 
-/// Large buffers ask for huge pages: streaming weights is bound by the TLB
-/// without them.
-static void *allocateHost(size_t bytes) {
-  constexpr size_t hugePage = size_t(2) << 20;
-  bool isLarge = bytes >= hugePage / 2 && bytes < SIZE_MAX / 2;
-  size_t alignment = isLarge ? hugePage : 64;
-  if (isLarge)
-    bytes = (bytes + hugePage - 1) & ~(hugePage - 1);
-  void *data = nullptr;
-  if (posix_memalign(&data, alignment, bytes ? bytes : 1))
-    return nullptr;
-  if (isLarge)
-    madvise(data, bytes, MADV_HUGEPAGE);
-  return data;
-}
-
-qnt_status Allocation::reset(qnt_context *context, qnt_memory where,
-                             size_t size) {
-  void *fresh = nullptr;
-  if (where == QNT_CUDA) {
-    if (qnt_status status = qnt_cuda_allocate(context, size, &fresh))
-      return status;
-  } else {
-    fresh = allocateHost(size);
-    if (!fresh)
-      return fail(context, QNT_OUT_OF_MEMORY, "cannot allocate %zu bytes",
-                  size);
-  }
-  release();
-  *this = {fresh, size, where};
-  return QNT_OK;
-}
-
-void Allocation::release() {
-  if (memory == QNT_CUDA)
-    qnt_cuda_free(data);
-  else
-    std::free(data);
-  *this = {};
-}
-
-static int countAvailableCores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores))
-    return 1;
-  return CPU_COUNT(&cores);
-}
-
 qnt_context *qnt_context_create() {
   auto *context = create<qnt_context>();
   if (context)
-    context->threads = countAvailableCores();
+    context->threads = countDefaultThreads();
   return context;
 }
 
 void qnt_context_destroy(qnt_context *context) {
   if (!context)
     return;
-  for (Allocation &workspace : context->workspace)
-    workspace.release();
-  for (Allocation &record : context->fault)
-    record.release();
+  for (Scratch *list : {context->scratch, context->retired}) {
+    while (list) {
+      list->workspace.release();
+      list->fault.release();
+      destroy(std::exchange(list, list->next));
+    }
+  }
   destroy(context);
 }
 
@@ -92,27 +46,13 @@ qnt_status qnt_context_set_threads(qnt_context *context, int threads) {
     return fail(context, QNT_INVALID_ARGUMENT,
                 "expected 1 to %d threads, or 0 for one a core, but got %d",
                 ThreadPool::maxThreads, threads);
-  context->threads = threads ? threads : countAvailableCores();
+  context->threads = threads ? threads : countDefaultThreads();
   context->pool.resize(context->threads);
   return QNT_OK;
 }
 
 void qnt_context_set_stream(qnt_context *context, void *stream) {
   context->stream = stream;
-}
-
-qnt_status qnt_context_reserve(qnt_context *context, qnt_memory memory,
-                               size_t bytes) {
-  if (memory != QNT_HOST && memory != QNT_CUDA)
-    return fail(context, QNT_INVALID_ARGUMENT,
-                "expected QNT_HOST or QNT_CUDA, but got %d", int(memory));
-  // This too must be allocated before a graph is captured.
-  void *record = nullptr;
-  if (qnt_status status = qnt_rt_fault(context, memory, &record))
-    return status;
-  Allocation &workspace = context->workspace[memory];
-  return bytes > workspace.bytes ? workspace.reset(context, memory, bytes)
-                                 : QNT_OK;
 }
 
 const char *qnt_context_error(const qnt_context *context) {
@@ -132,11 +72,14 @@ qnt_status qnt_rt_parallel(qnt_context *context, qnt_rt_task body,
   return QNT_OK;
 }
 
-qnt_status qnt_rt_workspace(qnt_context *context, int64_t memory, int64_t bytes,
-                            void **workspace) {
-  qnt_status status = qnt_context_reserve(context, qnt_memory(memory), bytes);
-  *workspace = context->workspace[memory].data;
-  return status;
+qnt_status qnt_rt_set_float_modes(qnt_context *context) {
+  context->floatModes.emplace();
+  return QNT_OK;
+}
+
+qnt_status qnt_rt_restore_float_modes(qnt_context *context) {
+  context->floatModes.reset();
+  return QNT_OK;
 }
 
 qnt_status qnt_rt_copy(qnt_context *context, int64_t memory, void *to,
@@ -164,17 +107,20 @@ qnt_status qnt_rt_fail_extent(qnt_context *context, const char *claim,
               claim, expected, actual);
 }
 
-qnt_status qnt_rt_fault(qnt_context *context, int64_t memory, void **record) {
-  static constexpr qnt_rt_bad_index clear = {};
-  Allocation &fault = context->fault[memory];
-  qnt_status status = QNT_OK;
-  if (!fault.data) {
-    status = fault.reset(context, qnt_memory(memory), sizeof(clear));
-    if (!status)
-      status = qnt_rt_copy(context, memory, fault.data, &clear, sizeof(clear));
-  }
-  *record = fault.data;
-  return status;
+qnt_status qnt_rt_check_overlap(qnt_context *context, int64_t written,
+                                int64_t count, const qnt_rt_span *spans) {
+  auto getKind = [](int64_t value) { return value < 0 ? "output" : "input"; };
+  auto getNumber = [](int64_t value) { return value < 0 ? ~value : value; };
+  for (const qnt_rt_span *a = spans; a < spans + written; ++a)
+    for (const qnt_rt_span *b = a + 1; b < spans + count; ++b)
+      if (a->address < b->address + b->bytes &&
+          b->address < a->address + a->bytes && a->bytes && b->bytes)
+        return fail(context, QNT_INVALID_ARGUMENT,
+                    "%s %" PRId64 " is written, but overlaps %s %" PRId64
+                    "; give it memory of its own",
+                    getKind(a->value), getNumber(a->value), getKind(b->value),
+                    getNumber(b->value));
+  return QNT_OK;
 }
 
 qnt_status qnt::runtime::reportFault(qnt_context *context,
@@ -194,6 +140,9 @@ qnt_status qnt::runtime::reportFault(qnt_context *context,
 }
 
 qnt_status qnt_rt_raise_fault(qnt_context *context) {
-  auto *record = static_cast<qnt_rt_bad_index *>(context->fault[QNT_HOST].data);
+  Scratch *scratch = findScratch(context, {});
+  if (!scratch)
+    return QNT_OK;
+  auto *record = static_cast<qnt_rt_bad_index *>(scratch->fault.data);
   return reportFault(context, std::exchange(*record, {}));
 }

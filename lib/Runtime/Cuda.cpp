@@ -40,6 +40,8 @@ static void loadDriver() {
   bind(driver.contextGetDevice, "cuCtxGetDevice");
   bind(driver.memoryAllocate, "cuMemAlloc_v2");
   bind(driver.memoryFree, "cuMemFree_v2");
+  bind(driver.pointerGetAttribute, "cuPointerGetAttribute");
+  bind(driver.streamIsCapturing, "cuStreamIsCapturing");
   bind(driver.copyAsync, "cuMemcpyAsync");
   bind(driver.streamSynchronize, "cuStreamSynchronize");
   bind(driver.moduleLoad, "cuModuleLoadDataEx");
@@ -49,6 +51,8 @@ static void loadDriver() {
   bind(driver.launchKernel, "cuLaunchKernelEx");
   if (*driverProblem)
     return;
+  driver.contextGetId = reinterpret_cast<decltype(driver.contextGetId)>(
+      dlsym(library, "cuCtxGetId"));
   driver.encodeTensorMap = reinterpret_cast<decltype(driver.encodeTensorMap)>(
       dlsym(library, "cuTensorMapEncodeTiled"));
   if (int result = driver.init(0))
@@ -67,7 +71,13 @@ qnt_status qnt::runtime::checkCuda(qnt_context *context, int result,
       "cannot %s: %s (CUDA error %d)", action, describe(result), result);
 }
 
-qnt_status qnt::runtime::enterCuda(qnt_context *context, void *&cudaContext) {
+/// Fails if the context has been destroyed or reset, and not opened again.
+static int identify(CudaContextId &id) {
+  return driver.contextGetId ? driver.contextGetId(id.handle, &id.serial) : 0;
+}
+
+qnt_status qnt::runtime::enterCuda(qnt_context *context,
+                                   CudaContextId &cudaContext) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, loadDriver);
   if (*driverProblem)
@@ -75,20 +85,29 @@ qnt_status qnt::runtime::enterCuda(qnt_context *context, void *&cudaContext) {
                 "no GPU: expected an NVIDIA card and its CUDA driver (%s)",
                 driverProblem);
   context->usedDevice = true;
-  if (!driver.contextGetCurrent(&cudaContext) && cudaContext)
+  if (!driver.contextGetCurrent(&cudaContext.handle) && cudaContext.handle &&
+      !identify(cudaContext))
     return QNT_OK;
-  int device = 0;
-  int result = driver.deviceGet(&device, 0);
+  int device = 0, result = 0;
+  if (!cudaContext.handle || driver.contextGetDevice(&device))
+    result = driver.deviceGet(&device, 0);
   if (!result)
-    result = driver.primaryContextRetain(&cudaContext, device);
+    result = driver.primaryContextRetain(&cudaContext.handle, device);
   if (!result)
-    result = driver.contextSetCurrent(cudaContext);
-  return checkCuda(context, result, "open the first GPU");
+    result = driver.contextSetCurrent(cudaContext.handle);
+  if (!result)
+    result = identify(cudaContext);
+  return checkCuda(context, result, "open the GPU");
+}
+
+bool qnt::runtime::mayBeCapturing(qnt_context *context) {
+  int state = 0;
+  return driver.streamIsCapturing(context->stream, &state) || state;
 }
 
 qnt_status qnt::runtime::enqueueCopy(qnt_context *context, void *to,
                                      const void *from, size_t bytes) {
-  void *cudaContext = nullptr;
+  CudaContextId cudaContext;
   if (qnt_status status = enterCuda(context, cudaContext))
     return status;
   return checkCuda(context, driver.copyAsync(to, from, bytes, context->stream),
@@ -103,9 +122,13 @@ static qnt_status synchronize(qnt_context *context) {
 qnt_status qnt_check(qnt_context *context) {
   if (!context->usedDevice)
     return QNT_OK;
-  void *record = context->fault[QNT_CUDA].data;
-  if (!record)
+  CudaContextId cudaContext;
+  if (qnt_status status = enterCuda(context, cudaContext))
+    return status;
+  Scratch *scratch = findScratch(context, cudaContext);
+  if (!scratch)
     return synchronize(context);
+  void *record = scratch->fault.data;
   qnt_rt_bad_index found = {}, clear = {};
   qnt_status status = qnt_cuda_copy(context, &found, record, sizeof(found));
   if (!status && found.isSet)
@@ -114,7 +137,7 @@ qnt_status qnt_check(qnt_context *context) {
 }
 
 static qnt_status query(qnt_context *context, int attribute, int &value) {
-  void *cudaContext = nullptr;
+  CudaContextId cudaContext;
   if (qnt_status status = enterCuda(context, cudaContext))
     return status;
   int device = 0;
@@ -144,7 +167,7 @@ qnt_status qnt_rt_cuda_multiprocessors(qnt_context *context, int64_t *count) {
 
 qnt_status qnt_cuda_allocate(qnt_context *context, size_t bytes,
                              void **buffer) {
-  void *cudaContext = nullptr;
+  CudaContextId cudaContext;
   if (qnt_status status = enterCuda(context, cudaContext))
     return status;
   return checkCuda(context, driver.memoryAllocate(buffer, bytes ? bytes : 1),

@@ -33,6 +33,8 @@ struct CudaDriver {
   int (*contextGetDevice)(int *device);
   int (*memoryAllocate)(void **buffer, size_t bytes);
   int (*memoryFree)(void *buffer);
+  int (*pointerGetAttribute)(void *value, int attribute, void *buffer);
+  int (*streamIsCapturing)(void *stream, int *state);
   int (*copyAsync)(void *to, const void *from, size_t bytes, void *stream);
   int (*streamSynchronize)(void *stream);
   int (*moduleLoad)(void **module, const void *image, unsigned optionCount,
@@ -42,7 +44,8 @@ struct CudaDriver {
   int (*functionSetAttribute)(void *function, int attribute, int value);
   int (*launchKernel)(const CudaLaunch *launch, void *function,
                       void **arguments, void **extra);
-  /// Null before CUDA 12.
+  /// These are null before CUDA 12.
+  int (*contextGetId)(void *context, uint64_t *serial);
   int (*encodeTensorMap)(void *map, int type, unsigned rank, const void *data,
                          const uint64_t *extents, const uint64_t *strides,
                          const unsigned *box, const unsigned *steps,
@@ -54,7 +57,10 @@ const CudaDriver &getCudaDriver();
 
 /// Loads the driver and gives the thread's CUDA context. A thread without one
 /// gets the primary context of the first device.
-qnt_status enterCuda(qnt_context *context, void *&cudaContext);
+qnt_status enterCuda(qnt_context *context, CudaContextId &cudaContext);
+
+/// Whether work on the context's stream may be going into a graph.
+bool mayBeCapturing(qnt_context *context);
 
 /// Turns a driver result into a status, with "cannot <action>" as its message.
 qnt_status checkCuda(qnt_context *context, int result, const char *action);

@@ -10,7 +10,10 @@ using namespace qnt::runtime;
 namespace {
 /// An image as loaded into one CUDA context.
 struct LoadedImage {
-  void *cudaContext = nullptr;
+  /// A byte that lives as long as the CUDA context, and so as all below.
+  Allocation witness;
+  /// Whether a captured graph may hold a kernel or a constant.
+  std::atomic<bool> isCaptured{false};
   void *module = nullptr;
   void **handles = nullptr;
   LoadedImage *next = nullptr;
@@ -18,11 +21,14 @@ struct LoadedImage {
 } // namespace
 
 static void unload(const qnt_rt_cuda_image &image, LoadedImage *loaded) {
-  for (int64_t i = 0; loaded->handles && i < image.symbolCount; ++i)
-    if (image.symbols[i].bytes >= 0)
-      qnt_cuda_free(loaded->handles[i]);
-  if (loaded->module)
-    getCudaDriver().moduleUnload(loaded->module);
+  if (!loaded->isCaptured && loaded->witness.isAlive()) {
+    for (int64_t i = 0; loaded->handles && i < image.symbolCount; ++i)
+      if (image.symbols[i].bytes >= 0)
+        qnt_cuda_free(loaded->handles[i]);
+    if (loaded->module)
+      getCudaDriver().moduleUnload(loaded->module);
+    loaded->witness.release();
+  }
   std::free(static_cast<void *>(loaded->handles));
   destroy(loaded);
 }
@@ -52,8 +58,9 @@ static qnt_status load(qnt_context *context, const qnt_rt_cuda_image &image,
       static_cast<void **>(std::calloc(image.symbolCount + 1, sizeof(void *)));
   if (!loaded.handles)
     return fail(context, QNT_OUT_OF_MEMORY, "cannot load the kernels");
-  qnt_status status =
-      *image.ptx ? loadModule(context, image.ptx, loaded.module) : QNT_OK;
+  qnt_status status = loaded.witness.reset(context, QNT_CUDA, 1);
+  if (!status && *image.ptx)
+    status = loadModule(context, image.ptx, loaded.module);
   for (int64_t i = 0; !status && i < image.symbolCount; ++i) {
     auto [data, bytes] = image.symbols[i];
     void *&handle = loaded.handles[i];
@@ -70,16 +77,16 @@ static qnt_status load(qnt_context *context, const qnt_rt_cuda_image &image,
   return status;
 }
 
-static LoadedImage *find(qnt_rt_cuda_image &image, void *cudaContext) {
+static LoadedImage *find(qnt_rt_cuda_image &image, CudaContextId cudaContext) {
   auto *loaded = static_cast<LoadedImage *>(
       __atomic_load_n(&image.loaded, __ATOMIC_ACQUIRE));
-  while (loaded && loaded->cudaContext != cudaContext)
+  while (loaded && !(loaded->witness.owner == cudaContext))
     loaded = loaded->next;
   return loaded;
 }
 
 static qnt_status loadOnce(qnt_context *context, qnt_rt_cuda_image &image,
-                           void *cudaContext) {
+                           CudaContextId cudaContext) {
   if (find(image, cudaContext))
     return QNT_OK;
   auto *loaded = create<LoadedImage>();
@@ -89,7 +96,6 @@ static qnt_status loadOnce(qnt_context *context, qnt_rt_cuda_image &image,
     unload(image, loaded);
     return status;
   }
-  loaded->cudaContext = cudaContext;
   loaded->next = static_cast<LoadedImage *>(image.loaded);
   __atomic_store_n(&image.loaded, static_cast<void *>(loaded),
                    __ATOMIC_RELEASE);
@@ -98,7 +104,7 @@ static qnt_status loadOnce(qnt_context *context, qnt_rt_cuda_image &image,
 
 qnt_status qnt_rt_cuda_find(qnt_context *context, qnt_rt_cuda_image *image,
                             int64_t symbol, void **handle) {
-  void *cudaContext = nullptr;
+  CudaContextId cudaContext;
   if (qnt_status status = enterCuda(context, cudaContext))
     return status;
   if (!find(*image, cudaContext)) {
@@ -109,7 +115,10 @@ qnt_status qnt_rt_cuda_find(qnt_context *context, qnt_rt_cuda_image *image,
     if (status)
       return status;
   }
-  *handle = find(*image, cudaContext)->handles[symbol];
+  LoadedImage *loaded = find(*image, cudaContext);
+  if (!loaded->isCaptured && mayBeCapturing(context))
+    loaded->isCaptured = true;
+  *handle = loaded->handles[symbol];
   return QNT_OK;
 }
 

@@ -1,6 +1,6 @@
 //===- Prepacked.cpp - Weights in kernel layouts, by fingerprint ----------===//
 
-#include "Context.h"
+#include "Cuda.h"
 
 #include <algorithm>
 #include <cinttypes>
@@ -98,7 +98,7 @@ qnt_status qnt_rt_prepacked_reserve(qnt_context *context,
     return failOnNull(context);
   // Staying in place keeps captured CUDA graphs valid when weights are updated.
   if (Entry *old = prepacked->find(key);
-      old && old->buffer.bytes == size_t(bytes)) {
+      old && old->buffer.bytes == size_t(bytes) && old->buffer.isAlive()) {
     *data = old->buffer.data;
     return QNT_OK;
   }
@@ -121,9 +121,18 @@ qnt_status qnt_rt_prepacked_data(qnt_context *context,
                                  void **data) {
   Entry *entry = nullptr;
   qnt_status status = find(context, prepacked, key, entry);
-  if (entry)
-    *data = entry->buffer.data;
-  return status;
+  if (!entry)
+    return status;
+  const Allocation &buffer = entry->buffer;
+  *data = buffer.data;
+  CudaContextId current;
+  if (buffer.memory == QNT_CUDA)
+    status = enterCuda(context, current);
+  if (status || buffer.owner == current || buffer.isAlive())
+    return status;
+  return fail(context, QNT_INVALID_ARGUMENT,
+              "the prepacked weights were lost when their CUDA context was "
+              "reset; prepack them again");
 }
 
 qnt_status qnt_rt_prepacked_extent(qnt_context *context,

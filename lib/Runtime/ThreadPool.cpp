@@ -2,9 +2,11 @@
 
 #include "ThreadPool.h"
 
+#include "Cores.h"
 #include "qnt/Runtime/FloatModes.h"
 
-#include <sched.h>
+#include <csignal>
+#include <initializer_list>
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -25,7 +27,45 @@ static void relax(int64_t spins) {
 #endif
 }
 
+/// How many forks led to this process.
+static unsigned currentGeneration;
+
+/// A child of `fork` has none of the workers, which may have held the mutex.
+void ThreadPool::forgetParentsWorkers() {
+  generation = currentGeneration;
+  workerCount = 0;
+  requestedThreads = 1;
+  sleepers = 0;
+  unclaimed = 0;
+  pthread_mutex_init(&mutex, nullptr);
+  pthread_cond_init(&wakeUp, nullptr);
+}
+
+void ThreadPool::startWorkers(int count) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, [] {
+    pthread_atfork(nullptr, nullptr, [] { ++currentGeneration; });
+  });
+  // Workers inherit this mask, so the host's handlers run on its own threads.
+  sigset_t blocked, before;
+  sigfillset(&blocked);
+  for (int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE})
+    sigdelset(&blocked, fault);
+  pthread_sigmask(SIG_BLOCK, &blocked, &before);
+  cpu_set_t cores = findCores();
+  auto start = [](void *pool) -> void * {
+    static_cast<ThreadPool *>(pool)->work();
+    return nullptr;
+  };
+  while (workerCount < count &&
+         pthread_create(&workers[workerCount], nullptr, start, this) == 0)
+    pthread_setaffinity_np(workers[workerCount++], sizeof(cores), &cores);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
 void ThreadPool::resize(int threads) {
+  if (generation != currentGeneration)
+    forgetParentsWorkers();
   if (threads == requestedThreads)
     return;
   requestedThreads = threads;
@@ -34,18 +74,12 @@ void ThreadPool::resize(int threads) {
   while (workerCount > 0)
     pthread_join(workers[--workerCount], nullptr);
   stopping = false;
-
-  auto start = [](void *pool) -> void * {
-    static_cast<ThreadPool *>(pool)->work();
-    return nullptr;
-  };
-  while (workerCount + 1 < threads && workerCount < maxThreads &&
-         pthread_create(&workers[workerCount], nullptr, start, this) == 0)
-    ++workerCount;
+  if (threads > 1)
+    startWorkers(threads - 1);
 }
 
 void ThreadPool::run(qnt_rt_task task, void *taskClosure, int64_t tasks) {
-  DefaultFloatModes modes;
+  qnt_rt::DefaultFloatModes modes;
   if (tasks <= 1) {
     if (tasks == 1)
       task(taskClosure, 0);
@@ -76,7 +110,7 @@ void ThreadPool::runUnclaimedTasks() {
 }
 
 void ThreadPool::work() {
-  DefaultFloatModes modes;
+  qnt_rt::DefaultFloatModes modes;
   while (!stopping) {
     runUnclaimedTasks();
     waitForTasks();

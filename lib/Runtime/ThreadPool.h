@@ -24,6 +24,8 @@ public:
   void run(qnt_rt_task task, void *taskClosure, int64_t tasks);
 
 private:
+  void forgetParentsWorkers();
+  void startWorkers(int count);
   void work();
   void waitForTasks();
   void runUnclaimedTasks();
@@ -42,6 +44,8 @@ private:
   pthread_cond_t wakeUp = PTHREAD_COND_INITIALIZER;
   int requestedThreads = 1;
   int workerCount = 0;
+  /// How many forks led to the process that the workers are in.
+  unsigned generation = 0;
   pthread_t workers[maxThreads] = {};
 };
 

@@ -36,6 +36,19 @@ def case_abs_mean_has_one_order(flags):
     assert scale == np.float32(lanes.cumsum()[-1] / x.size)
 
 
+def case_ternary_is_the_default_and_keeps_ternary_blocks(flags):
+    x = [[0.25, 0, -0.25, 0], [3, 0, -1, 0], [0, 0, 0, -0.0], [0, 0, 0, 2**-149]]
+    codes, scales = quantized(flags, x, Scheme("q2s", ("*",), store="widened"))
+    assert_array_equal(scales.ravel(), np.float32([0.25, 1, 0, 2**-149]))
+    assert_array_equal(codes, [[1, 0, -1, 0], [1, 0, -1, 0], [0, 0, 0, 0], [0, 0, 0, 1]])
+    trits = np.random.default_rng(2).integers(-1, 2, (70, 301)) * 0.3
+    assert quantized(flags, trits, WIDE)[1] == np.float32(0.3)
+    trits[-1, -1] = 0.1
+    assert quantized(flags, trits, WIDE)[1] == np.float32(
+        np.abs(np.float32(trits)).mean(dtype="f8")
+    )
+
+
 def case_ties(flags):
     x, scheme = [0.5, 1.5, 2.5, -0.5, -1.5, 0.49999997], Scheme("q8s", store="native")
     for rule, expected in {
@@ -64,7 +77,7 @@ def case_packing_again_clears_foreign_padding(flags):
 
 def case_blocks_are_rectangles_and_may_be_short(flags):
     x = np.arange(15).reshape(3, 5)
-    _, scales = quantized(flags, x, Scheme("q2s", (2, 3)))
+    _, scales = quantized(flags, x, Scheme("q2s", (2, 3)), "calibration = min_max")
     assert_array_equal(scales, [[7, 9], [12, 14]])
 
 

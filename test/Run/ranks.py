@@ -17,6 +17,7 @@ RNG = np.random.default_rng(0)
 N, K = 32, 256
 CASES = [
     (TERNARY, "calibration = abs_mean"),
+    (TERNARY, ""),
     (INT8, ""),
     (INT4, ""),
     (NVFP4, ""),
@@ -78,6 +79,16 @@ for ranks, axis in [(4, "n"), (2, "k")]:
     assert_same_bits([rounded], program.reference()[2:])
     assert_within_matmul_bound(y, rounded, dense)
     assert_within_matmul_bound(z, x, dense)
+
+# Ternary weights stay exact, though one rank has only zeros. Gathering keeps a zero's sign, and
+# the products here underflow to -0.
+program, weights = Program(), np.zeros((N, K), "f4")
+weights[: N // 2, :3] = [-(2.0**-40), 0, 2.0**-40]
+x = program.argument(np.eye(1, K, dtype="f4"))
+trits = program.quantize(program.argument(weights, weight=True), TERNARY)
+program.returns(program.matmul(x, trits, (1, N)), program.matmul(x, trits, (1, N), element="f16"))
+expected = [weights[None, :, 0], weights[None, :, 0].astype("f2")]
+assert_same_bits(run(split(program, 2, "n"), 2), expected)
 
 # A NaN on one rank spoils a shared scale on all.
 program, weights = Program(), draw_weights()

@@ -7,7 +7,6 @@
 #include "qnt/Target/CpuTarget.h"
 #include "qnt/Target/GpuTarget.h"
 #include "llvm/IR/Module.h"
-#include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/Path.h"
 #include "llvm/TargetParser/Host.h"
 
@@ -46,6 +45,9 @@ struct Flags : ToolFlags {
       cl::value_desc("file"), cl::cat(category)};
   cl::opt<std::string> prefix{
       "prefix", cl::desc("Put before each function's name"), cl::cat(category)};
+  cl::opt<bool> allowLoss{"allow-loss",
+                          cl::desc("Only warn where quantizing ruins weights"),
+                          cl::cat(category)};
 
   bool isBinary() const { return emit == Emit::Object || emit == Emit::Shared; }
 };
@@ -107,6 +109,7 @@ static FailureOr<std::string> compile(ModuleOp module, const Flags &flags,
                                       const char *argv0) {
   CompileOptions options{{flags.cpu, flags.triple, flags.chip},
                          flags.target == "cuda"};
+  options.allowLoss = flags.allowLoss;
   if (flags.emit == Emit::Ptx)
     return compileToPtx(module, options);
   std::unique_ptr<CompiledModule> compiled =
@@ -126,15 +129,35 @@ static FailureOr<std::string> compile(ModuleOp module, const Flags &flags,
   return bytes;
 }
 
-static Error write(const Flags &flags, StringRef bytes,
-                   ArrayRef<Signature> signatures) {
-  SmallString<128> headerPath(flags.header);
-  bool isFile = !OutputFiles::isStream(flags.output);
-  if (headerPath.empty() && flags.isBinary() && isFile) {
-    headerPath = flags.output;
-    llvm::sys::path::replace_extension(headerPath, "h");
+/// Empty if there is to be none.
+static std::string findHeader(const Flags &flags) {
+  SmallString<128> path(flags.header);
+  if (path.empty() && flags.isBinary() &&
+      !OutputFiles::isStream(flags.output)) {
+    path = flags.output;
+    llvm::sys::path::replace_extension(path, "h");
   }
-  OutputFiles files;
+  return std::string(path);
+}
+
+static Error checkOutputs(const Flags &flags, const OutputFiles &files) {
+  if (Error error = files.check(flags.output))
+    return error;
+  std::string header = findHeader(flags);
+  if (OutputFiles::isStream(header) || !llvm::sys::fs::exists(header))
+    return Error::success();
+  auto old = llvm::MemoryBuffer::getFile(header);
+  if (old && ((*old)->getBufferSize() == 0 ||
+              (*old)->getBuffer().starts_with(headerMark)))
+    return files.check(header);
+  return makeError("won't overwrite '{0}', which quant-compile didn't "
+                   "generate; name another with --header=FILE",
+                   header);
+}
+
+static Error write(const Flags &flags, OutputFiles &files, StringRef bytes,
+                   ArrayRef<Signature> signatures) {
+  std::string headerPath = findHeader(flags);
   if (!headerPath.empty()) {
     Expected<std::string> header =
         makeHeader(signatures, flags.target == "cuda");
@@ -149,10 +172,13 @@ static Error write(const Flags &flags, StringRef bytes,
 }
 
 int main(int argc, char **argv) {
-  llvm::InitLLVM init(argc, argv);
+  ToolProcess process(argc, argv);
   Flags flags;
   flags.parse(argc, argv, "Compiles the public functions of a qnt module\n");
-  if (failed(printIfError(checkFlags(flags))))
+  OutputFiles files;
+  files.protect(flags.input);
+  if (failed(printIfError(checkFlags(flags))) ||
+      failed(printIfError(checkOutputs(flags, files))))
     return 1;
   Session session;
   OwningOpRef<ModuleOp> module = session.parseFile(flags.input);
@@ -164,5 +190,5 @@ int main(int argc, char **argv) {
     return 1;
   FailureOr<std::string> bytes = compile(*module, flags, argv[0]);
   return failed(bytes) ||
-         failed(printIfError(write(flags, *bytes, *signatures)));
+         failed(printIfError(write(flags, files, *bytes, *signatures)));
 }

@@ -2,12 +2,12 @@
 
 #include "Files.h"
 #include "common/Tool.h"
+#include "qnt/Checkpoint/OutputFiles.h"
 #include "qnt/Driver/Executable.h"
 #include "qnt/Driver/Interpreter.h"
 #include "qnt/Target/CpuTarget.h"
 #include "qnt/Target/GpuTarget.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/InitLLVM.h"
 
 #include <chrono>
 
@@ -45,6 +45,9 @@ struct Flags : ToolFlags {
   cl::opt<bool> bench{"bench",
                       cl::desc("Time the call, and end with a line of JSON"),
                       cl::cat(category)};
+  cl::opt<bool> allowLoss{"allow-loss",
+                          cl::desc("Only warn where quantizing ruins weights"),
+                          cl::cat(category)};
 };
 
 struct Outcome {
@@ -125,6 +128,7 @@ static FailureOr<Outcome> runCompiled(func::FuncOp function,
   qnt_context *context = owner->get();
   CompileOptions options{{flags.cpu, ""}, flags.target == "cuda"};
   options.isPortable = flags.target == "portable";
+  options.allowLoss = flags.allowLoss;
   if (options.onDevice &&
       failed(
           printIfError(findChip(context, flags.chip).moveInto(options.chip))))
@@ -170,6 +174,20 @@ static Error checkFlags(const Flags &flags) {
                             : GpuTarget::create(flags.chip).takeError();
 }
 
+static Error checkPaths(const Flags &flags) {
+  OutputFiles files;
+  files.protect(flags.file);
+  // Either part of FILE:TENSOR may hold colons too.
+  for (StringRef input : flags.inputs)
+    for (size_t end = input.size(); end != StringRef::npos;
+         end = input.take_front(end).rfind(':'))
+      files.protect(input.take_front(end));
+  for (const std::string &output : flags.outputs)
+    if (Error error = files.check(output))
+      return error;
+  return Error::success();
+}
+
 static Expected<func::FuncOp> findEntry(ModuleOp module, StringRef name) {
   SmallVector<std::string> names;
   for (auto function : module.getOps<func::FuncOp>()) {
@@ -188,7 +206,8 @@ static Expected<func::FuncOp> findEntry(ModuleOp module, StringRef name) {
 }
 
 static LogicalResult run(const Flags &flags) {
-  if (failed(printIfError(checkFlags(flags))))
+  if (failed(printIfError(checkFlags(flags))) ||
+      failed(printIfError(checkPaths(flags))))
     return failure();
   Session session;
   OwningOpRef<ModuleOp> module = session.parseFile(flags.file);
@@ -225,7 +244,7 @@ static LogicalResult run(const Flags &flags) {
 }
 
 int main(int argc, char **argv) {
-  llvm::InitLLVM init(argc, argv);
+  ToolProcess process(argc, argv);
   Flags flags;
   flags.parse(argc, argv, "Runs one function of a qnt module\n");
   return failed(run(flags));

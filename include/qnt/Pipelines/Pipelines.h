@@ -20,10 +20,12 @@ struct PipelineOptions {
   /// Compile what `qnt-to-linalg` gives, in place of generating kernels for our
   /// ops.
   bool isPortable = false;
+  /// Only warn where quantizing weights ruins them.
+  bool allowLoss = false;
 };
 
 /// `qnt-to-linalg`, on a module.
-void buildToLinalgPipeline(OpPassManager &pm);
+void buildToLinalgPipeline(OpPassManager &pm, bool allowLoss = false);
 
 /// `qnt-to-llvm`, on a module.
 void buildToLLVMPipeline(OpPassManager &pm, const PipelineOptions &options);

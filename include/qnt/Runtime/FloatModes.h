@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-namespace qnt::runtime {
+namespace qnt_rt {
 
 /// Sets the default floating-point modes for a scope. A host may have turned on
 /// flushing of subnormals, which would change results.
@@ -47,6 +47,6 @@ private:
   uint64_t saved;
 };
 
-} // namespace qnt::runtime
+} // namespace qnt_rt
 
 #endif // QNT_RUNTIME_FLOATMODES_H

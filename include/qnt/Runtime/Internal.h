@@ -27,6 +27,20 @@ qnt_status qnt_rt_copy(qnt_context *context, int64_t memory, void *to,
 qnt_status qnt_rt_read(qnt_context *context, int64_t memory, const void *buffer,
                        int64_t index, int64_t bytes, int64_t *bits);
 
+/// One of the caller's buffers. `value` is its input's number, or the
+/// complement of its output's.
+struct qnt_rt_span {
+  uintptr_t address;
+  int64_t bytes, value;
+};
+/// Fails if one of the first `written` spans overlaps any other.
+qnt_status qnt_rt_check_overlap(qnt_context *context, int64_t written,
+                                int64_t count, const qnt_rt_span *spans);
+
+/// These enclose a function that computes floats outside its kernels.
+qnt_status qnt_rt_set_float_modes(qnt_context *context);
+qnt_status qnt_rt_restore_float_modes(qnt_context *context);
+
 /// Fails with "<claim> <expected>, but is <actual>".
 qnt_status qnt_rt_fail_extent(qnt_context *context, const char *claim,
                               int64_t actual, int64_t expected);

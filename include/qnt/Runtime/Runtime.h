@@ -31,7 +31,8 @@ qnt_context *qnt_context_create(void);
 void qnt_context_destroy(qnt_context *context);
 
 /* Sets how many threads a CPU call uses, the caller included, and starts them.
- * The default, and 0, is one for each core that the caller may run on. */
+ * The default, and 0, is one for each of the process's cores, within the CPU
+ * quota of its cgroup. */
 qnt_status qnt_context_set_threads(qnt_context *context, int threads);
 
 /* Sets the CUstream or cudaStream_t that GPU calls launch on. */

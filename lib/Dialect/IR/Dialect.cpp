@@ -4,6 +4,7 @@
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Interfaces/ViewLikeInterface.h"
 #include "mlir/Transforms/InliningUtils.h"
+#include "qnt/Dialect/IR/Constants.h"
 #include "qnt/Dialect/IR/Layout.h"
 
 #include "qnt/Dialect/IR/Dialect.cpp.inc"
@@ -82,6 +83,8 @@ LogicalResult QntDialect::verifyOperationAttribute(Operation *op,
       attribute.getName() == lenientAttrName ||
       (attribute.getName() == metadataAttrName &&
        isa<DictionaryAttr>(attribute.getValue())) ||
+      (attribute.getName() == checkLossAttrName && isa<QuantizeOp>(op) &&
+       isa<StringAttr>(attribute.getValue())) ||
       (attribute.getName() == kernelAttrName &&
        isa<KernelAttr>(attribute.getValue())))
     return success();

@@ -9,6 +9,7 @@
 #include "qnt/Dialect/IR/InternalOps.h"
 #include "qnt/Dialect/IR/Layout.h"
 #include "qnt/Reference/Buffers.h"
+#include "qnt/Runtime/FloatModes.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -410,6 +411,7 @@ bool qnt::isBufferOp(Operation *op) {
 
 FailureOr<HostValues> qnt::evaluate(Operation *op,
                                     ArrayRef<HostValue> operands) {
+  qnt_rt::DefaultFloatModes modes;
   Evaluator evaluator(op, operands);
   auto run = [&](auto typed) { return evaluator.run(typed); };
   auto runOther = [&](Operation *) -> Results {

@@ -2,6 +2,7 @@
 
 #include "Contraction.h"
 
+#include "Weights.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -43,19 +44,30 @@ static bool isPlain(Side side) {
                       });
 }
 
-static Side skipCopies(Side side) {
-  auto copy = side.value.getDefiningOp<linalg::LinalgOp>();
-  if (!copy || copy.getNumDpsInputs() != 1 || copy->getNumResults() != 1 ||
-      !llvm::hasSingleElement(*copy.getBlock()) ||
-      copy.getBlock()->getTerminator()->getOperand(0) !=
-          copy.getBlock()->getArgument(0))
+static bool isFloat(Type type) {
+  return isPassable(type) && isa<Float32Type, Float16Type, BFloat16Type>(
+                                 getElementTypeOrSelf(type));
+}
+
+static Side skipCopies(Side side, bool narrowWeights) {
+  Operation *op = side.value.getDefiningOp();
+  bool narrows = narrowWeights && op && isWidening(op) &&
+                 isFloat(op->getOperand(0).getType()) && findWeight(side.value);
+  auto copy = dyn_cast_if_present<linalg::LinalgOp>(op);
+  if (!copy)
+    return narrows ? skipCopies({op->getOperand(0), side.map}, narrowWeights)
+                   : side;
+  if (!narrows && (copy.getNumDpsInputs() != 1 || copy->getNumResults() != 1 ||
+                   !llvm::hasSingleElement(*copy.getBlock()) ||
+                   copy.getBlock()->getTerminator()->getOperand(0) !=
+                       copy.getBlock()->getArgument(0)))
     return side;
   SmallVector<AffineMap> maps = copy.getIndexingMapsArray();
   if (!maps[1].isPermutation())
     return side;
   Side source{copy->getOperand(0),
               maps[0].compose(inversePermutation(maps[1])).compose(side.map)};
-  return isPlain(source) ? skipCopies(source) : side;
+  return isPlain(source) ? skipCopies(source, narrowWeights) : side;
 }
 
 static Group getLoops(AffineMap map) {
@@ -66,11 +78,8 @@ static Group getLoops(AffineMap map) {
   return loops;
 }
 
-std::optional<Contraction> Contraction::of(linalg::LinalgOp op) {
-  auto isFloat = [](Type type) {
-    return isPassable(type) && isa<Float32Type, Float16Type, BFloat16Type>(
-                                   getElementTypeOrSelf(type));
-  };
+std::optional<Contraction> Contraction::of(linalg::LinalgOp op,
+                                           bool narrowWeights) {
   if (!op.hasPureTensorSemantics() || op.getNumDpsInputs() != 2 ||
       op.getNumDpsInits() != 1 || op.getNumReductionLoops() == 0 ||
       !isMemoryEffectFree(op) || !multipliesAndAdds(*op.getBlock()) ||
@@ -80,9 +89,9 @@ std::optional<Contraction> Contraction::of(linalg::LinalgOp op) {
   Side lhs{op->getOperand(0), maps[0]}, rhs{op->getOperand(1), maps[1]};
   if (!isPlain(lhs) || !isPlain(rhs) || !maps[2].isProjectedPermutation())
     return std::nullopt;
-  for (Contraction candidate :
-       {Contraction{op, skipCopies(lhs), skipCopies(rhs)},
-        Contraction{op, lhs, rhs}})
+  for (Contraction candidate : {Contraction{op, skipCopies(lhs, narrowWeights),
+                                            skipCopies(rhs, narrowWeights)},
+                                Contraction{op, lhs, rhs}})
     if (llvm::all_of(llvm::seq(op.getNumLoops()), [&](unsigned loop) {
           return candidate.lhs.map.isFunctionOfDim(loop) +
                      candidate.rhs.map.isFunctionOfDim(loop) +
@@ -91,6 +100,16 @@ std::optional<Contraction> Contraction::of(linalg::LinalgOp op) {
         }))
       return candidate;
   return std::nullopt;
+}
+
+int64_t Contraction::getDepth() const {
+  linalg::LinalgOp source = op;
+  Shape extents;
+  for (auto [extent, kind] : llvm::zip_equal(source.getStaticLoopRanges(),
+                                             source.getIteratorTypesArray()))
+    if (kind == utils::IteratorType::reduction)
+      extents.push_back(extent);
+  return countElements(extents).value_or(dynamicExtent);
 }
 
 static bool isZero(Value tensor) {

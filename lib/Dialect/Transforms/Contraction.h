@@ -11,8 +11,13 @@ namespace mlir::qnt {
 /// A sum of products of floats, in which each loop indexes two or three of the
 /// sides and the result.
 struct Contraction {
-  /// Sees through transposes and broadcasts of the sides.
-  static std::optional<Contraction> of(linalg::LinalgOp op);
+  /// Sees through transposes and broadcasts of the sides, and with
+  /// `narrowWeights` through a widening of weights.
+  static std::optional<Contraction> of(linalg::LinalgOp op,
+                                       bool narrowWeights = false);
+
+  /// K, which may be dynamic.
+  int64_t getDepth() const;
 
   /// Permutes and reshapes as little as it can.
   MatmulOp replace(RewriterBase &rewriter) const;

@@ -1,6 +1,7 @@
 //===- FoldConstants.cpp - Quantizing and repacking at compile time -------===//
 
 #include "Materialize.h"
+#include "Weights.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Matchers.h"
 #include "qnt/Dialect/IR/Constants.h"
@@ -8,6 +9,7 @@
 #include "qnt/Dialect/IR/InternalOps.h"
 #include "qnt/Dialect/IR/Layout.h"
 #include "qnt/Dialect/Transforms/Passes.h"
+#include "qnt/Reference/Loss.h"
 
 namespace mlir::qnt {
 #define GEN_PASS_DEF_FOLDCONSTANTSPASS
@@ -66,7 +68,18 @@ static bool isFoldable(Operation *op) {
          llvm::all_of(op->getResultTypes(), isStatic) && !wouldGrow(op);
 }
 
-static LogicalResult fold(Operation *op) {
+static LogicalResult checkLoss(QuantizeOp op, const HostTensor &source,
+                               const HostValue &result, bool allowLoss) {
+  auto name = op->getAttrOfType<StringAttr>(checkLossAttrName);
+  // Whoever gives the scales chooses what saturates and what is lost.
+  return reportLoss(
+      op.getLoc(), name ? name.str() : describeWeight(op.getSource()),
+      op.getScales()
+          ? reference::checkFinite(source, allowLoss)
+          : reference::checkLoss(source, result, op.getRecipe(), allowLoss));
+}
+
+static LogicalResult fold(Operation *op, bool allowLoss) {
   SetVector<Operation *> producers;
   HostValues operands;
   for (Value operand : op->getOperands()) {
@@ -80,8 +93,10 @@ static LogicalResult fold(Operation *op) {
   if (failed(results))
     return failure();
 
-  if (auto quantize = dyn_cast<QuantizeOp>(op))
-    warnOfOutliers(quantize.getLoc(), operands[0].parts[0], results->front());
+  if (auto quantize = dyn_cast<QuantizeOp>(op);
+      quantize && failed(checkLoss(quantize, operands[0].parts[0],
+                                   results->front(), allowLoss)))
+    return failure();
 
   OpBuilder builder(op);
   for (auto [result, value] : llvm::zip(op->getResults(), *results)) {
@@ -102,9 +117,12 @@ static LogicalResult fold(Operation *op) {
 
 namespace {
 struct FoldConstantsPass : qnt::impl::FoldConstantsPassBase<FoldConstantsPass> {
+  using Base::Base;
+
   void runOnOperation() override {
-    WalkResult result = getOperation()->walk([](Operation *op) {
-      return isFoldable(op) ? WalkResult(fold(op)) : WalkResult::advance();
+    WalkResult result = getOperation()->walk([&](Operation *op) {
+      return isFoldable(op) ? WalkResult(fold(op, allowLoss))
+                            : WalkResult::advance();
     });
     if (result.wasInterrupted())
       signalPassFailure();

@@ -1,6 +1,7 @@
 //===- HoistWeights.cpp - Splitting off the work done once at load --------===//
 
 #include "Invariance.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/IRMapping.h"
 #include "qnt/Dialect/IR/Ops.h"
@@ -35,6 +36,8 @@ public:
 
 private:
   Stage getStage(Operation *op) const {
+    if (auto assertion = dyn_cast<cf::AssertOp>(op))
+      return std::max(invariance.getStage(assertion.getArg()), Stage::Load);
     return op->getNumResults() ? invariance.getStage(op->getResult(0))
                                : Stage::Call;
   }

@@ -23,10 +23,6 @@ private:
   DenseMap<Value, Stage> stages;
 };
 
-/// The constant or `{qnt.weight}` argument that a tensor only rearranges, if
-/// any.
-Value findWeight(Value tensor);
-
 } // namespace mlir::qnt
 
 #endif // QNT_LIB_DIALECT_TRANSFORMS_INVARIANCE_H

@@ -5,7 +5,6 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "qnt/Dialect/IR/Constants.h"
 #include "qnt/Dialect/IR/Ops.h"
-#include "qnt/Reference/Loss.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -23,17 +22,13 @@ Value qnt::materialize(OpBuilder &builder, Location loc, Type type,
   return ConstantOp::create(builder, loc, quantized, storage);
 }
 
-void qnt::warnOfOutliers(Location loc, const HostTensor &source,
-                         const HostValue &result) {
-  int64_t lost = reference::countLostBlocks(source, result);
-  if (lost == 0 || !result.scheme)
-    return;
-  Scheme keeping = *result.scheme;
-  keeping.level = LevelKind::Block;
-  keeping.scale = ScaleKind::BF16;
-  emitWarning(loc)
-      << lost << " of " << result.parts[1].size()
-      << " blocks become all zeros, because an outlier makes the global scale "
-         "too large for them; "
-      << SchemeAttr::get(loc.getContext(), keeping) << " would keep them";
+LogicalResult qnt::reportLoss(Location loc, StringRef name,
+                              Expected<std::string> outcome) {
+  if (!outcome)
+    return emitError(loc) << "quantizing " << name << ": "
+                          << toString(outcome.takeError())
+                          << "; allow-loss goes on all the same";
+  if (!outcome->empty())
+    emitWarning(loc) << "quantizing " << name << ": " << *outcome;
+  return success();
 }

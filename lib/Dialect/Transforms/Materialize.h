@@ -12,9 +12,9 @@ namespace mlir::qnt {
 Value materialize(OpBuilder &builder, Location loc, Type type,
                   const HostValue &value);
 
-/// Warns if quantizing `source` turned whole blocks into zeros.
-void warnOfOutliers(Location loc, const HostTensor &source,
-                    const HostValue &result);
+/// Reports the outcome of a check of loss, for the tensor called `name`.
+LogicalResult reportLoss(Location loc, StringRef name,
+                         Expected<std::string> outcome);
 
 } // namespace mlir::qnt
 

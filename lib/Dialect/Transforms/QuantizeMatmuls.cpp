@@ -1,18 +1,20 @@
 //===- QuantizeMatmuls.cpp - Quantizing the operands of float matmuls -----===//
 
 #include "Contraction.h"
-#include "Invariance.h"
 #include "Materialize.h"
+#include "Weights.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Iterators.h"
+#include "qnt/Dialect/IR/Constants.h"
 #include "qnt/Dialect/IR/Evaluate.h"
 #include "qnt/Dialect/IR/Layout.h"
 #include "qnt/Dialect/IR/Options.h"
 #include "qnt/Dialect/Transforms/Passes.h"
 #include "qnt/Format/Plans.h"
 #include "qnt/Format/Rules.h"
+#include "qnt/Reference/Loss.h"
 #include "qnt/Reference/Numbers.h"
+#include "qnt/Runtime/FloatModes.h"
 #include "llvm/Support/Regex.h"
 
 #include <cmath>
@@ -27,27 +29,10 @@ namespace mlir::qnt {
 using namespace mlir;
 using namespace mlir::qnt;
 
-static std::string getName(Value weight) {
-  if (auto argument = dyn_cast<BlockArgument>(weight)) {
-    auto function =
-        cast<FunctionOpInterface>(argument.getOwner()->getParentOp());
-    if (auto name = function.getArgAttrOfType<StringAttr>(
-            argument.getArgNumber(), QntDialect::weightAttrName))
-      return name.str();
-  }
-  if (auto place = weight.getLoc()->findInstanceOf<NameLoc>())
-    return place.getName().str();
-  auto constant = weight.getDefiningOp<arith::ConstantOp>();
-  auto resource = constant
-                      ? dyn_cast<DenseResourceElementsAttr>(constant.getValue())
-                      : nullptr;
-  return resource ? resource.getRawHandle().getKey().str() : "";
-}
-
-/// Whether only layout ops lead from constants to a value.
+/// Whether only layout ops and casts lead from constants to a value.
 static bool isEvaluable(Value value) {
   Operation *op = value.getDefiningOp();
-  return isa_and_present<arith::ConstantOp, PermuteOp, ReshapeOp,
+  return isa_and_present<arith::ConstantOp, PermuteOp, ReshapeOp, CastOp,
                          tensor::CastOp>(op) &&
          llvm::all_of(op->getOperands(), isEvaluable);
 }
@@ -87,8 +72,8 @@ static QuantizedTensorType getQuantizedType(Value floats, SchemeAttr scheme) {
                                   scheme.getValue());
 }
 
-static Value quantize(OpBuilder &builder, Location loc, Value floats,
-                      SchemeAttr scheme, Recipe recipe) {
+static QuantizeOp quantize(OpBuilder &builder, Location loc, Value floats,
+                           SchemeAttr scheme, Recipe recipe) {
   auto op = QuantizeOp::create(builder, loc, getQuantizedType(floats, scheme),
                                floats);
   op.setRecipe(recipe);
@@ -107,10 +92,12 @@ public:
   LogicalResult run(Operation *root);
 
 private:
-  bool accepts(Operation *op, Value weight);
+  bool wouldGrow(Value weight, int64_t depth) const;
+  bool accepts(Operation *op, Value weight, int64_t depth);
   MatmulOp findMatmul(Operation *op);
   FailureOr<Value> quantizeRows(MatmulOp op, std::string &outcome);
   LogicalResult quantizeWeights(MatmulOp op);
+  LogicalResult checkRequest(Operation *root) const;
   void remark(Location loc, const Twine &text) const {
     if (options.report)
       emitRemark(loc, text);
@@ -123,27 +110,38 @@ private:
   IRRewriter rewriter;
   DenseMap<std::pair<Value, int>, Value> done;
   int64_t changed = 0, left = 0;
+  bool hasSkipped = false;
 };
 
 } // namespace
 
-static std::string describe(Value weight) {
-  std::string name = getName(weight);
-  return (name.empty() ? "weights " : "'" + name + "' ") +
-         formatShape(getLogicalShape(weight.getType()));
+/// `depth` is K, which may be dynamic.
+bool WeightQuantizer::wouldGrow(Value weight, int64_t depth) const {
+  auto type = cast<ShapedType>(weight.getType());
+  if (!type.hasStaticShape() || depth <= 0 ||
+      scheme.getValue().block.size() > 2 || scheme.getValue().packedAxis < -2)
+    return false;
+  int64_t size = type.getNumElements();
+  return getStorageBytes(scheme.getValue(), {size / depth, depth}) >
+         size * type.getElementTypeBitWidth() / 8;
 }
 
-bool WeightQuantizer::accepts(Operation *op, Value weight) {
+bool WeightQuantizer::accepts(Operation *op, Value weight, int64_t depth) {
   ArrayRef<int64_t> shape =
       weight ? getLogicalShape(weight.getType()) : ArrayRef<int64_t>();
+  bool isSkipped =
+      weight && !options.skip.empty() && skip.match(getWeightName(weight));
+  hasSkipped |= isSkipped;
   std::string reason;
   if (!weight)
     reason = "a matmul: neither side is a constant or a {qnt.weight} argument";
-  else if (!options.skip.empty() && skip.match(getName(weight)))
-    reason = describe(weight) + ": the name matches skip";
+  else if (isSkipped)
+    reason = describeWeight(weight) + ": the name matches skip";
   else if (!ShapedType::isDynamicShape(shape) &&
            countElements(shape) < options.minSize)
-    reason = describe(weight) + ": it is under min-size";
+    reason = describeWeight(weight) + ": it is under min-size";
+  else if (wouldGrow(weight, depth))
+    reason = describeWeight(weight) + ": it would grow";
   else
     return true;
   remark(op->getLoc(), "left " + reason);
@@ -153,18 +151,21 @@ bool WeightQuantizer::accepts(Operation *op, Value weight) {
 
 /// One with float weights on its right side that are to be quantized.
 MatmulOp WeightQuantizer::findMatmul(Operation *op) {
-  if (auto matmul = dyn_cast<MatmulOp>(op))
-    return isa<TensorType>(matmul.getRhs().getType()) &&
-                   accepts(op, findWeight(matmul.getRhs()))
+  if (auto matmul = dyn_cast<MatmulOp>(op)) {
+    auto type = dyn_cast<TensorType>(matmul.getRhs().getType());
+    return type && accepts(op, findWeight(matmul.getRhs()),
+                           type.getShape()
+                               .end()[matmul.getTransposeRhs() ? -1 : -2])
                ? matmul
                : nullptr;
+  }
   std::optional<Contraction> contraction =
-      Contraction::of(cast<linalg::LinalgOp>(op));
+      Contraction::of(cast<linalg::LinalgOp>(op), /*narrowWeights=*/true);
   if (!contraction)
     return nullptr;
   if (!findWeight(contraction->rhs.value))
     std::swap(contraction->lhs, contraction->rhs);
-  if (!accepts(op, findWeight(contraction->rhs.value)))
+  if (!accepts(op, findWeight(contraction->rhs.value), contraction->getDepth()))
     return nullptr;
   return contraction->replace(rewriter);
 }
@@ -173,6 +174,7 @@ FailureOr<Value> WeightQuantizer::quantizeRows(MatmulOp op,
                                                std::string &outcome) {
   Value rows = op.getRhs();
   Location loc = findWeight(rows).getLoc();
+  std::string name = describeWeight(findWeight(rows));
   rewriter.setInsertionPointAfterValue(rows);
   auto rank = int64_t(getLogicalShape(rows.getType()).size());
   if (failed(report(checkRank(scheme.getValue(), rank),
@@ -185,8 +187,12 @@ FailureOr<Value> WeightQuantizer::quantizeRows(MatmulOp op,
   }
   outcome = "at load";
   if (!isEvaluable(rows) ||
-      ShapedType::isDynamicShape(getLogicalShape(rows.getType())))
-    return quantize(rewriter, loc, rows, scheme, recipe);
+      ShapedType::isDynamicShape(getLogicalShape(rows.getType()))) {
+    QuantizeOp later = quantize(rewriter, loc, rows, scheme, recipe);
+    if (!options.allowLoss)
+      later->setAttr(checkLossAttrName, rewriter.getStringAttr(name));
+    return later.getResult();
+  }
 
   FailureOr<HostValue> floats = evaluateChain(rows);
   HostValue quantized;
@@ -201,7 +207,10 @@ FailureOr<Value> WeightQuantizer::quantizeRows(MatmulOp op,
        failed(report(measureError(floats->parts[0], quantized).moveInto(error),
                      emit))))
     return failure();
-  warnOfOutliers(op.getLoc(), floats->parts[0], quantized);
+  if (failed(reportLoss(op.getLoc(), name,
+                        reference::checkLoss(floats->parts[0], quantized,
+                                             recipe, options.allowLoss))))
+    return failure();
   outcome = llvm::formatv("with a relative error of {0:P2}", error);
   Value constant =
       materialize(rewriter, loc, getQuantizedType(rows, scheme), quantized);
@@ -218,12 +227,28 @@ LogicalResult WeightQuantizer::quantizeWeights(MatmulOp op) {
     if (failed(quantized))
       return failure();
     weights = *quantized;
-    remark(op.getLoc(),
-           "quantized " + describe(findWeight(op.getRhs())) + " " + outcome);
+    remark(op.getLoc(), "quantized " + describeWeight(findWeight(op.getRhs())) +
+                            " " + outcome);
   }
   op.getRhsMutable().set(weights);
   op.setTransposeRhs(true);
   ++changed;
+  return success();
+}
+
+LogicalResult WeightQuantizer::checkRequest(Operation *root) const {
+  // What is missing from one function may be in another.
+  if (root->getPrevNode() || root->getNextNode())
+    return success();
+  if (!options.skip.empty() && !hasSkipped)
+    return emitError(root->getLoc(), "skip=")
+           << options.skip
+           << " matches the name of no weight; the remarks show the names";
+  if (changed == 0)
+    return emitError(root->getLoc(),
+                     "nothing was quantized; expected a float matmul by a "
+                     "constant or a {qnt.weight} argument that skip and "
+                     "min-size leave, and that the scheme makes smaller");
   return success();
 }
 
@@ -243,14 +268,14 @@ LogicalResult WeightQuantizer::run(Operation *root) {
   root->walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
     if (isa<arith::ConstantOp, linalg::LinalgOp, tensor::EmptyOp, tensor::DimOp,
             tensor::CollapseShapeOp, tensor::ExpandShapeOp, PermuteOp,
-            ReshapeOp>(op) &&
+            ReshapeOp, CastOp, arith::ExtFOp>(op) &&
         isOpTriviallyDead(op))
       op->erase();
   });
   remark(root->getLoc(),
          llvm::formatv("quantized the weights of {0} matmuls, and left {1}",
                        changed, left));
-  return success();
+  return checkRequest(root);
 }
 
 /// Null if integer activations wouldn't be multiplied as such.
@@ -275,10 +300,11 @@ struct QuantizeWeightsPass
 
   void runOnOperation() override {
     auto emit = [&] { return emitError(getOperation()->getLoc()); };
+    qnt_rt::DefaultFloatModes modes;
     SchemeAttr parsed;
     Recipe recipe;
-    QuantizeWeightsPassOptions options{scheme, minSize, skip, report,
-                                       "",     "",      ""};
+    QuantizeWeightsPassOptions options{scheme,    minSize, skip, report,
+                                       allowLoss, "",      "",   ""};
     if (failed(qnt::report(parseScheme(scheme, &getContext()).moveInto(parsed),
                            emit)) ||
         failed(qnt::report(

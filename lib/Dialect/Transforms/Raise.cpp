@@ -3,7 +3,7 @@
 #include "Raise.h"
 
 #include "Contraction.h"
-#include "Invariance.h"
+#include "Weights.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
 #include "qnt/Dialect/IR/Layout.h"

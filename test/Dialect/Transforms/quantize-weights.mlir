@@ -6,7 +6,11 @@
 // RUN: not quant-opt %s --qnt-quantize-weights=scheme=int3 2>&1 | FileCheck %s --check-prefix=SCHEME
 // RUN: not quant-opt %s --qnt-quantize-weights=calibration=best 2>&1 | FileCheck %s --check-prefix=RECIPE
 // RUN: not quant-opt %s --qnt-quantize-weights='skip=a[b]*+(c)??*' 2>&1 | FileCheck %s --check-prefix=SKIP
+// RUN: not quant-opt %s --qnt-quantize-weights=skip=lm_haed 2>&1 | FileCheck %s --check-prefix=TYPO
+// RUN: not quant-opt %s --qnt-quantize-weights=min-size=9999 2>&1 | FileCheck %s --check-prefix=NONE
 
+// TYPO: error: skip=lm_haed matches the name of no weight
+// NONE: error: nothing was quantized
 // SCHEME: error: can't use the scheme 'int3'
 // RECIPE: error: unknown calibration 'best'; expected one of min_max, abs_mean, mx_floor, ternary
 // SKIP: error: skip is no regular expression
@@ -17,7 +21,7 @@
 module {
 // CHECK-LABEL: @layers
 // CHECK: %[[T:.*]] = qnt.permute %arg1
-// CHECK: %[[W:.*]] = qnt.quantize %[[T]] : {{.*}} #qnt.scheme<value = q4f
+// CHECK: %[[W:.*]] = qnt.quantize %[[T]] {qnt.check_loss = "'wq' [32, 32]"} : {{.*}} #qnt.scheme<value = q4f
 // CHECK-NOT: arith.constant dense<7.5
 // CHECK: %[[C:.*]] = qnt.constant
 // CHECK: qnt.matmul %arg0, %[[W]] transpose_rhs {host.note}

@@ -8,6 +8,10 @@
 
 namespace mlir::qnt {
 
+/// On a `qnt.quantize` whose loss is checked when it runs: what the error calls
+/// its source.
+inline constexpr StringLiteral checkLossAttrName = "qnt.check_loss";
+
 /// The data of a `dense` or `dense_resource` attribute. Only a splat is copied.
 Expected<HostTensor> readElements(ElementsAttr elements);
 

@@ -57,13 +57,21 @@ defvar recipeOptions = [RecipeOption<"calibration", "calibration">,
                         RecipeOption<"rounding", "rounding">,
                         RecipeOption<"scaleRounding", "scale-rounding">];
 
+defvar allowLossOption = Option<"allowLoss", "allow-loss", "bool", "false",
+    "Only warn where quantizing ruins a tensor">;
+
 def QuantizeWeightsPass : Pass<"qnt-quantize-weights"> {
   let summary = "Quantizes the weights of float matmuls";
   let description = [{
     Weights are constants or `{qnt.weight}` arguments, on either side of any
-    `linalg` contraction or of `qnt.matmul`. They are seen as N rows of K, so a
-    scheme's blocks lie along K. Constants are quantized at once, and arguments
-    at load. A remark tells what became of each, with a constant's error.
+    `linalg` contraction or of `qnt.matmul`, and may be rearranged or widened on
+    the way. They are seen as N rows of K, so a scheme's blocks lie along K.
+    Constants are quantized at once, and arguments at load. Weights that would
+    grow are left. A remark tells what became of each, with a constant's error.
+
+    [Ruining a tensor](numerics.md#ruined-weights) is an error. So are a `skip`
+    that matches no weight and a run that quantizes none, unless the pass sees
+    only one of a module's several functions.
 
     ```sh
     quant-opt model.mlir --qnt-quantize-weights="scheme=nvfp4 skip=lm_head"
@@ -78,7 +86,8 @@ def QuantizeWeightsPass : Pass<"qnt-quantize-weights"> {
     Option<"skip", "skip", "std::string", "",
            "Leave weights whose name matches this regular expression. That is "
            "the name in `qnt.weight`, of a resource, or of a location">,
-    Option<"report", "report", "bool", "true", "Emit the remarks">
+    Option<"report", "report", "bool", "true", "Emit the remarks">,
+    allowLossOption
   ] # recipeOptions;
   let dependentDialects = raisedDialects;
 }
@@ -102,10 +111,23 @@ def FoldConstantsPass : Pass<"qnt-fold-constants"> {
     Replaces `calibrate`, `quantize`, `pack`, `assemble`, `cast`, `repack` and
     layout ops of constants by constants, computed by the reference
     implementation. It leaves `dequantize` and `unpack`, and any other op whose
-    result is over 64 KiB and larger than its operands. It warns when an outlier
-    turns whole blocks into zeros.
+    result is over 64 KiB and larger than its operands. [Ruining a
+    tensor](numerics.md#ruined-weights) is an error.
   }];
+  let options = [allowLossOption];
   let dependentDialects = ["arith::ArithDialect"];
+}
+
+def CheckLossPass : Pass<"qnt-check-loss"> {
+  let summary = "Asserts that quantizing at load doesn't ruin the weights";
+  let description = [{
+    Follows each `qnt.quantize {qnt.check_loss = "NAME"}` with assertions on its
+    scales. `qnt-quantize-weights` marks the ops whose weights it can't see.
+  }];
+  let options = [Option<"allowLoss", "allow-loss", "bool", "false",
+                        "Only remove the marks">];
+  let dependentDialects = raisedDialects # ["cf::ControlFlowDialect",
+                                            "math::MathDialect"];
 }
 
 def SelectKernelsPass : Pass<"qnt-select-kernels"> {

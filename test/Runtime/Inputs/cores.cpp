@@ -1,0 +1,10 @@
+// The runtime's search for cores, for Python's ctypes.
+
+#include "Cores.h"
+
+extern "C" int quota(const char *root) { return qnt::runtime::findQuota(root); }
+
+extern "C" int cores() {
+  cpu_set_t found = qnt::runtime::findCores();
+  return CPU_COUNT(&found);
+}
