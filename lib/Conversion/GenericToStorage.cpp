@@ -72,13 +72,15 @@ void GenericLowering::findLoops() {
                  outer.describe("an extent of the result that no loop indexes"),
                  extent, extents.back());
   }
-  for (unsigned loop : llvm::seq(op.getNumLoops())) {
-    Value operand;
-    unsigned axis = 0;
-    if (!places[loop] &&
-        succeeded(op.mapIterationSpaceDimToOperandDim(loop, operand, axis)))
-      addLoop(loop, getExtents(outer, operand)[axis]);
-  }
+  // The verifier sees to it that each loop is an axis of some operand.
+  // Upstream's own search skips the maps that also hold a constant or a sum.
+  for (unsigned loop : llvm::seq(op.getNumLoops()))
+    for (OpOperand &operand : op->getOpOperands())
+      if (std::optional<unsigned> axis =
+              op.getMatchingIndexingMap(&operand).getResultPosition(
+                  outer.getAffineDimExpr(loop));
+          axis && !places[loop])
+        addLoop(loop, getExtents(outer, operand.get())[*axis]);
   toNewLoops = AffineMap::get(extents.size(), 0, places, op.getContext());
 }
 

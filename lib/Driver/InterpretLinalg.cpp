@@ -2,61 +2,14 @@
 
 #include "InterpretLinalg.h"
 
+#include "InterpretScalars.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "qnt/Dialect/IR/Evaluate.h"
+#include "qnt/Dialect/IR/Divisions.h"
 #include "qnt/Dialect/IR/Types.h"
-#include "qnt/Reference/Numbers.h"
-#include "llvm/ADT/TypeSwitch.h"
-
-#include <cmath>
 
 using namespace mlir;
 using namespace mlir::qnt;
-
-/// An op from floats to a float, computed in `f64`. For the basic operations on
-/// narrower types, rounding that gives the same as rounding the exact result.
-static std::optional<double> computeFloat(Operation *op, ArrayRef<double> x) {
-  return TypeSwitch<Operation *, std::optional<double>>(op)
-      .Case([&](arith::AddFOp) { return x[0] + x[1]; })
-      .Case([&](arith::SubFOp) { return x[0] - x[1]; })
-      .Case([&](arith::MulFOp) { return x[0] * x[1]; })
-      .Case([&](arith::DivFOp) { return x[0] / x[1]; })
-      .Case([&](arith::ExtFOp) { return x[0]; })
-      .Case([&](math::AbsFOp) { return std::abs(x[0]); })
-      .Case([&](math::AtanOp) { return std::atan(x[0]); })
-      .Case([&](math::TruncOp) { return std::trunc(x[0]); })
-      .Case([&](math::CeilOp) { return std::ceil(x[0]); })
-      .Case([&](math::CopySignOp) { return std::copysign(x[0], x[1]); })
-      .Case([&](math::CosOp) { return std::cos(x[0]); })
-      .Case([&](math::CoshOp) { return std::cosh(x[0]); })
-      .Case([&](math::ErfOp) { return std::erf(x[0]); })
-      .Case([&](math::ExpOp) { return std::exp(x[0]); })
-      .Case([&](math::Exp2Op) { return std::exp2(x[0]); })
-      .Case([&](math::ExpM1Op) { return std::expm1(x[0]); })
-      .Case([&](math::FloorOp) { return std::floor(x[0]); })
-      .Case([&](math::FmaOp) { return std::fma(x[0], x[1], x[2]); })
-      .Case([&](math::LogOp) { return std::log(x[0]); })
-      .Case([&](math::Log1pOp) { return std::log1p(x[0]); })
-      .Case([&](math::Log2Op) { return std::log2(x[0]); })
-      .Case([&](math::PowFOp) { return std::pow(x[0], x[1]); })
-      .Case([&](math::RoundOp) { return std::round(x[0]); })
-      .Case([&](math::RoundEvenOp) { return std::nearbyint(x[0]); })
-      .Case([&](math::RsqrtOp) { return 1 / std::sqrt(x[0]); })
-      .Case([&](math::SinOp) { return std::sin(x[0]); })
-      .Case([&](math::SinhOp) { return std::sinh(x[0]); })
-      .Case([&](math::SqrtOp) { return std::sqrt(x[0]); })
-      .Case([&](math::TanOp) { return std::tan(x[0]); })
-      .Case([&](math::TanhOp) { return std::tanh(x[0]); })
-      .Default([](Operation *) { return std::nullopt; });
-}
-
-static std::optional<ElementKind> getWideFloat(Type type) {
-  return isa<FloatType>(type) && type.getIntOrFloatBitWidth() >= 16
-             ? getElementKind(type)
-             : std::nullopt;
-}
 
 namespace {
 
@@ -159,45 +112,22 @@ FailureOr<uint64_t> LinalgInterpreter::compute(Operation *inner) const {
                        llvm::map_to_vector(read.getIndices(), [&](Value at) {
                          return int64_t(getBits(at));
                        }));
-  if (isa<math::AbsIOp>(inner)) {
-    Type type = inner->getResult(0).getType();
-    return llvm::AbsoluteValue(
-        llvm::SignExtend64(getBits(inner->getOperand(0)),
-                           type.isIndex() ? 64 : type.getIntOrFloatBitWidth()));
-  }
-  if (isa<arith::SelectOp>(inner))
-    return getBits(inner->getOperand(getBits(inner->getOperand(0)) ? 1 : 2));
-
-  SmallVector<double, 3> floats;
-  for (Value operand : inner->getOperands())
-    if (std::optional<ElementKind> kind = getWideFloat(operand.getType()))
-      floats.push_back(reference::decodeFloat(getBits(operand), *kind));
-  if (inner->getNumResults() == 1 && floats.size() == inner->getNumOperands())
-    if (std::optional<ElementKind> kind =
-            getWideFloat(inner->getResult(0).getType()))
-      if (std::optional<double> result = computeFloat(inner, floats))
-        return reference::castFloat(*result, *kind);
-
-  if (!isScalarArith(inner))
+  if (!isScalarOp(inner))
     return inner->emitOpError(
         "can't be interpreted; docs/programs.md lists the "
         "ops that a linalg op may hold");
-  SmallVector<uint64_t, 3> held = llvm::map_to_vector<3>(
-      inner->getOperands(), [&](Value operand) { return getBits(operand); });
-  HostValues scalars;
-  for (const uint64_t &number : held)
-    scalars.push_back(HostValue::plain(HostTensor::borrow(
-        {{}, ElementKind::I64}, reinterpret_cast<const char *>(&number))));
-  FailureOr<HostValues> results = evaluate(inner, scalars);
-  if (failed(results))
-    return failure();
-  return results->front().parts[0].getBits(0);
+  return interpretScalarOp(
+      inner, llvm::map_to_vector<3>(inner->getOperands(), [&](Value operand) {
+        return getBits(operand);
+      }));
 }
 
 FailureOr<HostValues> LinalgInterpreter::run() {
   if (!op.hasPureTensorSemantics())
     return op.emitOpError(
         "can't be interpreted; expected tensors, not memrefs");
+  if (failed(report(checkDivisors(maps), [&] { return op.emitOpError(); })))
+    return failure();
   for (Value operand : op->getOperands())
     operands.push_back(outside.at(operand).parts[0]);
   size_t inputs = op.getNumDpsInputs();

@@ -3,6 +3,7 @@
 #include "qnt/Driver/Interpreter.h"
 
 #include "InterpretLinalg.h"
+#include "InterpretScalars.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/Passes.h"
@@ -80,19 +81,21 @@ Results Interpreter::run(Region &region, ArrayRef<HostValue> arguments) {
 }
 
 Results Interpreter::runFor(scf::ForOp op, const HostValues &operands) {
+  // 128 bits hold any bound, signed or not, and the last increment.
+  Type type = op.getInductionVar().getType();
+  unsigned width = getScalarWidth(type);
   auto getBound = [&](size_t index) {
-    const HostTensor &bound = operands[index].parts[0];
-    return op.getUnsignedCmp() ? int64_t(bound.getBits(0))
-                               : bound.getInteger(0);
+    APInt bound = APInt(64, operands[index].parts[0].getBits(0)).trunc(width);
+    return op.getUnsignedCmp() ? bound.zext(128) : bound.sext(128);
   };
-  if (getBound(2) <= 0)
-    return op.emitOpError("expected a step of 1 or more, but got ")
-           << getBound(2);
+  APInt end = getBound(1), step = getBound(2);
+  if (!step.isStrictlyPositive())
+    return op.emitOpError("needs a step of 1 or more, but got ")
+           << step.getSExtValue();
   Results carried = HostValues(llvm::drop_begin(operands, 3));
-  for (int64_t at = getBound(0); at < getBound(1) && succeeded(carried);
-       at += getBound(2)) {
+  for (APInt at = getBound(0); at.slt(end) && succeeded(carried); at += step) {
     carried->insert(carried->begin(),
-                    makeScalar(op.getInductionVar().getType(), at));
+                    makeScalar(type, at.trunc(width).getZExtValue()));
     carried = run(op.getRegion(), *carried);
   }
   return carried;
@@ -133,9 +136,21 @@ static Results bitcast(tensor::BitcastOp op, const HostValue &source) {
       HostValue::plain(source.parts[0].view({source.shape, *kind}))};
 }
 
+static Results runScalarOp(Operation *op, ArrayRef<HostValue> operands) {
+  FailureOr<uint64_t> bits = interpretScalarOp(
+      op, llvm::map_to_vector<3>(operands, [](const HostValue &operand) {
+        return operand.parts[0].getBits(0);
+      }));
+  if (failed(bits))
+    return failure();
+  return HostValues{makeScalar(op->getResult(0).getType(), *bits)};
+}
+
 Results Interpreter::run(Operation *op, const HostValues &operands) {
   if (isa<arith::SelectOp>(op) && op->getOperand(0).getType().isInteger())
     return HostValues{operands[isTrue(operands[0]) ? 1 : 2]};
+  if (isScalarArith(op))
+    return runScalarOp(op, operands);
   return TypeSwitch<Operation *, Results>(op)
       .Case([&](func::CallOp callOp) {
         return call(SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(
@@ -161,9 +176,12 @@ Results Interpreter::run(Operation *op, const HostValues &operands) {
 
 FailureOr<HostValues> qnt::interpret(func::FuncOp function,
                                      ArrayRef<HostValue> inputs) {
-  // These only respell ops, into forms that `evaluate` knows.
+  // These respell ops into forms that `evaluate` knows. The compiler runs them
+  // too, so test/Run/sweep-upstream.py checks them against NumPy.
   OwningOpRef<ModuleOp> module = function->getParentOfType<ModuleOp>().clone();
   PassManager passes(module.get()->getName());
+  passes.addPass(createRaiseReshapesPass());
+  passes.addPass(createWidenReductionsPass());
   passes.addPass(createConvertElementwiseToLinalgPass());
   passes.addPass(createGeneralizePass());
   passes.addPass(createRaisePass({/*linalgOps=*/false}));

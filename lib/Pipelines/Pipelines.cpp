@@ -32,8 +32,17 @@ using namespace mlir;
 using namespace mlir::qnt;
 
 static void addCleanup(OpPassManager &pm) {
-  pm.addPass(createCanonicalizerPass());
+  pm.addPass(createCanonicalizePass());
   pm.addPass(createCSEPass());
+}
+
+/// The inliner folds, so the checks that a fold would drop are made before it.
+static void addInliner(OpPassManager &pm) {
+  pm.addPass(createRaiseReshapesPass());
+  pm.addPass(createGuardLoopsPass());
+  pm.addPass(createInlinerPass({}, [](OpPassManager &callee) {
+    callee.addPass(createCanonicalizePass());
+  }));
 }
 
 static void addGenerics(OpPassManager &pm) {
@@ -50,6 +59,8 @@ static void addRewrites(OpPassManager &pm) {
   pm.addPass(createGeneralizePass());
   pm.addPass(createRaisePass());
   pm.addPass(createRewritePass());
+  // Matmuls are raised by now, and accumulate in `f32` as they are.
+  pm.addPass(createWidenReductionsPass());
   pm.addPass(createConvertElementwiseToLinalgPass());
   addGenerics(pm);
   pm.addPass(createFuseElementwisePass());
@@ -70,7 +81,7 @@ static void addPortableLowering(OpPassManager &pm, bool keepHostOps) {
 
 void qnt::buildToLinalgPipeline(OpPassManager &pm, bool allowLoss) {
   pm.addPass(createSplitTypesPass());
-  pm.addPass(createCanonicalizerPass());
+  pm.addPass(createCanonicalizePass());
   pm.addPass(createFoldConstantsPass({allowLoss}));
   pm.addPass(createCheckLossPass({allowLoss}));
   addPortableLowering(pm, /*keepHostOps=*/false);
@@ -79,7 +90,7 @@ void qnt::buildToLinalgPipeline(OpPassManager &pm, bool allowLoss) {
 /// From quantized tensors to storage ops on memrefs.
 static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options,
                         bool onDevice) {
-  pm.addPass(createInlinerPass());
+  addInliner(pm);
   pm.addPass(createSymbolDCEPass());
   pm.addPass(createExpandMinifloatsPass());
   pm.addPass(createExpandCollectivesPass({onDevice}));
@@ -92,6 +103,7 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options,
   pm.addPass(createFoldConstantsPass({options.allowLoss}));
   pm.addPass(createCheckLossPass({options.allowLoss}));
   pm.addPass(createHoistWeightsPass({options.keepOriginal}));
+  pm.addPass(createGuardArithmeticPass());
   pm.addPass(createApplyCallingConventionPass({onDevice}));
   pm.addPass(createCarryInBuffersPass({onDevice}));
   if (options.isPortable) {
@@ -229,7 +241,7 @@ void qnt::registerPassesAndPipelines() {
   PassPipelineRegistration<ShardFlags>(
       "qnt-shard", "Splits matmuls and their weights across MPI ranks",
       [](OpPassManager &pm, const ShardFlags &flags) {
-        pm.addPass(createInlinerPass());
+        addInliner(pm);
         pm.addPass(createGeneralizePass());
         pm.addPass(createRaisePass());
         pm.addPass(createRewritePass());

@@ -33,7 +33,7 @@ static Expr makeConstant(Emitter &e, Type element, int64_t lanes,
 /// Only the low bits count, so that masks can be written unsigned.
 static Attribute makeInteger(Type element, int64_t value) {
   return IntegerAttr::get(
-      element, APInt(64, value).trunc(element.getIntOrFloatBitWidth()));
+      element, APInt(64, value).sextOrTrunc(element.getIntOrFloatBitWidth()));
 }
 
 Expr Emitter::constant(Type element, Operand literal, int64_t lanes) {

@@ -38,7 +38,7 @@ def draw_reals(rng, count):
 
 
 class Body:
-    """Ops on %i0, %i1, %f0 and %f1. It steers clear of what MLIR leaves undefined."""
+    """Ops on %i0, %i1, %f0 and %f1. It steers clear of errors, and of the bits of a NaN."""
 
     def __init__(self, rng, in_kernel):
         self.rng, self.in_kernel, self.lines = rng, in_kernel, []
@@ -93,7 +93,8 @@ class Body:
             b = self.add("ori", kind, b, self.constant(2, kind))
             return self.add(self.pick(DIVISIONS), kind, a, b), kind
         if form == "shift" and bits > 1:
-            b = self.add("remui", kind, b, self.constant(bits, kind))
+            if self.rng.random() < 0.7:
+                b = self.add("remui", kind, b, self.constant(bits, kind))
             return self.add(self.pick(["shli", "shrsi", "shrui"]), kind, a, b), kind
         if form == "compare":
             return self.add(f"cmpi {self.pick(ORDERS)},", kind, a, b), "i1"
@@ -103,12 +104,8 @@ class Body:
             real = self.pick(FLOATS)
             if FLOATS[real] == bits and self.rng.random() < 0.3:
                 return self.add("bitcast", f"{kind} to {real}", a), real
-            x = self.add(self.pick(["sitofp", "uitofp"]), f"{kind} to {real}", a)
-            # Upstream would merge it with a truncf, and round only once.
-            return self.without_nan(x, real), real
+            return self.add(self.pick(["sitofp", "uitofp"]), f"{kind} to {real}", a), real
         if form == "abs" and self.in_kernel:
-            # See docs/programs.md.
-            a = self.add("maxsi", kind, a, self.constant(-32767, kind)) if bits == 16 else a
             return self.add("math.absi", kind, a), kind
         return self.add(self.pick(TOTAL), kind, a, b), kind
 
@@ -127,9 +124,6 @@ class Body:
             return self.add(f"cmpf {self.pick(FLOAT_ORDERS)},", kind, a, b), "i1"
         if form == "to integer":
             whole, signed = self.pick(list(INTEGERS)[1:]), self.rng.random() < 0.5
-            limit = min(2 ** (INTEGERS[whole] - signed) * 0.75, 49152 if kind == "f16" else np.inf)
-            a = self.add("minimumf", kind, self.without_nan(a, kind), self.constant(limit, kind))
-            a = self.add("maximumf", kind, a, self.constant(-limit * signed, kind))
             return self.add("fptosi" if signed else "fptoui", f"{kind} to {whole}", a), whole
         if form == "bits":
             whole = f"i{FLOATS[kind]}"
@@ -137,7 +131,9 @@ class Body:
         if form == "round" and self.in_kernel and kind != "f64":
             return self.add(f"math.{self.pick(ROUNDINGS)}", kind, a), kind
         if form == "math" and self.in_kernel:
-            op = self.pick(["absf", "sqrt", "copysign"])
+            op = self.pick(["absf", "sqrt", "copysign", "fma"])
+            if op == "fma":
+                return self.add("math.fma", kind, a, b, self.operand(kind)), kind
             return self.add(
                 f"math.{op}", kind, a, *[self.without_nan(b, kind)] * (op == "copysign")
             ), kind

@@ -22,7 +22,7 @@ FUNCTIONS = {
     "log": (np.log, 5),
     "log1p": (np.log1p, 5),
     "log2": (np.log2, 5),
-    "powf": (np.power, 160),
+    "powf": (np.power, 5),
     "sin": (np.sin, 5),
     "sinh": (np.sinh, 5),
     "tan": (np.tan, 5),
@@ -36,6 +36,12 @@ X = np.concatenate(
         RNG.standard_normal(1000) * 3,
         RNG.standard_normal(1000) * 40,
         RNG.choice([-1, 1], 1000) * 10 ** RNG.uniform(-37, 38, 1000),
+        # Subnormals, and what gives them in exp, exp2 and powf.
+        RNG.choice([-1, 1], 200) * 10 ** RNG.uniform(-45.5, -37, 200),
+        RNG.uniform(-105, -86, 200),
+        RNG.uniform(-152, -125, 200),
+        10 ** RNG.uniform(-23, -12, 200),
+        10 ** RNG.uniform(15, 18, 200),
     ]
 )
 Y = np.resize(SPECIAL, X.shape)
@@ -55,7 +61,8 @@ def check(element, flags):
         actual = result.view(info.dtype).astype("f8")
         exact = function(x, y) if op == "powf" else function(x)
         unit = np.maximum(2 ** np.floor(np.log2(abs(exact))), float(info.tiny)) * float(info.eps)
-        bound = np.maximum(unit * (units if element == "f32" else 1), np.finfo("f4").tiny)
+        growth = 4 * abs(np.log(abs(exact))).clip(max=104) if op == "powf" else 0
+        bound = unit * (units + growth if element == "f32" else 1)
         is_right = (actual == exact.astype(info.dtype).astype("f8")) | (abs(actual - exact) < bound)
         for at in np.flatnonzero(~is_right & ~(np.isnan(actual) & np.isnan(exact))):
             raise AssertionError(f"{op}({x[at]}, {y[at]}) is {actual[at]}, not {exact[at]}")

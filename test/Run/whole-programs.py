@@ -62,6 +62,26 @@ def case_reductions(flags):
         assert_allclose(actual, wanted, rtol=1e-5, atol=1e-5)
 
 
+def case_loops_that_only_an_irregular_map_names(flags):
+    program = Text(
+        """
+    func.func @main(%x: tensor<2x?x1x4xf32>) -> tensor<2xf32> {
+      %zero = arith.constant dense<0.0> : tensor<2xf32>
+      %y = linalg.generic {indexing_maps = [affine_map<(i, k) -> (i, k, 0, i + 1)>,
+          affine_map<(i, k) -> (i)>], iterator_types = ["parallel", "reduction"]}
+          ins(%x : tensor<2x?x1x4xf32>) outs(%zero : tensor<2xf32>) {
+      ^bb0(%v: f32, %sofar: f32):
+        %more = arith.addf %v, %sofar : f32
+        linalg.yield %more : f32
+      } -> tensor<2xf32>
+      return %y : tensor<2xf32>
+    }""",
+        [np.arange(24, dtype="f4").reshape(2, 3, 1, 4)],
+        1,
+    )
+    assert_array_equal(program.run(*flags)[0], [1 + 5 + 9, 14 + 18 + 22])
+
+
 def case_tensor_ops(flags):
     program = Text(
         """

@@ -48,6 +48,28 @@ def HoistExtentsPass : Pass<"qnt-hoist-extents"> {
   let description = [{ The workspace can then be planned ahead of any loop. }];
 }
 
+def GuardLoopsPass : Pass<"qnt-guard-loops"> {
+  let summary = "Makes a step under 1 an error, and every `scf.for` end";
+  let description = [{
+    Asserts that the step is positive. A loop whose step isn't 1 then counts its
+    trips, since its last increment could wrap around. The pipelines run this
+    before any fold, which may remove a loop with a bad step.
+  }];
+  let dependentDialects = ["arith::ArithDialect", "cf::ControlFlowDialect"];
+}
+
+def GuardArithmeticPass : Pass<"qnt-guard-arithmetic"> {
+  let summary = "Defines the integer ops that upstream leaves undefined";
+  let description = [{
+    A division or remainder by zero, or of the least integer by -1, becomes an
+    error status. A shift by the type's width or more shifts every bit out. A
+    float that an integer type can't hold saturates, and NaN becomes 0. Ops
+    whose constant operand rules these out stay as they are, so run this after
+    fusion.
+  }];
+  let dependentDialects = ["QntDialect", "cf::ControlFlowDialect"];
+}
+
 def CheckProgramPass : Pass<"qnt-check-program", "ModuleOp"> {
   let summary = "Refuses what the pipelines can't compile";
   let description = [{

@@ -68,6 +68,16 @@ static Expr widenInteger(Expr x, bool isSigned) {
   return select(abs(nearest) < 0x1p53, nearest, convert(sticky));
 }
 
+/// The least integer stays as it is. NVIDIA's assembler computes `abs.s16` in
+/// 32 bits and may leave out the wrapping, so 16 bits go into a word's top
+/// half.
+static Expr getAbsoluteInteger(Expr x) {
+  Emitter &e = x.getEmitter();
+  if (x.getElementType() == e.i16)
+    return (getAbsoluteInteger(x.toUnsigned(e.i32) << 16) >> 16).to(e.i16);
+  return max(x, 0 - x);
+}
+
 /// The operands all have one number of lanes.
 static Expr emit(Emitter &e, Operation *op, ArrayRef<Expr> x) {
   Type type = getHeldType(e, op->getResult(0).getType());
@@ -103,7 +113,7 @@ static Expr emit(Emitter &e, Operation *op, ArrayRef<Expr> x) {
       .Case([&](math::TruncOp) {
         return callIntrinsic("copysign", {roundDown(abs(x[0])), x[0]});
       })
-      .Case([&](math::AbsIOp) { return max(x[0], 0 - x[0]); })
+      .Case([&](math::AbsIOp) { return getAbsoluteInteger(x[0]); })
       .Case([&](math::FmaOp) { return multiplyAdd(x[0], x[1], x[2]); })
       .Default([&](Operation *) {
         Operation *copy = e.clone(*op);
@@ -145,6 +155,11 @@ Expr qnt::emitScalarOp(Emitter &e, Operation *op, Exprs operands) {
   if (isa<arith::SIToFPOp, arith::UIToFPOp>(op) && type.isBF16() &&
       operands[0].getElementType().getIntOrFloatBitWidth() > 24)
     return narrow(widenInteger(operands[0], isa<arith::SIToFPOp>(op)));
+  // With `afn`, as in our own polynomials, it may round twice.
+  if (auto fused = dyn_cast<math::FmaOp>(op);
+      fused &&
+      !bitEnumContainsAny(fused.getFastmath(), arith::FastMathFlags::afn))
+    return emitFusedMultiplyAdd(operands[0], operands[1], operands[2], type);
   Expr result = emit(e, op, operands);
   return isNarrowFloat(type) ? hold(toMemory(result, type), type) : result;
 }

@@ -17,6 +17,9 @@ Expr toMemory(Expr held, Type type);
 /// Operands are held values, and scalars are broadcast.
 Expr emitScalarOp(Emitter &e, Operation *op, Exprs operands);
 
+/// `a * b + c` of held values with one number of lanes, rounded once to `type`.
+Expr emitFusedMultiplyAdd(Expr a, Expr b, Expr c, Type type);
+
 /// Kernels call no library, so transcendental functions become polynomials.
 void approximateMath(Region &body);
 

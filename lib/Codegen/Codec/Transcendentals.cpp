@@ -56,9 +56,58 @@ static Expr sine(Expr x, int quarterTurns) {
   return select(equal(quadrant & 2, 0), size, size * -1);
 }
 
+/// `a * b + c`, in whichever way is fastest.
+static Expr multiplyAddFast(Expr a, Operand b, Operand c) {
+  Emitter &e = a.getEmitter();
+  return e.wrap(math::FmaOp::create(e, a.get(), b.materialize(a).get(),
+                                    c.materialize(a).get(),
+                                    arith::FastMathFlags::afn));
+}
+
+/// Adding this rounds an `f32` to an integer, which the sum's low bits hold.
+static constexpr double roundingShift = 0x1.8p23;
+
+/// e^rest * 2^n, where |rest| is about ln(2) / 2 at most, and `shifted` is
+/// `n + roundingShift`. The result is 0 where `vanishes` holds.
+static Expr scaleExponential(Expr rest, Expr shifted, Expr vanishes) {
+  Emitter &e = rest.getEmitter();
+  Expr series = e.constant(e.f32, 1.0 / 5040);
+  for (double factorial : {720, 120, 24, 6, 2, 1, 1})
+    series = multiplyAddFast(series, rest, 1 / factorial);
+  // Two factors reach the subnormals, which upstream's approximation flushes.
+  // The shifts into the exponent's field drop the bits of `roundingShift`.
+  Expr biased = shifted.bitcast(e.i32) + 2 * 127, half = biased >> 1;
+  Expr first = (half << 23).bitcast(e.f32);
+  Expr second = ((biased - half) << 23).bitcast(e.f32);
+  // x86 is slow to underflow, and a softmax's mask would make it do so often.
+  return series * first * select(vanishes, 0, second);
+}
+
+/// A NaN passes through the clamps, and so makes the series NaN.
+static Expr exponential(Expr x) {
+  // The first part of ln 2 is so short that its multiples are exact.
+  const double high = 0x1.63p-1, low = M_LN2 - high;
+  Expr within = min(89, max(-104, x));
+  Expr shifted = multiplyAddFast(within, M_LOG2E, roundingShift);
+  Expr whole = shifted - roundingShift;
+  Expr rest =
+      multiplyAddFast(whole, -low, multiplyAddFast(whole, -high, within));
+  return scaleExponential(rest, shifted, x < -104);
+}
+
+/// Upstream's approximation takes a subnormal as the least normal number, so
+/// those are scaled up first. `ofTwo` is the logarithm of 2.
+template <typename OpTy>
+static Expr logarithm(Expr x, double ofTwo) {
+  Expr isSubnormal = x < 0x1p-126;
+  Expr excess = x.getEmitter().constant(x.getElementType(), 24 * ofTwo);
+  return apply<OpTy>(select(isSubnormal, x * 0x1p24, x)) -
+         select(isSubnormal, excess, 0);
+}
+
 /// e^|x| / 2, which is finite for a little longer than e^|x|.
 static Expr getHalfPower(Expr x) {
-  Expr root = apply<math::ExpOp>(abs(x) * 0.5);
+  Expr root = exponential(abs(x) * 0.5);
   return root * 0.5 * root;
 }
 
@@ -71,15 +120,9 @@ static Expr hyperbolicSine(Expr x) {
 }
 
 static Expr powerOfTwo(Expr x) {
-  Emitter &e = x.getEmitter();
-  auto raise = [&](Expr whole) { return ((whole + 127) << 23).bitcast(e.f32); };
-  Expr within = min(max(x, -160), 160);
-  Expr whole = apply<math::RoundEvenOp>(within), count = whole.to(e.i32);
-  // Two factors reach the subnormals.
-  Expr half = (count + 160) / 2 - 80;
-  Expr result = apply<math::ExpOp>((within - whole) * M_LN2) * raise(half) *
-                raise(count - half);
-  return select(isNan(x), x, result);
+  Expr within = min(129, max(-150, x)), shifted = within + roundingShift;
+  return scaleExponential((within - (shifted - roundingShift)) * M_LN2, shifted,
+                          x < -150);
 }
 
 /// Small whole powers are products. Others go through logarithms, which know no
@@ -94,7 +137,7 @@ static Expr power(Expr base, Expr exponent, std::optional<APFloat> known) {
   auto isWhole = [](Expr x) { return equal(apply<math::FloorOp>(x), x); };
   Expr size =
       select(equal(abs(base), 1) & ~isNan(exponent), 1,
-             apply<math::ExpOp>(exponent * apply<math::LogOp>(abs(base))));
+             exponential(exponent * logarithm<math::LogOp>(abs(base), M_LN2)));
   Expr isOdd = isWhole(exponent) & ~isWhole(exponent * 0.5);
   Expr isReal = isWhole(exponent) | ~(base < 0) | equal(base, -HUGE_VAL);
   Expr result = select(isOdd, apply<math::CopySignOp>(size, base),
@@ -118,6 +161,9 @@ static void expand(Operation *op) {
             Expr half = getHalfPower(x);
             return half + 0.25 / half;
           })
+          .Case([&](math::LogOp) { return logarithm<math::LogOp>(x, M_LN2); })
+          .Case([&](math::Log2Op) { return logarithm<math::Log2Op>(x, 1); })
+          .Case([&](math::ExpOp) { return exponential(x); })
           .Case([&](math::Exp2Op) { return powerOfTwo(x); })
           .Case([&](math::PowFOp raised) {
             APFloat known(0.0);
@@ -129,15 +175,28 @@ static void expand(Operation *op) {
   IRRewriter(op).replaceOp(op, result.to(op->getResult(0).getType()).get());
 }
 
+namespace {
+/// Only the program's own `math.fma` must round once, at any cost.
+struct RelaxNewFmas : RewriterBase::Listener {
+  void notifyOperationInserted(Operation *op, OpBuilder::InsertPoint) override {
+    if (auto fused = dyn_cast<math::FmaOp>(op))
+      fused.setFastmath(arith::FastMathFlags::afn);
+  }
+};
+} // namespace
+
 void qnt::approximateMath(Region &body) {
   body.walk([](Operation *op) {
     if (isa<math::SinOp, math::CosOp, math::TanOp, math::SinhOp, math::CoshOp,
-            math::Exp2Op, math::PowFOp>(op))
+            math::LogOp, math::Log2Op, math::ExpOp, math::Exp2Op, math::PowFOp>(
+            op))
       expand(op);
   });
   RewritePatternSet patterns(body.getContext());
   populateMathPolynomialApproximationPatterns(patterns);
   arith::populateCeilFloorDivExpandOpsPatterns(patterns);
+  RelaxNewFmas listener;
   // Stopping early can't happen, since each pattern removes its op.
-  (void)applyPatternsGreedily(body, std::move(patterns));
+  (void)applyPatternsGreedily(body, std::move(patterns),
+                              GreedyRewriteConfig().setListener(&listener));
 }

@@ -6,6 +6,7 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Transforms/RegionUtils.h"
+#include "qnt/Dialect/IR/Divisions.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -71,6 +72,8 @@ Error qnt::checkComputable(Operation *op) {
       return makeError("expected floats or signless integers, but got {0}",
                        type);
   SmallVector<AffineMap> maps = generic.getIndexingMapsArray();
+  if (Error error = checkDivisors(maps))
+    return error;
   AffineMap output = maps.back();
   bool coversParallelLoops = llvm::all_of(
       llvm::enumerate(generic.getIteratorTypesArray()), [&](auto loop) {

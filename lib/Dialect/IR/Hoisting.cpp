@@ -3,16 +3,13 @@
 #include "qnt/Dialect/IR/Hoisting.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/IR/Matchers.h"
+#include "qnt/Dialect/IR/Divisions.h"
 
 using namespace mlir;
 
 void qnt::hoistBefore(Operation *op, Operation *ancestor) {
   op->moveBefore(ancestor);
-  if (!isa<arith::DivSIOp, arith::DivUIOp, arith::CeilDivSIOp,
-           arith::CeilDivUIOp, arith::FloorDivSIOp, arith::RemSIOp,
-           arith::RemUIOp>(op) ||
-      matchPattern(op->getOperand(1), m_NonZero()))
+  if (!isUnsafeDivision(op))
     return;
   ImplicitLocOpBuilder builder(op->getLoc(), op);
   Value divisor = op->getOperand(1);

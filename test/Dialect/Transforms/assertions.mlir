@@ -60,6 +60,25 @@ func.func @dynamic(%table: tensor<?x?xf32>, %indices: tensor<?xi64>,
   return %y : tensor<?xf32>
 }
 
+// A read that isn't the result may be folded away, and its check with it.
+// CHECK-LABEL: @unneeded_read
+// CHECK: cf.assert
+func.func @unneeded_read(%table: tensor<8xf32>, %indices: tensor<4xindex>,
+                         %x: tensor<4xf32>) -> tensor<4xf32> {
+  %c8 = arith.constant 8 : index
+  %false = arith.constant false
+  %y = linalg.generic {indexing_maps = [#map, #map], iterator_types = ["parallel"]}
+      ins(%indices : tensor<4xindex>) outs(%x : tensor<4xf32>) {
+  ^bb0(%index: index, %out: f32):
+    %below = arith.cmpi ult, %index, %c8 : index
+    cf.assert %below, "in range"
+    %value = tensor.extract %table[%index] : tensor<8xf32>
+    %chosen = arith.select %false, %value, %out : f32
+    linalg.yield %chosen : f32
+  } -> tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+
 // CHECK-LABEL: @no_result
 // CHECK: cf.assert
 func.func @no_result(%flags: tensor<4xi1>) {

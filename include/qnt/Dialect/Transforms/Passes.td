@@ -33,12 +33,43 @@ def RewritePass : Pass<"qnt-rewrite"> {
 def GeneralizePass : Pass<"qnt-generalize"> {
   let summary = "Respells upstream's tensor ops as `linalg.generic`";
   let description = [{
-    Covers `linalg.softmax`, and `tensor.pad`, `insert`, `insert_slice`,
-    `generate`, `splat` and `from_elements`. It moves scalars that come from a
-    tensor into the ops that use them, and work on weights out of loops.
+    Covers `tensor.pad`, `insert`, `insert_slice`, `generate`, `splat` and
+    `from_elements`, and decomposes `linalg.softmax` and `math.fpowi`, in at
+    least `f32`. It moves scalars that come from a tensor into the ops that use
+    them, and work on weights out of loops.
   }];
   let dependentDialects =
       raisedDialects # ["cf::ControlFlowDialect", "math::MathDialect"];
+}
+
+def RaiseReshapesPass : Pass<"qnt-raise-reshapes"> {
+  let summary = "Turns `tensor.reshape` into `qnt.reshape`";
+  let description = [{
+    The new op checks its number of elements at run time. The pipelines run this
+    first, because upstream's folds drop a reshape that may be wrong.
+  }];
+  let dependentDialects = raisedDialects # ["cf::ControlFlowDialect"];
+}
+
+def WidenReductionsPass : Pass<"qnt-widen-reductions"> {
+  let summary = "Accumulates reductions of `f16` and `bf16` in `f32`";
+  let description = [{
+    In each `linalg` op with a reduction, the ops that depend on a 16-bit
+    accumulator compute in `f32`, as does a product that is added to one. The
+    result is rounded once. It leaves a reduction that never rounds, such as a
+    maximum, and one that bitcasts its accumulator or names a rounding mode.
+  }];
+  let dependentDialects = raisedDialects;
+}
+
+def CanonicalizePass : Pass<"qnt-canonicalize"> {
+  let summary = "`--canonicalize`, less the patterns that change values";
+  let description = [{
+    Upstream merges an integer's conversion with a `truncf` after it, which
+    skips a rounding. It also cancels casts of an `index` to a narrow integer
+    and back, which skips the wrapping. This pass does neither.
+  }];
+  let dependentDialects = ["arith::ArithDialect"];
 }
 
 def FuseElementwisePass : Pass<"qnt-fuse-elementwise"> {
