@@ -90,6 +90,50 @@ static PartReader readCodes(const BurnOptions &options, Codes codes,
   };
 }
 
+/// Whether two layouts of one size put each code in the same place.
+static bool areAlike(const BurnOptions &options, Codes earlier, Codes later) {
+  const Scheme &scheme = options.scheme;
+  if (later == Codes::Lines)
+    return !streamDiffers(scheme, options.shape);
+  return !scheme.isPacked() ||
+         (scheme.getValueInfo().bits == 8 && scheme.packedAxis == -1 &&
+          earlier == Codes::Stream);
+}
+
+static Expected<HostTensor> decode(const Entry &entry) {
+  Expected<HostValue> value = entry.load();
+  return value ? reference::dequantize(*value, ElementKind::F32)
+               : value.takeError();
+}
+
+/// The reading that is valid, if all that are give the same values.
+static Expected<Entry> choose(ArrayRef<std::pair<Codes, Entry>> readings) {
+  if (readings.size() == 1)
+    return readings[0].second;
+  auto getName = [](Codes codes) {
+    return codes == Codes::Stream  ? "stream"
+           : codes == Codes::Lines ? "lines"
+                                   : "bytes";
+  };
+  const std::pair<Codes, Entry> *chosen = readings.begin();
+  std::optional<HostTensor> values;
+  for (const std::pair<Codes, Entry> &reading : readings) {
+    std::optional<HostTensor> decoded =
+        llvm::expectedToOptional(decode(reading.second));
+    if (decoded && !values) {
+      values = decoded;
+      chosen = &reading;
+    } else if (decoded && toStringRef(*decoded) != toStringRef(*values)) {
+      return makeError(
+          "two layouts fit it, and give different values; choose with "
+          "--codes={0} or --codes={1}. burn's host code writes a stream, as "
+          "quant-translate does, and its GPU backends write lines",
+          getName(chosen->first), getName(reading.first));
+    }
+  }
+  return chosen->second;
+}
+
 Expected<Checkpoint> qnt::readBurnBytes(StringRef path,
                                         const BurnOptions &options) {
   Expected<std::shared_ptr<InputFile>> opened =
@@ -106,12 +150,15 @@ Expected<Checkpoint> qnt::readBurnBytes(StringRef path,
     return error;
   SmallVector<TensorSpec, 4> specs = entry.getParts();
   int64_t parameters = entry.countBytes() - specs[0].countBytes();
-  StringRef rest = file.getBytes();
+  auto size = int64_t(file.getBytes().size());
+  SmallVector<std::pair<Codes, Entry>, 3> readings;
   for (Codes codes : {Codes::Stream, Codes::Lines, Codes::Bytes}) {
     specs[0] = getCodesSpec(options, codes);
     if ((options.codes != Codes::Any && options.codes != codes) ||
-        specs[0].countBytes() + parameters != int64_t(rest.size()))
+        specs[0].countBytes() + parameters != size ||
+        (!readings.empty() && areAlike(options, readings[0].first, codes)))
       continue;
+    StringRef rest = file.getBytes();
     SmallVector<PartReader, 4> parts;
     for (const TensorSpec &spec : specs) {
       HostTensor part =
@@ -121,13 +168,18 @@ Expected<Checkpoint> qnt::readBurnBytes(StringRef path,
                                     : keep(part));
     }
     cantFail(define(entry, "burn", options.shape, options.scheme, parts));
+    readings.emplace_back(codes, entry);
+  }
+  if (!readings.empty()) {
+    if (Error error = choose(readings).moveInto(entry))
+      return file.blame(std::move(error));
     return Checkpoint{{entry}, {}, {*opened}};
   }
   Codes usual = options.codes == Codes::Any ? Codes::Stream : options.codes;
   return file.blame(makeError(
       "expected {0} bytes for this shape and scheme, but found {1}; check "
       "both, or the file is truncated",
-      getCodesSpec(options, usual).countBytes() + parameters, rest.size()));
+      getCodesSpec(options, usual).countBytes() + parameters, size));
 }
 
 Error qnt::writeBurnBytes(const Sink &sink) {

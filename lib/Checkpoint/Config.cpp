@@ -1,51 +1,44 @@
-//===- Config.cpp - What a model's config says of its quantization --------===//
+//===- Config.cpp - Finding what describes a model's quantization ---------===//
 
-#include "Config.h"
-
-#include "llvm/ADT/StringExtras.h"
+#include "Settings.h"
 #include "llvm/Support/FileSystem.h"
+
+#include <deque>
 
 using namespace mlir;
 using namespace mlir::qnt;
 namespace json = llvm::json;
 
-static std::string normalize(StringRef text) { return text.trim().lower(); }
+using Sources = SmallVector<std::pair<const json::Object *, StringRef>>;
 
-void Config::add(const std::string &key, const json::Value &value) {
-  constexpr size_t longestKey = 256;
-  if (key.size() > longestKey || StringRef(key).ends_with("_activations") ||
-      StringRef(key).starts_with("kv_cache") || key == "sparsity_config" ||
-      key == "meta")
-    return;
-  if (const json::Object *object = value.getAsObject()) {
-    // A setting outranks one of its name that lies deeper.
-    for (bool isDeep : {false, true})
-      for (const json::Object::value_type *item : json::sortedElements(*object))
-        if (isDeep == bool(item->second.getAsObject()))
-          add(normalize(item->first), item->second);
-  } else if (const json::Array *array = value.getAsArray()) {
-    for (const json::Value &item : *array)
-      add(key, item);
-  } else if (std::optional<StringRef> text = value.getAsString()) {
-    values[key].push_back(normalize(*text));
-  } else if (value.kind() != json::Value::Null) {
-    values[key].push_back(llvm::formatv("{0}", value));
-  }
-}
-
-void Config::search(const json::Object &object) {
+/// A model of several parts may keep its settings in a part's own config.
+static void findSources(const json::Object &object, Sources &sources) {
   for (const json::Object::value_type *item : json::sortedElements(object)) {
-    std::string key = normalize(item->first);
-    if (key == "quantization_config" || key == "compression_config")
-      add(key, item->second);
-    else if (const json::Object *inner = item->second.getAsObject())
-      search(*inner);
+    StringRef key = StringRef(item->first).trim();
+    const json::Object *inner = item->second.getAsObject();
+    if (!inner)
+      continue;
+    if (key.equals_insensitive("quantization_config") ||
+        key.equals_insensitive("compression_config"))
+      sources.emplace_back(inner, "");
+    else if (key == "quantization" && inner->get("bits"))
+      sources.emplace_back(inner, "mlx");
+    else
+      findSources(*inner, sources);
   }
 }
 
-Error Config::read(StringRef folder, Checkpoint &checkpoint) {
-  for (StringRef name : {"config.json", "quantize_config.json",
-                         "quant_config.json", "hf_quant_config.json"}) {
+Expected<Config> Config::read(StringRef folder, Checkpoint &checkpoint) {
+  // Libraries that have a file to themselves needn't name their method in it.
+  static constexpr std::pair<StringLiteral, StringLiteral> files[] = {
+      {"config.json", ""},
+      {"quantization_config.json", ""},
+      {"quantize_config.json", "gptq"},
+      {"quant_config.json", "awq"},
+      {"hf_quant_config.json", "modelopt"}};
+  std::deque<json::Object> objects;
+  Sources sources;
+  for (auto [name, method] : files) {
     std::string path = (folder + "/" + name).str();
     if (!llvm::sys::fs::is_regular_file(path))
       continue;
@@ -53,27 +46,31 @@ Error Config::read(StringRef folder, Checkpoint &checkpoint) {
     if (!file)
       return file.takeError();
     checkpoint.files.push_back(*file);
-    Expected<json::Object> object = parseJsonObject((*file)->getBytes());
-    if (!object)
-      return (*file)->blame(object.takeError());
+    if (Error error =
+            parseJsonFile((*file)->getBytes()).moveInto(objects.emplace_back()))
+      return (*file)->blame(std::move(error));
     if (name == "config.json")
-      search(*object);
+      findSources(objects.back(), sources);
     else
-      add("", std::move(*object));
+      sources.emplace_back(&objects.back(), method);
   }
-  return Error::success();
-}
 
-StringRef Config::getText(StringRef key) const {
-  auto found = values.find(key);
-  return found == values.end() ? StringRef() : found->second.front();
-}
-
-Shape Config::getIntegers(StringRef key) const {
-  Shape integers;
-  if (auto found = values.find(key); found != values.end())
-    for (StringRef text : found->second)
-      if (int64_t integer = 0; llvm::to_integer(text, integer, 10))
-        integers.push_back(integer);
-  return integers;
+  // ModelOpt writes these keys into a single file for ComfyUI, whose scales it
+  // swizzles on request without recording that it did.
+  Config config;
+  for (const auto &[key, text] : checkpoint.metadata) {
+    config.maySwizzle |=
+        key == "quantization_config" || key == "_quantization_metadata";
+    if (key != "quantization_config")
+      continue;
+    if (Error error = parseJsonFile(text).moveInto(objects.emplace_back()))
+      config.refusal = "in the metadata's quantization_config: " +
+                       toString(std::move(error));
+    sources.emplace_back(&objects.back(), "");
+  }
+  llvm::erase_if(sources,
+                 [](const auto &source) { return source.first->empty(); });
+  if (!sources.empty())
+    readMethod(sources, config);
+  return config;
 }

@@ -3,6 +3,7 @@
 #include "CodeRows.h"
 #include "Layers.h"
 #include "qnt/Reference/Numbers.h"
+#include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <numeric>
@@ -11,62 +12,109 @@ using namespace mlir;
 using namespace mlir::qnt;
 namespace json = llvm::json;
 
-static Expected<Shape> inferBlocks(const Config &config,
-                                   ArrayRef<int64_t> shape,
-                                   const HostTensor &scales, bool isDeepSeek) {
-  Shape groups(scales.getShape()), block;
-  if (scales.size() == 1)
-    return block;
-  if (groups.size() + 1 == shape.size())
+static Error refuseSwizzled() {
+  return makeError("the file's metadata marks it as made for ComfyUI, whose "
+                   "block scales may be swizzled; use the model's folder as "
+                   "ModelOpt exports it by default");
+}
+
+/// How many scales there are along each axis of the weights.
+static Expected<Shape> countScales(ArrayRef<int64_t> shape,
+                                   ArrayRef<int64_t> stored) {
+  // ModelOpt keeps the axes that it reduced: [N / 128, 1, K / 128, 1].
+  if (shape.size() == 2 && stored.size() == 4 && stored[1] == 1 &&
+      stored[3] == 1)
+    return Shape{stored[0], stored[2]};
+  Shape groups(stored);
+  // One for each row. ModelOpt's experts may have one for each column instead,
+  // which a square matrix doesn't show.
+  if (!groups.empty() && groups.size() + 1 == shape.size() &&
+      (groups.back() == 1 ||
+       (groups.back() == shape[groups.size() - 1] &&
+        (shape.size() == 2 || groups.back() != shape.back()))))
     groups.push_back(1);
-  if (groups.size() != shape.size())
-    return makeError("scales of shape {0} don't suit weights of shape {1}",
-                     formatShape(scales.getShape()), formatShape(shape));
-  Shape stated = config.getIntegers("weight_block_size");
-  bool isBinding = stated.size() == 2;
-  llvm::append_range(stated, config.getIntegers("block_structure"));
-  if (stated.empty() && isDeepSeek)
-    stated = {128, 128};
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    size_t fromEnd = shape.size() - 1 - axis;
-    Shape choices = fromEnd == 0 ? config.getIntegers("group_size") : Shape();
-    for (size_t i = 1 - fromEnd; fromEnd < 2 && i < stated.size(); i += 2)
-      choices.push_back(stated[i]);
-    if (isBinding && fromEnd < 2 &&
-        (choices.back() < 1 ||
-         countGroups(shape[axis], choices.back()) != groups[axis]))
-      return makeError("scales of shape {0} don't suit weights of shape {1} in "
-                       "the config's blocks of {2}",
-                       formatShape(groups), formatShape(shape),
-                       formatShape(stated));
-    if (Error error = inferBlock(shape[axis], groups[axis], choices)
-                          .moveInto(block.emplace_back()))
+  bool suits = groups.size() == shape.size();
+  for (size_t axis = 0; suits && axis + 2 < shape.size(); ++axis)
+    suits = groups[axis] == 1 || groups[axis] == shape[axis];
+  if (suits)
+    return groups;
+  return makeError("scales of shape {0} don't show their blocks in weights of "
+                   "shape {1}",
+                   formatShape(stored), formatShape(shape));
+}
+
+static Expected<Shape> findBlock(const Layer &layer, ArrayRef<int64_t> shape,
+                                 const HostTensor &scales, int64_t usualSide) {
+  if (scales.size() == 1)
+    return Shape();
+  Expected<Shape> groups = countScales(shape, scales.getShape());
+  if (!groups)
+    return groups;
+  Shape block;
+  for (auto [extent, count] :
+       llvm::zip(shape.drop_back(shape.size() < 2 ? 0 : 2), *groups))
+    if (Error error =
+            inferBlock(extent, count, {}).moveInto(block.emplace_back()))
       return error;
-  }
+  if (shape.size() < 2)
+    return block;
+  Expected<Shape> matrix = layer.chooseBlock(
+      shape.take_back(2), ArrayRef(*groups).take_back(2), usualSide);
+  if (!matrix)
+    return matrix;
+  llvm::append_range(block, *matrix);
   return block;
 }
 
-Error qnt::importScaledBytes(Layer &layer) {
-  const StoredTensor &codes = layer.get("");
-  const StoredTensor *zeros = layer.take("_zero_point");
-  const StoredTensor *scales = layer.take("_scale_inv");
-  bool isDeepSeek = scales;
-  scales = scales ? scales : layer.take("_scale");
-  if (StringRef stem = layer.entry.name;
-      !scales && stem.consume_back("weight")) {
-    layer.prefix = stem;
-    scales = layer.take("scale");
-    isDeepSeek = true;
-  }
-  if (!scales)
-    return layer.expect("weight_scale", {}, {});
+/// DeepSeek's `weight_scale_inv` multiplies, and GPTQModel's divides. They hold
+/// max / 448 and 448 / max, so only GPTQModel's exceed 1. It writes them in
+/// F32, and has no short blocks.
+static bool mayDivide(const StoredTensor &scales, ArrayRef<int64_t> shape,
+                      ArrayRef<int64_t> block) {
+  if (scales.type != "F32" || shape.size() != 2)
+    return false;
+  for (auto [extent, side] : llvm::zip(shape, block))
+    if (side < extent && extent % side != 0)
+      return false;
+  return llvm::any_of(llvm::seq(scales.tensor.size()), [&](int64_t i) {
+    return reference::getFloat(scales.tensor, i) > 1;
+  });
+}
+
+static PartReader invert(const HostTensor &scales) {
+  return compute([=](HostTensor &to) {
+    for (int64_t i = 0; i < to.size(); ++i)
+      to.setBits(i, llvm::bit_cast<uint32_t>(
+                        1 / float(reference::getFloat(scales, i))));
+  });
+}
+
+Error qnt::importScaledBytes(Layer &layer, StringRef codesName,
+                             StringRef scalesName) {
+  constexpr int64_t deepSeekSide = 128;
+  const Config &config = layer.config;
+  const StoredTensor &codes = layer.get(codesName);
+  const StoredTensor *scales = &layer.get(scalesName);
+  std::string zerosName = (codesName + "_zero_point").str();
+  const StoredTensor *zeros = layer.take(zerosName);
   if (codes.type != "F8_E4M3" && codes.type != "F8_E5M2" && codes.type != "I8")
     return makeError("expected codes of F8_E4M3, F8_E5M2 or I8, but found {0}",
                      escapeName(codes.type));
-  Expected<Shape> block =
-      inferBlocks(layer.config, codes.getShape(), scales->tensor, isDeepSeek);
+  // The integers of MXINT8 are in 64ths, which no tensor says.
+  if (codes.type == "I8" && isByte(*scales))
+    return layer.expect(scalesName, {"F32", "F16", "BF16"}, scales->getShape());
+  if (codes.type == "I8" && config.needsZeroPoints && !zeros)
+    return layer.expect(zerosName, {}, {});
+  bool isDeepSeek = scalesName != (codesName + "_scale").str();
+  Expected<Shape> block = findBlock(layer, codes.getShape(), scales->tensor,
+                                    isDeepSeek ? deepSeekSide : 0);
   if (!block)
     return block.takeError();
+  if (config.method.empty() && scalesName.ends_with("_inv") &&
+      mayDivide(*scales, codes.getShape(), *block))
+    return makeError("its weight_scale_inv multiplies or divides, by the "
+                     "library that wrote it; put the model's config.json "
+                     "beside the file");
   Expected<Scheme> scheme =
       makeScheme(codes.type == "I8"        ? ValueKind::Q8F
                  : codes.type == "F8_E4M3" ? ValueKind::E4M3
@@ -74,8 +122,17 @@ Error qnt::importScaledBytes(Layer &layer) {
                  *block, *scales);
   if (!scheme)
     return scheme.takeError();
+  if (config.maySwizzle && isByte(*scales))
+    return refuseSwizzled();
   scheme->store = StoreKind::Native;
   SmallVector<PartReader> parts = {keep(codes.tensor), keep(scales->tensor)};
+  if (config.divides) {
+    if (Error error = layer.expect(scalesName, {"F32", "F16", "BF16"},
+                                   scales->getShape()))
+      return error;
+    scheme->scale = ScaleKind::F32;
+    parts[1] = invert(scales->tensor);
+  }
   if (zeros &&
       toStringRef(zeros->tensor).find_first_not_of('\0') != StringRef::npos) {
     if (codes.type != "I8" || zeros->type != "I8" ||
@@ -91,11 +148,37 @@ Error qnt::importScaledBytes(Layer &layer) {
                 codes.getShape(), *scheme, parts);
 }
 
-Error qnt::importFp4(Layer &layer, StringRef codes) {
-  bool inverts = layer.take("weight_global_scale");
-  StringRef global = inverts ? "weight_global_scale" : "weight_scale_2";
+Error qnt::importSignedFp4(Layer &layer, StringRef codesName,
+                           StringRef scalesName) {
+  const StoredTensor &codes = layer.get(codesName);
+  const StoredTensor &scales = layer.get(scalesName);
+  if (layer.config.method.empty())
+    return makeError("its I8 may hold integers or pairs of FP4; put the "
+                     "model's config.json beside the file");
+  Shape shape(codes.getShape());
+  if (shape.empty())
+    return layer.expect(codesName, {"I8"}, {any, any});
+  shape.back() *= 2;
+  // The config's weight_block_size is for its FP8 layers.
+  Expected<Scheme> scheme = makeScheme(ValueKind::E2M1, 32, scales);
+  if (!scheme)
+    return scheme.takeError();
+  scheme->store = StoreKind::PackedNative;
+  if (Error error = layer.expect(scalesName, {"F8_E8M0", "U8", "F32"},
+                                 getScalesShape(*scheme, shape)))
+    return error;
+  return define(layer.entry, "MXFP4", shape, *scheme,
+                {keep(codes.tensor), keep(scales.tensor)});
+}
+
+Error qnt::importFp4(Layer &layer, bool isPacked) {
+  // compressed-tensors' global scale divides, and ModelOpt's multiplies.
+  StringRef codes = isPacked ? "weight_packed" : "weight";
+  StringRef global = isPacked ? "weight_global_scale" : "weight_scale_2";
   const StoredTensor *scales = layer.take("weight_scale");
   bool isMx = !layer.take(global) && scales && scales->type != "F8_E4M3";
+  if (layer.config.maySwizzle)
+    return refuseSwizzled();
   Shape shape(layer.get(codes).getShape());
   if (shape.empty())
     return layer.expect(codes, {"U8"}, {any, any});
@@ -110,7 +193,7 @@ Error qnt::importFp4(Layer &layer, StringRef codes) {
   if (!isMx) {
     if (Error error = layer.expectScalar(global))
       return error;
-    parts.push_back(widenScalar(layer.get(global).tensor, inverts));
+    parts.push_back(widenScalar(layer.get(global).tensor, isPacked));
   }
   return define(layer.entry, isMx ? "MXFP4" : "NVFP4", shape, scheme, parts);
 }

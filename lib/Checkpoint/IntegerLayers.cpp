@@ -18,14 +18,28 @@ static Expected<ValueKind> getValue(int64_t bits, bool isSigned) {
                    bits);
 }
 
-/// The width at which `count` codes take `words` words. Those of `stated` go
-/// first.
-static int64_t inferBits(int64_t count, int64_t words, Shape stated) {
-  llvm::append_range(stated, Shape{4, 8, 2, 3, 5, 6, 7});
-  for (int64_t bits : stated)
-    if (bits > 0 && bits <= 8 && countGroups(count * bits, 32) == words)
+/// The width at which `count` codes take `words` words.
+static Expected<int64_t> chooseBits(const Config &config, int64_t count,
+                                    int64_t words) {
+  Shape fitting;
+  for (int64_t bits = 1; bits <= 8; ++bits) {
+    if (countGroups(count * bits, 32) != words ||
+        (!config.bits.empty() && !config.bits.count(bits)))
+      continue;
+    if (config.bits.empty() && count * bits == 32 * words)
       return bits;
-  return count ? 32 * words / count : 0;
+    fitting.push_back(bits);
+  }
+  if (fitting.size() == 1 || (count == 0 && !fitting.empty()))
+    return fitting[0];
+  if (config.bits.empty())
+    return makeError("{0} codes in {1} words don't show their width; put the "
+                     "model's config.json beside the file",
+                     count, words);
+  return makeError("expected {0} codes in {1} words to suit just one of the "
+                   "config's widths, {2} bits",
+                   count, words,
+                   formatShape(Shape(config.bits.begin(), config.bits.end())));
 }
 
 static uint8_t getField(const HostTensor &words, int64_t word, int64_t field,
@@ -36,7 +50,11 @@ static uint8_t getField(const HostTensor &words, int64_t word, int64_t field,
 static Error checkGroupOrder(Layer &layer, StringRef name, int64_t depth,
                              int64_t block) {
   if (!layer.take(name))
-    return Error::success();
+    return layer.config.needsGroupIndex && block < depth
+               ? makeError("the config has desc_act or actorder, but '{0}' is "
+                           "missing; use a checkpoint made without them",
+                           escapeName(layer.prefix + name.str()))
+               : Error::success();
   if (Error error = layer.expect(name, {"I32", "I64"}, depth))
     return error;
   const HostTensor &groups = layer.get(name).tensor;
@@ -48,28 +66,7 @@ static Error checkGroupOrder(Layer &layer, StringRef name, int64_t depth,
   return Error::success();
 }
 
-static Error checkVariant(const Config &config, bool isAwq) {
-  if (isAwq) {
-    for (StringRef key : {"version", "format"})
-      if (StringRef version = config.getText(key);
-          version.starts_with("gemv") || version == "marlin")
-        return makeError("expected AWQ's gemm layout, but the config says {0}",
-                         escapeName(version));
-    return Error::success();
-  }
-  if (config.empty())
-    return makeError("GPTQ v1 and v2 store zero points differently; put the "
-                     "model's config.json beside the file");
-  for (StringRef key : {"checkpoint_format", "format"})
-    if (StringRef format = config.getText(key);
-        !llvm::is_contained({"", "gptq", "gptq_v2"}, format))
-      return makeError("expected the format gptq or gptq_v2, but the config "
-                       "says {0}",
-                       escapeName(format));
-  return Error::success();
-}
-
-Error qnt::importGptqOrAwq(Layer &layer) {
+Error qnt::importGptqOrAwq(Layer &layer, bool isAwq) {
   const StoredTensor *order = layer.take("g_idx");
   layer.take("qzeros");
   if (Error error = layer.expect("scales", {"F16", "BF16", "F32"}, {any, any}))
@@ -79,21 +76,22 @@ Error qnt::importGptqOrAwq(Layer &layer) {
   HostTensor words = layer.get("qweight").tensor;
   const StoredTensor &scales = layer.get("scales");
   int64_t groups = scales.getShape()[0], width = scales.getShape()[1];
-  StringRef method = layer.config.getText("quant_method");
-  bool isAwq =
-      method == "awq" || (method != "gptq" && words.getShape()[1] != width);
-  if (Error error = checkVariant(layer.config, isAwq))
-    return error;
+  if (!isAwq && layer.config.method.empty())
+    return makeError("GPTQ v1 and v2 store zero points differently; put the "
+                     "model's config.json beside the file");
   if (Error error = layer.expect("qzeros", {"I32"}, {groups, any}))
     return error;
   HostTensor zeros = layer.get("qzeros").tensor;
   int64_t zeroWords = zeros.getShape()[1];
-  int64_t bits = inferBits(width, zeroWords, layer.config.getIntegers("bits"));
+  int64_t bits = 0;
+  if (Error error = chooseBits(layer.config, width, zeroWords).moveInto(bits))
+    return error;
   Expected<ValueKind> value = getValue(bits, /*isSigned=*/false);
   if (!value)
     return value.takeError();
-  if (zeroWords != countGroups(width * bits, 32) || (isAwq && bits != 4))
-    return layer.expect("qzeros", {}, {groups, countGroups(width, 8)});
+  if (isAwq && bits != 4)
+    return makeError("expected AWQ's codes to have 4 bits, but they have {0}",
+                     bits);
   if (Error error =
           layer.expect("qweight", {"I32"}, {any, isAwq ? zeroWords : width}))
     return error;
@@ -102,13 +100,12 @@ Error qnt::importGptqOrAwq(Layer &layer) {
   if (order && !isAwq &&
       countGroups(order->tensor.size(), perWord) == words.getShape()[0])
     depth = order->tensor.size();
-  Expected<int64_t> block =
-      inferBlock(depth, groups, layer.config.getIntegers("group_size"));
+  Expected<Shape> block = layer.chooseBlock({width, depth}, {width, groups});
   if (!block)
     return block.takeError();
-  if (Error error = checkGroupOrder(layer, "g_idx", depth, *block))
+  if (Error error = checkGroupOrder(layer, "g_idx", depth, block->back()))
     return error;
-  Scheme scheme = cantFail(makeScheme(*value, *block, scales));
+  Scheme scheme = cantFail(makeScheme(*value, block->back(), scales));
   scheme.mode = ModeKind::ZeroPoint;
 
   // AWQ keeps the even columns of a word before the odd ones.
@@ -125,18 +122,25 @@ Error qnt::importGptqOrAwq(Layer &layer) {
       rows.store(n);
     }
   });
-  bool isV1 = !isAwq &&
-              layer.config.getText("checkpoint_format") != "gptq_v2" &&
-              layer.config.getText("format") != "gptq_v2";
+  GptqZeros form = isAwq ? GptqZeros::Plain : layer.config.zeros;
+  auto getZero = [=](int64_t group, int64_t n) -> int64_t {
+    int64_t mask = (1 << bits) - 1;
+    if (form == GptqZeros::Borrowed) {
+      // All ones divided by one field's mask has a 1 in each field.
+      int64_t word = zeros.getInteger(group * zeroWords + n / perWord);
+      return (word + UINT32_MAX / mask) >> (n % perWord * bits) & mask;
+    }
+    int64_t zero = getColumn(zeros, group, n) + (form != GptqZeros::Plain);
+    return form == GptqZeros::Wrapped ? zero & mask : zero;
+  };
   PartReader points = compute([=](HostTensor &to) {
     for (int64_t i = 0; i < to.size(); ++i)
-      to.setBits(i, (getColumn(zeros, i % groups, i / groups) + isV1) %
-                        (1 << bits));
+      to.setBits(i, getZero(i % groups, i / groups));
   });
   return define(layer.entry,
-                isAwq  ? "AWQ"
-                : isV1 ? "GPTQ v1"
-                       : "GPTQ v2",
+                isAwq                      ? "AWQ"
+                : form == GptqZeros::Plain ? "GPTQ v2"
+                                           : "GPTQ v1",
                 {width, depth}, scheme,
                 {codes, transpose(scales.tensor), points});
 }
@@ -174,14 +178,15 @@ Error qnt::importPackedIntegers(Layer &layer) {
   if (Error error = layer.expect("weight_packed", {"I32"}, {width, any}))
     return error;
   HostTensor words = layer.get("weight_packed").tensor;
-  int64_t bits = inferBits(depth, words.getShape()[1],
-                           layer.config.getIntegers("num_bits"));
+  if (isSymmetric && layer.config.needsZeroPoints)
+    return layer.expect("weight_zero_point", {}, {});
+  int64_t bits = 0;
+  if (Error error =
+          chooseBits(layer.config, depth, words.getShape()[1]).moveInto(bits))
+    return error;
   Expected<ValueKind> value = getValue(bits, isSymmetric);
   if (!value)
     return value.takeError();
-  if (Error error = layer.expect("weight_packed", {"I32"},
-                                 {width, countGroups(depth * bits, 32)}))
-    return error;
   bool isWhole = isSymmetric && scales && scales->tensor.size() == 1;
   if (Error error = isWhole
                         ? layer.expectScalar("weight_scale")
@@ -190,14 +195,15 @@ Error qnt::importPackedIntegers(Layer &layer) {
     return error;
   scales = &layer.get("weight_scale");
   int64_t groups = isWhole ? 1 : scales->getShape()[1];
-  Expected<int64_t> block =
-      inferBlock(depth, groups, layer.config.getIntegers("group_size"));
+  Expected<Shape> block =
+      isWhole ? Shape() : layer.chooseBlock({width, depth}, {width, groups});
   if (!block)
     return block.takeError();
-  if (Error error = checkGroupOrder(layer, "weight_g_idx", depth, *block))
+  if (Error error = checkGroupOrder(layer, "weight_g_idx", depth,
+                                    isWhole ? wholeAxis : block->back()))
     return error;
   Scheme scheme =
-      cantFail(makeScheme(*value, isWhole ? Shape() : Shape{*block}, *scales));
+      cantFail(makeScheme(*value, ArrayRef(*block).take_back(), *scales));
 
   SmallVector<PartReader> parts = {keep(words), keep(scales->tensor)};
   if (isSymmetric) {
@@ -225,9 +231,7 @@ Error qnt::importBitNet(Layer &layer) {
     return error;
   if (Error error = layer.expectScalar("weight_scale"))
     return error;
-  StringRef kind = layer.config.getText("linear_class");
-  if (layer.config.empty() ||
-      !llvm::is_contained({"", "bitlinear", "autobitlinear"}, kind))
+  if (layer.config.method.empty())
     return makeError("BitNet's weight_scale multiplies or divides, by the "
                      "config's linear_class; expected a config.json beside the "
                      "file, with bitlinear or autobitlinear");
@@ -245,5 +249,5 @@ Error qnt::importBitNet(Layer &layer) {
   });
   return define(layer.entry, "BitNet", {4 * quarter, depth}, scheme,
                 {codes, widenScalar(layer.get("weight_scale").tensor,
-                                    kind != "autobitlinear")});
+                                    layer.config.divides)});
 }

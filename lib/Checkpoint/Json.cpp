@@ -1,9 +1,8 @@
-//===- Json.cpp - Lenient JSON within limits ------------------------------===//
+//===- Json.cpp - JSON within limits --------------------------------------===//
 
 #include "Json.h"
 
 #include "InputFile.h"
-#include "llvm/Support/ConvertUTF.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -13,41 +12,31 @@ namespace json = llvm::json;
 static constexpr size_t deepest = 64, mostObjects = 1 << 17,
                         mostValues = 1 << 21, objectsInPart = 1 << 12;
 
-/// The length of the string that `text` starts with, or of all the text.
-static size_t measureString(StringRef text) {
-  size_t length = 1;
-  while (length < text.size() && text[length] != '"')
-    length += text[length] == '\\' ? 2 : 1;
-  return std::min(length + 1, text.size());
+/// Takes a whole string off the front of `text`, or else one character.
+static StringRef consumeToken(StringRef &text) {
+  size_t last = 0;
+  if (text[0] == '"')
+    for (last = 1; last < text.size() && text[last] != '"';)
+      last += text[last] == '\\' ? 2 : 1;
+  StringRef token = text.take_front(last + 1);
+  text = text.drop_front(token.size());
+  return token;
 }
 
-/// Appends the start of `text` in a form that JSON has, and gives the rest.
-static StringRef copyToken(StringRef text, std::string &strict) {
-  if (text.consume_front("NaN") || text.consume_front("Infinity") ||
-      text.consume_front("-Infinity")) {
-    strict += "null";
-    return text;
-  }
-  if (text.starts_with("//") || text.starts_with("/*"))
-    return text.drop_front(2).split(text[1] == '/' ? "\n" : "*/").second;
-  if (text[0] == ']' || text[0] == '}')
-    if (StringRef before = StringRef(strict).rtrim(); before.ends_with(","))
-      strict[before.size() - 1] = ' ';
-  if (text[0] != '"') {
-    strict += text[0];
-    return text.drop_front();
-  }
-  size_t length = measureString(text);
-  strict += text.take_front(length);
-  return text.drop_front(length);
+static Error checkSize(StringRef text) {
+  if (text.size() <= largestHeader)
+    return Error::success();
+  return makeError("expected at most {0} bytes of JSON, but found {1}",
+                   largestHeader, text.size());
 }
 
-/// Strict JSON, which `mayCut` lets be several objects in place of one.
-static Expected<std::vector<std::string>> rewrite(StringRef text, bool mayCut) {
+/// Checks the limits. `mayCut` lets a large object become several.
+static Expected<std::vector<std::string>> split(StringRef text, bool mayCut) {
   std::vector<std::string> parts(1);
   size_t depth = 0, objects = 0, values = 0, members = 0;
   while (!text.empty()) {
-    char first = text[0];
+    StringRef token = consumeToken(text);
+    char first = token[0];
     depth += first == '[' || first == '{';
     depth -= depth > 0 && (first == ']' || first == '}');
     objects += first == '{';
@@ -60,13 +49,14 @@ static Expected<std::vector<std::string>> rewrite(StringRef text, bool mayCut) {
                        mostObjects, mostValues);
     if (mayCut && members > mostTensors)
       return makeError("expected at most {0} tensors", mostTensors);
-    if (mayCut && first == ',' && depth == 1 && objects >= objectsInPart) {
+    // A cut at a comma with no member after it would hide that mistake.
+    if (mayCut && first == ',' && depth == 1 && objects >= objectsInPart &&
+        text.ltrim().starts_with("\"")) {
       parts.back() += '}';
       parts.emplace_back("{");
       objects = values = 0;
-      text = text.drop_front();
     } else {
-      text = copyToken(text, parts.back());
+      parts.back() += token;
     }
   }
   return parts;
@@ -74,18 +64,9 @@ static Expected<std::vector<std::string>> rewrite(StringRef text, bool mayCut) {
 
 static Error parse(StringRef text, bool mayCut,
                    function_ref<Error(json::Object &)> visit) {
-  if (text.size() > largestHeader)
-    return makeError("expected at most {0} bytes of JSON, but found {1}",
-                     largestHeader, text.size());
-  std::string converted;
-  if (llvm::hasUTF16ByteOrderMark({text.data(), text.size()})) {
-    std::vector<llvm::UTF16> units(text.size() / 2);
-    std::memcpy(units.data(), text.data(), 2 * units.size());
-    if (llvm::convertUTF16ToUTF8String(units, converted))
-      text = converted;
-  }
-  text.consume_front("\xEF\xBB\xBF");
-  Expected<std::vector<std::string>> parts = rewrite(text, mayCut);
+  if (Error error = checkSize(text))
+    return error;
+  Expected<std::vector<std::string>> parts = split(text, mayCut);
   if (!parts)
     return parts.takeError();
   for (const std::string &part : *parts) {
@@ -108,6 +89,20 @@ Expected<json::Object> qnt::parseJsonObject(StringRef text) {
       }))
     return error;
   return whole;
+}
+
+Expected<json::Object> qnt::parseJsonFile(StringRef text) {
+  if (Error error = checkSize(text))
+    return error;
+  text.consume_front("\xEF\xBB\xBF");
+  std::string strict;
+  while (!text.empty()) {
+    bool isNotFinite = text.consume_front("NaN") ||
+                       text.consume_front("Infinity") ||
+                       text.consume_front("-Infinity");
+    strict += isNotFinite ? StringRef("null") : consumeToken(text);
+  }
+  return parseJsonObject(strict);
 }
 
 Error qnt::parseJsonInParts(StringRef text,

@@ -1,4 +1,4 @@
-//===- Json.h - Lenient JSON within limits --------------------------------===//
+//===- Json.h - JSON within limits ----------------------------------------===//
 
 #ifndef QNT_LIB_CHECKPOINT_JSON_H
 #define QNT_LIB_CHECKPOINT_JSON_H
@@ -8,12 +8,15 @@
 
 namespace mlir::qnt {
 
-/// Accepts what editors and Python write: a byte-order mark, UTF-16, comments,
-/// trailing commas, `NaN` and `Infinity`. The last two become null.
+/// Strict JSON.
 Expected<llvm::json::Object> parseJsonObject(StringRef text);
 
-/// The same for an object with a member for each tensor, which `visit` gets a
-/// few thousand at a time.
+/// A config or an index. It may start with a byte-order mark, and hold Python's
+/// `NaN` and `Infinity`, which become null.
+Expected<llvm::json::Object> parseJsonFile(StringRef text);
+
+/// A strict object with a member for each tensor, which `visit` gets a few
+/// thousand at a time.
 Error parseJsonInParts(StringRef text,
                        function_ref<Error(llvm::json::Object &)> visit);
 

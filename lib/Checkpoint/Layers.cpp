@@ -1,12 +1,13 @@
-//===- Layers.cpp - Telling the kinds of quantized layers apart -----------===//
+//===- Layers.cpp - Accounting for every tensor of a model ----------------===//
+//-----------===//
 
 #include "Layers.h"
 
+#include "Leftovers.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
-namespace json = llvm::json;
 
 const StoredTensor *Layer::take(StringRef suffix) {
   const auto *found = tensors.find(prefix + suffix.str());
@@ -38,92 +39,62 @@ Error Layer::expectScalar(StringRef suffix) {
                 Shape(stored ? stored->getShape().size() : 0, 1));
 }
 
-/// A tensor that we wrote, which its metadata describes.
-static Error importOwn(Layer &layer, StringRef description,
-                       llvm::StringMap<Scheme> &schemes) {
-  Expected<json::Object> object = parseJsonObject(description);
-  if (!object)
-    return object.takeError();
-  std::string text;
-  std::vector<int64_t> shape;
-  json::Value value = std::move(*object);
-  json::Path::Root root;
-  json::ObjectMapper fields(value, root);
-  if (!fields.map("scheme", text) || !fields.map("shape", shape))
-    return makeError("expected a scheme and a shape in the metadata");
-  auto [known, isNew] = schemes.try_emplace(text);
-  if (isNew)
-    if (Error error = readScheme(text).moveInto(known->second))
+/// The block extent along one axis, where no config states it.
+static Expected<int64_t> deduceExtent(int64_t extent, int64_t groups,
+                                      int64_t usual) {
+  if (groups == 1 || groups == extent ||
+      (usual > 0 && countGroups(extent, usual) == groups))
+    return inferBlock(extent, groups, usual);
+  // Two scales may cut 96 values into 48 and 48, or into 64 and 32.
+  Expected<int64_t> even = inferBlock(extent, groups, {});
+  if (!even)
+    return even;
+  auto larger = int64_t(llvm::PowerOf2Ceil(*even));
+  if (larger != *even && countGroups(extent, larger) == groups)
+    return makeError(
+        "blocks of {0} and of {1} both fit its scales; put the "
+        "model's config.json, with its block size, beside the file",
+        *even, larger);
+  return even;
+}
+
+Expected<Shape> Layer::chooseBlock(ArrayRef<int64_t> matrix,
+                                   ArrayRef<int64_t> groups,
+                                   int64_t usualSide) const {
+  std::optional<Shape> chosen;
+  SmallVector<std::string> stated;
+  for (auto [rows, columns] : config.blocks) {
+    if (stated.size() < 8)
+      stated.push_back(
+          formatShape({rows, columns == wholeAxis ? matrix[1] : columns}));
+    Shape block = {rows, columns};
+    auto fits = [&](size_t axis) {
+      return countGroups(matrix[axis], block[axis]) == groups[axis];
+    };
+    if (!fits(0) || !fits(1))
+      continue;
+    for (size_t axis : {0, 1})
+      if (chosen && groups[axis] > 1 && (*chosen)[axis] != block[axis])
+        return makeError("the config's blocks of {0} and of {1} both fit its "
+                         "scales; use a checkpoint with one size of block",
+                         (*chosen)[axis], block[axis]);
+    if (!chosen)
+      chosen = block;
+  }
+  if (!chosen && !stated.empty() && !config.areBlocksPartial)
+    return makeError("scales of shape {0} don't suit weights of shape {1} in "
+                     "the config's blocks of {2}",
+                     formatShape(groups), formatShape(matrix),
+                     llvm::join(stated, " or "));
+  Shape block;
+  for (size_t axis : {0, 1}) {
+    int64_t usual = chosen ? (*chosen)[axis] : usualSide;
+    if (Error error = deduceExtent(matrix[axis], groups[axis],
+                                   usual == wholeAxis ? 0 : usual)
+                          .moveInto(block.emplace_back()))
       return error;
-  const Scheme &scheme = known->second;
-  // This checks the rank, before the parts are worked out.
-  if (Error error = define(layer.entry, "qnt", shape, scheme, {}))
-    return error;
-  SmallVector<PartReader, 4> parts;
-  for (const StoragePart &part :
-       getStorageParts(scheme, int64_t(shape.size()))) {
-    const StoredTensor *stored = layer.take(part.name);
-    TensorSpec spec = part.getSpec(shape);
-    if (!stored || stored->getShape() != ArrayRef(spec.shape) ||
-        (stored->tensor.getElement() != spec.element &&
-         (stored->type != "U8" || getInfo(spec.element).bytes != 1)))
-      return makeError("expected {0} of {1} and shape {2}", part.name,
-                       getInfo(spec.element).name, formatShape(spec.shape));
-    parts.push_back(keep(stored->tensor));
   }
-  return define(layer.entry, "qnt", shape, scheme, parts);
-}
-
-static bool isByte(const StoredTensor &stored) {
-  return StringRef(stored.type).starts_with("F8_") || stored.type == "I8" ||
-         stored.type == "U8";
-}
-
-/// Imports the layer whose codes are the tensor `name`, if there is one.
-static std::optional<Error> import(StringRef name, const StoredTensor &stored,
-                                   Layer &layer) {
-  auto has = [&](const Twine &other) {
-    return layer.tensors.contains(other.str());
-  };
-  auto isPart = [&](StringRef part) {
-    StringRef prefix = name;
-    if (!prefix.consume_back(part) || (!prefix.empty() && prefix.back() != '.'))
-      return false;
-    layer.prefix = prefix;
-    layer.entry.name = layer.prefix + "weight";
-    return true;
-  };
-  if (isPart("qweight"))
-    return importGptqOrAwq(layer);
-  if (isPart("weight_packed"))
-    return stored.type == "U8" ? importFp4(layer, "weight_packed")
-                               : importPackedIntegers(layer);
-  if (StringRef stem = name; stored.type == "U8" &&
-                             stem.consume_back("blocks") &&
-                             has(stem + "scales") && stem.size() > 1) {
-    layer.prefix = stem;
-    stem = stem.drop_back();
-    layer.entry.name =
-        (stem + (stem.ends_with("weight") ? "" : ".weight")).str();
-    return importExperts(layer);
-  }
-  if (isPart("weight")) {
-    if (has(name + ".absmax") || has(layer.prefix + "SCB"))
-      return importBitsAndBytes(layer);
-    if (stored.type == "U8" && has(name + "_scale"))
-      return isByte(layer.get("weight_scale")) ? importFp4(layer, "weight")
-                                               : importBitNet(layer);
-    if (!isByte(stored))
-      return std::nullopt;
-    if (has(layer.prefix + "scale") || !layer.config.empty()) {
-      layer.prefix = name;
-      return importScaledBytes(layer);
-    }
-  }
-  if (!isByte(stored) || !(has(name + "_scale") || has(name + "_scale_inv")))
-    return std::nullopt;
-  layer.entry.name = layer.prefix = name;
-  return importScaledBytes(layer);
+  return block;
 }
 
 /// Takes our own keys out of the metadata, and gives each tensor's description.
@@ -156,30 +127,51 @@ Error qnt::importLayers(const StoredTensors &tensors, const Config &config,
       takeDescriptions(checkpoint, isOurs);
   if (!own)
     return own.takeError();
+  // A file that we wrote describes itself, whatever config lies beside it.
+  if (!isOurs && !config.refusal.empty() && config.kinds.empty())
+    return llvm::createStringError(config.refusal);
+
   llvm::StringSet<> taken;
-  llvm::StringMap<Entry> layers;
+  llvm::StringMap<Layer> layers;
   llvm::StringMap<Scheme> schemes;
   for (const auto &[name, stored] : tensors) {
-    Layer layer{tensors, config, "", taken, {}};
+    Layer layer{tensors, config, schemes, "", {}, {}};
     if (auto description = own->find(name); description != own->end()) {
       layer.prefix = StringRef(name).drop_back(strlen("codes"));
       layer.entry.name = StringRef(layer.prefix).drop_back();
-      if (Error error = importOwn(layer, description->second, schemes))
+      if (Error error = importOwn(layer, description->second))
         return makeError("tensor '{0}': {1}; the file is corrupt",
                          escapeName(layer.entry.name),
                          toString(std::move(error)));
     } else if (std::optional<Error> error =
-                   isOurs ? std::nullopt : import(name, stored, layer)) {
+                   isOurs ? std::nullopt : importLayer(name, layer)) {
       layer.entry.refusal = toString(std::move(*error));
+      if (!config.refusal.empty())
+        layer.entry.refusal = config.refusal;
     } else {
       continue;
     }
-    layers[name] = layer.entry;
+    taken.insert_range(layer.taken.keys());
+    layers.try_emplace(name, std::move(layer));
   }
-  for (const auto &[name, stored] : tensors)
-    if (auto layer = layers.find(name); layer != layers.end())
-      checkpoint.entries.push_back(layer->second);
-    else if (!taken.contains(name))
-      checkpoint.entries.push_back(stored.toEntry(name));
+  // A layout that no importer finds, such as a sparse one, must not pass as
+  // plain tensors.
+  if (!isOurs && !config.refusal.empty() && layers.empty())
+    return llvm::createStringError(config.refusal);
+
+  Leftovers leftovers(tensors, config, taken);
+  for (const auto &[name, stored] : tensors) {
+    auto layer = layers.find(name);
+    if (layer == layers.end() && taken.contains(name))
+      continue;
+    Entry &entry = checkpoint.entries.emplace_back(
+        layer == layers.end() ? stored.toEntry(name)
+                              : std::move(layer->second.entry));
+    if (isOurs || !entry.refusal.empty())
+      continue;
+    entry.refusal = layer == layers.end()
+                        ? leftovers.checkPlain(name, stored)
+                        : leftovers.checkLayer(layer->second.taken, entry.name);
+  }
   return Error::success();
 }

@@ -38,8 +38,11 @@ Expected<int64_t> inferBlock(int64_t extent, int64_t groups,
 struct Layer {
   const StoredTensors &tensors;
   const Config &config;
+  /// Our own schemes by their text, which is slow to parse.
+  llvm::StringMap<Scheme> &schemes;
   std::string prefix;
-  llvm::StringSet<> &taken;
+  /// The names of its tensors, so far.
+  llvm::StringSet<> taken;
   Entry entry;
 
   /// Null if it is absent. It is no longer a tensor of its own.
@@ -52,20 +55,37 @@ struct Layer {
   Error expectScalar(StringRef suffix);
   /// After `expect`.
   const StoredTensor &get(StringRef suffix) { return *take(suffix); }
+
+  /// The block that cuts a matrix into so many groups along each axis. It must
+  /// be the only one that does: of the config's, or else of the likely ones.
+  Expected<Shape> chooseBlock(ArrayRef<int64_t> matrix,
+                              ArrayRef<int64_t> groups,
+                              int64_t usualSide = 0) const;
 };
 
 inline constexpr int64_t any = dynamicExtent;
 
 // These take a layer whose prefix ends before `weight` or `qweight`.
-Error importGptqOrAwq(Layer &layer);
+Error importGptqOrAwq(Layer &layer, bool isAwq);
 Error importPackedIntegers(Layer &layer);
-Error importFp4(Layer &layer, StringRef codes);
+Error importFp4(Layer &layer, bool isPacked);
 Error importBitNet(Layer &layer);
 Error importBitsAndBytes(Layer &layer);
-/// The prefix is the whole name of the codes.
-Error importScaledBytes(Layer &layer);
+// These take a layer with an empty prefix, and whole names.
+Error importScaledBytes(Layer &layer, StringRef codes, StringRef scales);
+Error importSignedFp4(Layer &layer, StringRef codes, StringRef scales);
+/// A tensor that we wrote. The prefix ends before `codes`.
+Error importOwn(Layer &layer, StringRef description);
+/// The prefix is the whole name.
+Error importEncoded(Layer &layer);
 /// The prefix ends before `blocks`.
 Error importExperts(Layer &layer);
+
+/// Whether its elements are one byte wide, and not `BOOL`.
+bool isByte(const StoredTensor &stored);
+
+/// Imports the layer whose codes are the tensor `name`, if there is one.
+std::optional<Error> importLayer(StringRef name, Layer &layer);
 
 /// Makes an entry of each layer, and of each tensor that is in none.
 Error importLayers(const StoredTensors &tensors, const Config &config,

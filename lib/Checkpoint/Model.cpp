@@ -71,7 +71,7 @@ static bool staysInFolder(StringRef name) {
 
 static Error readIndex(const InputFile &index, StringRef folder,
                        StoredTensors &tensors, Checkpoint &checkpoint) {
-  Expected<json::Object> object = parseJsonObject(index.getBytes());
+  Expected<json::Object> object = parseJsonFile(index.getBytes());
   if (!object)
     return index.blame(object.takeError());
   const json::Object *places = nullptr;
@@ -131,10 +131,10 @@ Expected<Checkpoint> qnt::readModel(StringRef path) {
   } else if (Error error = readShard(path, tensors, checkpoint)) {
     return error;
   }
-  Config config;
-  if (Error error = config.read(folder, checkpoint))
-    return error;
-  if (Error error = importLayers(tensors, config, checkpoint))
+  Expected<Config> config = Config::read(folder, checkpoint);
+  if (!config)
+    return config.takeError();
+  if (Error error = importLayers(tensors, *config, checkpoint))
     return checkpoint.files[0]->blame(std::move(error));
   return checkpoint;
 }

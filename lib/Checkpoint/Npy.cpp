@@ -30,13 +30,12 @@ std::string qnt::getNumpyName(ElementKind element) {
   return getName(getLetter(element), getInfo(element).bytes);
 }
 
-std::string qnt::makeNpyHeader(const TensorSpec &spec, bool isUnsigned) {
-  unsigned bytes = getInfo(spec.element).bytes;
+static std::string makeHeader(ArrayRef<int64_t> shape, char letter,
+                              unsigned bytes) {
   std::string text = llvm::formatv(
       "{{'descr': '{0}{1}{2}', 'fortran_order': False, 'shape': (",
-      bytes == 1 ? '|' : '<', isUnsigned ? 'u' : getLetter(spec.element),
-      bytes);
-  for (int64_t extent : spec.shape)
+      bytes == 1 ? '|' : '<', letter, bytes);
+  for (int64_t extent : shape)
     text += std::to_string(extent) + ", ";
   text += ")}";
   std::string header = magic.str() + std::string("\1\0\0\0", 4);
@@ -45,6 +44,15 @@ std::string qnt::makeNpyHeader(const TensorSpec &spec, bool isUnsigned) {
               ' ');
   llvm::support::endian::write16le(&header[header.size() - 2], text.size() + 1);
   return header + text + '\n';
+}
+
+std::string qnt::makeNpyHeader(const TensorSpec &spec, bool isUnsigned) {
+  return makeHeader(spec.shape, isUnsigned ? 'u' : getLetter(spec.element),
+                    getInfo(spec.element).bytes);
+}
+
+std::string qnt::makeNpyBoolHeader(ArrayRef<int64_t> shape) {
+  return makeHeader(shape, 'b', 1);
 }
 
 namespace {
@@ -78,8 +86,6 @@ static std::optional<Shape> consumeShape(StringRef &text) {
   while (!consume(text, ")")) {
     if (text.consumeInteger(10, shape.emplace_back()) || shape.back() < 0)
       return std::nullopt;
-    // Python 2 marked long integers.
-    consume(text, "L");
     consume(text, ",");
   }
   return shape;
@@ -133,7 +139,7 @@ static Expected<StoredTensor> readData(const InputFile &file,
         return getLetter(candidate.kind) == (holdsBits ? 'i' : letter) &&
                type.substr(1) == std::to_string(candidate.bytes);
       });
-  if (info == getElementInfos().end())
+  if (info == getElementInfos().end() || (letter == 'b' && info->bytes != 1))
     return makeError("expected a dtype of floats or integers, but found '{0}'",
                      escapeName(header.descriptor));
   Expected<HostTensor> tensor = file.view({*header.shape, info->kind}, data);
@@ -148,6 +154,9 @@ static Expected<StoredTensor> readData(const InputFile &file,
     for (char *first = bytes.begin(); first != bytes.end();
          first += info->bytes)
       std::reverse(first, first + info->bytes);
+  // Checkpoints know this type by safetensors' name for it.
+  if (letter == 'b')
+    return StoredTensor{"BOOL", *tensor};
   return StoredTensor{getName(letter, info->bytes), *tensor, true, holdsBits};
 }
 

@@ -38,6 +38,18 @@ static Expected<HostTensor> convert(const StoredTensor &file,
                    file.type);
 }
 
+static Expected<HostTensor> convertToBooleans(const StoredTensor &file) {
+  if (file.tensor.getElement() != ElementKind::I8)
+    return makeError("expected elements of i1 (NumPy's bool), but found {0}",
+                     file.type);
+  for (int64_t i = 0; i < file.tensor.size(); ++i)
+    if (file.tensor.getBits(i) > 1)
+      return makeError("expected elements of i1 (NumPy's bool), but element "
+                       "{0} is {1}",
+                       i, file.tensor.getInteger(i));
+  return file.tensor.clone();
+}
+
 static Expected<StoredTensor> findSafetensor(const InputFile &file,
                                              StringRef name) {
   constexpr size_t mostShown = 5;
@@ -63,9 +75,10 @@ static Expected<StoredTensor> findSafetensor(const InputFile &file,
                    ranked.size(), names);
 }
 
-Expected<HostTensor>
-qnt::readTensor(StringRef source, ElementKind element,
-                function_ref<Expected<HostTensor>(const HostTensor &)> select) {
+/// No element stands for `i1`.
+static Expected<HostTensor>
+readAs(StringRef source, std::optional<ElementKind> element,
+       function_ref<Expected<HostTensor>(const HostTensor &)> select) {
   constexpr StringLiteral extension = ".safetensors";
   size_t separator = source.find((extension + ":").str());
   bool isCheckpoint =
@@ -83,9 +96,23 @@ qnt::readTensor(StringRef source, ElementKind element,
   if (file && select)
     if (Error error = select(file->tensor).moveInto(file->tensor))
       return error;
-  Expected<HostTensor> tensor =
-      file ? convert(*file, element, isCheckpoint) : file.takeError();
+  Expected<HostTensor> tensor = !file ? file.takeError()
+                                : element
+                                    ? convert(*file, *element, isCheckpoint)
+                                    : convertToBooleans(*file);
   if (!tensor)
     return makeError("'{0}': {1}", source, toString(tensor.takeError()));
   return tensor;
+}
+
+Expected<HostTensor>
+qnt::readTensor(StringRef source, ElementKind element,
+                function_ref<Expected<HostTensor>(const HostTensor &)> select) {
+  return readAs(source, element, select);
+}
+
+Expected<HostTensor> qnt::readBooleans(
+    StringRef source,
+    function_ref<Expected<HostTensor>(const HostTensor &)> select) {
+  return readAs(source, std::nullopt, select);
 }

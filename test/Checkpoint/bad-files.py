@@ -24,6 +24,11 @@ for name, shard in [
     ("stale", "other.safetensors"),
 ]:
     Path(f"{name}.json").write_text(json.dumps({"weight_map": {"w": shard}}))
+entry = b'"w": {"dtype": "I8", "shape": [], "data_offsets": [0, 1]}'
+for header in [b"{%s,}", b"{%s /* a */}", b'{%s, "__metadata__": NaN}', b"\xef\xbb\xbf{%s}"]:
+    text = header % entry
+    Path("loose.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + b"\0")
+    refused("in its header: expected JSON", "loose.safetensors", "--list")
 for message, *arguments in [
     ("Git LFS pointer", "lfs.safetensors", "--list"),
     ("truncated, so download it again", "cut.safetensors", "--list"),

@@ -47,6 +47,19 @@ codes = RNG.integers(-7, 8, (2, 7))
 assert_array_equal(
     read(pack(codes, 4) + np.float32(1).tobytes(), "2x7", "q4s", "--codes=lines"), codes
 )
+flags = ["w.burn", "--shape=2x7", "--scheme=q4s"]
+refused("choose with --codes=stream or --codes=lines", *flags, "--list")
+stream = pack(codes.reshape(1, -1), 4) + np.float32(1).tobytes()
+assert_array_equal(read(stream, "2x7", "q4s", "--codes=stream"), codes)
+refused("--codes", *flags, "--dequantize", "-o", "w.npy")
+# Words along the first axis have the size of bytes, but not their order.
+Path("w.burn").write_bytes(bytes(range(8)) + np.float32(1).tobytes())
+down = Scheme("q8s", axis=-2)
+refused("--codes=stream or --codes=bytes", "w.burn", "--shape=4x2", f"--scheme={down}", "--list")
+# No flag is needed where the layouts agree, or where only one holds valid codes.
+assert_array_equal(read(pack(codes[:1], 4) + stream[-4:], "1x7", "q4s"), codes[:1])
+assert_array_equal(read(b"\x21\x43\0\0" + stream[-4:], "4", "q4s"), [1, 2, 3, 4])
+assert_array_equal(read(bytes(8) + stream[-4:], "2x7", "q4s"), np.zeros((2, 7)))
 refused(
     "expected 16 bytes for this shape and scheme, but found 12",
     "w.burn",

@@ -7,50 +7,9 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-from checkpoints import dequantize, load, refused, save, save_model, translate
-from numpy.testing import assert_allclose, assert_array_equal
-
-RNG = np.random.default_rng(0)
-N, K = 24, 96
-E4M3 = ml_dtypes.float8_e4m3fn
-E2M1 = np.float32([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
-
-
-def draw(shape, dtype="f4"):
-    return RNG.uniform(0.5, 2, shape).astype(dtype)
-
-
-def spread(scales, rows, columns):
-    return np.kron(scales.astype("f4"), np.ones((rows, columns), "f4"))
-
-
-def pack(codes, bits, dtype="u4"):
-    """Along the last axis, lowest bits first."""
-    count = 8 * np.dtype(dtype).itemsize // bits
-    padded = np.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, -codes.shape[-1] % count)])
-    fields = padded.reshape(*codes.shape[:-1], -1, count) << (bits * np.arange(count))
-    words = fields.sum(-1).astype(dtype)
-    return words.view("i4") if dtype == "u4" else words
-
-
-def make(tensors, config):
-    return save_model("model", {f"layer.{name}": a for name, a in tensors.items()}, config)
-
-
-def check(tensors, config, expected, rtol=0):
-    found = dequantize(make(tensors, config))
-    assert list(found) == ["layer.weight"], list(found)
-    assert_allclose(found["layer.weight"], expected.astype("f4"), rtol=rtol, strict=True)
-    # What we write reads the same, with the config still beside it.
-    translate("model", "-o", "model/ours.safetensors")
-    assert_array_equal(dequantize("model/ours.safetensors")["layer.weight"], found["layer.weight"])
-
-
-def check_refused(message, tensors, config):
-    refused(message, make(tensors | {"bias": draw(N)}, config), "-o", "out.safetensors")
-    assert "layer.weight" in translate("model", "--list").stdout
-    assert list(dequantize("model", "--skip-unsupported")) == ["layer.bias"]
-
+from checkpoints import dequantize, load, refused, save
+from numpy.testing import assert_array_equal
+from quantized_layers import E2M1, E4M3, RNG, K, N, check, check_refused, draw, make, pack, spread
 
 # FP8 and int8.
 fp8 = RNG.standard_normal((N, K)).astype(E4M3)
@@ -179,19 +138,20 @@ check_refused("LLM.int8", {"weight": int8, "SCB": draw(N)}, None)
 make(gptq, None)
 clean = {
     "quantization_config": config | {"checkpoint_format": "gptq_v2", "damp": None},
-    "x": np.inf,
+    "x": [np.inf, -np.inf, np.nan, "NaN"],
 }
 text = json.dumps(clean, indent=2)
 for data in [
     b"\xef\xbb\xbf" + text.encode(),
     text.replace("\n", "\r\n").encode(),
-    text.encode("utf-16"),
-    text.upper().replace("NULL", "null").replace("INFINITY", "1").encode(),
+    text.upper().replace("NULL", "null").replace("INFINITY", "1").replace("NAN", "1").encode(),
     json.dumps({"text_config": clean, "quantization_config": None}, sort_keys=True).encode(),
-    ("// Edited.\n" + text[:-1] + ",}").encode(),
 ]:
     Path("model/config.json").write_bytes(data)
     assert_array_equal(dequantize("model")["layer.weight"], expected)
-Path("model/config.json").write_text(text[:40])
+for data in [text[:40], "// Edited.\n" + text, text[:-1] + ",}"]:
+    Path("model/config.json").write_text(data)
+    refused("config.json': expected JSON", "model", "--list")
+Path("model/config.json").write_text(text, "utf-16")
 refused("config.json': expected JSON", "model", "--list")
 assert "layer.weight.codes" in load("model/ours.safetensors")[0]

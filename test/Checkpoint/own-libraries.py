@@ -48,9 +48,12 @@ def import_alone(name):
     return importlib.import_module(name)
 
 
-def make_grid():
+def make_grid(least=1):
     """A layer whose weights lie on a grid of 4 bits, with its scales and zero points."""
-    scales, zeros = torch.rand(N, K // GROUP).half() + 0.5, torch.randint(1, 16, (N, K // GROUP))
+    scales, zeros = (
+        torch.rand(N, K // GROUP).half() + 0.5,
+        torch.randint(least, 16, (N, K // GROUP)),
+    )
     layer = torch.nn.Linear(K, N, bias=False)
     steps = torch.randint(0, 16, (N, K)) - zeros.repeat_interleave(GROUP, 1)
     layer.weight.data = steps * scales.float().repeat_interleave(GROUP, 1)
@@ -58,26 +61,74 @@ def make_grid():
 
 
 def case_auto_gptq():
+    from transformers import GPTQConfig
+
     module = import_alone("auto_gptq.nn_modules.qlinear.qlinear_cuda")
     packed = module.QuantLinear(4, GROUP, K, N, bias=False)
     layer, scales, zeros = make_grid()
     packed.pack(layer, scales, zeros, packed.g_idx)
     packed.half()
     expected = packed(torch.eye(K).half()).T
-    check(packed.state_dict(), {"quant_method": "gptq", "bits": 4}, expected)
+    check(packed.state_dict(), GPTQConfig(bits=4).to_dict(), expected)
+
+
+def case_auto_round():
+    from auto_round.export.export_to_autoround.export import dynamic_import_quant_linear_for_packing
+
+    for packing in ("auto_round", "auto_round:gptqmodel", "auto_round:auto_gptq"):
+        packed = dynamic_import_quant_linear_for_packing(packing, 4, GROUP, False)(
+            4, GROUP, K, N, False
+        )
+        packed.device = "cpu"
+        packed.pack(*make_grid(least=0), device="cpu")
+        config = {"quant_method": "auto-round", "packing_format": packing, "bits": 4}
+        check(packed.state_dict(), config, packed(torch.eye(K).half()).T)
+
+
+def case_gptqmodel():
+    from gptqmodel.nn_modules.qlinear.fp8 import TorchFP8Linear
+    from gptqmodel.nn_modules.qlinear.torch import TorchLinear
+    from gptqmodel.quantization.config import FP8Config, QuantizeConfig
+    from gptqmodel.utils.model import convert_gptq_v2_to_v1_format_module
+
+    sizes = {"desc_act": False, "in_features": K, "out_features": N}
+    for form in ("gptq_v2", "gptq"):
+        config = QuantizeConfig(
+            bits=4, group_size=GROUP, sym=False, format=form, offload_to_disk=False
+        )
+        config.meta_set_versionable("quantizer", ["gptqmodel:7.0.0"])
+        packed = TorchLinear(bits=4, group_size=GROUP, sym=False, **sizes)
+        packed.pack_original(*make_grid(least=0), packed.g_idx)
+        packed.post_init()
+        expected = packed.dequantize_weight().T
+        if form == "gptq":
+            convert_gptq_v2_to_v1_format_module(packed, config)
+        check(packed.state_dict(), config.to_dict(), expected)
+
+    layer = make_grid()[0]
+    for method, block in [("tensor", None), ("row", None), ("block", (128, 128))]:
+        options = {"weight_scale_method": method, "weight_block_size": block}
+        packed = TorchFP8Linear(bits=8, group_size=-1, sym=True, **sizes, **options)
+        packed.pack(layer, None, None)
+        expected = packed.dequantize_weight(dtype=torch.float32).T
+        config = FP8Config(offload_to_disk=False, **options)
+        check(packed.state_dict(), config.to_dict(), expected, rtol=2e-7)
 
 
 def case_awq():
+    from transformers import AwqConfig
+
     layer, scales, zeros = make_grid()
     kind = import_alone("awq.modules.linear.gemm").WQLinear_GEMM
     packed = kind.from_linear(layer, 4, GROUP, scales=scales.T, zeros=zeros.T)
     unpack = import_alone("awq.utils.packing_utils").dequantize_gemm
     expected = unpack(packed.qweight, packed.qzeros, packed.scales, 4, GROUP).T
-    check(packed.state_dict(), {"quant_method": "awq", "version": "gemm"}, expected)
+    check(packed.state_dict(), AwqConfig().to_dict(), expected)
 
 
 def case_bitsandbytes():
     import bitsandbytes as bnb
+    from transformers import BitsAndBytesConfig
 
     for kind, is_nested in [("nf4", False), ("nf4", True), ("fp4", False)]:
         codes, state = bnb.functional.quantize_4bit(
@@ -86,12 +137,13 @@ def case_bitsandbytes():
         parts = {f"weight.{key}": part for key, part in state.as_dict(packed=True).items()}
         # Its CPU kernel has a table of its own for FP4, with fewer digits.
         expected = bnb.functional.dequantize_4bit(codes, state)
-        check({"weight": codes} | parts, None, expected, rtol=2e-7 if kind == "nf4" else 1e-5)
+        config = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type=kind).to_dict()
+        check({"weight": codes} | parts, config, expected, rtol=2e-7 if kind == "nf4" else 1e-5)
 
 
 def case_compressed_tensors():
     from compressed_tensors import compressors
-    from compressed_tensors.quantization import preset_name_to_scheme, utils
+    from compressed_tensors.quantization import QuantizationConfig, preset_name_to_scheme, utils
 
     for preset, compressor, shape in [
         ("W4A16", compressors.PackedQuantizationCompressor, (N, K // 128, 128)),
@@ -108,21 +160,39 @@ def case_compressed_tensors():
         state = {"weight": W, "weight_scale": scale, "weight_zero_point": zero}
         state = compressor.compress(state | ({"weight_global_scale": g} if g else {}), scheme)
         expected = compressor.decompress(dict(state), scheme)["weight"]
-        config = {"config_groups": {"group_0": scheme.model_dump(mode="json")}}
+        config = QuantizationConfig(config_groups={"group_0": scheme}).model_dump(mode="json")
         # It decodes NVFP4 in bf16.
         check(state, config, expected, rtol=2**-7 if g else 0)
 
 
 def case_modelopt():
-    from modelopt.torch.quantization.qtensor import NVFP4QTensor
+    from modelopt.torch.export.convert_hf_config import convert_hf_quant_config_format
+    from modelopt.torch.quantization.qtensor import FP8QTensor, MXFP4QTensor, NVFP4QTensor
+
+    def describe(algorithm, size):
+        settings = {"quant_algo": algorithm, "group_size": size, "kv_cache_quant_algo": "FP8"}
+        return convert_hf_quant_config_format({"quantization": settings})
 
     packed, scales, g = NVFP4QTensor.quantize(W, 16)
     expected = packed.dequantize(scale=scales, double_scale=g, block_sizes={-1: 16})
     state = {"weight": packed._quantized_data, "weight_scale": scales, "weight_scale_2": g}
-    check(state, {"quant_algo": "NVFP4"}, expected)
+    check(state, describe("NVFP4", 16), expected)
+
+    packed, scales = MXFP4QTensor.quantize(W, 32)
+    expected = packed.dequantize(scale=scales, block_sizes={-1: 32})
+    state = {"weight": packed._quantized_data, "weight_scale": scales.reshape(N, -1)}
+    check(state, describe("W4A16_MXFP4", 32), expected)
+
+    blocks = {-1: 128, -2: 128}
+    packed, scales = FP8QTensor.quantize(W, block_sizes=blocks)
+    expected = packed.dequantize(scale=scales, block_sizes=blocks)
+    for shape in [(2, 3), (2, 1, 3, 1)]:
+        state = {"weight": packed._quantized_data, "weight_scale": scales.reshape(shape)}
+        check(state, describe("FP8_PB_WO", 128), expected)
 
 
 def case_transformers():
+    import transformers
     from transformers.integrations import bitnet, finegrained_fp8, mxfp4
 
     packed = bitnet.pack_weights(torch.randint(-1, 2, (N, K), dtype=torch.int8))
@@ -131,17 +201,25 @@ def case_transformers():
         state = {"weight": packed, "weight_scale": torch.tensor([0.37])}
         unpacked = {"weight": bitnet.unpack_weights(packed, torch.float32)}
         layer.load_state_dict(state | (unpacked if name == "autobitlinear" else {}))
-        config = {"quant_method": "bitnet", "linear_class": name}
+        config = transformers.BitNetQuantConfig(linear_class=name).to_dict()
         check(state, config, layer(torch.eye(K)).detach().T, rtol=3e-7)
 
     blocks = torch.randint(0, 256, (2, 8, 3, 16), dtype=torch.uint8)
     scales = torch.randint(100, 150, (2, 8, 3), dtype=torch.uint8)
     expected = mxfp4.convert_moe_packed_tensors(blocks, scales, dtype=torch.float32).mT
-    check({"up_blocks": blocks, "up_scales": scales}, {"quant_method": "mxfp4"}, expected)
+    check(
+        {"up_blocks": blocks, "up_scales": scales}, transformers.Mxfp4Config().to_dict(), expected
+    )
 
     state = {"weight": W.to(torch.float8_e4m3fn), "weight_scale_inv": torch.rand(2, 3)}
     expected = finegrained_fp8._dequantize_fp8_weight(*state.values(), [128, 128], torch.float32)
-    check(state, {"quant_method": "fp8", "weight_block_size": [128, 128]}, expected)
+    config = transformers.FineGrainedFP8Config().to_dict()
+    check(state, config, expected)
+
+    scales = torch.randint(100, 150, (N, K // 32), dtype=torch.uint8).view(torch.float8_e8m0fnu)
+    state = {"weight": torch.randint(-128, 128, (N, K // 2), dtype=torch.int8), "scale": scales}
+    expected = finegrained_fp8.Fp8Dequantize(None)._dequantize_one(*state.values(), torch.float32)
+    check(state, config, expected)
 
 
 ran = 0

@@ -9,7 +9,7 @@ from commands import assert_refused, run_tool
 
 DTYPES = {"F64": "f8", "F32": "f4", "F16": "f2", "BF16": ml_dtypes.bfloat16, "BOOL": "?"}
 DTYPES |= {"F8_E4M3": ml_dtypes.float8_e4m3fn, "F8_E5M2": ml_dtypes.float8_e5m2}
-DTYPES |= {"F8_E4M3FNUZ": ml_dtypes.float8_e4m3fnuz}
+DTYPES |= {"F8_E4M3FNUZ": ml_dtypes.float8_e4m3fnuz, "F8_E8M0": ml_dtypes.float8_e8m0fnu}
 DTYPES |= {f"{kind}{8 * size}": f"{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)}
 NAMES = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
 

@@ -72,6 +72,8 @@ for array, message in [
 ]:
     np.save("bad.npy", array)
     refused_input(message, "bad.npy")
+Path("bad.npy").write_bytes(Path("good.npy").read_bytes().replace(b"(2, 3)", b"(2L,3)"))
+refused_input("expected a .npy header", "bad.npy")
 refused_input("expected a .npy file", "f.mlir")
 refused_input("can't read 'none.npy': No such file", "none.npy")
 refused_input("expected --entry to be one of main, half, packed", "good.npy", "--entry=other")
@@ -90,9 +92,27 @@ np.save("scale.npy", 2.0)
 storage = ["f.mlir", "--entry=packed", "--input=codes.npy", "--input=scale.npy"]
 done = run_tool("quant-run", *storage, "--shape=0=3")
 assert "[2.000000e+00, 0.000000e+00, -2.000000e+00]" in done.stdout
-assert "its extent is taken as 16" in run_tool("quant-run", *storage).stderr
+refused("between 1 and 16; give the whole shape with --shape=0=EXTENT", *storage)
 refused("expected codes of shape [2], but found [1]", *storage, "--shape=0=17")
-refused("can't write 'none/z.npy'", *storage, "--output=y.npy", "--output=none/z.npy")
+outputs = ["--output=y.npy", "--output=none/z.npy"]
+refused("can't write 'none/z.npy'", *storage, "--shape=0=3", *outputs)
+
+Path("masks.mlir").write_text("""
+func.func @main(%x: tensor<3xi1>) -> tensor<3xi1> {
+  %ones = arith.constant dense<true> : tensor<3xi1>
+  %y = arith.xori %x, %ones : tensor<3xi1>
+  return %y : tensor<3xi1>
+}
+""")
+masks = ["masks.mlir", "--input=mask.npy", "--output=y.npy"]
+for target, dtype in [("cpu", bool), ("reference", bool), ("cpu", "i1")]:
+    np.save("mask.npy", np.array([1, 0, 1], dtype))
+    run_tool("quant-run", *masks, f"--target={target}")
+    assert np.load("y.npy").dtype == bool and np.load("y.npy").tobytes() == b"\0\1\0"
+np.save("mask.npy", np.int8([1, 2, 0]))
+refused("(NumPy's bool), but element 1 is 2", *masks)
+np.save("mask.npy", np.float32([1, 0, 0]))
+refused("(NumPy's bool), but found float32", *masks)
 
 timing = run_tool("quant-run", "f.mlir", "--input=good.npy", "--bench").stdout.splitlines()[-1]
 assert json.loads(timing)["median_us"] > 0

@@ -10,7 +10,6 @@
 #include "qnt/Driver/Signature.h"
 #include "qnt/Reference/Buffers.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/WithColor.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -61,8 +60,9 @@ parseShapes(func::FuncOp function, ArrayRef<std::string> flags) {
   return shapes;
 }
 
-/// The largest logical shape that the first storage tensor allows.
-static Shape inferShape(Type type, const HostTensor &first, size_t argument) {
+/// The logical shape, if the first storage tensor shows it.
+static Expected<Shape> inferShape(Type type, const HostTensor &first,
+                                  size_t argument) {
   Shape shape(getLogicalShape(type));
   if (first.getShape().size() != shape.size() || !getBufferLayout(type).empty())
     return shape;
@@ -71,11 +71,12 @@ static Shape inferShape(Type type, const HostTensor &first, size_t argument) {
     if (extent != dynamicExtent)
       continue;
     extent = first.getShape()[axis] * part.extents[axis].divisor;
-    if (part.extents[axis].divisor > 1)
-      llvm::WithColor::warning()
-          << "packed codes don't show where axis " << axis << " of argument "
-          << argument << " ends, so its extent is taken as " << extent
-          << "; give it with --shape=" << argument << "=EXTENTxEXTENT\n";
+    if (part.extents[axis].divisor > 1 && extent != 0)
+      return makeError(
+          "argument {0}: packed codes don't show where axis {1} ends, between "
+          "{2} and {3}; give the whole shape with --shape={0}={4}",
+          argument, axis, extent - part.extents[axis].divisor + 1, extent,
+          llvm::join(SmallVector<StringRef>(shape.size(), "EXTENT"), "x"));
   }
   return shape;
 }
@@ -124,17 +125,22 @@ Expected<HostValues> qnt::readInputs(func::FuncOp function,
         index, QntDialect::shareAttrName);
     for (const StoragePart &part : getStorageParts(type)) {
       StringRef source = sources.consume_front();
+      auto select = [&](const HostTensor &whole) {
+        return takeShare(whole, part.getSpec(shape).shape, cut, ranks);
+      };
       Expected<HostTensor> tensor =
-          readTensor(source, part.element, [&](const HostTensor &whole) {
-            return takeShare(whole, part.getSpec(shape).shape, cut, ranks);
-          });
+          getElementTypeOrSelf(type).isInteger(1)
+              ? readBooleans(source, select)
+              : readTensor(source, part.element, select);
       if (!tensor)
         return makeError("argument {0}: {1}", index,
                          toString(tensor.takeError()));
-      if (input.parts.empty())
-        input.shape = shapes->contains(index)
-                          ? shapes->at(index)
-                          : inferShape(type, *tensor, index);
+      if (input.parts.empty() && shapes->contains(index))
+        input.shape = shapes->at(index);
+      else if (input.parts.empty())
+        if (Error error =
+                inferShape(type, *tensor, index).moveInto(input.shape))
+          return error;
       if (getBufferLayout(type).empty() &&
           tensor->getShape() != ArrayRef(part.getSpec(input.shape).shape))
         return makeError("argument {0}: '{1}': expected {2} of shape {3}, but "
@@ -171,12 +177,20 @@ Error qnt::writeOutputs(func::FuncOp function, ArrayRef<HostValue> outputs,
   OutputFiles files;
   for (auto [type, output] :
        llvm::zip(getOutputTypes(function.getFunctionType()), outputs)) {
-    bool isUnsigned = getElementTypeOrSelf(type).isUnsignedInteger();
+    Type element = getElementTypeOrSelf(type);
     for (const HostTensor &tensor : output.parts) {
-      ArrayRef<char> data = tensor.getBytes();
-      if (Error error = files.add(paths.consume_front(),
-                                  {makeNpyHeader(tensor.getSpec(), isUnsigned),
-                                   StringRef(data.data(), data.size())}))
+      StringRef data(tensor.getBytes().data(), tensor.getBytes().size());
+      std::string header =
+          makeNpyHeader(tensor.getSpec(), element.isUnsignedInteger());
+      std::string booleans;
+      if (element.isInteger(1)) {
+        // Only the lowest bit of each byte is defined.
+        header = makeNpyBoolHeader(tensor.getShape());
+        for (char byte : data)
+          booleans += char(byte & 1);
+        data = booleans;
+      }
+      if (Error error = files.add(paths.consume_front(), {header, data}))
         return error;
     }
   }

@@ -16,9 +16,17 @@ Expected<HostTensor>
 readTensor(StringRef source, ElementKind element,
            function_ref<Expected<HostTensor>(const HostTensor &)> select = {});
 
+/// The same for `i1`, as bytes of 0 and 1. The file holds `bool`, or such
+/// bytes.
+Expected<HostTensor> readBooleans(
+    StringRef source,
+    function_ref<Expected<HostTensor>(const HostTensor &)> select = {});
+
 /// What goes before a tensor's bytes in a `.npy` file. Floats that NumPy lacks
 /// are described as unsigned integers.
 std::string makeNpyHeader(const TensorSpec &spec, bool isUnsigned = false);
+/// The same for NumPy's `bool`, whose bytes are 0 or 1.
+std::string makeNpyBoolHeader(ArrayRef<int64_t> shape);
 
 } // namespace mlir::qnt
 
