@@ -32,3 +32,17 @@ subprocess.run(
     [sys.executable, "-c", script], env=os.environ | {"QNT_CACHE_DIR": "open"}, check=True
 )
 assert not os.listdir("open")
+
+# Over its limit, the cache drops the code that has gone unread the longest, and nothing else.
+for age, name in enumerate(["a" * 64, "b" * 64, "notes.txt"], 1):
+    Path("cache", name).write_bytes(bytes(1 << 20))
+    os.utime(Path("cache", name), (1e9 - age, 1e9 - age))
+min(cached).unlink()
+limited = os.environ | {"QNT_CACHE_BYTES": str(3 << 19)}
+subprocess.run([sys.executable, "-c", script], env=limited, check=True)
+assert set(Path("cache").iterdir()) == {*cached, Path("cache", "a" * 64), Path("cache/notes.txt")}
+
+# A full disk costs only time, and leaves no file behind.
+full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500)); " + script
+subprocess.run([sys.executable, "-c", full], env=os.environ | {"QNT_CACHE_DIR": "full"}, check=True)
+assert not os.listdir("full")

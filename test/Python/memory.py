@@ -1,14 +1,14 @@
 # REQUIRES: numpy, python-package
 # UNSUPPORTED: asan
-# RUN: %python %s
+# RUN: env QNT_CACHE_DIR= %python %s
 """Calls, and compiling and freeing, don't grow memory. QNT_SLOW=1 compiles 1,000 times."""
 
+import itertools
 import os
 from pathlib import Path
 
 import numpy as np
 import qnt
-from qnt import _native
 
 TEXT = """func.func @f(%x: tensor<40xf32>) -> tensor<40xf16> {
   %y = qnt.cast %x : (tensor<40xf32>) -> tensor<40xf16>
@@ -29,5 +29,6 @@ def find_growth(work, count):
 x, weights = np.ones((2, 64), "f4"), qnt.quantize(np.ones((48, 64), "f4"), "int4")
 assert (growth := find_growth(lambda: x @ weights.T, 100_000)) < 8, growth
 cycles = 1000 if "QNT_SLOW" in os.environ else 100
-growth = find_growth(lambda: _native.Function(TEXT, "f", "native", "", ""), cycles)
+texts = (TEXT.replace("@f", f"@f{number}") for number in itertools.count())
+growth = find_growth(lambda: qnt.compile(next(texts)), cycles)
 assert growth * cycles < 2 << 20, growth

@@ -2,7 +2,6 @@
 # RUN: rm -rf %t && mkdir %t && cd %t && %preload %python %s
 """The Python package, on NumPy's arrays."""
 
-import contextlib
 import os
 import pickle
 import sys
@@ -13,22 +12,13 @@ import ml_dtypes
 import numpy as np
 import qnt
 from compare import assert_same_bits, assert_within_matmul_bound
+from expect import raises
 from numpy.testing import assert_array_equal
 from programs import Program
 from schemes import NVFP4
 
 RNG = np.random.default_rng(0)
 W, X = RNG.standard_normal((40, 70), "f4"), RNG.standard_normal((3, 70), "f4")
-
-
-@contextlib.contextmanager
-def raises(message, kind=qnt.Error):
-    try:
-        yield
-    except kind as error:
-        assert message in str(error), error
-    else:
-        raise AssertionError(f"no error: {message}")
 
 
 scheme = NVFP4
@@ -84,6 +74,17 @@ prepacked = layer.prepack(q)
 with ThreadPoolExecutor(4) as pool:
     for result in pool.map(lambda _: prepacked(X, 0)[0], range(200)):
         assert_array_equal(result, y)
+
+masks = qnt.compile("""
+func.func @f(%x: tensor<3xf32>, %keep: tensor<3xi1>, %flag: i1) -> (tensor<3xi1>, i1) {
+  %zero = arith.constant dense<0.0> : tensor<3xf32>
+  %positive = arith.cmpf ogt, %x, %zero : tensor<3xf32>
+  %both = arith.andi %positive, %keep : tensor<3xi1>
+  return %both, %flag : tensor<3xi1>, i1
+}""")
+for keep in (np.array([True, False, True]), np.int8([1, 0, 2])):
+    mask, flag = masks(np.float32([-1, 2, 3]), keep, True)
+    assert mask.dtype == bool and mask.tobytes() == bytes([0, 0, 1]) and flag is np.True_
 
 with raises("argument 0: expected shape [?, 70], but got [70, 3]"):
     layer(X.T, q, 0)

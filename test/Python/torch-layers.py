@@ -45,6 +45,15 @@ for device in ["cpu"] + ["cuda"] * torch.cuda.is_available():
     }""")
     assert torch.equal(scale(w[1]), 2 * w[1])
 
+    is_positive = qnt.compile("""func.func @f(%x: tensor<70xf32>, %m: tensor<70xi1>)
+        -> tensor<70xi1> {
+      %zero = arith.constant dense<0.0> : tensor<70xf32>
+      %p = arith.cmpf ogt, %x, %zero : tensor<70xf32>
+      %y = arith.andi %p, %m : tensor<70xi1>
+      return %y : tensor<70xi1>
+    }""")
+    assert_close(is_positive(w[0], w[1] > 0), (w[0] > 0) & (w[1] > 0))
+
     model = make_model().to(device)
     quantized = qnt.torch.quantize_(copy.deepcopy(model), "int4")
     dense = dequantized(model, quantized)

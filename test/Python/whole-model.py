@@ -18,8 +18,7 @@ ids = transformers.AutoTokenizer.from_pretrained(NAME)(
 ).input_ids
 for scheme in ("int8", "int4", "nf4", "fp8", "mxfp4", "nvfp4"):
     model, dense = qnt.torch.quantize_(copy.deepcopy(original), scheme), copy.deepcopy(original)
-    for name, layer in model.named_modules():
-        if isinstance(layer, qnt.torch.QuantizedLinear):
-            dense.get_submodule(name).weight = torch.nn.Parameter(layer.weight.dequantize())
     with torch.no_grad():
+        for ours, theirs in zip(model.parameters(), dense.parameters(), strict=True):
+            theirs.copy_(ours)
         torch.testing.assert_close(model(ids).logits, dense(ids).logits, rtol=0, atol=2e-3)

@@ -76,3 +76,20 @@ void Array::check(const TensorSpec &spec, bool onDevice) const {
   if (reinterpret_cast<uintptr_t>(data) % info.bytes != 0)
     orThrow(makeError("expected aligned elements; pass a copy"));
 }
+
+const void *python::getAddress(nb::handle array) {
+  if (!PyObject_CheckBuffer(array.ptr())) {
+    static PyObject *method = PyUnicode_InternFromString("data_ptr");
+    auto address = nb::cast<uintptr_t>(array.attr(nb::handle(method))());
+    // PyTorch's tracers make tensors that have no memory.
+    if (!address && nb::cast<int64_t>(array.attr("numel")()) != 0)
+      throw Failure("can't write into a traced tensor; use qnt.torch's ops");
+    return llvm::bit_cast<const void *>(address);
+  }
+  Py_buffer view;
+  if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_WRITABLE))
+    throw nb::python_error();
+  const void *address = view.buf;
+  PyBuffer_Release(&view);
+  return address;
+}

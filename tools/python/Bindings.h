@@ -50,11 +50,17 @@ private:
   int device;
 };
 
+/// Of an array that the package has just made, and so needn't be exported.
+const void *getAddress(nb::handle array);
+
 nb::tuple toTuple(ArrayRef<int64_t> shape);
+Shape toShape(const nb::tuple &extents);
 Scheme findScheme(const std::string &text);
 
 void bindFunctions(nb::module_ &module);
 void bindCheckpoints(nb::module_ &module);
+void bindLoss(nb::module_ &module);
+void bindPanels(nb::module_ &module);
 
 } // namespace mlir::qnt::python
 

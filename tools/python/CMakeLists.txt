@@ -18,7 +18,8 @@ endif()
 
 add_compile_options(-fexceptions -frtti)
 nanobind_add_module(QntPython NB_SUPPRESS_WARNINGS NOMINSIZE
-  Array.cpp Checkpoints.cpp Functions.cpp Module.cpp)
+  Array.cpp Checkpoints.cpp Functions.cpp Gil.cpp Loss.cpp Module.cpp
+  Panels.cpp)
 target_link_libraries(QntPython PRIVATE QntDriver QntCheckpoint)
 target_compile_definitions(QntPython PRIVATE QNT_VERSION="${PROJECT_VERSION}")
 target_compile_options(QntPython PRIVATE -O1)
@@ -27,8 +28,9 @@ set_target_properties(QntPython PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 
 # With build/python on its path, Python imports the package from the checkout.
-file(MAKE_DIRECTORY ${package})
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/qnt qnt/*.py)
+file(MAKE_DIRECTORY ${package}/torch)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS
+  RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/qnt qnt/*.py)
 foreach(source ${sources})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/qnt/${source} ${package}/${source}
     SYMBOLIC)
@@ -49,6 +51,9 @@ add_custom_target(qnt-wheel DEPENDS QntPython ${installed})
 install(TARGETS QntPython DESTINATION qnt COMPONENT wheel)
 install(TARGETS ${installed} DESTINATION qnt/bin COMPONENT wheel)
 install(TARGETS qnt_runtime DESTINATION qnt/lib COMPONENT wheel)
+install(CODE "set(copy_licenses [[${Python_EXECUTABLE}]]
+  [[${CMAKE_CURRENT_SOURCE_DIR}/wheel/licenses.py]] [[${SKBUILD_METADATA_DIR}/licenses]])"
+  COMPONENT wheel)
 install(CODE [[
   file(GET_RUNTIME_DEPENDENCIES MODULES $<TARGET_FILE:QntPython>
     RESOLVED_DEPENDENCIES_VAR libraries CONFLICTING_DEPENDENCIES_PREFIX twice
@@ -62,4 +67,5 @@ install(CODE [[
     file(REAL_PATH ${library} real)
     file(INSTALL ${real} DESTINATION ${CMAKE_INSTALL_PREFIX}/qnt/lib RENAME ${name})
   endforeach()
+  execute_process(COMMAND ${copy_licenses} ${libraries} COMMAND_ERROR_IS_FATAL ANY)
 ]] COMPONENT wheel)

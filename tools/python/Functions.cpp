@@ -1,6 +1,8 @@
 //===- Functions.cpp - Compiling and calling from Python ------------------===//
 
 #include "Bindings.h"
+#include "Gil.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "mlir/Parser/Parser.h"
 #include "qnt/Checkpoint/Checkpoint.h"
 #include "qnt/Dialect/IR/Types.h"
@@ -60,6 +62,13 @@ struct HoldingFrame : Frame {
   SmallVector<Array, 8> held = {};
 };
 
+/// An argument that has been read and checked once, for many calls.
+struct BoundArgument {
+  nb::object arrays;
+  Frame::Operand operand = {};
+  SmallVector<Array, 8> held = {};
+};
+
 class Function {
 public:
   Function(const std::string &text, const std::string &entry,
@@ -67,6 +76,8 @@ public:
            const std::string &cacheFile);
 
   nb::list describe(bool results) const;
+  /// The arrays must keep their addresses while the result lives.
+  BoundArgument bind(size_t index, const nb::object &argument) const;
   Weights prepack(const nb::list &arguments, const Place &place) const;
   /// For each array of the results, `outputs` has a new one, or a function that
   /// makes one from its extents. A quantized result is its storage and shape.
@@ -76,6 +87,8 @@ public:
   std::string warnings;
 
 private:
+  void readArgument(size_t index, nb::handle argument, Frame::Operand &input,
+                    SmallVectorImpl<Array> &held) const;
   void read(const nb::list &arguments, bool weights, HoldingFrame &frame) const;
   nb::list allocate(const nb::list &outputs, Frame &frame) const;
 
@@ -160,79 +173,77 @@ nb::list Function::describe(bool results) const {
     std::optional<std::string> scheme;
     if (SchemeAttr attribute = getSchemeAttr(type))
       scheme = formatScheme(attribute.getValue(), /*mayUsePreset=*/false);
+    // `i1` is passed in bytes, but Python has a type for it.
+    auto spell = [isMask = getElementTypeOrSelf(type).isInteger(1)](
+                     const StoragePart &part) {
+      return isMask ? "i1" : getInfo(part.element).name.str();
+    };
     SmallVector<StoragePart, 4> parts = getStorageParts(type);
     nb::list arrays;
     for (const StoragePart &part : parts)
-      arrays.append(nb::make_tuple(getInfo(part.element).name.str(),
-                                   part.extents.size()));
-    values.append(nb::make_tuple(toTuple(getLogicalShape(type)),
-                                 getInfo(parts[0].element).name.str(), scheme,
-                                 arrays, type.isIntOrIndexOrFloat(),
-                                 !results && signature.isWeight[index]));
+      arrays.append(nb::make_tuple(spell(part), part.extents.size()));
+    values.append(nb::make_tuple(
+        toTuple(getLogicalShape(type)), spell(parts[0]), scheme, arrays,
+        type.isIntOrIndexOrFloat(), !results && signature.isWeight[index]));
   }
   return values;
 }
 
-/// Each argument is an array, or a tuple of its logical shape and its arrays.
+/// An argument is an array, or a tuple of its logical shape and its arrays.
+void Function::readArgument(size_t index, nb::handle argument,
+                            Frame::Operand &input,
+                            SmallVectorImpl<Array> &held) const {
+  const Passed &type = inputTypes[index];
+  size_t first = held.size();
+  if (nb::isinstance<nb::tuple>(argument)) {
+    auto items = nb::borrow<nb::tuple>(argument);
+    input.shape = toShape(nb::cast<nb::tuple>(items[0]));
+    for (size_t part : llvm::seq(type.parts.size()))
+      held.emplace_back(items[part + 1]);
+  } else {
+    input.shape = held.emplace_back(argument).shape;
+  }
+  try {
+    if (!mayBeEqual(input.shape, type.shape))
+      orThrow(makeError("expected shape {0}, but got {1}",
+                        formatShape(type.shape), formatShape(input.shape)));
+    for (auto [part, array] :
+         llvm::zip_equal(type.parts, llvm::drop_begin(held, first))) {
+      array.check(part.getSpec(input.shape),
+                  executable->onDevice && !type.isScalar);
+      input.addresses.push_back(array.data);
+    }
+  } catch (const Failure &failure) {
+    throw Failure("argument " + std::to_string(index) + ": " + failure.what());
+  }
+}
+
+BoundArgument Function::bind(size_t index, const nb::object &argument) const {
+  BoundArgument bound{argument};
+  readArgument(index, argument, bound.operand, bound.held);
+  return bound;
+}
+
 void Function::read(const nb::list &arguments, bool weights,
                     HoldingFrame &frame) const {
   frame.inputs.resize(inputTypes.size());
   size_t next = 0;
-  for (auto [index, type, input] : llvm::enumerate(inputTypes, frame.inputs)) {
+  for (auto [index, input] : llvm::enumerate(frame.inputs)) {
     if (executable->signature.isWeight[index] != weights)
       continue;
     nb::object argument = arguments[next++];
-    size_t first = frame.held.size();
-    if (nb::isinstance<nb::tuple>(argument)) {
-      auto items = nb::borrow<nb::tuple>(argument);
-      for (nb::handle extent : nb::cast<nb::tuple>(items[0]))
-        input.shape.push_back(nb::cast<int64_t>(extent));
-      for (size_t part : llvm::seq(type.parts.size()))
-        frame.held.emplace_back(items[part + 1]);
-    } else {
-      input.shape = frame.held.emplace_back(argument).shape;
-    }
-    try {
-      if (!mayBeEqual(input.shape, type.shape))
-        orThrow(makeError("expected shape {0}, but got {1}",
-                          formatShape(type.shape), formatShape(input.shape)));
-      for (auto [part, array] :
-           llvm::zip_equal(type.parts, llvm::drop_begin(frame.held, first))) {
-        array.check(part.getSpec(input.shape),
-                    executable->onDevice && !type.isScalar);
-        input.addresses.push_back(array.data);
-      }
-    } catch (const Failure &failure) {
-      throw Failure("argument " + std::to_string(index) + ": " +
-                    failure.what());
-    }
+    if (nb::isinstance<BoundArgument>(argument))
+      input = nb::inst_ptr<BoundArgument>(argument)->operand;
+    else
+      readArgument(index, argument, input, frame.held);
   }
 }
 
 static nb::object makeArray(nb::handle maker, ArrayRef<int64_t> shape) {
-  nb::object array =
-      nb::steal(PyObject_Call(maker.ptr(), toTuple(shape).ptr(), nullptr));
+  nb::object array = nb::steal(callPython(maker.ptr(), toTuple(shape).ptr()));
   if (!array)
     throw nb::python_error();
   return array;
-}
-
-/// Of an array that the package has just made, and so needn't be exported.
-static const void *getAddress(nb::handle array) {
-  if (!PyObject_CheckBuffer(array.ptr())) {
-    static PyObject *method = PyUnicode_InternFromString("data_ptr");
-    auto address = nb::cast<uintptr_t>(array.attr(nb::handle(method))());
-    // PyTorch's tracers make tensors that have no memory.
-    if (!address && nb::cast<int64_t>(array.attr("numel")()) != 0)
-      throw Failure("can't write into a traced tensor; use qnt.torch's ops");
-    return llvm::bit_cast<const void *>(address);
-  }
-  Py_buffer view;
-  if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_WRITABLE))
-    throw nb::python_error();
-  const void *address = view.buf;
-  PyBuffer_Release(&view);
-  return address;
 }
 
 nb::list Function::allocate(const nb::list &outputs, Frame &frame) const {
@@ -260,7 +271,7 @@ Weights Function::prepack(const nb::list &arguments, const Place &place) const {
   Weights weights;
   HoldingFrame frame{{getContext(place), weights.prepacked.get()}};
   read(arguments, /*weights=*/true, frame);
-  nb::gil_scoped_release release;
+  ReleasedGil released;
   orThrow(invoker->prepack(frame));
   // Other streams may read the weights next.
   orThrow(check(frame.context, qnt_check(frame.context)));
@@ -275,7 +286,7 @@ nb::list Function::call(const nb::list &arguments, Weights *weights,
       {getContext(place), weights ? weights->prepacked.get() : nullptr}};
   read(arguments, /*weights=*/false, frame);
   nb::list results = allocate(outputs, frame);
-  nb::gil_scoped_release release;
+  ReleasedGil released;
   orThrow(check(frame.context, invoker->bind(frame)()));
   return results;
 }
@@ -287,12 +298,14 @@ void python::bindFunctions(nb::module_ &module) {
       .def_prop_ro("nbytes", [](const Weights &weights) {
         return qnt_prepacked_bytes(weights.prepacked.get());
       });
+  nb::class_<BoundArgument> bound(module, "BoundArgument");
   using Text = const std::string &;
   nb::class_<Function>(module, "Function")
       .def(nb::init<Text, Text, Text, Text, Text>(),
-           nb::call_guard<nb::gil_scoped_release>())
+           nb::call_guard<ReleasedGil>())
       .def_ro("warnings", &Function::warnings)
       .def("describe", &Function::describe)
+      .def("bind", &Function::bind)
       .def("prepack", &Function::prepack, nb::arg(), none)
       .def("call", &Function::call, nb::arg(), none, nb::arg(), none);
   module.def("set_threads", [](int threads) { Contexts::threads = threads; });
@@ -302,7 +315,7 @@ void python::bindFunctions(nb::module_ &module) {
         qnt_context *context = getContext(place);
         orThrow(check(context, qnt_check(context)));
       },
-      nb::call_guard<nb::gil_scoped_release>());
+      nb::call_guard<ReleasedGil>());
   module.def("describe_cpu", [](Text name) {
     CpuTarget target = orThrow(CpuTarget::create(name));
     return target.triple + " " + target.name + " " + target.features;

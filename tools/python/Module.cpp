@@ -1,6 +1,7 @@
 //===- Module.cpp - The extension, and schemes ----------------------------===//
 
 #include "Bindings.h"
+#include "Gil.h"
 #include "qnt/Checkpoint/Checkpoint.h"
 #include "qnt/Dialect/IR/Options.h"
 #include "qnt/Format/Rules.h"
@@ -18,6 +19,13 @@ nb::tuple python::toTuple(ArrayRef<int64_t> shape) {
     PyTuple_SetItem(extents.ptr(), Py_ssize_t(axis), item.release().ptr());
   }
   return extents;
+}
+
+Shape python::toShape(const nb::tuple &extents) {
+  Shape shape;
+  for (nb::handle extent : extents)
+    shape.push_back(nb::cast<int64_t>(extent));
+  return shape;
 }
 
 Scheme python::findScheme(const std::string &text) {
@@ -50,6 +58,9 @@ static nb::list describeStorage(const std::string &text,
 
 // NOLINTNEXTLINE: the macro's names are nanobind's.
 NB_MODULE(_native, module) {
+  ReleasedGil::registerHandlers();
+  // What a daemon thread still holds at exit is no leak.
+  nb::set_leak_warnings(false);
   nb::exception<Failure> error(module, "Error", PyExc_ValueError);
   module.attr("version") = QNT_VERSION;
   module.def("spell_scheme", [](const std::string &text, bool mayUsePreset) {
@@ -59,4 +70,6 @@ NB_MODULE(_native, module) {
   module.def("describe_storage", describeStorage);
   bindFunctions(module);
   bindCheckpoints(module);
+  bindLoss(module);
+  bindPanels(module);
 }

@@ -109,7 +109,7 @@ def main() -> None:
         "ruff check": passes("ruff", "check", *python),
         "ruff format": passes("ruff", "format", "--check", *python),
         "mypy": passes(
-            "mypy", "--config-file=.mypy.ini", "tools/scripts", "tools/python/qnt", "docs/examples"
+            "mypy", "--config-file=.mypy.ini", "tools/scripts", "tools/python", "docs/examples"
         ),
         "shellcheck": passes("shellcheck", "tools/dev", ".ci/run"),
         "clang-tidy": ClangTidy(options.build.resolve()).run(),

@@ -1,12 +1,13 @@
 """Low-bit tensors, and kernels for them that MLIR generates."""
 
-from types import ModuleType
+from typing import Any
 
 from ._files import load, load_metadata, save
 from ._functions import Function, compile, set_threads, synchronize
 from ._native import Error
 from ._native import version as __version__
-from ._ops import matmul, quantize
+from ._ops import quantize
+from ._products import matmul
 from ._tensor import QuantizedTensor
 
 __all__ = [
@@ -25,7 +26,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     """`qnt.torch` is imported on first use, since PyTorch is optional."""
     if name == "torch":
         import importlib

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import ml_dtypes
@@ -34,6 +34,8 @@ NAMES = {
 }
 ELEMENTS = {name: element for element, name in NAMES.items()}
 ELEMENTS |= {f"uint{bits}": f"i{bits}" for bits in (8, 16, 32, 64)} | {"bool": "i8"}
+# MLIR passes a mask in bytes of 0 and 1.
+NAMES["i1"] = "bool"
 DTYPES = {e: np.dtype(getattr(ml_dtypes, name, name)) for e, name in NAMES.items()}
 _BITS = {d: np.dtype(f"u{d.itemsize}") for e, d in DTYPES.items() if hasattr(ml_dtypes, NAMES[e])}
 
@@ -52,6 +54,8 @@ def element_of(dtype: Any) -> str:
 @functools.cache
 def can_pass(dtype: Any, element: str) -> bool:
     """Floats under 32 bits may come as their bits."""
+    if element == "i1":
+        return element_of(dtype) == "i8"
     return element_of(dtype) == element or "uint" in str(dtype)
 
 
@@ -64,7 +68,11 @@ class NumPy:
     """Where arrays live, and how to make more there."""
 
     chip = ""
+    device: Any = "cpu"
     dtypes: dict[str, Any] = DTYPES
+    byte: Any = np.uint8
+    # The floats of one byte that are passed as their bits.
+    bytes: Container[Any] = ()
 
     def adopt(self, array: Array) -> Array:
         """An array of any kind as one of this kind, without a copy if possible."""
@@ -99,6 +107,27 @@ class NumPy:
     def to_f32(self, array: Array) -> Array:
         return self.adopt(array).astype(np.float32)
 
+    def copy(self, array: Array) -> Array:
+        return np.array(array, order="C")
+
+    def make_contiguous(self, array: Array) -> Array:
+        return np.ascontiguousarray(array)
+
+    def freeze(self, array: Array) -> Array:
+        """Makes the array itself refuse changes, and returns it."""
+        array.flags.writeable = False
+        return array
+
+    def is_finite(self, array: Array) -> bool:
+        return bool(np.isfinite(array).all())
+
+    def may_autocast(self) -> bool:
+        return False
+
+    def is_capturing(self) -> bool:
+        """Whether work is being recorded in a CUDA graph, and so has no results yet."""
+        return False
+
     def launch(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Calls the extension, which takes a device and its stream last."""
         return function(*arguments, None)
@@ -109,6 +138,8 @@ class Torch(NumPy):
         self.torch = torch = sys.modules["torch"]
         self.device = device
         self.dtypes = {e: getattr(torch, name, torch.uint8) for e, name in NAMES.items()}
+        self.byte = torch.uint8
+        self.may_autocast = torch._C._is_any_autocast_enabled  # type: ignore[method-assign]
         self.bytes = {d for e, d in self.dtypes.items() if e.startswith("f8")}
         self.to_dlpack = torch.utils.dlpack.to_dlpack
         # The type whose tensors DLPack can describe without a capsule.
@@ -155,6 +186,24 @@ class Torch(NumPy):
 
     def to_f32(self, array: Array) -> Array:
         return self.adopt(array).float()
+
+    def copy(self, array: Array) -> Array:
+        # Unlike `clone`, this gives the usual strides to axes of extent 1 too.
+        return self.torch.empty(array.shape, dtype=array.dtype, device=self.device).copy_(array)
+
+    def make_contiguous(self, array: Array) -> Array:
+        return array.contiguous().view(-1).view(array.shape)
+
+    def freeze(self, array: Array) -> Array:
+        from .torch._read_only import freeze
+
+        return freeze(array)
+
+    def is_finite(self, array: Array) -> bool:
+        return bool(array.isfinite().all())
+
+    def is_capturing(self) -> bool:
+        return bool(self.chip and self.torch.cuda.is_current_stream_capturing())
 
     def launch(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if not self.chip:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
 import os
 import sys
 import warnings
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from . import _native
 from ._arrays import DTYPES, NUMPY, NumPy, can_pass, element_of, home_of
+from ._cache import find_cache_file, trim_cache
 from ._tensor import QuantizedTensor
 
 
@@ -33,29 +32,15 @@ class Slot:
     is_weight: bool
 
 
-def find_cache_file(*key: str) -> str:
-    """Empty if there is no cache."""
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = os.environ.get("QNT_CACHE_DIR", os.path.join(base, "qnt"))
-    try:
-        # The files are code, so no one else may write them.
-        os.makedirs(folder, mode=0o700, exist_ok=True)
-        status = os.stat(folder)
-    except OSError:
-        return ""
-    if status.st_uid != os.getuid() or status.st_mode & 0o022:
-        return ""
-    build = Path(_native.__file__).stat()
-    text = repr((_native.version, build.st_size, build.st_mtime_ns, key))
-    return os.path.join(folder, hashlib.sha256(text.encode()).hexdigest())
-
-
 class Kernel:
     """One function's code for one target."""
 
     def __init__(self, text: str, entry: str, cpu: str, chip: str) -> None:
         cache = find_cache_file(text, entry, _native.describe_cpu(cpu), chip)
+        is_new = cache and not os.path.exists(cache)
         self.native = _native.Function(text, entry, cpu, chip, cache)
+        if is_new:
+            trim_cache(os.path.dirname(cache))
         if self.native.warnings:
             warnings.warn(self.native.warnings, stacklevel=4)
         self.arguments = [Slot(*slot) for slot in self.native.describe(False)]
@@ -94,7 +79,13 @@ class Kernel:
         return results[0] if len(results) == 1 else tuple(results)
 
 
-get_kernel = functools.lru_cache(512)(Kernel)
+# A kernel lasts as long as something uses it, since its constants may be large.
+_kernels: weakref.WeakValueDictionary[tuple[str, ...], Kernel] = weakref.WeakValueDictionary()
+
+
+def get_kernel(text: str, entry: str, cpu: str, chip: str) -> Kernel:
+    key = (text, entry, cpu, chip)
+    return _kernels.get(key) or _kernels.setdefault(key, Kernel(*key))
 
 
 def export(home: NumPy, slots: Sequence[Slot], values: Sequence[Any]) -> list[Any]:
@@ -118,6 +109,8 @@ def export(home: NumPy, slots: Sequence[Slot], values: Sequence[Any]) -> list[An
         elif not can_pass(value.dtype, slot.element):
             found = element_of(value.dtype)
             raise _native.Error(f"expected elements of {slot.element}, but got {found}")
+        elif slot.element == "i1":
+            value = value != 0
         arguments.append(home.export(value))
     return arguments
 
@@ -125,7 +118,7 @@ def export(home: NumPy, slots: Sequence[Slot], values: Sequence[Any]) -> list[An
 def find_home(values: Sequence[Any]) -> NumPy:
     """That of the first tensor of PyTorch's."""
     for value in values:
-        home = home_of(value.storage[0] if isinstance(value, QuantizedTensor) else value)
+        home = home_of(value._held.parts[0] if isinstance(value, QuantizedTensor) else value)
         if home is not NUMPY:
             return home
     return NUMPY

@@ -10,10 +10,32 @@ from typing import Any
 import qnt
 
 from . import _native
-from ._arrays import Array, Shape, element_of, home_of
+from ._arrays import DTYPES, Array, NumPy, Shape, element_of, home_of
 
 spell_scheme = functools.lru_cache(256)(_native.spell_scheme)
 describe_storage = functools.lru_cache(1024)(_native.describe_storage)
+
+
+def count_storage_bytes(scheme: str, shape: Shape) -> int:
+    parts = describe_storage(scheme, shape)
+    return sum(math.prod(extents) * DTYPES[element].itemsize for _, extents, element in parts)
+
+
+class Held:
+    """The one copy of a tensor's data: its storage, or its panels if there is a `layout`."""
+
+    __slots__ = ("layout", "parts", "products", "scheme", "shape")
+
+    def __init__(
+        self, parts: tuple[Array, ...], shape: Shape, scheme: str, layout: str = ""
+    ) -> None:
+        self.parts, self.shape, self.scheme, self.layout = parts, shape, scheme, layout
+        # The kernels that it has been multiplied by, each with its argument if that can be kept.
+        self.products: dict[Any, Any] = {}
+
+    def export(self, home: NumPy) -> tuple[Any, ...]:
+        """As an argument of a kernel."""
+        return (self.shape, *map(home.export, self.parts))
 
 
 class Operand:
@@ -35,15 +57,21 @@ class Operand:
         if function.__name__ != "linear":
             return NotImplemented
         product = qnt.matmul(args[0], args[1].T)
-        return product if len(args) == 2 or args[2] is None else product + args[2]
+        if len(args) == 2 or args[2] is None:
+            return product
+        return product + (args[2].to(product.dtype) if home_of(product).may_autocast() else args[2])
 
 
 class QuantizedTensor(Operand):
     """Codes and scales, in NumPy's or PyTorch's arrays.
 
-    `storage` is the codes, the scales, any zeros and any global scale. The first
-    product with the tensor repacks them, so they must not change after that.
+    `storage` is the codes, the scales, any zeros and any global scale. A product replaces these
+    arrays by the panels that its kernel reads, and leaves them read-only. Asking for the storage
+    brings it back.
     """
+
+    # Whether it has been multiplied on a GPU. A captured graph may then hold its arrays' addresses.
+    _is_pinned = False
 
     def __init__(self, storage: Sequence[Array], shape: Sequence[int], scheme: str) -> None:
         self.shape: Shape = tuple(map(int, shape))
@@ -54,7 +82,7 @@ class QuantizedTensor(Operand):
         if len(storage) != len(parts):
             raise _native.Error(f"expected the storage {[name for name, _, _ in parts]}")
         home = home_of(storage[0])
-        self.storage: tuple[Array, ...] = tuple(map(home.adopt, storage))
+        self._held = Held(tuple(map(home.adopt, storage)), self.shape, self.scheme)
         for array, (name, extents, element) in zip(self.storage, parts, strict=True):
             is_bits = str(array.dtype).endswith("uint8") and element.startswith("f8")
             if tuple(array.shape) != extents or not (is_bits or element_of(array.dtype) == element):
@@ -62,15 +90,22 @@ class QuantizedTensor(Operand):
                     f"expected {name} of {element} and shape {extents}, "
                     f"but got {array.dtype} and {tuple(array.shape)}"
                 )
-        self._products: dict[Any, Any] = {}
 
     @classmethod
     def _trust(cls, storage: Sequence[Array], shape: Shape, scheme: str) -> QuantizedTensor:
         """For what a kernel made, which needs no checks."""
         tensor = object.__new__(cls)
-        tensor.storage, tensor.shape, tensor.scheme = tuple(storage), shape, scheme
-        tensor._products = {}
+        tensor._held, tensor.shape, tensor.scheme = (
+            Held(tuple(storage), shape, scheme),
+            shape,
+            scheme,
+        )
         return tensor
+
+    @property
+    def storage(self) -> tuple[Array, ...]:
+        held = self._held
+        return qnt._panels.get_storage(self) if held.layout else held.parts
 
     @property
     def codes(self) -> Array:
@@ -98,11 +133,11 @@ class QuantizedTensor(Operand):
 
     @property
     def device(self) -> Any:
-        return self.codes.device
+        return self._held.parts[0].device
 
     @property
     def nbytes(self) -> int:
-        return sum(int(part.nbytes) for part in self.storage)
+        return count_storage_bytes(self.scheme, self.shape)
 
     @property
     def bits(self) -> float:
@@ -115,7 +150,7 @@ class QuantizedTensor(Operand):
 
     def dequantize(self, dtype: Any = "float32") -> Array:
         """`dtype` is NumPy's or PyTorch's float32, float16 or bfloat16."""
-        return qnt._ops.dequantize(self, dtype)
+        return qnt._panels.dequantize(self._held, dtype)
 
     def to(self, device: Any) -> QuantizedTensor:
         """The same in PyTorch's tensors, on that device."""
