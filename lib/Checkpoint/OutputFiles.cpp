@@ -34,7 +34,8 @@ static Error write(llvm::raw_fd_ostream &os, StringRef path,
 }
 
 Expected<TemporaryFile> TemporaryFile::createBeside(StringRef path,
-                                                    unsigned mode) {
+                                                    unsigned mode,
+                                                    StringRef shownPath) {
   // The rest of the name must fit in 255 bytes too.
   constexpr size_t longestStem = 200;
   StringRef name = llvm::sys::path::filename(path);
@@ -45,7 +46,7 @@ Expected<TemporaryFile> TemporaryFile::createBeside(StringRef path,
   int descriptor = -1;
   if (std::error_code problem = fs::openFileForReadWrite(
           temporary, descriptor, fs::CD_CreateNew, fs::OF_None, mode))
-    return failToWrite(path, problem.message());
+    return failToWrite(shownPath.empty() ? path : shownPath, problem.message());
   if (areRemovedOnSignal)
     llvm::sys::RemoveFileOnSignal(temporary);
   return TemporaryFile(std::move(temporary), descriptor);
@@ -126,7 +127,7 @@ Error OutputFiles::add(StringRef path,
   struct stat old{};
   bool exists = stat(place->c_str(), &old) == 0;
   Expected<TemporaryFile> file =
-      TemporaryFile::createBeside(*place, exists ? 0600 : 0666);
+      TemporaryFile::createBeside(*place, exists ? 0600 : 0666, path);
   if (!file)
     return file.takeError();
   if (exists) {

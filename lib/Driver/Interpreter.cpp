@@ -13,6 +13,7 @@
 #include "qnt/Dialect/IR/Evaluate.h"
 #include "qnt/Dialect/IR/Types.h"
 #include "qnt/Dialect/Transforms/Passes.h"
+#include "qnt/Runtime/FloatModes.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -176,6 +177,7 @@ Results Interpreter::run(Operation *op, const HostValues &operands) {
 
 FailureOr<HostValues> qnt::interpret(func::FuncOp function,
                                      ArrayRef<HostValue> inputs) {
+  qnt_rt::DefaultFloatModes modes;
   // These respell ops into forms that `evaluate` knows. The compiler runs them
   // too, so test/Run/sweep-upstream.py checks them against NumPy.
   OwningOpRef<ModuleOp> module = function->getParentOfType<ModuleOp>().clone();

@@ -32,6 +32,8 @@ save(
 )
 Path("q.safetensors").write_text("earlier")
 before = snapshot()
+# A shell starts background jobs with interrupts ignored, and children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 process = subprocess.Popen(
     ["quant-translate", "slow.safetensors", "--quantize=nf4", "-o", "q.safetensors"]
 )

@@ -40,3 +40,16 @@ with warns():
     assert_array_equal(qnt.quantize(trits, "bitnet").dequantize(), trits)
 with raises("element 0 is NaN"):
     qnt.quantize(ones(((0, 0), np.nan)), "q4s", scales=100)
+
+RUINED = """
+!q = !qnt.tensor<2x32xf32, #qnt.scheme<int8>>
+func.func @main() -> tensor<2x32xf32> {
+  %w = arith.constant dense<0x7FC00000> : tensor<2x32xf32>
+  %q = qnt.quantize %w : (tensor<2x32xf32>) -> !q
+  %d = qnt.dequantize %q : (!q) -> tensor<2x32xf32>
+  return %d : tensor<2x32xf32>
+}"""
+with raises("is NaN"):
+    qnt.compile(RUINED)
+with warns("is NaN"):
+    assert qnt.compile(RUINED, allow_loss=True)().shape == (2, 32)

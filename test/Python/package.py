@@ -100,8 +100,16 @@ with raises("expected a last axis of 70"):
     W.T @ q.T
 with raises("<mlir>:6:8: error:"):
     qnt.compile(TEXT.replace(" transpose_rhs", ""))
-with raises("can't use the scheme 'int3'"):
-    qnt.quantize(W, "int3")
+# This crashes MLIR's parser.
+with raises("error:"):
+    qnt.compile("""
+func.func @main(%a: tensor<2xf32>) -> tensor<2xf32> {
+  %0 = linalg.transpose ins(%a : tensor<2xf32>) outs(%a : tensor<2xf32>) permutation = [x]
+  return %0 : tensor<2xf32>
+}""")
+assert_array_equal(qnt.compile("\ufeff" + TEXT)(X, q, 1)[0], layer(X, q, 1)[0])
+with raises("can't use the scheme 'int11'"):
+    qnt.quantize(W, "int11")
 with raises("expected scales of f8E4M3FN and shape (40, 5)"):
     qnt.QuantizedTensor([q.codes, q.codes, q.global_scale], q.shape, "nvfp4")
 with raises("can't read 'none.gguf'"):

@@ -35,6 +35,8 @@ foreach(source ${sources})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/qnt/${source} ${package}/${source}
     SYMBOLIC)
 endforeach()
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package}/bin SYMBOLIC)
+add_dependencies(QntPython quant-opt)
 
 if(NOT SKBUILD)
   return()

@@ -2,6 +2,7 @@
 
 #include "Bindings.h"
 #include "qnt/Checkpoint/Checkpoint.h"
+#include "qnt/Runtime/FloatModes.h"
 #include "llvm/ADT/StringSwitch.h"
 
 using namespace mlir;
@@ -72,6 +73,8 @@ static nb::tuple readTensors(const std::string &path, bool skipUnsupported,
                              const std::string &burnScheme,
                              const std::vector<int64_t> &burnShape,
                              const std::string &burnCodes) {
+  // Importers compute scales.
+  qnt_rt::DefaultFloatModes modes;
   Checkpoint checkpoint = openFile(path, burnScheme, burnShape, burnCodes);
   nb::list entries, skipped;
   for (const Entry &entry : checkpoint.entries) {
@@ -124,6 +127,7 @@ static void writeTensors(const std::string &path, const nb::list &tensors,
     checkpoint.entries.back().format = text(4);
   }
   nb::gil_scoped_release release;
+  qnt_rt::DefaultFloatModes modes;
   orThrow(writeCheckpoint(checkpoint, path));
 }
 

@@ -8,12 +8,13 @@
 #include "qnt/Dialect/IR/Types.h"
 #include "qnt/Driver/Executable.h"
 #include "qnt/Format/Limits.h"
+#include "qnt/Runtime/FloatModes.h"
 #include "qnt/Target/CpuTarget.h"
 #include "qnt/Target/GpuTarget.h"
 #include "llvm/Support/SourceMgr.h"
 
 #include <map>
-#include <pthread.h>
+#include <mutex>
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -32,10 +33,28 @@ struct Contexts {
     int threads = 0;
   };
 
+  /// A CUDA graph may outlive the thread that captured it, and holds the
+  /// context's workspace. So a thread leaves its contexts for GPUs to the next.
+  struct Orphans {
+    std::mutex mutex;
+    std::multimap<Place, Slot> slots;
+  };
+
+  ~Contexts() {
+    for (auto &[place, slot] : slots) {
+      if (!place)
+        continue;
+      std::scoped_lock lock(orphans->mutex);
+      orphans->slots.emplace(place, std::move(slot));
+    }
+  }
+
   static Contexts &get() {
     thread_local Contexts contexts;
     return contexts;
   }
+  /// Never destroyed, since threads may end after the library's destructors.
+  static inline Orphans *const orphans = new Orphans();
   static inline std::atomic<int> threads = 0;
   std::map<Place, Slot> slots;
 };
@@ -72,7 +91,7 @@ struct BoundArgument {
 class Function {
 public:
   Function(const std::string &text, const std::string &entry,
-           const std::string &cpu, const std::string &chip,
+           const std::string &cpu, const std::string &chip, bool allowLoss,
            const std::string &cacheFile);
 
   nb::list describe(bool results) const;
@@ -103,6 +122,11 @@ private:
 
 static qnt_context *getContext(const Place &place) {
   Contexts::Slot &slot = Contexts::get().slots[place];
+  if (place && !slot.context) {
+    std::scoped_lock lock(Contexts::orphans->mutex);
+    if (auto orphan = Contexts::orphans->slots.extract(place))
+      slot = std::move(orphan.mapped());
+  }
   int threads = place ? 1 : Contexts::threads.load();
   if (!slot.context || slot.threads != threads) {
     slot = {orThrow(createContext(threads)), threads};
@@ -111,12 +135,6 @@ static qnt_context *getContext(const Place &place) {
                              llvm::bit_cast<void *>(place->second));
   }
   return slot.context.get();
-}
-
-/// A child of `fork` has none of the workers, and so mustn't wait for them.
-static void abandonContexts() {
-  for (auto &[place, slot] : Contexts::get().slots)
-    std::ignore = slot.context.release();
 }
 
 static func::FuncOp findEntry(ModuleOp module, StringRef name) {
@@ -135,7 +153,9 @@ static func::FuncOp findEntry(ModuleOp module, StringRef name) {
 
 Function::Function(const std::string &text, const std::string &entry,
                    const std::string &cpu, const std::string &chip,
-                   const std::string &cacheFile) {
+                   bool allowLoss, const std::string &cacheFile) {
+  // The parser converts decimal numbers.
+  qnt_rt::DefaultFloatModes modes;
   orThrow(checkNesting(text));
   DialectRegistry registry;
   registerDialects(registry);
@@ -148,6 +168,7 @@ Function::Function(const std::string &text, const std::string &entry,
   SourceMgrDiagnosticHandler handler(sources, &context, messages);
   if (auto module = parseSourceFile<ModuleOp>(sources, &context)) {
     CompileOptions options{{cpu, ""}, !chip.empty()};
+    options.allowLoss = allowLoss;
     if (options.onDevice)
       options.chip = chip;
     executable =
@@ -292,7 +313,6 @@ nb::list Function::call(const nb::list &arguments, Weights *weights,
 }
 
 void python::bindFunctions(nb::module_ &module) {
-  pthread_atfork(nullptr, nullptr, abandonContexts);
   auto none = nb::arg().none();
   nb::class_<Weights>(module, "Weights")
       .def_prop_ro("nbytes", [](const Weights &weights) {
@@ -301,7 +321,7 @@ void python::bindFunctions(nb::module_ &module) {
   nb::class_<BoundArgument> bound(module, "BoundArgument");
   using Text = const std::string &;
   nb::class_<Function>(module, "Function")
-      .def(nb::init<Text, Text, Text, Text, Text>(),
+      .def(nb::init<Text, Text, Text, Text, bool, Text>(),
            nb::call_guard<ReleasedGil>())
       .def_ro("warnings", &Function::warnings)
       .def("describe", &Function::describe)

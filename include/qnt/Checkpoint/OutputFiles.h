@@ -12,9 +12,10 @@ namespace mlir::qnt {
 /// signal handlers in the host, and replace each `%` of the folder's name.
 class TemporaryFile {
 public:
-  /// In the folder of `path`, and named after it.
-  static Expected<TemporaryFile> createBeside(StringRef path,
-                                              unsigned mode = 0600);
+  /// In the folder of `path`, and named after it. Errors say `shownPath`, if
+  /// that is given.
+  static Expected<TemporaryFile>
+  createBeside(StringRef path, unsigned mode = 0600, StringRef shownPath = "");
   TemporaryFile(TemporaryFile &&other) noexcept
       : path(std::exchange(other.path, "")),
         descriptor(std::exchange(other.descriptor, -1)) {}

@@ -238,7 +238,7 @@ LogicalResult WeightQuantizer::quantizeWeights(MatmulOp op) {
 
 LogicalResult WeightQuantizer::checkRequest(Operation *root) const {
   // What is missing from one function may be in another.
-  if (root->getPrevNode() || root->getNextNode())
+  if (root->getBlock() && !llvm::hasSingleElement(*root->getBlock()))
     return success();
   if (!options.skip.empty() && !hasSkipped)
     return emitError(root->getLoc(), "skip=")

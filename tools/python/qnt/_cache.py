@@ -13,7 +13,7 @@ from . import _native
 DEFAULT_LIMIT = 256 << 20
 
 
-def find_cache_file(*key: str) -> str:
+def find_cache_file(*key: str | bool) -> str:
     """Empty if there is no cache."""
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = os.environ.get("QNT_CACHE_DIR", os.path.join(base, "qnt"))

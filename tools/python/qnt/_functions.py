@@ -17,6 +17,7 @@ from . import _native
 from ._arrays import DTYPES, NUMPY, NumPy, can_pass, element_of, home_of
 from ._cache import find_cache_file, trim_cache
 from ._tensor import QuantizedTensor
+from ._tools import check_parses
 
 
 @dataclass(slots=True)
@@ -32,14 +33,29 @@ class Slot:
     is_weight: bool
 
 
+@dataclass(frozen=True, slots=True)
+class Source:
+    """What to compile, for any device."""
+
+    text: str
+    entry: str = ""
+    cpu: str = "native"
+    allow_loss: bool = False
+    # Text that the package didn't write may be malformed.
+    is_users: bool = False
+
+
 class Kernel:
     """One function's code for one target."""
 
-    def __init__(self, text: str, entry: str, cpu: str, chip: str) -> None:
-        cache = find_cache_file(text, entry, _native.describe_cpu(cpu), chip)
-        is_new = cache and not os.path.exists(cache)
-        self.native = _native.Function(text, entry, cpu, chip, cache)
-        if is_new:
+    def __init__(self, source: Source, chip: str) -> None:
+        text, entry, allow_loss = source.text, source.entry, source.allow_loss
+        cache = find_cache_file(text, entry, _native.describe_cpu(source.cpu), chip, allow_loss)
+        is_new = not os.path.exists(cache)
+        if is_new and source.is_users:
+            check_parses(text)
+        self.native = _native.Function(text, entry, source.cpu, chip, allow_loss, cache)
+        if is_new and cache:
             trim_cache(os.path.dirname(cache))
         if self.native.warnings:
             warnings.warn(self.native.warnings, stacklevel=4)
@@ -80,11 +96,11 @@ class Kernel:
 
 
 # A kernel lasts as long as something uses it, since its constants may be large.
-_kernels: weakref.WeakValueDictionary[tuple[str, ...], Kernel] = weakref.WeakValueDictionary()
+_kernels: weakref.WeakValueDictionary[tuple[Source, str], Kernel] = weakref.WeakValueDictionary()
 
 
-def get_kernel(text: str, entry: str, cpu: str, chip: str) -> Kernel:
-    key = (text, entry, cpu, chip)
+def get_kernel(source: Source, chip: str) -> Kernel:
+    key = (source, chip)
     return _kernels.get(key) or _kernels.setdefault(key, Kernel(*key))
 
 
@@ -127,13 +143,13 @@ def find_home(values: Sequence[Any]) -> NumPy:
 class Function:
     """Takes and returns arrays, scalars and quantized tensors, on the arguments' device."""
 
-    def __init__(self, text: str, entry: str, cpu: str, chip: str) -> None:
-        self._source = (text, entry, cpu)
-        self._kernels = {chip: get_kernel(text, entry, cpu, chip)}
+    def __init__(self, source: Source, chip: str) -> None:
+        self._source = source
+        self._kernels = {chip: get_kernel(source, chip)}
 
     def _get_kernel(self, home: NumPy) -> Kernel:
         if home.chip not in self._kernels:
-            self._kernels[home.chip] = get_kernel(*self._source, home.chip)
+            self._kernels[home.chip] = get_kernel(self._source, home.chip)
         return self._kernels[home.chip]
 
     def __call__(self, *arguments: Any) -> Any:
@@ -169,7 +185,14 @@ class Prepacked:
         return self._kernel.call(home, arguments, self._weights)
 
 
-def compile(text: str, entry: str = "", *, device: Any = "cpu", cpu: str = "native") -> Function:
+def compile(
+    text: str,
+    entry: str = "",
+    *,
+    device: Any = "cpu",
+    cpu: str = "native",
+    allow_loss: bool = False,
+) -> Function:
     """Compiles `entry`, or else @main or the only public function.
 
     It compiles for `device` now, and for any other when its tensors first arrive.
@@ -179,7 +202,8 @@ def compile(text: str, entry: str = "", *, device: Any = "cpu", cpu: str = "nati
         import torch
 
         chip = home_of(torch.empty(0, device=device)).chip
-    return Function(text, entry, cpu, chip)
+    text = text.removeprefix("\N{BYTE ORDER MARK}")
+    return Function(Source(text, entry, cpu, allow_loss, is_users=True), chip)
 
 
 def set_threads(count: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import _native
 from ._arrays import NUMPY, Array, NumPy, Shape, element_of, home_of
-from ._functions import Kernel, get_kernel
+from ._functions import Kernel, Source, get_kernel
 from ._tensor import QuantizedTensor, describe_storage, spell_scheme
 
 
@@ -34,7 +34,7 @@ def compile_op(home: NumPy, op: str, arguments: list[str], result: str) -> Kerne
   %r = qnt.{op} : ({", ".join(arguments)}) -> {result}
   return %r : {result}
 }}"""
-    return get_kernel(text, "", "native", home.chip)
+    return get_kernel(Source(text), home.chip)
 
 
 @functools.lru_cache(64)
@@ -69,7 +69,7 @@ def compile_select(home: NumPy, scheme: str, dtype: Any) -> Kernel:
   %y = qnt.select %all, %rows axis = 0 : ({y}, {rows}) -> {y}
   return %y : {y}
 }}"""
-    return get_kernel(text, "", "native", home.chip)
+    return get_kernel(Source(text), home.chip)
 
 
 def to_part(home: NumPy, given: Array, name: str, scheme: str, shape: Shape) -> Array:

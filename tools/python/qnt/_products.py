@@ -10,7 +10,7 @@ import qnt
 
 from . import _native
 from ._arrays import NUMPY, Array, NumPy, Shape, element_of, home_of
-from ._functions import Kernel, get_kernel
+from ._functions import Kernel, Source, get_kernel
 from ._ops import plain, quantized, to_floats
 from ._panels import arrange, switch
 from ._tensor import Held, Operand, QuantizedTensor, Transposed, spell_scheme
@@ -55,7 +55,7 @@ class Product:
 
     @functools.cached_property
     def kernel(self) -> Kernel:
-        return get_kernel(self.text, "", "native", self.home.chip)
+        return get_kernel(Source(self.text), self.home.chip)
 
     def export(self, held: Held) -> Any:
         """Weights in another layout are converted for this one call."""

@@ -1,10 +1,28 @@
-"""Starts the command-line tool that the script is named after."""
+"""Running the command-line tools that come with the package."""
 
 import os
+import re
+import subprocess
 import sys
 from pathlib import Path
 
+from . import _native
+
+TOOLS = Path(__file__).parent / "bin"
+
+
+def check_parses(text: str) -> None:
+    """Some malformed text crashes upstream's parsers, so another process tries it first."""
+    flags = ["--mlir-print-op-on-diagnostic=false", "--emit-bytecode", "-o", os.devnull]
+    done = subprocess.run(
+        [TOOLS / "quant-opt", *flags], input=text.encode(), capture_output=True, check=False
+    )
+    if done.returncode:
+        message = done.stderr.decode(errors="replace")
+        raise _native.Error(re.sub("(?m)^<stdin>", "<mlir>", message))
+
 
 def main() -> None:
-    tool = Path(__file__).parent / "bin" / Path(sys.argv[0]).name
+    """Starts the tool that the script is named after."""
+    tool = TOOLS / Path(sys.argv[0]).name
     os.execv(tool, [str(tool), *sys.argv[1:]])
