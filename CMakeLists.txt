@@ -28,7 +28,8 @@ include(TableGen)
 include(AddLLVM)
 include(AddMLIR)
 
-include_directories(include ${PROJECT_BINARY_DIR}/include)
+# Headers in include/ are installed. Those in lib/ are private.
+include_directories(include ${PROJECT_BINARY_DIR}/include lib ${PROJECT_BINARY_DIR}/lib)
 include_directories(SYSTEM ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
 # Fused multiply-adds would change the bits that the interpreter computes.
 add_compile_options(-Wall -Wextra -Wno-unused-parameter -ffp-contract=off
@@ -56,6 +57,19 @@ endif()
 
 # Installed programs find MLIR where it was when they were built.
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+# qnt_tablegen(<source.td> <output> <generator> [<output> <generator>]...)
+function(qnt_tablegen source)
+  set(LLVM_TARGET_DEFINITIONS ${source})
+  get_filename_component(folder ${source} DIRECTORY)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+  while(ARGN)
+    list(POP_FRONT ARGN output generator)
+    separate_arguments(generator)
+    mlir_tablegen(${folder}/${output} -${generator})
+  endwhile()
+  set(TABLEGEN_OUTPUT ${TABLEGEN_OUTPUT} PARENT_SCOPE)
+endfunction()
 
 add_subdirectory(include/qnt)
 add_subdirectory(lib)

@@ -10,6 +10,22 @@ target_include_directories(qnt_runtime PUBLIC
 add_library(Qnt::qnt_runtime ALIAS qnt_runtime)
 install(TARGETS qnt_runtime EXPORT Qnt ARCHIVE DESTINATION lib)
 
+foreach(group Host Storage)
+  qnt_tablegen(Dialect/${group}/${group}Ops.td
+    ${group}Interfaces.h.inc gen-op-interface-decls
+    ${group}Interfaces.cpp.inc gen-op-interface-defs
+    ${group}Ops.h.inc gen-op-decls
+    ${group}Ops.cpp.inc gen-op-defs)
+endforeach()
+qnt_tablegen(Kernel/Ops/KernelInterface.td
+  KernelInterface.h.inc gen-op-interface-decls
+  KernelInterface.cpp.inc gen-op-interface-defs)
+foreach(layer Kernel Conversion Program Distributed)
+  qnt_tablegen(${layer}/Passes.td Passes.h.inc "gen-pass-decls -name=Qnt${layer}")
+endforeach()
+add_custom_target(QntGenerated DEPENDS ${TABLEGEN_OUTPUT})
+add_dependencies(QntGenerated QntPublicGenerated)
+
 # Parsing upstream headers is most of a build, so it is done once.
 file(CONFIGURE OUTPUT Precompiled.cpp CONTENT "")
 add_library(QntPrecompiled OBJECT ${CMAKE_CURRENT_BINARY_DIR}/Precompiled.cpp)
@@ -20,13 +36,14 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   target_compile_options(QntPrecompiled PRIVATE "SHELL:-Xclang -fno-pch-timestamp")
 endif()
 
-# qnt_add_layer(<target> <folder> [USES_IR] [NEEDS <target>...])
+# qnt_add_layer(<target> <folders> [USES_IR] [NEEDS <target>...])
 #
 # Layers that build IR spend a few milliseconds in their own code, so they are
 # optimized lightly, which halves the time that they take to build.
-function(qnt_add_layer name folder)
+function(qnt_add_layer name folders)
   cmake_parse_arguments(ARG "USES_IR" "" "NEEDS" ${ARGN})
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(TRANSFORM folders APPEND /*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
   add_library(${name} STATIC ${sources})
   add_dependencies(${name} QntGenerated)
   target_link_libraries(${name} PUBLIC ${ARG_NEEDS} LLVM)
@@ -48,14 +65,17 @@ endfunction()
 
 qnt_add_layer(QntFormat Format)
 qnt_add_layer(QntReference Reference NEEDS QntFormat)
-qnt_add_layer(QntDialect Dialect/IR USES_IR NEEDS QntReference)
-qnt_add_layer(QntTarget Target USES_IR NEEDS QntFormat)
-qnt_add_layer(QntTransforms Dialect/Transforms USES_IR
-  NEEDS QntDialect QntTarget)
-qnt_add_layer(QntConversion Conversion USES_IR NEEDS QntDialect)
-qnt_add_layer(QntCodegen Codegen USES_IR NEEDS QntDialect QntTarget)
+qnt_add_layer(QntDialect
+  "Dialect/Qnt/IR;Dialect/Host;Dialect/Storage;Dialect/Qnt/Interfaces" USES_IR
+  NEEDS QntReference)
+qnt_add_layer(QntInterpreter Interpreter USES_IR NEEDS QntDialect)
+qnt_add_layer(QntTransforms Dialect/Qnt/Transforms USES_IR NEEDS QntInterpreter)
+qnt_add_layer(QntKernel Kernel USES_IR NEEDS QntTransforms)
+qnt_add_layer(QntConversion Conversion USES_IR NEEDS QntKernel)
+qnt_add_layer(QntProgram Program USES_IR NEEDS QntKernel)
+qnt_add_layer(QntDistributed Distributed USES_IR NEEDS QntDialect)
 qnt_add_layer(QntPipelines Pipelines USES_IR
-  NEEDS QntTransforms QntConversion QntCodegen)
+  NEEDS QntConversion QntProgram QntDistributed)
 qnt_add_layer(QntCheckpoint Checkpoint NEEDS QntDialect)
 set_source_files_properties(Checkpoint/Modules.cpp PROPERTIES COMPILE_OPTIONS -O1)
 qnt_add_layer(QntDriver Driver USES_IR

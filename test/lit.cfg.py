@@ -3,16 +3,19 @@ import platform
 import re
 import shlex
 import shutil
+import site
 import subprocess
+from importlib import import_module
 from pathlib import Path
-
-import lit.formats
 
 source = Path(__file__).parent
 build = Path(config.build_root)
 
 config.name = "qnt"
-config.test_format = lit.formats.ShTest()
+# Worker processes unpickle the format, so it must be in a module that they can import.
+site.addsitedir(str(source / "Support"))
+shards = int(os.environ.get("QNT_SHARDS", max(2, len(os.sched_getaffinity(0)) // 2)))
+config.test_format = import_module("shards").ShardedTests(shards)
 config.suffixes = [".c", ".cpp", ".mlir", ".py", ".test"]
 config.excludes = ["Inputs", "Support", "lit.cfg.py"]
 config.test_source_root = str(source)
@@ -49,7 +52,9 @@ def list_cpus():
     v3 = {"abm", "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "movbe", "xsave"}
     v4 = v3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
     levels = {"native": set(), "x86-64": set(), "x86-64-v3": v3, "x86-64-v4": v4}
-    return [name for name, needed in levels.items() if needed <= flags]
+    cpus = [name for name, needed in levels.items() if needed <= flags]
+    # The highest level gives nearly the code of `native`.
+    return cpus if "QNT_SLOW" in os.environ else cpus[:-1]
 
 
 def has_gpu():

@@ -2,10 +2,10 @@
 
 #include "qnt/CAPI/Qnt.h"
 
+#include "Dialect/Qnt/IR/SchemeOptions.h"
 #include "mlir/CAPI/IR.h"
 #include "mlir/CAPI/Registration.h"
 #include "mlir/CAPI/Support.h"
-#include "qnt/Dialect/IR/Options.h"
 #include "qnt/Driver/Executable.h"
 
 using namespace mlir;
@@ -24,6 +24,7 @@ static QuantizedTensorType getTensor(MlirType type) {
 
 void mlirQntRegisterDialects(MlirDialectRegistry registry) {
   registerDialects(*unwrap(registry));
+  registerKernelFolding(*unwrap(registry));
 }
 
 void mlirQntRegisterPasses() {

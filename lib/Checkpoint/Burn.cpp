@@ -1,8 +1,9 @@
 //===- Burn.cpp - The QuantizedBytes of burn ------------------------------===//
 
 #include "CodeRows.h"
+#include "Format/Rules.h"
 #include "Layers.h"
-#include "qnt/Format/Rules.h"
+#include "Reference/Ops.h"
 #include "llvm/Support/Path.h"
 
 using namespace mlir;

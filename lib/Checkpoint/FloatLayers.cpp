@@ -2,7 +2,8 @@
 
 #include "CodeRows.h"
 #include "Layers.h"
-#include "qnt/Reference/Numbers.h"
+#include "Reference/Numbers.h"
+#include "Reference/Ops.h"
 #include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/StringExtras.h"
 

@@ -2,9 +2,10 @@
 
 #include "GgufScales.h"
 
+#include "Format/Rules.h"
 #include "GgufTypes.h"
-#include "qnt/Format/Rules.h"
-#include "qnt/Reference/Numbers.h"
+#include "Reference/Numbers.h"
+#include "Reference/Ops.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/Regex.h"
 

@@ -3,7 +3,8 @@
 #include "GgufTypes.h"
 
 #include "CodeRows.h"
-#include "qnt/Reference/Numbers.h"
+#include "Reference/Numbers.h"
+#include "Reference/Ops.h"
 #include "llvm/Support/Endian.h"
 
 using namespace mlir;

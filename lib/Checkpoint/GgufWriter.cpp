@@ -3,7 +3,8 @@
 #include "GgufMetadata.h"
 #include "GgufScales.h"
 #include "GgufTypes.h"
-#include "qnt/Checkpoint/LlamaCpp.h"
+#include "LlamaCpp.h"
+#include "Reference/Ops.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/EndianStream.h"
 

@@ -3,9 +3,9 @@
 #ifndef QNT_LIB_CHECKPOINT_INPUTFILE_H
 #define QNT_LIB_CHECKPOINT_INPUTFILE_H
 
+#include "Format/Limits.h"
 #include "Json.h"
 #include "qnt/Checkpoint/Checkpoint.h"
-#include "qnt/Format/Limits.h"
 #include "llvm/Support/MemoryBuffer.h"
 
 namespace mlir::qnt {

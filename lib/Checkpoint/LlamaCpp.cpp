@@ -1,6 +1,6 @@
 //===- LlamaCpp.cpp - What llama.cpp can run quantized --------------------===//
 
-#include "qnt/Checkpoint/LlamaCpp.h"
+#include "LlamaCpp.h"
 
 using namespace mlir;
 using namespace mlir::qnt;

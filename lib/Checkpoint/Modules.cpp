@@ -1,16 +1,16 @@
 //===- Modules.cpp - A checkpoint as a module of constants ----------------===//
 
+#include "Dialect/Qnt/IR/Constants.h"
+#include "Dialect/Qnt/IR/SchemeOptions.h"
 #include "Formats.h"
+#include "OutputFiles.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinDialect.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Parser/Parser.h"
-#include "qnt/Checkpoint/OutputFiles.h"
-#include "qnt/Dialect/IR/Constants.h"
 #include "qnt/Dialect/IR/Ops.h"
-#include "qnt/Dialect/IR/Options.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/SourceMgr.h"
 

@@ -1,7 +1,7 @@
 //===- Npy.cpp - NumPy's .npy format --------------------------------------===//
 
 #include "Formats.h"
-#include "qnt/Checkpoint/TensorFiles.h"
+#include "TensorFiles.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Endian.h"
 
@@ -18,7 +18,7 @@ static char getLetter(ElementKind element) {
   return getInfo(element).format ? 'u' : 'i';
 }
 
-static std::string getName(char letter, unsigned bytes) {
+static std::string spellDtype(char letter, unsigned bytes) {
   StringRef stem = letter == 'f'   ? "float"
                    : letter == 'i' ? "int"
                    : letter == 'u' ? "uint"
@@ -27,7 +27,7 @@ static std::string getName(char letter, unsigned bytes) {
 }
 
 std::string qnt::getNumpyName(ElementKind element) {
-  return getName(getLetter(element), getInfo(element).bytes);
+  return spellDtype(getLetter(element), getInfo(element).bytes);
 }
 
 static std::string makeHeader(ArrayRef<int64_t> shape, char letter,
@@ -157,7 +157,8 @@ static Expected<StoredTensor> readData(const InputFile &file,
   // Checkpoints know this type by safetensors' name for it.
   if (letter == 'b')
     return StoredTensor{"BOOL", *tensor};
-  return StoredTensor{getName(letter, info->bytes), *tensor, true, holdsBits};
+  return StoredTensor{spellDtype(letter, info->bytes), *tensor, true,
+                      holdsBits};
 }
 
 Expected<StoredTensor> qnt::readNpy(const InputFile &file) {

@@ -1,6 +1,6 @@
 //===- OutputFiles.cpp - Files that appear whole or not at all ------------===//
 
-#include "qnt/Checkpoint/OutputFiles.h"
+#include "OutputFiles.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/Path.h"

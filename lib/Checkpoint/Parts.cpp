@@ -1,8 +1,9 @@
 //===- Parts.cpp - Storage tensors from the tensors of a file -------------===//
 
+#include "Format/Rules.h"
 #include "Layers.h"
-#include "qnt/Format/Rules.h"
-#include "qnt/Reference/Numbers.h"
+#include "Reference/Numbers.h"
+#include "Reference/Ops.h"
 
 using namespace mlir;
 using namespace mlir::qnt;

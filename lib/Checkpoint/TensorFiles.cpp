@@ -1,9 +1,9 @@
 //===- TensorFiles.cpp - Reading a tensor as the type that is wanted ------===//
 
-#include "qnt/Checkpoint/TensorFiles.h"
+#include "TensorFiles.h"
 
 #include "Formats.h"
-#include "qnt/Reference/Ops.h"
+#include "Reference/Ops.h"
 
 using namespace mlir;
 using namespace mlir::qnt;

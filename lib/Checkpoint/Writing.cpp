@@ -1,8 +1,8 @@
 //===- Writing.cpp - What each format can hold, and choosing its writer ---===//
 
 #include "Formats.h"
-#include "qnt/Checkpoint/OutputFiles.h"
-#include "qnt/Checkpoint/TensorFiles.h"
+#include "OutputFiles.h"
+#include "TensorFiles.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/Path.h"

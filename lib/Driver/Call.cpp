@@ -119,18 +119,12 @@ Expected<Call> Call::prepare(const Executable &executable, qnt_context *context,
 Expected<Call> Call::prepareInPlace(const Executable &executable,
                                     qnt_context *context,
                                     ArrayRef<HostValue> inputs,
-                                    Allocator allocate,
-                                    qnt_prepacked *weights) {
-  assert(bool(weights) == executable.signature.hasWeights());
+                                    Allocator allocate) {
+  assert(!executable.signature.hasWeights());
   Call call(executable, context, inputs, /*isInPlace=*/true);
-  if (Error error = call.finish(weights, allocate))
+  if (Error error = call.finish(/*weights=*/nullptr, allocate))
     return error;
   return call;
-}
-
-Error Call::prepackInPlace(const Executable &executable, qnt_context *context,
-                           ArrayRef<HostValue> inputs, qnt_prepacked *weights) {
-  return Call(executable, context, inputs, /*isInPlace=*/true).prepack(weights);
 }
 
 Expected<HostValues> Call::getOutputs() {

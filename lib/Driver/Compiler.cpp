@@ -2,10 +2,10 @@
 
 #include "qnt/Driver/Compiler.h"
 
+#include "Kernel/Target/CpuTarget.h"
+#include "Runtime/FloatModes.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Target/LLVMIR/Export.h"
-#include "qnt/Runtime/FloatModes.h"
-#include "qnt/Target/CpuTarget.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Passes/PassBuilder.h"
@@ -17,6 +17,9 @@ using namespace mlir::qnt;
 static LogicalResult runPasses(ModuleOp module,
                                function_ref<void(OpPassManager &)> build) {
   qnt_rt::DefaultFloatModes modes;
+  DialectRegistry registry;
+  registerKernelFolding(registry);
+  module.getContext()->appendDialectRegistry(registry);
   PassManager pm(module->getName());
   build(pm);
   return pm.run(module);

@@ -2,9 +2,9 @@
 
 #include "qnt/Driver/Executable.h"
 
-#include "qnt/Checkpoint/OutputFiles.h"
-#include "qnt/Runtime/Internal.h"
-#include "qnt/Target/CpuTarget.h"
+#include "Checkpoint/OutputFiles.h"
+#include "Kernel/Target/CpuTarget.h"
+#include "Runtime/Internal.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"

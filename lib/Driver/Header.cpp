@@ -1,7 +1,8 @@
 //===- Header.cpp - The C header of an object -----------------------------===//
 
+#include "Header.h"
 #include "qnt/Dialect/IR/Types.h"
-#include "qnt/Driver/Signature.h"
+#include "qnt/Program/Signature.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/xxhash.h"
 

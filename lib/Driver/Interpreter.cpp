@@ -2,18 +2,18 @@
 
 #include "qnt/Driver/Interpreter.h"
 
-#include "InterpretLinalg.h"
-#include "InterpretScalars.h"
+#include "Interpreter/Evaluate.h"
+#include "Interpreter/InterpretLinalg.h"
+#include "Interpreter/InterpretScalars.h"
+#include "Runtime/FloatModes.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/Passes.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Pass/PassManager.h"
-#include "qnt/Dialect/IR/Evaluate.h"
 #include "qnt/Dialect/IR/Types.h"
 #include "qnt/Dialect/Transforms/Passes.h"
-#include "qnt/Runtime/FloatModes.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;

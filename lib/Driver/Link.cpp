@@ -1,6 +1,6 @@
 //===- Link.cpp - From an object to a shared library ----------------------===//
 
-#include "qnt/Checkpoint/OutputFiles.h"
+#include "Checkpoint/OutputFiles.h"
 #include "qnt/Driver/Compiler.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"

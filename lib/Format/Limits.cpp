@@ -1,6 +1,6 @@
 //===- Limits.cpp - Bounds on what users bring ----------------------------===//
 
-#include "qnt/Format/Limits.h"
+#include "Limits.h"
 
 using namespace mlir;
 using namespace mlir::qnt;

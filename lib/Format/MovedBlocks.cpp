@@ -7,7 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "qnt/Format/Movement.h"
+#include "Movement.h"
 #include "qnt/Format/Storage.h"
 #include "llvm/ADT/Sequence.h"
 

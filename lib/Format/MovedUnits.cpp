@@ -1,6 +1,6 @@
 //===- MovedUnits.cpp - Which units survive a layout op -------------------===//
 
-#include "qnt/Format/Movement.h"
+#include "Movement.h"
 
 #include <numeric>
 

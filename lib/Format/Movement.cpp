@@ -1,7 +1,8 @@
 //===- Movement.cpp - The shapes of layout ops ----------------------------===//
 
-#include "qnt/Format/Movement.h"
+#include "Movement.h"
 
+#include "ShapeRules.h"
 #include "llvm/ADT/Sequence.h"
 #include "llvm/Support/CheckedArithmetic.h"
 
@@ -51,91 +52,64 @@ static Error checkAxes(const Movement &movement) {
   return Error::success();
 }
 
-/// The more static of two extents that must be equal.
-static int64_t merge(int64_t a, int64_t b) {
-  return a == dynamicExtent ? b : a;
-}
-
-static Expected<Shape> inferReshape(ArrayRef<int64_t> source,
-                                    ArrayRef<int64_t> result) {
-  if (llvm::is_contained(source, dynamicExtent) ||
-      llvm::is_contained(result, dynamicExtent) ||
-      countElements(source) == countElements(result))
-    return Shape(result);
-  return makeError("expected a result with as many elements as shape {0}, but "
-                   "got {1}",
-                   formatShape(source), formatShape(result));
-}
-
-static Expected<Shape> inferExpand(ArrayRef<int64_t> source,
-                                   ArrayRef<int64_t> result) {
-  Shape shape(result);
-  bool fits = source.size() <= result.size();
-  for (auto [from, to] :
-       llvm::zip(llvm::reverse(source), llvm::reverse(shape))) {
-    fits &= from == 1 || mayBeEqual(from, to);
-    to = from == 1 ? to : merge(to, from);
-  }
-  if (fits)
-    return shape;
-  return makeError("can't broadcast shape {0} to {1}; expected each extent to "
-                   "be 1 or the result's, counted from the end",
-                   formatShape(source), formatShape(result));
-}
-
-static Expected<Shape> inferSlice(const Movement &movement) {
-  ArrayRef<int64_t> source = movement.sources.front();
+/// The extents that the op is given, once they suit its source.
+static Expected<Shape> checkSizes(const Movement &movement) {
+  ArrayRef<int64_t> source = movement.sources.front(), result = movement.result;
+  if (movement.kind == MoveKind::Reshape &&
+      !llvm::is_contained(source, dynamicExtent) &&
+      !llvm::is_contained(result, dynamicExtent) &&
+      countElements(source) != countElements(result))
+    return makeError(
+        "expected a result with as many elements as shape {0}, but "
+        "got {1}",
+        formatShape(source), formatShape(result));
+  if (movement.kind != MoveKind::Slice)
+    return movement.result;
   if (movement.stretches.size() != source.size())
     return makeError("expected {0} offsets, sizes and steps, but got {1}",
                      source.size(), movement.stretches.size());
-  Shape shape;
+  Shape sizes;
   for (auto [axis, stretch] : llvm::enumerate(movement.stretches)) {
     if (stretch.step == 0)
       return makeError("axis {0} has a step of 0; use qnt.expand to repeat",
                        axis);
     if (Error error = checkStretch(stretch, int64_t(axis), source[axis]))
       return error;
-    shape.push_back(stretch.size);
+    sizes.push_back(stretch.size);
   }
-  return shape;
+  return sizes;
 }
 
-static Expected<Shape> inferGather(const Movement &movement) {
-  ArrayRef<int64_t> source = movement.sources.front();
-  Shape shape = movement.indices;
-  bool fits = shape.size() == source.size();
-  for (auto [axis, from, to] :
-       llvm::zip(llvm::seq<int64_t>(source.size()), source, shape)) {
-    if (axis == movement.getAxis() || from == 1)
-      continue;
-    fits &= to == 1 || mayBeEqual(from, to);
-    to = to == 1 ? from : merge(to, from);
-  }
-  if (fits)
-    return shape;
-  return makeError("expected indices of the source's rank, whose other extents "
-                   "are those of {0} or 1, but got {1}",
-                   formatShape(source), formatShape(movement.indices));
+static bool haveFittingRanks(const Movement &movement) {
+  size_t rank = movement.sources.front().size();
+  return llvm::all_of(
+             movement.sources,
+             [&](const Shape &other) { return other.size() == rank; }) &&
+         (movement.kind != MoveKind::Expand ||
+          rank <= movement.result.size()) &&
+         (movement.kind != MoveKind::Gather || rank == movement.indices.size());
 }
 
-static Expected<Shape> inferConcat(const Movement &movement) {
-  int64_t axis = movement.getAxis(), total = 0;
-  Shape shape = movement.sources.front();
-  shape[axis] = dynamicExtent;
-  for (const Shape &source : movement.sources) {
-    if (!mayBeEqual(source, shape))
-      return makeError("expected every source to have shape {0}, but got {1}",
-                       formatShape(shape), formatShape(source));
-    for (auto [to, from] : llvm::zip(shape, source))
-      to = merge(to, from);
-    if (total == dynamicExtent || source[axis] == dynamicExtent)
-      total = dynamicExtent;
-    else if (llvm::AddOverflow(total, source[axis], total))
-      return makeError("expected a result of under 2^63 elements");
-    shape[axis] = dynamicExtent;
-  }
-  shape[axis] = total;
-  return shape;
+static Error describeMismatch(const Movement &movement) {
+  Shape source = movement.sources.front();
+  if (movement.kind == MoveKind::Expand)
+    return makeError(
+        "can't broadcast shape {0} to {1}; expected each extent to "
+        "be 1 or the result's, counted from the end",
+        formatShape(source), formatShape(movement.result));
+  if (movement.kind == MoveKind::Gather)
+    return makeError(
+        "expected indices of the source's rank, whose other extents "
+        "are those of {0} or 1, but got {1}",
+        formatShape(source), formatShape(movement.indices));
+  // Of `concat`, name the first source that differs from those before it.
+  const Shape *other = movement.sources.begin();
+  for (source[movement.getAxis()] = dynamicExtent; mayBeEqual(*other, source);
+       source[movement.getAxis()] = dynamicExtent, ++other)
+    for (auto [known, extent] : llvm::zip(source, *other))
+      known = StaticAlgebra().unify(extent, known, "");
+  return makeError("expected every source to have shape {0}, but got {1}",
+                   formatShape(source), formatShape(*other));
 }
 
 static Expected<Shape> inferFromOperands(const Movement &movement) {
@@ -143,30 +117,19 @@ static Expected<Shape> inferFromOperands(const Movement &movement) {
     return makeError("expected one source or more");
   if (Error error = checkAxes(movement))
     return error;
-  Shape shape = movement.sources.front();
-  switch (movement.kind) {
-  case MoveKind::Reshape:
-    return inferReshape(shape, movement.result);
-  case MoveKind::Expand:
-    return inferExpand(shape, movement.result);
-  case MoveKind::Permute:
-    for (auto [extent, axis] : llvm::zip(shape, movement.axes))
-      extent = movement.sources.front()[axis];
-    return shape;
-  case MoveKind::Flip:
-    return shape;
-  case MoveKind::Slice:
-    return inferSlice(movement);
-  case MoveKind::Select:
-    shape.insert(shape.erase(shape.begin() + movement.getAxis()),
-                 movement.indices.begin(), movement.indices.end());
-    return shape;
-  case MoveKind::Gather:
-    return inferGather(movement);
-  case MoveKind::Concat:
-    return inferConcat(movement);
-  }
-  llvm_unreachable("unknown layout op");
+  if (!haveFittingRanks(movement))
+    return describeMismatch(movement);
+  Expected<Shape> sizes = checkSizes(movement);
+  if (!sizes)
+    return sizes;
+  StaticAlgebra algebra;
+  Shape shape = getMovedShape<Shape>(movement, movement.sources,
+                                     movement.indices, *sizes, algebra);
+  if (!algebra.fits)
+    return describeMismatch(movement);
+  if (algebra.overflows)
+    return makeError("expected a result of under 2^63 elements");
+  return shape;
 }
 
 Error qnt::inferResultShape(Movement &movement) {
@@ -177,6 +140,6 @@ Error qnt::inferResultShape(Movement &movement) {
     return makeError("expected a result of shape {0}, but got {1} [V11]",
                      formatShape(*shape), formatShape(movement.result));
   for (auto [extent, inferred] : llvm::zip(movement.result, *shape))
-    extent = merge(extent, inferred);
+    extent = StaticAlgebra().unify(inferred, extent, "");
   return Error::success();
 }

@@ -1,38 +1,57 @@
 //===- Panels.cpp - The kernel layout of weights --------------------------===//
 
-#include "qnt/Format/Panels.h"
+#include "Panels.h"
 
 #include <cmath>
 
 using namespace mlir;
 using namespace mlir::qnt;
 
-static int getBias(const Scheme &scheme) {
-  const ValueInfo &value = scheme.getValueInfo();
-  return scheme.isTernary()        ? 1
-         : value.isSignedInteger() ? 1 << (value.bits - 1)
-                                   : 0;
-}
+Field::Field(const Scheme &scheme)
+    : bits(std::max(llvm::bit_ceil(scheme.getValueInfo().bits), 2U)),
+      bias(scheme.isTernary()                        ? 1
+           : scheme.getValueInfo().isSignedInteger() ? 1 << (bits - 1)
+                                                     : 0) {}
 
-PanelLayout::PanelLayout(const Scheme &scheme, bool depthIsLast, PanelForm form)
-    : MatrixAxes{depthIsLast}, form(form),
-      fieldBits(std::max(llvm::bit_ceil(scheme.getValueInfo().bits), 2U)),
-      bias(getBias(scheme)),
-      wordDepth(form == PanelForm::Base3 ? 20 : 32 / fieldBits),
+PanelLayout::PanelLayout(const Scheme &scheme, bool kIsLast, PanelForm form)
+    : MatrixAxes{kIsLast}, form(form), field(scheme),
+      kPerWord(form == PanelForm::Base3 ? 20 : 32 / field.bits),
       // The usual blocks, of 16 and 32, are then never short.
-      stepDepth(scheme.isTernary() ? wordDepth : 32) {}
+      kPerStep(scheme.isTernary() ? kPerWord : 32) {}
 
 uint32_t PanelLayout::getPlace(int64_t k) const {
   constexpr uint32_t powers[] = {1, 3, 9, 27, 81};
   return form == PanelForm::Base3 ? powers[k % 5] << (k / 5 * 8)
-                                  : uint32_t(1) << (k * fieldBits);
+                                  : uint32_t(1) << (k * field.bits);
 }
 
 uint32_t PanelLayout::getZeroWord() const {
   uint32_t word = 0;
-  for (int64_t k = 0; k < wordDepth; ++k)
-    word += bias * getPlace(k);
+  for (int64_t k = 0; k < kPerWord; ++k)
+    word += field.bias * getPlace(k);
   return word;
+}
+
+SmallVector<StoragePart, 4>
+qnt::getStorageParts(const Scheme &scheme, int64_t rank,
+                     std::optional<PanelLayout> layout) {
+  SmallVector<StoragePart, 4> parts = getStorageParts(scheme, rank);
+  if (!layout)
+    return parts;
+  auto putInPanels = [&](Plane plane, int64_t kDivisor, int64_t each) {
+    auto &extents = getPlane(scheme, parts, plane).extents;
+    extents.clear();
+    for (int64_t axis = 0; axis < rank - 2; ++axis)
+      extents.push_back({axis, 1});
+    extents.push_back({layout->getNAxis(rank), PanelLayout::width});
+    extents.push_back({layout->getKAxis(rank), kDivisor});
+    extents.push_back({std::nullopt, each * PanelLayout::width});
+  };
+  getPlane(scheme, parts, Plane::Codes).element = ElementKind::I32;
+  putInPanels(Plane::Codes, layout->kPerStep, layout->getWordsPerStep());
+  for (Plane plane : getBlockPlanes(scheme))
+    putInPanels(plane, getBlockExtent(scheme, !layout->kIsLast), 1);
+  return parts;
 }
 
 int64_t qnt::getBlockExtent(const Scheme &scheme, size_t fromEnd) {
@@ -41,15 +60,15 @@ int64_t qnt::getBlockExtent(const Scheme &scheme, size_t fromEnd) {
   return fromEnd < scheme.block.size() ? scheme.block.rbegin()[fromEnd] : 1;
 }
 
-StringRef qnt::findWhyNoPanels(const Scheme &scheme, bool depthIsLast,
+StringRef qnt::findWhyNoPanels(const Scheme &scheme, bool kIsLast,
                                PanelForm form) {
   const ValueInfo &value = scheme.getValueInfo();
   if (form == PanelForm::Base3 && !scheme.isTernary())
     return "only symmetric q2s has form base3";
   if (form == PanelForm::Bytes && (!value.isFloat() || value.bits <= 4))
     return "only floats of 6 or 8 bits have form bytes";
-  int64_t depth = getBlockExtent(scheme, !depthIsLast);
-  if (!scheme.isTernary() && depth != wholeAxis && depth % 16 != 0)
+  int64_t sizeK = getBlockExtent(scheme, !kIsLast);
+  if (!scheme.isTernary() && sizeK != wholeAxis && sizeK % 16 != 0)
     return "the blocks' extent along K is no multiple of 16";
   return "";
 }
@@ -75,10 +94,12 @@ SmallVector<float, 16> qnt::getValueTable(const Scheme &scheme) {
 std::optional<WeightBytes> WeightBytes::of(const Scheme &scheme) {
   const ValueInfo &value = scheme.getValueInfo();
   SmallVector<float, 16> values = getValueTable(scheme);
-  if (values.empty() && !value.isFloat())
-    return WeightBytes{getBias(scheme), scheme.isTernary()
-                                            ? 2
-                                            : int(llvm::maxUIntN(value.bits))};
+  if (values.empty() && !value.isFloat()) {
+    Field field(scheme);
+    // A store may hold the code that `q4s` or `q8s` doesn't use, which is
+    // least.
+    return WeightBytes{field.bias, field.bias + int(value.max)};
+  }
   if (values.empty() || values.size() > 16)
     return std::nullopt;
   float least = std::min(*llvm::min_element(values), 0.0F);
@@ -93,4 +114,9 @@ std::optional<WeightBytes> WeightBytes::of(const Scheme &scheme) {
     return bytes;
   }
   return std::nullopt;
+}
+
+bool qnt::multipliesCodes(const Scheme *lhs, const Scheme &rhs) {
+  return lhs && lhs->isSymmetricInteger() && WeightBytes::of(rhs) &&
+         (rhs.isTernary() || getBlockExtent(*lhs, 0) >= shortestSegment);
 }

@@ -1,6 +1,7 @@
 //===- Rules.cpp - Which schemes and shapes are valid ---------------------===//
 
-#include "qnt/Format/Rules.h"
+#include "Rules.h"
+#include "ShapeRules.h"
 
 #include <cmath>
 
@@ -150,11 +151,11 @@ Expected<Shape> qnt::inferMatmulShape(ArrayRef<int64_t> lhs,
     return makeError("expected operands of shape [..., M, K] and {0}, but got "
                      "{1} and {2}; give a vector a leading extent of 1 [V11]",
                      rhsForm, formatShape(lhs), formatShape(rhs));
-  size_t depthAxis = rhs.size() - 2 + transposeRhs;
+  size_t kAxis = rhs.size() - 2 + transposeRhs;
   int64_t columns = rhs[rhs.size() - 1 - transposeRhs];
-  if (!mayBeEqual(lhs.back(), rhs[depthAxis])) {
+  if (!mayBeEqual(lhs.back(), rhs[kAxis])) {
     Shape expected(rhs);
-    expected[depthAxis] = lhs.back();
+    expected[kAxis] = lhs.back();
     return makeError("the left side has K = {0}, so expected a right side {1} "
                      "of shape {2}, but got {3}{4} [V11]",
                      lhs.back(), rhsForm, formatShape(expected),
@@ -164,18 +165,12 @@ Expected<Shape> qnt::inferMatmulShape(ArrayRef<int64_t> lhs,
                                            : "; add transpose_rhs");
   }
 
-  Shape result(std::max(lhs.size(), rhs.size()) - 2, 1);
-  for (ArrayRef<int64_t> batch : {lhs.drop_back(2), rhs.drop_back(2)}) {
-    for (auto [merged, extent] :
-         llvm::zip(llvm::reverse(result), llvm::reverse(batch))) {
-      if (merged == 1 || (merged == dynamicExtent && extent != 1))
-        merged = extent;
-      else if (extent != 1 && !mayBeEqual(merged, extent))
-        return makeError("expected batch extents that are equal or 1, but got "
-                         "shapes {0} and {1} [V11]",
-                         formatShape(lhs), formatShape(rhs));
-    }
-  }
-  result.append({lhs[lhs.size() - 2], columns});
-  return result;
+  StaticAlgebra algebra;
+  Shape left(lhs), right(rhs);
+  Shape result = getMatmulShape(left, right, MatrixAxes{transposeRhs}, algebra);
+  if (algebra.fits)
+    return result;
+  return makeError("expected batch extents that are equal or 1, but got shapes "
+                   "{0} and {1} [V11]",
+                   formatShape(lhs), formatShape(rhs));
 }

@@ -37,7 +37,13 @@ const ValueInfo &qnt::getInfo(ValueKind value) {
                                     /*u8*/ integerValue(8, 0, 255),
                                     /*u4*/ integerValue(4, 0, 15),
                                     /*u2*/ integerValue(2, 0, 3),
-                                    /*u1*/ integerValue(1, 0, 1)};
+                                    /*u1*/ integerValue(1, 0, 1),
+                                    /*q3f*/ integerValue(3, -4, 3),
+                                    /*q5f*/ integerValue(5, -16, 15),
+                                    /*q6f*/ integerValue(6, -32, 31),
+                                    /*u3*/ integerValue(3, 0, 7),
+                                    /*u5*/ integerValue(5, 0, 31),
+                                    /*u6*/ integerValue(6, 0, 63)};
   static_assert(std::size(infos) == getMaxEnumValForValueKind() + 1);
   return infos[static_cast<unsigned>(value)];
 }

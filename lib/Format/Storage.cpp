@@ -2,6 +2,8 @@
 
 #include "qnt/Format/Storage.h"
 
+#include "llvm/ADT/SmallVectorExtras.h"
+
 #include <numeric>
 
 using namespace mlir;
@@ -15,11 +17,11 @@ int64_t qnt::countGroups(int64_t extent, int64_t divisor) {
 }
 
 int64_t qnt::getSegmentLength(int64_t lhsBlock, int64_t rhsBlock,
-                              int64_t depth) {
+                              int64_t sizeK) {
   int64_t length = 0;
   for (int64_t block : {lhsBlock, rhsBlock})
-    if (countGroups(depth, block) > 1 ||
-        countGroups(depth, block) == dynamicExtent)
+    if (countGroups(sizeK, block) > 1 ||
+        countGroups(sizeK, block) == dynamicExtent)
       length = std::gcd(length, block);
   return length ? length : wholeAxis;
 }
@@ -39,41 +41,55 @@ static SmallVector<StorageExtent, 4> divideAxes(ArrayRef<int64_t> divisors) {
   return extents;
 }
 
-static SmallVector<StorageExtent, 4>
-inPanels(MatrixAxes axes, int64_t rank, int64_t depthDivisor, int64_t each) {
-  SmallVector<StorageExtent, 4> extents = divideAxes(Shape(rank - 2, 1));
-  extents.push_back({axes.getRowAxis(rank), PanelLayout::rows});
-  extents.push_back({axes.getDepthAxis(rank), depthDivisor});
-  extents.push_back({std::nullopt, each * PanelLayout::rows});
-  return extents;
+SmallVector<Plane, 2> qnt::getBlockPlanes(const Scheme &scheme) {
+  SmallVector<Plane, 2> planes = {Plane::Scales};
+  if (scheme.hasZeros())
+    planes.push_back(Plane::Zeros);
+  return planes;
 }
 
-SmallVector<StoragePart, 4>
-qnt::getStorageParts(const Scheme &scheme, int64_t rank,
-                     std::optional<PanelLayout> layout) {
-  StoragePart codes{"codes", scheme.getUnitKind(),
-                    divideAxes(scheme.getUnitExtents(rank))};
-  SmallVector<StorageExtent, 4> grid;
-  if (layout) {
-    codes.element = ElementKind::I32;
-    codes.extents =
-        inPanels(*layout, rank, layout->stepDepth, layout->getWordsPerStep());
-    grid = inPanels(*layout, rank, getBlockExtent(scheme, !layout->depthIsLast),
-                    1);
-  } else if (scheme.level != LevelKind::Tensor) {
-    grid = divideAxes(scheme.getBlockExtents(rank));
+SmallVector<Plane, 4> qnt::getPlanes(const Scheme &scheme) {
+  SmallVector<Plane, 4> planes = {Plane::Codes};
+  llvm::append_range(planes, getBlockPlanes(scheme));
+  if (scheme.hasGlobal())
+    planes.push_back(Plane::Global);
+  return planes;
+}
+
+StringLiteral qnt::getName(Plane plane) {
+  constexpr StringLiteral names[] = {"codes", "scales", "zeros", "global"};
+  return names[int(plane)];
+}
+
+static StoragePart getPart(const Scheme &scheme, int64_t rank, Plane plane) {
+  SmallVector<StorageExtent, 4> blocks;
+  if (scheme.level != LevelKind::Tensor)
+    blocks = divideAxes(scheme.getBlockExtents(rank));
+  switch (plane) {
+  case Plane::Codes:
+    return {getName(plane), scheme.getUnitKind(),
+            divideAxes(scheme.getUnitExtents(rank))};
+  case Plane::Scales:
+    return {getName(plane), getElementKind(scheme.scale), blocks};
+  case Plane::Zeros:
+    return {getName(plane), scheme.getZerosKind(), blocks};
+  case Plane::Global:
+    return {getName(plane), getElementKind(scheme.globalScale), {}};
   }
-  SmallVector<StoragePart, 4> parts = {
-      codes, {"scales", getElementKind(scheme.scale), grid}};
-  if (scheme.hasZeros())
-    parts.push_back({"zeros", scheme.getZerosKind(), grid});
-  if (std::optional<ElementKind> kind = scheme.getGlobalKind())
-    parts.push_back({"global", *kind, {}});
-  return parts;
+  llvm_unreachable("unknown plane");
+}
+
+SmallVector<StoragePart, 4> qnt::getStorageParts(const Scheme &scheme,
+                                                 int64_t rank) {
+  return llvm::map_to_vector<4>(getPlanes(scheme), [&](Plane plane) {
+    return getPart(scheme, rank, plane);
+  });
 }
 
 Shape qnt::getScalesShape(const Scheme &scheme, ArrayRef<int64_t> shape) {
-  return getStorageParts(scheme, shape.size())[1].getSpec(shape).shape;
+  return getPart(scheme, int64_t(shape.size()), Plane::Scales)
+      .getSpec(shape)
+      .shape;
 }
 
 std::optional<int64_t> qnt::getStorageBytes(const Scheme &scheme,

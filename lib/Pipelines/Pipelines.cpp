@@ -2,6 +2,13 @@
 
 #include "qnt/Pipelines/Pipelines.h"
 
+#include "Conversion/Passes.h"
+#include "Dialect/Qnt/Interfaces/Models.h"
+#include "Dialect/Storage/StorageOps.h"
+#include "Distributed/Passes.h"
+#include "Kernel/Ops/KernelInterface.h"
+#include "Kernel/Passes.h"
+#include "Program/Passes.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -23,8 +30,6 @@
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Transforms/Passes.h"
-#include "qnt/Codegen/Passes.h"
-#include "qnt/Conversion/Passes.h"
 #include "qnt/Dialect/IR/Types.h"
 #include "qnt/Dialect/Transforms/Passes.h"
 
@@ -87,34 +92,34 @@ void qnt::buildToLinalgPipeline(OpPassManager &pm, bool allowLoss) {
   addPortableLowering(pm, /*keepHostOps=*/false);
 }
 
-/// From quantized tensors to storage ops on memrefs.
-static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options,
-                        bool onDevice) {
+/// From quantized tensors to kernels, and to host code with planned buffers.
+static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options) {
   addInliner(pm);
   pm.addPass(createSymbolDCEPass());
   pm.addPass(createExpandMinifloatsPass());
-  pm.addPass(createExpandCollectivesPass({onDevice}));
+  pm.addPass(createExpandCollectivesPass());
   addCleanup(pm);
   addRewrites(pm);
   pm.addPass(createCheckProgramPass());
   if (!options.isPortable)
-    pm.addPass(createSelectKernelsPass(
-        {options.cpu, options.triple, onDevice ? options.chip : ""}));
+    pm.addPass(createSelectKernelsPass());
   pm.addPass(createFoldConstantsPass({options.allowLoss}));
   pm.addPass(createCheckLossPass({options.allowLoss}));
   pm.addPass(createHoistWeightsPass({options.keepOriginal}));
   pm.addPass(createGuardArithmeticPass());
-  pm.addPass(createApplyCallingConventionPass({onDevice}));
-  pm.addPass(createCarryInBuffersPass({onDevice}));
+  pm.addPass(createApplyCallingConventionPass());
+  pm.addPass(createCarryInBuffersPass());
+  pm.addPass(createToHostOpsPass());
   if (options.isPortable) {
     addPortableLowering(pm, /*keepHostOps=*/true);
     pm.addPass(createRaisePass({/*linalgOps=*/false}));
     addGenerics(pm);
-    pm.addPass(createCarryInBuffersPass({onDevice}));
+    pm.addPass(createCarryInBuffersPass());
+    pm.addPass(createToHostOpsPass());
   }
   pm.addPass(
       createToStoragePass({/*fuseActivations=*/true, /*allElementwise=*/true,
-                           /*fuseEpilogues=*/true, onDevice}));
+                           /*fuseEpilogues=*/true}));
   pm.addPass(createCollectivesToMpiPass());
   addCleanup(pm);
   pm.addPass(bufferization::createOneShotBufferizePass());
@@ -123,9 +128,12 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options,
   pm.addPass(createExpandHostFloatsPass());
   pm.addPass(createCSEPass());
   addCleanup(pm);
+  pm.addPass(createGenerateKernelsPass());
+  pm.addPass(createPlanBuffersPass());
+  addCleanup(pm);
 }
 
-static void addHostBackEnd(OpPassManager &pm, StringRef cpu, StringRef triple) {
+static void addHostBackEnd(OpPassManager &pm) {
   pm.addPass(createSplitEntriesPass());
   pm.addPass(createSCFToControlFlowPass());
   pm.addPass(createLowerHostPass());
@@ -136,26 +144,21 @@ static void addHostBackEnd(OpPassManager &pm, StringRef cpu, StringRef triple) {
   pm.addPass(createConvertControlFlowToLLVMPass());
   pm.addPass(createUBToLLVMConversionPass());
   pm.addPass(createReconcileUnrealizedCastsPass());
-  pm.addPass(createAttachCpuPass({cpu.str(), triple.str()}));
+  pm.addPass(createAttachCpuPass());
 }
 
 void qnt::buildToLLVMPipeline(OpPassManager &pm,
                               const PipelineOptions &options) {
-  addFrontEnd(pm, options, /*onDevice=*/false);
-  pm.addPass(createGenerateCpuKernelsPass(
-      {options.cpu, options.triple, /*outline=*/true}));
-  pm.addPass(createPlanBuffersPass({/*onDevice=*/false}));
-  addCleanup(pm);
+  pm.addPass(createSetTargetPass({options.cpu, options.triple, ""}));
+  addFrontEnd(pm, options);
   pm.addPass(createLowerMpiPass());
-  addHostBackEnd(pm, options.cpu, options.triple);
+  addHostBackEnd(pm);
 }
 
 void qnt::buildToNVVMPipeline(OpPassManager &pm,
                               const PipelineOptions &options) {
-  addFrontEnd(pm, options, /*onDevice=*/true);
-  pm.addPass(createGenerateGpuKernelsPass({options.chip, /*outline=*/true}));
-  pm.addPass(createPlanBuffersPass({/*onDevice=*/true}));
-  addCleanup(pm);
+  pm.addPass(createSetTargetPass({"", options.triple, options.chip}));
+  addFrontEnd(pm, options);
   OpPassManager &device = pm.nest("gpu.module");
   device.addPass(createSCFToControlFlowPass());
   device.addPass(createConvertGpuOpsToNVVMOps());
@@ -172,7 +175,8 @@ void qnt::buildNVVMToLLVMPipeline(OpPassManager &pm,
                                   const PipelineOptions &options) {
   buildNVVMToPtxPipeline(pm);
   pm.addPass(createLowerLaunchesPass());
-  addHostBackEnd(pm, "generic", options.triple);
+  pm.addPass(createSetTargetPass({"", options.triple, ""}));
+  addHostBackEnd(pm);
 }
 
 void qnt::registerDialects(DialectRegistry &registry) {
@@ -188,6 +192,7 @@ void qnt::registerDialects(DialectRegistry &registry) {
 void qnt::registerQntDialect(DialectRegistry &registry) {
   registry.insert<QntDialect>();
   registerBufferizationModels(registry);
+  registerKernelModels(registry);
   registerShapeModels(registry);
   registerShardingModels(registry);
 }
@@ -232,7 +237,9 @@ struct ShardFlags : PassPipelineOptions<ShardFlags> {
 void qnt::registerPassesAndPipelines() {
   registerQntTransformsPasses();
   registerQntConversionPasses();
-  registerQntCodegenPasses();
+  registerQntKernelPasses();
+  registerQntProgramPasses();
+  registerQntDistributedPasses();
   PassPipelineRegistration<LinalgFlags>(
       "qnt-to-linalg", "Leaves only upstream ops, on tensors",
       [](OpPassManager &pm, const LinalgFlags &flags) {

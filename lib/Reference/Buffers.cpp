@@ -1,6 +1,6 @@
 //===- Buffers.cpp - Strided views of memory that ops write ---------------===//
 
-#include "qnt/Reference/Buffers.h"
+#include "Buffers.h"
 
 #include "Indexing.h"
 #include "llvm/ADT/Sequence.h"

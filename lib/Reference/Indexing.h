@@ -3,8 +3,8 @@
 #ifndef QNT_LIB_REFERENCE_INDEXING_H
 #define QNT_LIB_REFERENCE_INDEXING_H
 
-#include "qnt/Reference/Numbers.h"
-#include "qnt/Reference/Ops.h"
+#include "Numbers.h"
+#include "Ops.h"
 
 namespace mlir::qnt::reference {
 

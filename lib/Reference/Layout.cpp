@@ -177,8 +177,9 @@ Expected<HostValue> reference::move(const Movement &movement,
   return result;
 }
 
-Expected<HostTensor> reference::search(const HostValue &source, int64_t axis,
-                                       bool findsLeast, ElementKind element) {
+Expected<HostTensor> reference::argExtreme(const HostValue &source,
+                                           int64_t axis, bool findsLeast,
+                                           ElementKind element) {
   Shape shape = source.shape;
   int64_t length = std::exchange(shape[axis], 1);
   if (length == 0 || (element == ElementKind::I32 && length > INT32_MAX))

@@ -1,9 +1,9 @@
 //===- Loss.cpp - Whether quantizing has ruined a tensor ------------------===//
 
-#include "qnt/Reference/Loss.h"
+#include "Loss.h"
 
 #include "Indexing.h"
-#include "qnt/Runtime/FloatModes.h"
+#include "Runtime/FloatModes.h"
 #include "llvm/ADT/Sequence.h"
 
 #include <cfloat>

@@ -1,7 +1,7 @@
 //===- Matmul.cpp - Dequantize, then multiply in f64 ----------------------===//
 
+#include "Format/Rules.h"
 #include "Indexing.h"
-#include "qnt/Format/Rules.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -39,18 +39,18 @@ static Expected<HostTensor> multiply(const HostValue &lhs, const HostValue &rhs,
   if (!result)
     return result;
 
-  int64_t depth = lhs.shape.back(), columns = shape->back();
-  int64_t depthStride = transposeRhs ? 1 : columns;
-  int64_t columnStride = transposeRhs ? depth : 1;
+  int64_t sizeK = lhs.shape.back(), columns = shape->back();
+  int64_t kStride = transposeRhs ? 1 : columns;
+  int64_t columnStride = transposeRhs ? sizeK : 1;
   forEachPosition(*shape, [&](ArrayRef<int64_t> position, int64_t index) {
     ArrayRef<int64_t> batch = position.drop_back(2);
     const float *x =
-        findMatrix(*activations, batch) + position[batch.size()] * depth;
+        findMatrix(*activations, batch) + position[batch.size()] * sizeK;
     const float *w =
         findMatrix(*weights, batch) + position.back() * columnStride;
     double sum = 0;
-    for (int64_t k = 0; k < depth; ++k) {
-      double weight = w[k * depthStride];
+    for (int64_t k = 0; k < sizeK; ++k) {
+      double weight = w[k * kStride];
       sum += zeroHides && weight == 0 ? 0 : x[k] * weight;
     }
     result->setBits(index, castFloat(sum, element));

@@ -1,6 +1,6 @@
 //===- Numbers.cpp - The meaning of single numbers ------------------------===//
 
-#include "qnt/Reference/Numbers.h"
+#include "Numbers.h"
 
 #include "llvm/ADT/bit.h"
 

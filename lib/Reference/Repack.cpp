@@ -16,8 +16,7 @@ public:
   Repacker(const HostValue &source, const PanelLayout &layout,
            MutableArrayRef<HostTensor> parts)
       : source(source), scheme(*source.scheme), layout(layout), parts(parts),
-        rank(int64_t(source.shape.size())),
-        depthAxis(layout.getDepthAxis(rank)),
+        rank(int64_t(source.shape.size())), kAxis(layout.getKAxis(rank)),
         codes(source.parts.front(), scheme, source.shape),
         blocks(source.shape, scheme.getBlockExtents(rank)) {}
 
@@ -32,7 +31,7 @@ private:
   const Scheme &scheme;
   const PanelLayout &layout;
   MutableArrayRef<HostTensor> parts;
-  int64_t rank, depthAxis;
+  int64_t rank, kAxis;
   CodeAccess codes;
   Grid blocks;
 };
@@ -41,36 +40,39 @@ private:
 void Repacker::setWord(int64_t index, uint32_t word) const {
   if (layout.form != PanelForm::Bytes)
     return parts[0].setBits(index, word);
-  int64_t first = index / P::rows * P::rows * 4 + index % P::rows;
+  int64_t first = index / P::width * P::width * 4 + index % P::width;
   for (int64_t byte = 0; byte < 4; ++byte)
-    parts[0].getBytes()[first + byte * P::rows] = char(word >> (8 * byte));
+    parts[0].getBytes()[first + byte * P::width] = char(word >> (8 * byte));
 }
 
 void Repacker::copyRow(Shape position, int64_t panel) const {
-  int64_t rowAxis = layout.getRowAxis(rank), row = position[rowAxis] % P::rows;
+  int64_t rowAxis = layout.getNAxis(rank), row = position[rowAxis] % P::width;
   bool exists = position[rowAxis] < source.shape[rowAxis];
-  int64_t depth = exists ? source.shape[depthAxis] : 0;
-  int64_t blockCount = blocks.counts[depthAxis];
-  int64_t &k = position[depthAxis];
+  int64_t sizeK = exists ? source.shape[kAxis] : 0;
+  int64_t blockCount = blocks.counts[kAxis];
+  int64_t &k = position[kAxis];
   for (int64_t block = 0; exists && block < blockCount; ++block) {
-    k = block * blocks.cell[depthAxis];
-    for (size_t part = 1; part < 2U + scheme.hasZeros(); ++part)
-      parts[part].setBits(P::locate(panel, blockCount, block, row),
-                          source.parts[part].getBits(blocks.find(position)));
+    k = block * blocks.cell[kAxis];
+    for (Plane plane : getBlockPlanes(scheme))
+      getPlane(scheme, parts, plane)
+          .setBits(P::locate(panel, blockCount, block, row),
+                   getPlane(scheme, source.parts, plane)
+                       .getBits(blocks.find(position)));
   }
 
-  int64_t wordCount = countGroups(source.shape[depthAxis], layout.stepDepth) *
+  HostTensor &scales = getPlane(scheme, parts, Plane::Scales);
+  int64_t wordCount = countGroups(source.shape[kAxis], layout.kPerStep) *
                       layout.getWordsPerStep();
   for (int64_t index = 0; index < wordCount; ++index) {
     uint32_t word = layout.getZeroWord();
-    int64_t first = index * layout.wordDepth;
-    for (k = first; k < std::min(first + layout.wordDepth, depth); ++k) {
+    int64_t first = index * layout.kPerWord;
+    for (k = first; k < std::min(first + layout.kPerWord, sizeK); ++k) {
       int code = codes.get(position);
       if (!scheme.isTernary() || std::abs(code) <= 1)
         word += code * layout.getPlace(k - first);
       if (scheme.value == ValueKind::E4M3 && (code & 0x7F) == 0x7F)
-        parts[1].setBits(P::locate(panel, blockCount, 0, row),
-                         castFloat(NAN, parts[1].getElement()));
+        scales.setBits(P::locate(panel, blockCount, 0, row),
+                       castFloat(NAN, scales.getElement()));
     }
     setWord(P::locate(panel, wordCount, index, row), word);
   }
@@ -89,15 +91,16 @@ reference::repack(const HostValue &source, const PanelLayout &layout) {
     parts.push_back(*tensor);
   }
   if (source.scheme->hasGlobal())
-    parts.back() = source.parts.back();
+    getPlane(*source.scheme, parts, Plane::Global) =
+        getPlane(*source.scheme, source.parts, Plane::Global);
 
   Shape lines(source.shape);
-  lines[layout.getDepthAxis(rank)] = 1;
-  int64_t &rows = lines[layout.getRowAxis(rank)];
-  rows = countGroups(rows, P::rows) * P::rows;
+  lines[layout.getKAxis(rank)] = 1;
+  int64_t &rows = lines[layout.getNAxis(rank)];
+  rows = countGroups(rows, P::width) * P::width;
   Repacker repacker(source, layout, parts);
   forEachPosition(lines, [&](ArrayRef<int64_t> position, int64_t line) {
-    repacker.copyRow(Shape(position), line / P::rows);
+    repacker.copyRow(Shape(position), line / P::width);
   });
   return parts;
 }

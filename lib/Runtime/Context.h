@@ -8,10 +8,10 @@
 #ifndef QNT_LIB_RUNTIME_CONTEXT_H
 #define QNT_LIB_RUNTIME_CONTEXT_H
 
+#include "FloatModes.h"
+#include "Internal.h"
 #include "Memory.h"
 #include "ThreadPool.h"
-#include "qnt/Runtime/FloatModes.h"
-#include "qnt/Runtime/Internal.h"
 
 #include <optional>
 

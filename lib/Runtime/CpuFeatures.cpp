@@ -1,6 +1,6 @@
 //===- CpuFeatures.cpp - Refusing code that this CPU can't run ------------===//
 
-#include "qnt/Runtime/CpuFeatures.h"
+#include "CpuFeatures.h"
 
 #include "Context.h"
 

@@ -3,7 +3,7 @@
 #include "ThreadPool.h"
 
 #include "Cores.h"
-#include "qnt/Runtime/FloatModes.h"
+#include "FloatModes.h"
 
 #include <csignal>
 #include <initializer_list>

@@ -3,7 +3,7 @@
 #ifndef QNT_LIB_RUNTIME_THREADPOOL_H
 #define QNT_LIB_RUNTIME_THREADPOOL_H
 
-#include "qnt/Runtime/Internal.h"
+#include "Internal.h"
 
 #include <atomic>
 #include <pthread.h>

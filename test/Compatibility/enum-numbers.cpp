@@ -1,7 +1,7 @@
 // RUN: test-enum-numbers | FileCheck %s --match-full-lines
 //
 // Bytecode holds these numbers, so a line may only grow at its end.
-// CHECK: q8f e5m2 e4m3 q4f e2m1 q2f q8s q4s q2s e2m3 e3m2 u8 u4 u2 u1
+// CHECK: q8f e5m2 e4m3 q4f e2m1 q2f q8s q4s q2s e2m3 e3m2 u8 u4 u2 u1 q3f q5f q6f u3 u5 u6
 // CHECK-NEXT: tensor block block_tensor
 // CHECK-NEXT: f32 f16 bf16 ue8m0 ue4m3
 // CHECK-NEXT: native packed_native packed_u32 widened packed_base3

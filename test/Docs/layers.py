@@ -1,5 +1,8 @@
 # RUN: %python %s %root
-"""Each layer includes only those above it in the table of docs/architecture.md."""
+"""Each layer includes only those above it in the table of docs/architecture.md.
+
+Installed headers include no private one.
+"""
 
 import re
 import sys
@@ -15,13 +18,14 @@ FORBIDDEN = {
     "Runtime": r"llvm/|mlir/",
     "Format": r"mlir/(IR|Dialect)/",
     "Reference": r"mlir/(IR|Dialect)/",
-    "Codegen": r"qnt/Reference/",
+    "Kernel": r"Reference/",
 }
 
 
 def find_layer(path):
-    (layer,) = (name for name in layers if path.startswith(f"{name}/"))
-    return layer
+    """Public headers of the dialect have a shorter path than its sources."""
+    path = re.sub(r"^Dialect/(IR|Transforms)/", r"Dialect/Qnt/\1/", path.removeprefix("qnt/"))
+    return next((name for name in layers if path.startswith(f"{name}/")), None)
 
 
 wrong = []
@@ -29,9 +33,13 @@ for folder in (root / "lib", root / "include/qnt"):
     for path in (p for p in folder.glob("*/**/*") if p.suffix in (".h", ".cpp")):
         own = find_layer(str(path.relative_to(folder)))
         for name in re.findall(r'^#include "(.*)"', path.read_text(), re.M):
-            if name.startswith("../"):
-                name = f"qnt/{(path.parent / name).resolve().relative_to(folder.resolve())}"
-            used = find_layer(name[4:]) if name.startswith("qnt/") else own
-            if layers.index(used) > layers.index(own) or re.match(FORBIDDEN.get(own, "$"), name):
+            used = find_layer(name) or own
+            is_private = not re.match("qnt/|mlir(-c)?/|llvm/", name)
+            if (
+                layers.index(used) > layers.index(own)
+                or re.match(FORBIDDEN.get(own, "$"), name)
+                or name.startswith("../")
+                or (is_private and folder.name == "qnt")
+            ):
                 wrong.append(f"{path} includes {name}")
 sys.exit("\n".join(wrong) or None)

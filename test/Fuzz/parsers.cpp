@@ -7,6 +7,7 @@
 // With QNT_LIBFUZZER this is a fuzzer of the parser that QNT_PARSER names.
 // Otherwise it replays files, each through the parser that its folder names.
 
+#include "Reference/Ops.h"
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Bytecode/BytecodeImplementation.h"
 #include "mlir/IR/Builders.h"

@@ -2,6 +2,8 @@
 # RUN: %python %s --target=cuda "--target=cuda --chip=sm_80"
 """What the GPU's tuned kernels do beside plain products."""
 
+import itertools
+
 import numpy as np
 from cases import run_cases
 from compare import assert_within_matmul_bound
@@ -17,8 +19,10 @@ def draw(*shape, element="f32"):
     return rng.standard_normal(shape, np.float32).astype(FLOATS[element])
 
 
-def prefill(rows, columns=128):
-    return f"family = prefill, rows = {rows}, columns = {columns}, warps = 8"
+def prefill(flags, rows, columns=128):
+    has_wgmma = "--chip=sm_80" not in flags and name_own_chip() == "--chip=sm_90a"
+    family = "warpgroup" if has_wgmma else "prefill"
+    return f'family = "{family}", rows = {rows}, columns = {columns}, warps = 8'
 
 
 def check_tiles(flags, x, w, kernel, element):
@@ -32,16 +36,33 @@ def check_tiles(flags, x, w, kernel, element):
 
 def case_many_tiles_for_each_block(flags):
     x, w = draw(1100, 192, element="bf16"), draw(3001, 192)
-    check_tiles(flags, x, w, prefill(32), "bf16")
-    check_tiles(flags, x, w[:3000], prefill(128), "f16")
+    check_tiles(flags, x, w, prefill(flags, 32), "bf16")
+    check_tiles(flags, x, w[:3000], prefill(flags, 128), "f16")
+
+
+def case_plain_floats_in_tall_tiles(flags):
+    fallback = 'family = "batch", rows = 8, columns = 32, warps = 4, up_to = 1>, <'
+    program, operands = Program(), []
+    sizes = [((), 700, 392, 1544), ((2,), 130, 136, 72), ((), 70, 131, 77)]
+    for element, transposed, (batch, m, n, k) in itertools.product(
+        ("f32", "bf16"), (True, False), sizes
+    ):
+        x, w = draw(*batch, m, k, element=element), draw(*batch, k, n, element=element)
+        rhs = program.argument(np.ascontiguousarray(w.mT if transposed else w))
+        kernel = fallback + prefill(["--chip=sm_80"] if element == "f32" else flags, 128)
+        product = program.matmul(program.argument(x), rhs, (*batch, m, n), transposed, kernel=kernel)
+        program.returns(product)
+        operands.append((x, w, f"{element} {transposed} {x.shape}"))
+    for product, (x, w, case) in zip(program.run(*flags), operands, strict=True):
+        assert_within_matmul_bound(product, x, w, case)
 
 
 def case_wide_tiles(flags):
-    check_tiles(flags, draw(150, 520, element="f16"), draw(700, 520), prefill(64, 256), "f32")
+    check_tiles(flags, draw(150, 520, element="f16"), draw(700, 520), prefill(flags, 64, 256), "f32")
 
 
 def case_batches(flags):
-    for rows, kernel in (1, ""), (70, prefill(48)):
+    for rows, kernel in (1, ""), (70, prefill(flags, 48)):
         x = draw(3, rows, 512, element="bf16")
         check_tiles(flags, x, draw(3, 140, 512), kernel, "bf16")
         check_tiles(flags, x, draw(140, 512), kernel, "f32")
@@ -60,7 +81,7 @@ def name_own_chip():
 
 def case_unaligned_buffers(flags):
     flags = flags if len(flags) > 1 else [*flags, name_own_chip()]
-    for rows, depth, kernel in (1, 512, ""), (1, 515, ""), (16, 512, ""), (100, 512, prefill(64)):
+    for rows, depth, kernel in (1, 512, ""), (1, 515, ""), (16, 512, ""), (100, 512, prefill(flags, 64)):
         program, y = Program(), np.zeros((rows, 256), FLOATS["bf16"])
         x = program.argument(draw(rows, depth, element="bf16"))
         rhs = program.quantize(program.argument(draw(256, depth), weight=True), INT4)
@@ -71,7 +92,7 @@ def case_unaligned_buffers(flags):
 
 
 def case_epilogue(flags):
-    for rows, kernel in (1, ""), (100, prefill(64)):
+    for rows, kernel in (1, ""), (100, prefill(flags, 64)):
         program, residual = Program(), draw(rows, 260)
         x = program.argument(draw(rows, 256, element="bf16"))
         rhs = program.quantize(program.argument(draw(260, 256), weight=True), NVFP4)
@@ -90,7 +111,9 @@ def case_nan_weight_stays_in_its_column(flags):
     scales = {"scales": program.argument(np.full((1, 2), 0.5, np.float32), weight=True)}
     rhs = program.quantize(program.argument(w, weight=True), scheme, given=scales)
     lhs = program.quantize(program.argument(draw(64, 256)), lhs_scheme)
-    (actual,) = program.returns(program.matmul(lhs, rhs, (64, 128), kernel=prefill(64))).run(*flags)
+    # Ampere doesn't multiply FP8.
+    kernel = "" if "--chip=sm_80" in flags else prefill(flags, 64)
+    (actual,) = program.returns(program.matmul(lhs, rhs, (64, 128), kernel=kernel)).run(*flags)
     assert (np.isnan(actual) == (np.arange(128) == 6)).all()
 
 

@@ -71,7 +71,7 @@ def case_a_nan_weight_reaches_only_its_column(flags):
         for source in (program.constant(w), program.argument(w, weight=True)):
             rhs = program.quantize(source, scheme, given=scales)
             program.returns(program.matmul(program.argument(x), rhs, (rows, 20)))
-        assert_array_equal(program.run(*flags), [x @ w.T] * 2)
+        assert_array_equal(program.run(*flags, "--allow-loss"), [x @ w.T] * 2)
 
 
 def case_sums_past_32_bits(flags):

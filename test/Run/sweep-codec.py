@@ -3,7 +3,7 @@
 """Compares every op but matmul with the interpreter, bit for bit, on random programs."""
 
 import numpy as np
-from cases import sweep, targets
+from cases import draw_targets, sweep
 from compare import assert_same_bits
 from draw import (
     draw_calibration,
@@ -64,7 +64,7 @@ def check(rng):
     expected = program.reference()
     parts = len(at_once.elements)
     assert_same_bits(expected[parts : 2 * parts], expected[:parts], program)
-    for flags in targets():
+    for flags in draw_targets(rng):
         assert_same_bits(program.run(*flags), expected, f"{flags}\n{program}")
 
 

@@ -3,7 +3,7 @@
 """Checks random chains of layout ops against NumPy on the dequantized values, bit for bit."""
 
 import numpy as np
-from cases import sweep, targets
+from cases import draw_targets, sweep
 from compare import assert_same_bits
 from draw import draw_floats, draw_scheme, pick, some_axes
 from layouts import add_move, draw_move
@@ -58,7 +58,7 @@ def check(rng):
     wanted += [getattr(np, name)(floats, axis, keepdims=True) for name, axis in searches]
     assert_same_bits(rest[:1], wanted[:1], program)
     assert all(map(np.array_equal, rest[1:], wanted[1:])), program
-    for flags in targets():
+    for flags in draw_targets(rng):
         assert_same_bits(program.run(*flags), expected, f"{flags}\n{program}")
 
 

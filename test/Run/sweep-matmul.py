@@ -5,7 +5,7 @@
 from dataclasses import replace
 
 import numpy as np
-from cases import sweep, targets
+from cases import draw_targets, sweep
 from compare import assert_within_matmul_bound
 from draw import draw_calibration, draw_rounding, draw_scheme, pick, some_axes
 from programs import Program
@@ -95,7 +95,7 @@ def check(rng):
     if transposed:
         weights, zeros = weights.mT, zeros.mT
     assert_within_matmul_bound(product, activations, weights, f"the interpreter\n{program}")
-    for flags in targets():
+    for flags in draw_targets(rng):
         product = program.run(*flags)[0]
         rounded = None
         if "--target=cuda" in flags and not lhs_scheme and x.itemsize == 2:

@@ -13,6 +13,8 @@ from generator import draw_program
 
 def check(rng):
     program, flags = draw_program(rng), pick(rng, targets())
+    # Constants are as wild as arguments.
+    flags = [*flags, "--allow-loss"]
     if flags[0].startswith("--cpu"):
         flags = [*flags, f"--threads={pick(rng, [1, 2, 3, 7])}"]
     try:

@@ -17,28 +17,35 @@ from tensor_cores import CASES
 # M, N, K, and the rows of a prefill tile or "?" for a dynamic M.
 SHAPES = [(1, 40, 2304, 0), (2, 33, 1283, 0), (3, 48, 768, 0), (5, 64, 1024, 0), (16, 64, 4096, 0)]
 SHAPES += [(37, 70, 1283, 0), (170, 300, 1283, 160), (20, 45, 400, "?")]
+# These have a dynamic K.
+DYNAMIC = [(3, 40, 1280, 0), (9, 33, 1283, 0), (170, 300, 1283, 160), (170, 300, 0, 160)]
 
 
 def check(name, flags):
     lhs_kind, scheme = CASES[name]
     rng, program = np.random.default_rng(0), Program()
     is_plain = isinstance(lhs_kind, str)
-    for rows, columns, depth, tile in SHAPES if name in ("int4", "ternary x int8") else SHAPES[:-1]:
+    shapes = [(*shape, []) for shape in SHAPES[: None if name in ("int4", "ternary x int8") else -1]]
+    if name in ("int4", "nvfp4", "zero points", "fp8 blocks"):
+        shapes += [(*shape, [1]) for shape in DYNAMIC]
+    for rows, columns, depth, tile, k_axes in shapes:
         is_dynamic, kernel = tile == "?", ""
-        if tile and not is_dynamic and name != "int4 x int8":
-            kernel = f"family = prefill, rows = {tile}, columns = 128, warps = 8"
+        lacks_fp8 = name in ("fp8 x fp8", "fp8 blocks") and "--chip=sm_80" in flags
+        if tile and not is_dynamic and name != "int4 x int8" and not lacks_fp8:
+            family = "prefill" if "--chip=sm_80" in flags else "warpgroup"
+            kernel = f"family = \"{family}\", rows = {tile}, columns = 128, warps = 8"
         spread = rng.uniform(0.2, 2, (rows + columns, 1)) * np.linspace(1, 4, depth)
         x, w = np.split(np.float32(rng.standard_normal(spread.shape) * spread), [rows])
-        lhs = program.argument(x.astype(FLOATS[lhs_kind if is_plain else "f32"]), [0] * is_dynamic)
+        lhs = program.argument(x.astype(FLOATS[lhs_kind if is_plain else "f32"]), [0] * is_dynamic + k_axes)
         lhs = lhs if is_plain else program.quantize(lhs, lhs_kind)
-        rhs = program.quantize(program.argument(w, weight=True), scheme)
+        rhs = program.quantize(program.argument(w, k_axes, weight=True), scheme)
         product = program.matmul(lhs, rhs, (lhs.shape[0], columns), kernel=kernel)
         program.returns(product, program.dequantize(rhs))
         program.returns(program.cast(lhs, "f32") if is_plain else program.dequantize(lhs))
     results, problems = program.run(*flags), []
     rounded = FLOATS[lhs_kind] if is_plain else FLOATS["f8E4M3FN"] if "fp8" in name else None
     for product, weights, activations in zip(*[iter(results)] * 3, strict=True):
-        zeros = np.abs(weights).max() * (scheme.mode in ("zero_point", "offset"))
+        zeros = np.abs(weights).max(initial=0) * (scheme.mode in ("zero_point", "offset"))
         try:
             assert_within_matmul_bound(product, activations, weights.T, "", zeros, rounded)
         except AssertionError as error:

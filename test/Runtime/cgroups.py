@@ -1,5 +1,5 @@
 # RUN: rm -rf %t && mkdir %t && cd %t
-# RUN: %cxx -shared -fPIC -I%root/include -I%root/lib/Runtime %S/Inputs/cores.cpp \
+# RUN: %cxx -shared -fPIC -I%root/include -I%root/lib %S/Inputs/cores.cpp \
 # RUN:   %root/lib/Runtime/Cores.cpp -o cores.so
 # RUN: %python %s
 """The default number of threads, under made-up cgroups and beside a bound OpenMP."""

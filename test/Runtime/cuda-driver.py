@@ -30,11 +30,18 @@ def call(native, context):
 
 
 x, w, y = np.zeros((512, 256), "f2"), np.zeros((256, 256), "f4"), np.zeros((512, 256), "f4")
-program = Program()
-lhs, rhs = program.argument(x), program.quantize(program.argument(w, weight=True), Scheme("q4s"))
-kernel = "family = prefill, rows = 64, columns = 128, warps = 8"
-program.returns(program.matmul(lhs, rhs, y.shape, kernel=kernel))
-ampere = Native(program, "--target=cuda", "--chip=sm_80")
+
+
+def build(family, chip):
+    program = Program()
+    lhs = program.argument(x)
+    rhs = program.quantize(program.argument(w, weight=True), Scheme("q4s"))
+    kernel = f'family = "{family}", rows = 64, columns = 128, warps = 8'
+    program.returns(program.matmul(lhs, rhs, y.shape, kernel=kernel))
+    return Native(program, "--target=cuda", f"--chip={chip}")
+
+
+ampere = build("prefill", "sm_80")
 contexts = [ampere.context, ctypes.c_void_p(ampere.library.qnt_context_create())]
 
 refuses_ptx.value = 1
@@ -49,7 +56,7 @@ for device in 0, 1, 1, 0, 1:
 assert list(loads) == [1, 1]
 assert launches[0] > 0 and 2 * launches[1] == 3 * launches[0]
 
-hopper = Native(program, "--target=cuda", "--chip=sm_90a")
+hopper = build("warpgroup", "sm_90a")
 status, message = call(hopper, hopper.context)
 assert status == NO_DEVICE and b"expected one for CUDA 12" in message, message
 assert call(ampere, contexts[1])[0] == 0

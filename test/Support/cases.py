@@ -14,6 +14,16 @@ def targets():
     return [shlex.split(argument) for argument in sys.argv[1:]]
 
 
+def draw_targets(rng):
+    """One target for a seed, or all with QNT_SLOW. A GPU is always among them."""
+    chosen = targets()[rng.integers(len(targets()))]
+    return [
+        flags
+        for flags in targets()
+        if flags == chosen or "--target=cuda" in flags or "QNT_SLOW" in os.environ
+    ]
+
+
 def run_cases(namespace):
     """Calls each `case_` function with each set of flags."""
     cases = {name: case for name, case in namespace.items() if name.startswith("case_")}
@@ -25,9 +35,14 @@ def run_cases(namespace):
 
 
 def sweep(check, default_count):
-    """Calls `check(rng)` for QNT_SEEDS (FIRST:END) or else the first few seeds."""
+    """Calls `check(rng)` for QNT_SEEDS (FIRST:END) or else the first few seeds.
+
+    With QNT_SHARD=I/N, which lit sets, it takes only every Nth of them.
+    """
     first, end = map(int, os.environ.get("QNT_SEEDS", f"0:{default_count}").split(":"))
     assert first < end, "QNT_SEEDS holds no seed"
+    shard, shards = map(int, os.environ.get("QNT_SHARD", "1/1").split("/"))
+    seeds = range(first + shard - 1, end, shards)
 
     def attempt(seed):
         try:
@@ -38,6 +53,6 @@ def sweep(check, default_count):
         return True
 
     with ThreadPoolExecutor(int(os.environ.get("QNT_JOBS", "1"))) as pool:
-        passed = sum(pool.map(attempt, range(first, end)))
-    print(f"{passed} of {end - first} programs agree")
-    sys.exit(passed != end - first)
+        passed = sum(pool.map(attempt, seeds))
+    print(f"{passed} of {len(seeds)} programs agree")
+    sys.exit(passed != len(seeds))

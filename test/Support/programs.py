@@ -167,7 +167,7 @@ class Program:
         text = (
             f"{'ternary_' if is_ternary else ''}matmul {lhs.name}, {rhs.name}"
             + " transpose_rhs" * transposed
-            + f" {{qnt.kernel = #qnt.kernel<{kernel}>}}" * bool(kernel)
+            + f" {{qnt.plan = #qnt.plan<[<{kernel}>]>}}" * bool(kernel)
         )
         return self.emit(text, [lhs, rhs], (shape, element, scheme))[0]
 

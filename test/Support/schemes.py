@@ -7,6 +7,7 @@ import numpy as np
 
 BITS = {"q8f": 8, "e5m2": 8, "e4m3": 8, "q4f": 4, "e2m1": 4, "q2f": 2, "q8s": 8, "q4s": 4}
 BITS |= {"q2s": 2, "e2m3": 6, "e3m2": 6, "u8": 8, "u4": 4, "u2": 2, "u1": 1}
+BITS |= {"q3f": 3, "q5f": 5, "q6f": 6, "u3": 3, "u5": 5, "u6": 6}
 SCALES = {"f32": "f32", "f16": "f16", "bf16": "bf16", "ue8m0": "f8E8M0FNU", "ue4m3": "f8E4M3FN"}
 FLOATS = {
     "f64": np.float64,

@@ -2,7 +2,7 @@
 
 #include "Process.h"
 
-#include "qnt/Checkpoint/OutputFiles.h"
+#include "Checkpoint/OutputFiles.h"
 #include "llvm/Support/Signals.h"
 
 #include <csignal>

@@ -2,9 +2,10 @@
 
 #include "Tool.h"
 
+#include "Format/Limits.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/Pass.h"
-#include "qnt/Format/Limits.h"
+#include "qnt/Driver/Compiler.h"
 #include "qnt/Pipelines/Pipelines.h"
 #include "llvm/Support/WithColor.h"
 
@@ -48,6 +49,7 @@ Session::Session()
     : context(MLIRContext::Threading::DISABLED), handler(*sources, &context) {
   DialectRegistry registry;
   registerDialects(registry);
+  registerKernelFolding(registry);
   context.appendDialectRegistry(registry);
   // The op could hold megabytes of weights.
   context.printOpOnDiagnostic(false);

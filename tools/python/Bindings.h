@@ -3,7 +3,7 @@
 #ifndef QNT_TOOLS_PYTHON_BINDINGS_H
 #define QNT_TOOLS_PYTHON_BINDINGS_H
 
-#include "qnt/Reference/Ops.h"
+#include "Reference/Ops.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>

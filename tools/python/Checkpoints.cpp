@@ -1,8 +1,8 @@
 //===- Checkpoints.cpp - Loading and saving from Python -------------------===//
 
 #include "Bindings.h"
+#include "Runtime/FloatModes.h"
 #include "qnt/Checkpoint/Checkpoint.h"
-#include "qnt/Runtime/FloatModes.h"
 #include "llvm/ADT/StringSwitch.h"
 
 using namespace mlir;

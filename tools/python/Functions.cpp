@@ -1,16 +1,16 @@
 //===- Functions.cpp - Compiling and calling from Python ------------------===//
 
 #include "Bindings.h"
+#include "Format/Limits.h"
 #include "Gil.h"
+#include "Kernel/Target/CpuTarget.h"
+#include "Kernel/Target/GpuTarget.h"
+#include "Runtime/FloatModes.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Parser/Parser.h"
 #include "qnt/Checkpoint/Checkpoint.h"
 #include "qnt/Dialect/IR/Types.h"
 #include "qnt/Driver/Executable.h"
-#include "qnt/Format/Limits.h"
-#include "qnt/Runtime/FloatModes.h"
-#include "qnt/Target/CpuTarget.h"
-#include "qnt/Target/GpuTarget.h"
 #include "llvm/Support/SourceMgr.h"
 
 #include <map>

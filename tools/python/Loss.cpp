@@ -1,10 +1,11 @@
 //===- Loss.cpp - Checking what `qnt.quantize` has made -------------------===//
 
-#include "qnt/Reference/Loss.h"
+#include "Reference/Loss.h"
 
 #include "Bindings.h"
+#include "Dialect/Qnt/IR/SchemeOptions.h"
 #include "Gil.h"
-#include "qnt/Dialect/IR/Options.h"
+#include "Reference/Ops.h"
 
 using namespace mlir;
 using namespace mlir::qnt;

@@ -1,10 +1,10 @@
 //===- Module.cpp - The extension, and schemes ----------------------------===//
 
 #include "Bindings.h"
+#include "Dialect/Qnt/IR/SchemeOptions.h"
+#include "Format/Rules.h"
 #include "Gil.h"
 #include "qnt/Checkpoint/Checkpoint.h"
-#include "qnt/Dialect/IR/Options.h"
-#include "qnt/Format/Rules.h"
 
 using namespace mlir;
 using namespace mlir::qnt;

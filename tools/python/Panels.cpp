@@ -1,14 +1,14 @@
 //===- Panels.cpp - What Python needs to hold weights as panels -----------===//
 
 #include "Bindings.h"
+#include "Dialect/Storage/StorageOps.h"
+#include "Kernel/Passes.h"
+#include "Runtime/Internal.h"
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
 #include "qnt/Checkpoint/Checkpoint.h"
-#include "qnt/Dialect/IR/InternalOps.h"
-#include "qnt/Dialect/Transforms/Passes.h"
 #include "qnt/Driver/Executable.h"
-#include "qnt/Runtime/Internal.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -63,7 +63,7 @@ static nb::tuple describePanels(const std::string &text) {
   if (scheme.block.size() > 1)
     byRows.block = {scheme.block.back()};
   return nb::make_tuple(parts, stringifyEnum(layout->form).str(),
-                        layout->depthIsLast, layout->fieldBits, layout->bias,
+                        layout->kIsLast, layout->field.bits, layout->field.bias,
                         formatScheme(byRows, /*mayUsePreset=*/false));
 }
 

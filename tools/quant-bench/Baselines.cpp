@@ -8,9 +8,9 @@
 using namespace mlir;
 
 void qnt::multiplyScalar(const float *x, const int8_t *weights, float scale,
-                         int64_t depth, int64_t columns, float *y) {
+                         int64_t sizeK, int64_t columns, float *y) {
   std::fill_n(y, columns, 0);
-  for (int64_t k = 0; k < depth; ++k) {
+  for (int64_t k = 0; k < sizeK; ++k) {
     for (int64_t n = 0; n < columns; ++n) {
       int8_t weight = weights[k * columns + n];
       if (weight > 0)

@@ -8,10 +8,10 @@
 
 namespace mlir::qnt {
 
-/// One row by `depth` x `columns` weights of a byte each: add for +1, subtract
+/// One row by `sizeK` x `columns` weights of a byte each: add for +1, subtract
 /// for -1, skip 0, and scale once for each output.
 void multiplyScalar(const float *x, const int8_t *weights, float scale,
-                    int64_t depth, int64_t columns, float *y);
+                    int64_t sizeK, int64_t columns, float *y);
 
 /// Touches every cache line, in several streams.
 void readMemory(const char *data, size_t bytes);

@@ -14,7 +14,7 @@ using namespace mlir;
 using namespace mlir::qnt;
 
 /// Multiplies `count` rows of one side by one of the other.
-using Kernel = void (*)(int depth, float *sums, size_t stride,
+using Kernel = void (*)(int sizeK, float *sums, size_t stride,
                         const void *weights, size_t weightStride,
                         const void *activations, size_t activationStride,
                         int count);
@@ -28,7 +28,7 @@ struct Driver {
   void multiply(const char *weights, int64_t first, int64_t count);
 
   Kernel manyColumns, manyRows;
-  int64_t rows, columns, depth, copies;
+  int64_t rows, columns, sizeK, copies;
   int threads;
   qnt_context *context;
   float weightScale;
@@ -45,12 +45,12 @@ void Driver::multiply(const char *matrix, int64_t first, int64_t count) {
   int64_t grouped = rows / rowsTogether * rowsTogether;
   for (int64_t row = 0; row < grouped; row += rowsTogether)
     for (int64_t column = first; column < first + count; ++column)
-      manyRows(int(depth), &y[row * columns + column], columns,
-               matrix + column * depth / 4, depth, x + row * depth, depth,
+      manyRows(int(sizeK), &y[row * columns + column], columns,
+               matrix + column * sizeK / 4, sizeK, x + row * sizeK, sizeK,
                rowsTogether);
   for (int64_t row = grouped; row < rows; ++row)
-    manyColumns(int(depth), &y[row * columns + first], 1,
-                matrix + first * depth / 4, depth, x + row * depth, depth,
+    manyColumns(int(sizeK), &y[row * columns + first], 1,
+                matrix + first * sizeK / 4, sizeK, x + row * sizeK, sizeK,
                 int(count));
   for (int64_t row : llvm::seq(rows)) {
     float sum = sums[row], scale = scales[row] * weightScale;
@@ -65,8 +65,8 @@ void Driver::run(int64_t call) {
       quantize->outputs[0].parts[0].getBytes().data());
   for (int64_t row : llvm::seq(rows))
     sums[row] =
-        float(std::accumulate(x + row * depth, x + (row + 1) * depth, 0));
-  const char *matrix = weights.get() + call % copies * (columns * depth / 4);
+        float(std::accumulate(x + row * sizeK, x + (row + 1) * sizeK, 0));
+  const char *matrix = weights.get() + call % copies * (columns * sizeK / 4);
   runOnThreads(context, threads, [&](int64_t task) {
     int64_t groups = columns / 4, end = groups * (task + 1) / threads * 4;
     for (int64_t first = groups * task / threads * 4; first < end;
@@ -76,14 +76,14 @@ void Driver::run(int64_t call) {
 }
 
 PeerKernel qnt::getBitNetKernel(Harness &harness, const std::string &path,
-                                ArrayRef<float> floats, int64_t depth) {
+                                ArrayRef<float> floats, int64_t sizeK) {
   PeerLibrary api = orExit(PeerLibrary::open(path));
-  int64_t columns = int64_t(floats.size()) / depth;
+  int64_t columns = int64_t(floats.size()) / sizeK;
   size_t bytes = floats.size() / 4;
   // The scale follows the codes.
   auto packed = std::make_shared<std::vector<float>>(bytes / sizeof(float) + 8);
   api.call<size_t>("quantize_i2_s", floats.data(), packed->data(), columns,
-                   depth, nullptr);
+                   sizeK, nullptr);
   auto find = [&](const char *name) {
     return api.get<void, int, float *, size_t, const void *, size_t,
                    const void *, size_t, int>(name);
@@ -91,20 +91,20 @@ PeerKernel qnt::getBitNetKernel(Harness &harness, const std::string &path,
   Kernel manyColumns = find("_Z24ggml_vec_dot_i2_i8_s_1xNiPfmPKvmS1_mi");
   Kernel manyRows = find("_Z24ggml_vec_dot_i2_i8_s_Nx1iPfmPKvmS1_mi");
   auto prepare = [=, &harness](ArrayRef<float> x, int64_t copies, int threads) {
-    int64_t rows = int64_t(x.size()) / depth;
+    int64_t rows = int64_t(x.size()) / sizeK;
     auto driver = std::make_shared<Driver>(
-        Driver{manyColumns, manyRows, rows, columns, depth, copies, threads,
+        Driver{manyColumns, manyRows, rows, columns, sizeK, copies, threads,
                harness.getContext(threads), (*packed)[bytes / sizeof(float)],
                allocateHuge(copies * bytes)});
     for (int64_t copy : llvm::seq(copies))
       std::memcpy(driver->weights.get() + copy * bytes, packed->data(), bytes);
     HostTensor input =
-        makeTensor({{rows, depth}, ElementKind::F32}, driver->memory);
+        makeTensor({{rows, sizeK}, ElementKind::F32}, driver->memory);
     llvm::copy(x, getFloats(input).begin());
     driver->quantize = std::make_unique<StreamingOp>(
         harness,
-        makeFunction("quantize", spellType(harness, {rows, depth}), "",
-                     spellType(harness, {rows, depth}, lookupPreset("int8"))),
+        makeFunction("quantize", spellType(harness, {rows, sizeK}), "",
+                     spellType(harness, {rows, sizeK}, lookupPreset("int8"))),
         HostValue::plain(input), threads);
     driver->sums.resize(rows);
     driver->y.resize(rows * columns);

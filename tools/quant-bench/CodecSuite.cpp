@@ -1,6 +1,7 @@
 //===- CodecSuite.cpp - Quantize, dequantize, pack, cast and fill ---------===//
 
 #include "Baselines.h"
+#include "Reference/Ops.h"
 #include "Streaming.h"
 #include "llvm/ADT/StringSwitch.h"
 

@@ -88,15 +88,15 @@ std::string Ggml::describe() const {
   return text;
 }
 
-size_t Ggml::getBytes(StringRef type, int64_t rows, int64_t depth) const {
-  return rows * api.call<size_t>("ggml_row_size", findType(type), depth);
+size_t Ggml::getBytes(StringRef type, int64_t rows, int64_t sizeK) const {
+  return rows * api.call<size_t>("ggml_row_size", findType(type), sizeK);
 }
 
 void Ggml::quantize(StringRef type, const float *values, void *result,
-                    int64_t rows, int64_t depth) const {
+                    int64_t rows, int64_t sizeK) const {
   // Only the fork reads the last argument.
   api.call<size_t>("ggml_quantize_chunk", findType(type), values, result,
-                   int64_t(0), rows, depth, nullptr, nullptr);
+                   int64_t(0), rows, sizeK, nullptr, nullptr);
 }
 
 void Ggml::quantizeRows(StringRef type, const float *values, void *result,
@@ -127,7 +127,7 @@ std::shared_ptr<void> Ggml::allocateRepacked(size_t bytes) const {
 PeerProduct Ggml::prepare(const Weights &weights, ArrayRef<float> activations,
                           int64_t copies, int threads) const {
   constexpr size_t overhead = 4096, graphNodes = 4;
-  int64_t rows = int64_t(activations.size()) / weights.depth;
+  int64_t rows = int64_t(activations.size()) / weights.sizeK;
   size_t size = weights.bytes.size(), stride = llvm::alignTo(size, 64);
   size_t bytes = activations.size() * sizeof(float) + overhead +
                  copies * (rows * weights.columns * sizeof(float) + overhead);
@@ -135,7 +135,7 @@ PeerProduct Ggml::prepare(const Weights &weights, ArrayRef<float> activations,
   void *context =
       api.call("ggml_init", InitParameters{bytes, memory.get(), false});
   void *x = api.call("ggml_new_tensor_2d", context, findType("f32"),
-                     weights.depth, rows);
+                     weights.sizeK, rows);
   llvm::copy(activations, api.call<float *>("ggml_get_data", x));
 
   std::shared_ptr<char> plain;
@@ -156,7 +156,7 @@ PeerProduct Ggml::prepare(const Weights &weights, ArrayRef<float> activations,
   for (int64_t copy : llvm::seq(copies)) {
     api.call<void>("ggml_set_no_alloc", context, true);
     void *w = api.call("ggml_new_tensor_2d", context, weights.type,
-                       weights.depth, weights.columns);
+                       weights.sizeK, weights.columns);
     api.call<void>("ggml_set_no_alloc", context, false);
     char *data = plain.get() + copy * stride;
     api.call<void>("ggml_backend_tensor_alloc", buffer.get(), w, data);
@@ -194,13 +194,13 @@ PeerProduct Ggml::prepare(const Weights &weights, ArrayRef<float> activations,
 }
 
 PeerKernel Ggml::getKernel(StringRef kernel, ArrayRef<float> floats,
-                           int64_t depth) const {
+                           int64_t sizeK) const {
   auto [type, option] = kernel.split(' ');
-  int64_t columns = int64_t(floats.size()) / depth;
+  int64_t columns = int64_t(floats.size()) / sizeK;
   auto weights = std::make_shared<Weights>(
-      Weights{findType(type), columns, depth, !option.empty(),
-              std::vector<char>(getBytes(type, columns, depth))});
-  quantize(type, floats.data(), weights->bytes.data(), columns, depth);
+      Weights{findType(type), columns, sizeK, !option.empty(),
+              std::vector<char>(getBytes(type, columns, sizeK))});
+  quantize(type, floats.data(), weights->bytes.data(), columns, sizeK);
   return {name + " " + kernel.str(), weights->bytes.size(),
           [this, weights](ArrayRef<float> x, int64_t copies, int threads) {
             return prepare(*weights, x, copies, threads);

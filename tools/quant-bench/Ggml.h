@@ -9,16 +9,16 @@ namespace mlir::qnt {
 
 class Ggml {
 public:
-  /// `folder` holds `libggml-cpu.so`, or the fork's `libggml.so`, at any depth.
+  /// `folder` holds `libggml-cpu.so`, or the fork's `libggml.so`, at any sizeK.
   /// A build that doesn't use this CPU's AVX2 is refused.
   static Expected<std::unique_ptr<Ggml>> load(StringRef folder, int threads);
 
   /// The version, and the instructions that it was built for.
   std::string describe() const;
-  /// The bytes of `rows` x `depth` values in a type such as `tq2_0`.
-  size_t getBytes(StringRef type, int64_t rows, int64_t depth) const;
+  /// The bytes of `rows` x `sizeK` values in a type such as `tq2_0`.
+  size_t getBytes(StringRef type, int64_t rows, int64_t sizeK) const;
   void quantize(StringRef type, const float *values, void *result, int64_t rows,
-                int64_t depth) const;
+                int64_t sizeK) const;
   /// Quantizes with the vectorized routine that ggml has for activations.
   void quantizeRows(StringRef type, const float *values, void *result,
                     int64_t count) const;
@@ -26,7 +26,7 @@ public:
   /// A kernel is a type, and ` repacked` after it asks for the `CPU_REPACK`
   /// buffer. One plan and one thread pool serve a graph for each copy.
   PeerKernel getKernel(StringRef kernel, ArrayRef<float> weights,
-                       int64_t depth) const;
+                       int64_t sizeK) const;
 
   bool isFork = false;
 
@@ -34,7 +34,7 @@ private:
   /// Of a matrix that is quantized already.
   struct Weights {
     int type;
-    int64_t columns, depth;
+    int64_t columns, sizeK;
     bool isRepacked;
     std::vector<char> bytes;
   };

@@ -2,8 +2,8 @@
 
 #include "Harness.h"
 
+#include "Runtime/Internal.h"
 #include "qnt/Dialect/IR/Types.h"
-#include "qnt/Runtime/Internal.h"
 #include "llvm/Support/DynamicLibrary.h"
 
 #include <chrono>
@@ -76,14 +76,29 @@ void Harness::loadOpenBlas() {
       llvm::sys::DynamicLibrary::getPermanentLibrary("libopenblas.so.0");
   using Gemv = void(int, int, int, int, float, const float *, int,
                     const float *, int, float, float *, int);
-  if (auto *gemv =
-          reinterpret_cast<Gemv *>(library.getAddressOfSymbol("cblas_sgemv")))
-    openBlas = [gemv](const float *weights, const float *x, float *y, int rows,
-                      int depth) {
-      constexpr int rowMajor = 101, notTransposed = 111;
-      gemv(rowMajor, notTransposed, rows, depth, 1, weights, depth, x, 1, 0, y,
-           1);
-    };
+  using Gemm = void(int, int, int, int, int, int, float, const float *, int,
+                    const float *, int, float, float *, int);
+  auto *gemv =
+      reinterpret_cast<Gemv *>(library.getAddressOfSymbol("cblas_sgemv"));
+  auto *gemm =
+      reinterpret_cast<Gemm *>(library.getAddressOfSymbol("cblas_sgemm"));
+  if (!gemv || !gemm)
+    return;
+  openBlas = [=](const HostTensor &x, const HostTensor &weights, bool kIsLast,
+                 float *y) {
+    constexpr int rowMajor = 101, asIs = 111, transposed = 112;
+    auto rows = int(x.getShape()[0]), sizeK = int(x.getShape()[1]);
+    auto lines = int(weights.getShape()[0]),
+         length = int(weights.getShape()[1]);
+    int columns = kIsLast ? lines : length;
+    const float *left = getFloats(x).data(), *right = getFloats(weights).data();
+    if (rows == 1)
+      gemv(rowMajor, kIsLast ? asIs : transposed, lines, length, 1, right,
+           length, left, 1, 0, y, 1);
+    else
+      gemm(rowMajor, asIs, kIsLast ? transposed : asIs, rows, columns, sizeK, 1,
+           left, sizeK, right, length, 0, y, columns);
+  };
 }
 
 std::unique_ptr<Executable> Harness::compile(StringRef text) {

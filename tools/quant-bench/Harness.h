@@ -36,10 +36,10 @@ public:
   SmallVector<std::unique_ptr<Ggml>> ggmls;
   /// The first that is no fork, if any.
   const Ggml *ggml = nullptr;
-  /// Multiplies `rows` x `depth` weights by a vector on two threads. It is null
+  /// Multiplies on two threads, by weights of [N, K] or else [K, N]. It is null
   /// if OpenBLAS isn't installed.
-  std::function<void(const float *weights, const float *x, float *y, int rows,
-                     int depth)>
+  std::function<void(const HostTensor &x, const HostTensor &weights,
+                     bool kIsLast, float *y)>
       openBlas;
   /// Whether streaming ops are compared with the interpreter, which is slow.
   bool checksEveryBit = true;
@@ -81,8 +81,8 @@ struct MatmulOptions {
   SmallVector<std::pair<int64_t, int64_t>> shapes;
   /// Only cases whose name holds this.
   std::string filter;
-  /// A `#qnt.kernel` to use in place of the compiler's choice.
-  std::string kernel;
+  /// A `#qnt.plan` to use in place of the compiler's choice.
+  std::string plan;
   /// In place of the usual cases, each M on hot weights. 0 is M=1 on cold ones.
   SmallVector<int64_t> rows;
   /// Whether to race a function of dynamic M too.
@@ -91,12 +91,13 @@ struct MatmulOptions {
   SmallVector<std::string> bitNets;
 };
 void runMatmulSuite(Harness &harness, const MatmulOptions &options);
+void runFloatSuite(Harness &harness, const MatmulOptions &options);
 void runSweepSuite(Harness &harness, const MatmulOptions &options);
 void runThreadSuite(Harness &harness);
 
 /// `weights` are ternary.
 PeerKernel getBitNetKernel(Harness &harness, const std::string &path,
-                           ArrayRef<float> weights, int64_t depth);
+                           ArrayRef<float> weights, int64_t sizeK);
 
 /// Runs only the cases whose name holds `filter`.
 void runCodecSuite(Harness &harness, StringRef filter);

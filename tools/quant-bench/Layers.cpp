@@ -2,6 +2,7 @@
 
 #include "Layers.h"
 
+#include "Baselines.h"
 #include "Streaming.h"
 
 #include <cmath>
@@ -9,10 +10,10 @@
 using namespace mlir;
 using namespace mlir::qnt;
 
-ArrayRef<Family> qnt::getFamilies() {
+ArrayRef<FormatGroup> qnt::getFormatGroups() {
   constexpr StringLiteral per32 =
       "<value = q8s, level = block<[32]>, scale = f32, store = native>";
-  static const Family families[] = {
+  static const FormatGroup families[] = {
       {{{"ternary x int8", "<bitnet>", "<int8>"},
         {"ternary per 256 x int8",
          "<value = q2s, level = block<[256]>, scale = f16, store = packed_u32>",
@@ -40,10 +41,10 @@ ArrayRef<Family> qnt::getFamilies() {
   return families;
 }
 
-HostTensor qnt::makeWeights(int64_t columns, int64_t depth, bool areTernary,
+HostTensor qnt::makeWeights(int64_t columns, int64_t sizeK, bool areTernary,
                             SmallVectorImpl<std::shared_ptr<char>> &keepAlive) {
   HostTensor floats =
-      makeTensor({{columns, depth}, ElementKind::F32}, keepAlive);
+      makeTensor({{columns, sizeK}, ElementKind::F32}, keepAlive);
   fillRandomly(floats);
   // These thresholds make the three weights about equally likely.
   for (float &value : getFloats(floats))
@@ -54,13 +55,13 @@ HostTensor qnt::makeWeights(int64_t columns, int64_t depth, bool areTernary,
 
 void qnt::checkProduct(StringRef who, const float *y, const HostTensor &x,
                        const HostTensor &weights, double tolerance) {
-  int64_t columns = weights.getShape()[0], depth = weights.getShape()[1];
+  int64_t columns = weights.getShape()[0], sizeK = weights.getShape()[1];
   int64_t outputs = x.getShape()[0] * columns;
   for (int64_t index = outputs - 1; index >= 0; index -= (outputs / 1024) | 1) {
-    const float *row = &getFloats(x)[index / columns * depth];
-    const float *column = &getFloats(weights)[index % columns * depth];
+    const float *row = &getFloats(x)[index / columns * sizeK];
+    const float *column = &getFloats(weights)[index % columns * sizeK];
     double sum = 0, size = 0;
-    for (int64_t k : llvm::seq(depth)) {
+    for (int64_t k : llvm::seq(sizeK)) {
       sum += double(row[k]) * column[k];
       size += std::abs(double(row[k]) * column[k]);
     }
@@ -68,6 +69,16 @@ void qnt::checkProduct(StringRef who, const float *y, const HostTensor &x,
       orExit(makeError("output {0} of {1} is {2:E}, but should be {3:E}", index,
                        who, y[index], sum));
   }
+}
+
+Contender qnt::makeMemoryReader(qnt_context *context, int threads) {
+  return [=, bytes = allocateHuge(coldBytes)](int64_t call) {
+    runOnThreads(context, threads, [&](int64_t task) {
+      readMemory(bytes.get() +
+                     (call * threads + task) * bytesReadByThread % coldBytes,
+                 bytesReadByThread);
+    });
+  };
 }
 
 static std::string spell(ArrayRef<int64_t> shape, StringRef scheme) {
@@ -101,8 +112,7 @@ Layer::Layer(Harness &harness, const LayerFormat &format,
     bytes += part.getBytes().size();
 }
 
-std::shared_ptr<Executable> Layer::compile(int64_t rows,
-                                           StringRef kernel) const {
+std::shared_ptr<Executable> Layer::compile(int64_t rows, StringRef plan) const {
   constexpr const char *text = R"(
     func.func @main(%x: {0}, %w: {2} {{qnt.weight}) -> {3} {{
       {4}
@@ -115,8 +125,7 @@ std::shared_ptr<Executable> Layer::compile(int64_t rows,
       llvm::formatv(text, x, a, spell(weights.shape, format.weights),
                     spell({rows, weights.shape[0]}, ""),
                     x == a ? "" : "%a = qnt.quantize %x : (" + x + ") -> " + a,
-                    x == a ? "x" : "a",
-                    kernel.empty() ? "" : "{qnt.kernel = " + kernel.str() + "}")
+                    x == a ? "x" : "a", spellPlan(plan))
           .str());
 }
 

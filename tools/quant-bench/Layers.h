@@ -15,16 +15,16 @@ struct LayerFormat {
 };
 
 /// Formats that have the same peers. Those are types of ggml and of its fork.
-struct Family {
+struct FormatGroup {
   SmallVector<LayerFormat> formats;
   SmallVector<StringLiteral> ggml, fork;
   bool isTernary = false;
 };
 
-ArrayRef<Family> getFamilies();
+ArrayRef<FormatGroup> getFormatGroups();
 
-/// `columns` x `depth` random weights. Ternary ones are exactly that.
-HostTensor makeWeights(int64_t columns, int64_t depth, bool areTernary,
+/// `columns` x `sizeK` random weights. Ternary ones are exactly that.
+HostTensor makeWeights(int64_t columns, int64_t sizeK, bool areTernary,
                        SmallVectorImpl<std::shared_ptr<char>> &keepAlive);
 
 /// Compares a spread of outputs with sums in f64. `tolerance` is a share of the
@@ -32,13 +32,22 @@ HostTensor makeWeights(int64_t columns, int64_t depth, bool areTernary,
 void checkProduct(StringRef who, const float *y, const HostTensor &x,
                   const HostTensor &weights, double tolerance);
 
+/// The attributes of a matmul that follows this `#qnt.plan`, if there is one.
+inline std::string spellPlan(StringRef plan) {
+  return plan.empty() ? "" : "{qnt.plan = " + plan.str() + "}";
+}
+
+/// Reads so many bytes of DRAM a call, on each thread.
+inline constexpr size_t bytesReadByThread = coldBytes / 16;
+Contender makeMemoryReader(qnt_context *context, int threads);
+
 /// Weights in one of our formats.
 class Layer {
 public:
   Layer(Harness &harness, const LayerFormat &format, const HostTensor &floats);
 
-  /// `rows` may be dynamic, and `kernel` empty.
-  std::shared_ptr<Executable> compile(int64_t rows, StringRef kernel) const;
+  /// `rows` may be dynamic, and `plan` empty.
+  std::shared_ptr<Executable> compile(int64_t rows, StringRef plan) const;
   /// Prepacks so many copies, and checks the product.
   Contender prepare(const std::shared_ptr<Executable> &executable,
                     qnt_context *context, const HostTensor &x,

@@ -19,11 +19,11 @@ struct Flags : ToolFlags {
   cl::list<std::string> bitNet{
       "bitnet", cl::desc("A library with bitnet.cpp's I2_S kernels; repeats"),
       cl::cat(category)};
-  cl::list<std::string> suites{
-      "suite",
-      cl::desc("matmul, presets, threads, codec, layout or sweep; repeats. By "
-               "default all but sweep"),
-      cl::cat(category)};
+  cl::list<std::string> suites{"suite",
+                               cl::desc("matmul, floats, presets, threads, "
+                                        "codec, layout or sweep; repeats. By "
+                                        "default all but sweep"),
+                               cl::cat(category)};
   cl::list<int64_t> rows{
       "rows",
       cl::desc("An M for matmuls, or 0 for M=1 on cold weights; repeats"),
@@ -34,9 +34,8 @@ struct Flags : ToolFlags {
                                cl::cat(category)};
   cl::opt<std::string> filter{
       "case", cl::desc("Only cases whose name has this"), cl::cat(category)};
-  cl::opt<std::string> kernel{"kernel",
-                              cl::desc("A #qnt.kernel to try for matmuls"),
-                              cl::cat(category)};
+  cl::opt<std::string> plan{"plan", cl::desc("A #qnt.plan to try for matmuls"),
+                            cl::cat(category)};
   cl::opt<bool> unchecked{
       "unchecked", cl::desc("Don't compare streaming ops with the interpreter"),
       cl::cat(category)};
@@ -45,8 +44,8 @@ struct Flags : ToolFlags {
 };
 } // namespace
 
-static constexpr StringLiteral suites[] = {"matmul", "presets", "threads",
-                                           "codec",  "layout",  "sweep"};
+static constexpr StringLiteral suites[] = {
+    "matmul", "floats", "presets", "threads", "codec", "layout", "sweep"};
 
 int main(int argc, char **argv) {
   ToolProcess process(argc, argv);
@@ -62,15 +61,15 @@ int main(int argc, char **argv) {
     orExit(makeError("expected --rows of 0 or more"));
   MatmulOptions matmul{{},
                        flags.filter,
-                       flags.kernel,
+                       flags.plan,
                        llvm::to_vector(flags.rows),
                        flags.dynamic,
                        llvm::to_vector(flags.bitNet)};
   for (StringRef shape : flags.shapes) {
-    auto &[columns, depth] = matmul.shapes.emplace_back();
+    auto &[columns, sizeK] = matmul.shapes.emplace_back();
     if (!llvm::to_integer(shape.split('x').first, columns, 10) ||
-        !llvm::to_integer(shape.split('x').second, depth, 10) || columns < 1 ||
-        depth < 1)
+        !llvm::to_integer(shape.split('x').second, sizeK, 10) || columns < 1 ||
+        sizeK < 1)
       orExit(makeError("expected --shape=NxK, but got '{0}'", shape));
   }
   if (matmul.shapes.empty())
@@ -88,6 +87,8 @@ int main(int argc, char **argv) {
   };
   if (isWanted("matmul"))
     runMatmulSuite(harness, matmul);
+  if (isWanted("floats"))
+    runFloatSuite(harness, matmul);
   if (isWanted("presets"))
     runPresetSuite(harness, matmul);
   if (isWanted("threads"))

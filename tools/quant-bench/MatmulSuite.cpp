@@ -1,8 +1,9 @@
 //===- MatmulSuite.cpp - Matmul against its peers and limits --------------===//
 
 #include "Baselines.h"
+#include "Format/Panels.h"
+#include "Kernel/Target/CpuTarget.h"
 #include "Layers.h"
-#include "qnt/Target/CpuTarget.h"
 #include "llvm/ADT/MapVector.h"
 
 #include <cmath>
@@ -25,11 +26,11 @@ struct Speeds {
   std::string peerName;
 };
 
-/// One family on one shape.
+/// One group on one shape.
 class Race {
 public:
-  Race(Harness &harness, const MatmulOptions &options, const Family &family,
-       int64_t columns, int64_t depth);
+  Race(Harness &harness, const MatmulOptions &options, const FormatGroup &group,
+       int64_t columns, int64_t sizeK);
 
   /// For each layer.
   SmallVector<Speeds> run(const Case &c) const;
@@ -50,23 +51,23 @@ private:
 
 } // namespace
 
-Race::Race(Harness &harness, const MatmulOptions &options, const Family &family,
-           int64_t columns, int64_t depth)
+Race::Race(Harness &harness, const MatmulOptions &options,
+           const FormatGroup &group, int64_t columns, int64_t sizeK)
     : harness(harness), options(options),
-      floats(makeWeights(columns, depth, family.isTernary, memory)),
+      floats(makeWeights(columns, sizeK, group.isTernary, memory)),
       cpu(orExit(CpuTarget::create(harness.cpu))) {
-  for (const LayerFormat &format : family.formats)
+  for (const LayerFormat &format : group.formats)
     if (format.name.contains(options.filter))
       layers.emplace_back(harness, format, floats);
   // Peers take only whole blocks and tiles.
-  if (depth % 256 != 0 || columns % 16 != 0)
+  if (sizeK % 256 != 0 || columns % 16 != 0)
     return;
   for (const std::unique_ptr<Ggml> &ggml : harness.ggmls)
-    for (StringRef kernel : ggml->isFork ? family.fork : family.ggml)
-      peers.push_back(ggml->getKernel(kernel, getFloats(floats), depth));
+    for (StringRef kernel : ggml->isFork ? group.fork : group.ggml)
+      peers.push_back(ggml->getKernel(kernel, getFloats(floats), sizeK));
   for (const std::string &path : options.bitNets)
-    if (family.isTernary)
-      peers.push_back(getBitNetKernel(harness, path, getFloats(floats), depth));
+    if (group.isTernary)
+      peers.push_back(getBitNetKernel(harness, path, getFloats(floats), sizeK));
 }
 
 /// What bounds a case: memory if it is cold, else the multipliers. `amount`
@@ -74,14 +75,8 @@ Race::Race(Harness &harness, const MatmulOptions &options, const Family &family,
 Contender Race::makeLimit(const Case &c, double &amount) const {
   qnt_context *context = harness.getContext(c.threads);
   if (c.isCold) {
-    constexpr size_t share = coldBytes / 16;
-    amount = double(c.threads * share);
-    return [=, bytes = allocateHuge(coldBytes)](int64_t call) {
-      runOnThreads(context, c.threads, [&](int64_t task) {
-        readMemory(bytes.get() + (call * c.threads + task) * share % coldBytes,
-                   share);
-      });
-    };
+    amount = double(c.threads * bytesReadByThread);
+    return makeMemoryReader(context, c.threads);
   }
   auto multiply = [this] {
     return layers[0].format.activations.empty()
@@ -106,8 +101,8 @@ double Race::countProducts(const Layer &layer, const Case &c,
 
 SmallVector<Speeds> Race::run(const Case &c) const {
   SmallVector<std::shared_ptr<char>> owned;
-  int64_t depth = floats.getShape()[1];
-  HostTensor x = makeTensor({{c.rows, depth}, ElementKind::F32}, owned);
+  int64_t sizeK = floats.getShape()[1];
+  HostTensor x = makeTensor({{c.rows, sizeK}, ElementKind::F32}, owned);
   fillRandomly(x);
   auto countCopies = [&](size_t bytes) {
     return c.isCold ? int64_t(llvm::divideCeil(coldBytes, bytes)) : 1;
@@ -118,7 +113,7 @@ SmallVector<Speeds> Race::run(const Case &c) const {
   SmallVector<Contender> contenders;
   for (const Layer &layer : layers)
     for (int64_t rows : extents)
-      contenders.push_back(layer.prepare(layer.compile(rows, options.kernel),
+      contenders.push_back(layer.prepare(layer.compile(rows, options.plan),
                                          harness.getContext(c.threads), x,
                                          countCopies(layer.bytes)));
   size_t limit = contenders.size();
@@ -129,7 +124,7 @@ SmallVector<Speeds> Race::run(const Case &c) const {
         peer.prepare(getFloats(x), countCopies(peer.weightBytes), c.threads);
     product.run(0);
     // It rounds weights and activations its own way.
-    checkProduct(peer.name, product.result, x, floats, 1.2 / std::sqrt(depth));
+    checkProduct(peer.name, product.result, x, floats, 1.2 / std::sqrt(sizeK));
     contenders.push_back(product.run);
   }
 
@@ -191,17 +186,17 @@ void qnt::runMatmulSuite(Harness &harness, const MatmulOptions &options) {
          "|---|---|---|---|---|---|---|---|---|---|\n";
   using Cell = std::pair<StringRef, StringRef>;
   llvm::MapVector<Cell, SmallVector<Speeds>> cells;
-  for (const Family &family : getFamilies()) {
-    if (llvm::none_of(family.formats, [&](const LayerFormat &format) {
+  for (const FormatGroup &group : getFormatGroups()) {
+    if (llvm::none_of(group.formats, [&](const LayerFormat &format) {
           return format.name.contains(options.filter);
         }))
       continue;
-    for (auto [columns, depth] : options.shapes) {
-      Race race(harness, options, family, columns, depth);
+    for (auto [columns, sizeK] : options.shapes) {
+      Race race(harness, options, group, columns, sizeK);
       for (const Case &c : cases) {
         for (auto [layer, speeds] : llvm::zip(race.layers, race.run(c))) {
           printRow(layer.format.name, c.name,
-                   llvm::formatv("{0}x{1}", columns, depth).str(), speeds);
+                   llvm::formatv("{0}x{1}", columns, sizeK).str(), speeds);
           cells[{layer.format.name, c.name}].push_back(speeds);
         }
       }

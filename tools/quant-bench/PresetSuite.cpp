@@ -10,10 +10,10 @@ using namespace mlir::qnt;
 
 /// Multiply-adds a second: ours, and then any of OpenBLAS.
 static SmallVector<double> measure(Harness &harness, const Preset &preset,
-                                   int64_t columns, int64_t depth) {
+                                   int64_t columns, int64_t sizeK) {
   SmallVector<std::shared_ptr<char>> memory;
-  HostTensor x = makeWeights(1, depth, /*areTernary=*/false, memory);
-  HostTensor dense = makeWeights(columns, depth, /*areTernary=*/false, memory);
+  HostTensor x = makeWeights(1, sizeK, /*areTernary=*/false, memory);
+  HostTensor dense = makeWeights(columns, sizeK, /*areTernary=*/false, memory);
   std::string scheme = ("<" + preset.name + ">").str();
   Layer layer(harness, {preset.name, scheme, ""}, dense);
   SmallVector<Contender> contenders = {layer.prepare(
@@ -26,30 +26,30 @@ static SmallVector<double> measure(Harness &harness, const Preset &preset,
     while (copies.size() * dense.getBytes().size() < coldBytes)
       copies.push_back(copyValue(HostValue::plain(dense), memory));
     contenders.push_back([&](int64_t call) {
-      harness.openBlas(getFloats(copies[call % copies.size()].parts[0]).data(),
-                       getFloats(x).data(), y.data(), int(columns), int(depth));
+      harness.openBlas(x, copies[call % copies.size()].parts[0],
+                       /*kIsLast=*/true, y.data());
     });
     contenders.back()(0);
     checkProduct("OpenBLAS", y.data(), x, dense, 1e-5);
   }
   return llvm::map_to_vector(harness.race(contenders), [&](double seconds) {
-    return double(columns * depth) / seconds;
+    return double(columns * sizeK) / seconds;
   });
 }
 
 /// Ternary weights on one thread, against a loop that adds and subtracts.
-static void raceScalarLoop(Harness &harness, int64_t columns, int64_t depth) {
+static void raceScalarLoop(Harness &harness, int64_t columns, int64_t sizeK) {
   SmallVector<std::shared_ptr<char>> memory;
-  HostTensor x = makeWeights(1, depth, /*areTernary=*/false, memory);
-  HostTensor dense = makeWeights(columns, depth, /*areTernary=*/true, memory);
+  HostTensor x = makeWeights(1, sizeK, /*areTernary=*/false, memory);
+  HostTensor dense = makeWeights(columns, sizeK, /*areTernary=*/true, memory);
   std::vector<int8_t> bytes(dense.size());
   for (auto [index, value] : llvm::enumerate(getFloats(dense)))
-    bytes[index % depth * columns + index / depth] =
+    bytes[index % sizeK * columns + index / sizeK] =
         int8_t((value > 0) - (value < 0));
   float scale = *llvm::max_element(getFloats(dense));
   std::vector<float> y(columns);
   Contender loop = [&](int64_t) {
-    multiplyScalar(getFloats(x).data(), bytes.data(), scale, depth, columns,
+    multiplyScalar(getFloats(x).data(), bytes.data(), scale, sizeK, columns,
                    y.data());
   };
   loop(0);
@@ -60,7 +60,7 @@ static void raceScalarLoop(Harness &harness, int64_t columns, int64_t depth) {
   llvm::outs() << llvm::formatv(
       "\nOn one thread and hot {0}x{1} weights, bitnet is {2:F0}x the scalar "
       "loop, which reaches {3:F2} GMAC/s.\n",
-      columns, depth, seconds[1] / seconds[0],
+      columns, sizeK, seconds[1] / seconds[0],
       double(dense.size()) / seconds[1] / 1e9);
 }
 
@@ -76,8 +76,8 @@ void qnt::runPresetSuite(Harness &harness, const MatmulOptions &options) {
       continue;
     double ours = 1, peer = 1, least = INFINITY;
     double share = 1.0 / double(options.shapes.size());
-    for (auto [columns, depth] : options.shapes) {
-      SmallVector<double> speeds = measure(harness, preset, columns, depth);
+    for (auto [columns, sizeK] : options.shapes) {
+      SmallVector<double> speeds = measure(harness, preset, columns, sizeK);
       ours *= std::pow(speeds.front(), share);
       peer *= std::pow(speeds.back(), share);
       least = std::min(least, speeds.front() / speeds.back());

@@ -43,9 +43,9 @@ private:
 };
 } // namespace
 
-static HostTensor makeInput(int64_t rows, int64_t depth,
+static HostTensor makeInput(int64_t rows, int64_t sizeK,
                             SmallVectorImpl<std::shared_ptr<char>> &keepAlive) {
-  return makeWeights(rows, depth, /*areTernary=*/false, keepAlive);
+  return makeWeights(rows, sizeK, /*areTernary=*/false, keepAlive);
 }
 
 static void sweepRows(Harness &harness, const LayerFormat &format,
@@ -71,13 +71,13 @@ static void sweepOddSizes(Harness &harness, const LayerFormat &format,
   Sweep sweep;
   for (int64_t size : {2047, 2048, 2049, 2311, 2560, 2577}) {
     int64_t columns = sweepsDepth ? hiddenSize : size,
-            depth = sweepsDepth ? size : hiddenSize;
-    Layer layer(harness, format, makeInput(columns, depth, memory));
+            sizeK = sweepsDepth ? size : hiddenSize;
+    Layer layer(harness, format, makeInput(columns, sizeK, memory));
     sweep.add(size,
               layer.prepare(layer.compile(rows, ""),
                             harness.getContext(Harness::mostThreads),
-                            makeInput(rows, depth, memory)),
-              rows * columns * depth);
+                            makeInput(rows, sizeK, memory)),
+              rows * columns * sizeK);
   }
   sweep.run(harness, format.name,
             llvm::formatv("{0} at M={1}", sweepsDepth ? "K" : "N", rows).str());
@@ -88,11 +88,11 @@ void qnt::runSweepSuite(Harness &harness, const MatmulOptions &options) {
                   "2560, and a swept M is dynamic.\n\n"
                   "| Format | Swept | Largest fall | Size:GMAC/s |\n"
                   "|---|---|---|---|\n";
-  for (const Family &family : getFamilies()) {
-    for (const LayerFormat &format : family.formats) {
+  for (const FormatGroup &group : getFormatGroups()) {
+    for (const LayerFormat &format : group.formats) {
       if (!format.name.contains(options.filter))
         continue;
-      sweepRows(harness, format, options.kernel);
+      sweepRows(harness, format, options.plan);
       for (int64_t rows : {1, 32})
         for (bool sweepsDepth : {false, true})
           sweepOddSizes(harness, format, rows, sweepsDepth);
@@ -118,7 +118,7 @@ void qnt::runThreadSuite(Harness &harness) {
 
   SmallVector<std::shared_ptr<char>> memory;
   HostTensor weights = makeInput(6912, hiddenSize, memory);
-  Layer layer(harness, getFamilies()[0].formats[0], weights);
+  Layer layer(harness, getFormatGroups()[0].formats[0], weights);
   SmallVector<RuntimeHandle<qnt_context>> contexts;
   for (int count : {1, 2, 4, 16, 64})
     contexts.push_back(harness.createUnpinnedContext(count));

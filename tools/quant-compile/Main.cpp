@@ -1,11 +1,12 @@
 //===- Main.cpp - quant-compile: the ahead-of-time compiler ---------------===//
 
+#include "Checkpoint/OutputFiles.h"
+#include "Driver/Header.h"
+#include "Kernel/Target/CpuTarget.h"
+#include "Kernel/Target/GpuTarget.h"
 #include "common/Tool.h"
-#include "qnt/Checkpoint/OutputFiles.h"
 #include "qnt/Driver/Compiler.h"
-#include "qnt/Driver/Signature.h"
-#include "qnt/Target/CpuTarget.h"
-#include "qnt/Target/GpuTarget.h"
+#include "qnt/Program/Signature.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Support/Path.h"
 #include "llvm/TargetParser/Host.h"

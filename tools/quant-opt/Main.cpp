@@ -1,10 +1,11 @@
 //===- Main.cpp - quant-opt: every upstream pass, and ours ----------------===//
 
+#include "Checkpoint/OutputFiles.h"
 #include "common/Tool.h"
 #include "mlir/InitAllPasses.h"
 #include "mlir/Pass/PassInstrumentation.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
-#include "qnt/Checkpoint/OutputFiles.h"
+#include "qnt/Driver/Compiler.h"
 #include "qnt/Pipelines/Pipelines.h"
 
 using namespace mlir;
@@ -53,6 +54,7 @@ int main(int argc, char **argv) {
   registerPassesAndPipelines();
   DialectRegistry registry;
   registerDialects(registry);
+  registerKernelFolding(registry);
   auto [input, output] = registerAndParseCLIOptions(
       argc, argv, "quant-mlir's optimizer driver\n", registry);
   return asMainReturnCode(run(input, output, registry));

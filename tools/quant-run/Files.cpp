@@ -2,13 +2,14 @@
 
 #include "Files.h"
 
+#include "Checkpoint/OutputFiles.h"
+#include "Checkpoint/TensorFiles.h"
+#include "Reference/Buffers.h"
+#include "Reference/Ops.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "qnt/Checkpoint/OutputFiles.h"
-#include "qnt/Checkpoint/TensorFiles.h"
 #include "qnt/Dialect/IR/Types.h"
-#include "qnt/Driver/Signature.h"
-#include "qnt/Reference/Buffers.h"
+#include "qnt/Program/Signature.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;

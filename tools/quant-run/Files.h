@@ -4,8 +4,8 @@
 #define QNT_TOOLS_QUANT_RUN_FILES_H
 
 #include "Ranks.h"
+#include "Reference/Ops.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "qnt/Reference/Ops.h"
 
 namespace mlir::qnt {
 

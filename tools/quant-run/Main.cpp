@@ -1,12 +1,12 @@
 //===- Main.cpp - quant-run: runs one function on files -------------------===//
 
+#include "Checkpoint/OutputFiles.h"
 #include "Files.h"
+#include "Kernel/Target/CpuTarget.h"
+#include "Kernel/Target/GpuTarget.h"
 #include "common/Tool.h"
-#include "qnt/Checkpoint/OutputFiles.h"
 #include "qnt/Driver/Executable.h"
 #include "qnt/Driver/Interpreter.h"
-#include "qnt/Target/CpuTarget.h"
-#include "qnt/Target/GpuTarget.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <chrono>

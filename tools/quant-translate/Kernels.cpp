@@ -2,6 +2,7 @@
 
 #include "Kernels.h"
 
+#include "Reference/Ops.h"
 #include "qnt/Dialect/IR/Types.h"
 
 using namespace mlir;

@@ -1,8 +1,9 @@
 //===- Loss.cpp - The error of a quantized tensor -------------------------===//
 
-#include "qnt/Reference/Loss.h"
+#include "Reference/Loss.h"
+#include "Reference/Numbers.h"
+#include "Reference/Ops.h"
 #include "Report.h"
-#include "qnt/Reference/Numbers.h"
 
 #include <numeric>
 

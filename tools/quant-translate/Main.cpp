@@ -1,7 +1,7 @@
 //===- Main.cpp - quant-translate: checkpoints in and out -----------------===//
 
+#include "Checkpoint/OutputFiles.h"
 #include "Quantizer.h"
-#include "qnt/Checkpoint/OutputFiles.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/WithColor.h"
 

@@ -2,12 +2,13 @@
 
 #include "Quantizer.h"
 
+#include "Checkpoint/LlamaCpp.h"
+#include "Dialect/Qnt/IR/SchemeOptions.h"
+#include "Format/Rules.h"
 #include "Patterns.h"
-#include "qnt/Checkpoint/LlamaCpp.h"
-#include "qnt/Dialect/IR/Options.h"
-#include "qnt/Format/Rules.h"
-#include "qnt/Reference/Loss.h"
-#include "qnt/Reference/Numbers.h"
+#include "Reference/Loss.h"
+#include "Reference/Numbers.h"
+#include "Reference/Ops.h"
 #include "llvm/Support/WithColor.h"
 
 using namespace mlir;

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import torch
 from gpu_codec import compare_quantizing
+from gpu_floats import compare_floats
 from gpu_harness import (
     Launch,
     Library,
@@ -29,7 +30,7 @@ from gpu_matmul import FORMATS, SHAPES, compare_formats, sweep_rows, tune
 
 BITNET_SHAPES = [(2560, 2560), (3840, 2560), (13824, 2560), (2560, 6912), (3200, 3200)]
 BITNET_SHAPES += [(4800, 3200), (3200, 10240), (20480, 3200), (5120, 27648), (55296, 5120)]
-SUITES = ["bitnet", "matmul", "sweep", "codec"]
+SUITES = ["bitnet", "matmul", "floats", "sweep", "codec"]
 WEIGHT_SCALE = 0.03125
 
 Shape = tuple[int, int]
@@ -151,6 +152,8 @@ def main() -> None:
     if "matmul" in suites:
         raced = [name for name in names if options.marlin or "marlin" not in FORMATS[name].peers]
         compare_formats(raced, shapes, counts, bandwidth, options.marlin)
+    if "floats" in suites:
+        compare_floats(shapes, counts)
     if "sweep" in suites:
         sweep_rows(names, shapes[min(1, len(shapes) - 1)])
     if "codec" in suites:

@@ -7,7 +7,7 @@ import functools
 import itertools
 import os
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,13 +68,21 @@ FORMATS = {
 }
 
 
+def spell_plan(kernel: str) -> str:
+    """A matmul's attributes, from the family, rows, columns, warps and steps of one kernel."""
+    if not kernel:
+        return ""
+    fields = 'family = "{}", rows = {}, columns = {}, warps = {}, steps = {}'
+    return f"{{qnt.plan = #qnt.plan<[<{fields.format(*kernel.split())}>]>}}"
+
+
 def spell(form: Format, shape: Shape, rows: int | str, kernel: str) -> str:
     """Activations that arrive quantized are made by @encode."""
     (n, k), scheme = shape, form.activations or "int8"
     recipe = "calibration = abs_mean" * (form.weights == "bitnet")
     given = "!a" if form.activations and not form.quantizes else "!x"
     lhs = ("%a", "!a") if form.quantizes else ("%x", given)
-    choice = kernel and f"{{qnt.kernel = {kernel}}}"
+    choice = spell_plan(kernel)
     return f"""
 !x = tensor<{rows}x{k}x{form.element}>
 !a = !qnt.tensor<{rows}x{k}xf32, #qnt.scheme<{scheme}>>
@@ -295,28 +303,27 @@ def sweep_rows(names: Iterable[str], shape: Shape) -> None:
         weights.close()
 
 
-def tune(cases: Sequence[tuple[str, Shape, int, Sequence[str]]]) -> None:
-    """Times kernels, such as `batch 16 32 8 4`: the family, rows, columns, warps and steps."""
-
-    def spell_kernel(text: str) -> str:
-        return (
-            text
-            and "#qnt.kernel<family = {}, rows = {}, columns = {}, warps = {}, steps = {}>".format(
-                *text.split()
-            )
-        )
-
-    pool = ThreadPoolExecutor(os.cpu_count())
-    builds = [
-        [pool.submit(build, FORMATS[name], shape, rows, spell_kernel(k)) for k in kernels]
-        for name, shape, rows, kernels in cases
-    ]
-    pool.shutdown()
+def time_kernels(
+    cases: Sequence[tuple[str, Shape, int, Sequence[str]]],
+) -> Iterator[list[float]]:
+    """For each format, shape and M, the microseconds of kernels such as `batch 16 32 8 4`."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        builds = [
+            [pool.submit(build, FORMATS[name], shape, rows, kernel) for kernel in kernels]
+            for name, shape, rows, kernels in cases
+        ]
     for (name, shape, rows, kernels), futures in zip(cases, builds, strict=True):
-        weights, cells = Weights(futures[0].result(), shape), []
+        weights, times = Weights(futures[0].result(), shape), []
         for kernel, future in zip(kernels, futures, strict=True):
             ours = weights.prepare(FORMATS[name], future.result(), rows)
-            time = f"{race([ours], rounds=3, launches=4)[0]:.1f}" if ours else "wrong"
-            cells.append(f"{kernel or 'chosen'}: {time}")
-        print_row(name, "{}x{}".format(*shape), rows, *cells)
+            if not ours:
+                raise SystemExit(f"error: {name} is wrong on {shape} with '{kernel}'")
+            times += race([ours], rounds=3, launches=4)
         weights.close()
+        yield times
+
+
+def tune(cases: Sequence[tuple[str, Shape, int, Sequence[str]]]) -> None:
+    for (name, shape, rows, kernels), times in zip(cases, time_kernels(cases), strict=True):
+        cells = (f"{k or 'chosen'}: {time:.1f}" for k, time in zip(kernels, times, strict=True))
+        print_row(name, "{}x{}".format(*shape), rows, *cells)

@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-CACHE = ROOT / ".cache" / "clang-tidy"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quant-mlir/clang-tidy"
 
 
 def capture(*command: str | Path) -> str:
@@ -55,7 +55,9 @@ class ClangTidy:
         words = entry["command"].split()
         listing = capture("ninja", "-C", self.build, "-t", "deps", words[words.index("-o") + 1])
         paths = [self.build / line.strip() for line in listing.splitlines() if line.startswith(" ")]
-        key = hashlib.sha256((self.version + entry["command"]).encode())
+        # Another checkout of the same sources has the same stamps.
+        command = entry["command"].replace(str(ROOT), "")
+        key = hashlib.sha256((self.version + command).encode())
         for path in sorted({ROOT / ".clang-tidy", Path(entry["file"]), *paths}):
             if path.is_relative_to(ROOT) and path.suffix != ".pch":
                 key.update(digest(path))

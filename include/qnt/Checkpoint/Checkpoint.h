@@ -3,7 +3,7 @@
 #ifndef QNT_CHECKPOINT_CHECKPOINT_H
 #define QNT_CHECKPOINT_CHECKPOINT_H
 
-#include "qnt/Reference/Ops.h"
+#include "qnt/Format/HostValue.h"
 
 #include <functional>
 

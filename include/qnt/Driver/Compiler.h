@@ -20,6 +20,10 @@ struct CompileOptions : PipelineOptions {
   bool onDevice = false;
 };
 
+/// Lets passes fold large constants through generated kernels, on all cores.
+/// The functions below do that without it.
+void registerKernelFolding(DialectRegistry &registry);
+
 /// Optimized LLVM IR, and the machine that it is for.
 class CompiledModule {
 public:

@@ -5,7 +5,7 @@
 
 #include "qnt/Driver/Compiler.h"
 #include "qnt/Driver/Invoker.h"
-#include "qnt/Reference/Ops.h"
+#include "qnt/Format/HostValue.h"
 
 namespace llvm::orc {
 class LLJIT;
@@ -63,17 +63,11 @@ public:
                                 Allocator allocate = HostTensor::create);
 
   /// The same, but nothing is copied: on a GPU, the tensors' addresses are the
-  /// device's. If `weights` is given, it holds the function's weights, and
-  /// their inputs are ignored.
+  /// device's. The function must have no weights.
   static Expected<Call> prepareInPlace(const Executable &executable,
                                        qnt_context *context,
                                        ArrayRef<HostValue> inputs,
-                                       Allocator allocate = HostTensor::create,
-                                       qnt_prepacked *weights = nullptr);
-  /// Fills `weights` for such calls. Inputs that are no weights are ignored.
-  static Error prepackInPlace(const Executable &executable,
-                              qnt_context *context, ArrayRef<HostValue> inputs,
-                              qnt_prepacked *weights);
+                                       Allocator allocate = HostTensor::create);
 
   /// On a GPU this only starts the work.
   qnt_status run() const { return invocation(); }

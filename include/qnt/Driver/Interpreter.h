@@ -4,7 +4,7 @@
 #define QNT_DRIVER_INTERPRETER_H
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "qnt/Reference/Ops.h"
+#include "qnt/Format/HostValue.h"
 
 namespace mlir::qnt {
 

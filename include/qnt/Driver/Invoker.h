@@ -3,7 +3,7 @@
 #ifndef QNT_DRIVER_INVOKER_H
 #define QNT_DRIVER_INVOKER_H
 
-#include "qnt/Driver/Signature.h"
+#include "qnt/Program/Signature.h"
 #include "qnt/Runtime/Runtime.h"
 
 namespace mlir::qnt {

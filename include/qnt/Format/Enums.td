@@ -29,7 +29,13 @@ def Qnt_ValueKind : Qnt_Enum<"ValueKind", "value", [
   I32EnumCase<"U8", 11, "u8">,
   I32EnumCase<"U4", 12, "u4">,
   I32EnumCase<"U2", 13, "u2">,
-  I32EnumCase<"U1", 14, "u1">]>;
+  I32EnumCase<"U1", 14, "u1">,
+  I32EnumCase<"Q3F", 15, "q3f">,
+  I32EnumCase<"Q5F", 16, "q5f">,
+  I32EnumCase<"Q6F", 17, "q6f">,
+  I32EnumCase<"U3", 18, "u3">,
+  I32EnumCase<"U5", 19, "u5">,
+  I32EnumCase<"U6", 20, "u6">]>;
 
 def Qnt_LevelKind : Qnt_Enum<"LevelKind", "level", [
   I32EnumCase<"Tensor", 0, "tensor">,
@@ -85,10 +91,5 @@ def Qnt_PanelForm : Qnt_Enum<"PanelForm", "arrangement of a panel's word", [
   I32EnumCase<"Words", 0, "words">,
   I32EnumCase<"Bytes", 1, "bytes">,
   I32EnumCase<"Base3", 2, "base3">]>;
-
-def Qnt_KernelFamily : Qnt_Enum<"KernelFamily", "family of matmul kernels", [
-  I32EnumCase<"Vector", 0, "vector">,
-  I32EnumCase<"Batch", 1, "batch">,
-  I32EnumCase<"Prefill", 2, "prefill">]>;
 
 #endif // QNT_FORMAT_ENUMS_TD

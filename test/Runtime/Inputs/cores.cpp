@@ -1,6 +1,6 @@
 // The runtime's search for cores, for Python's ctypes.
 
-#include "Cores.h"
+#include "Runtime/Cores.h"
 
 extern "C" int quota(const char *root) { return qnt::runtime::findQuota(root); }
 

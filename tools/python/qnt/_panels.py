@@ -25,7 +25,7 @@ class Geometry(NamedTuple):
     # The shape and the element type of each array.
     parts: list[tuple[Shape, str]]
     form: str
-    depth_is_last: bool
+    k_is_last: bool
     # A field of so many bits holds a code plus the bias.
     field_bits: int
     bias: int
@@ -129,7 +129,7 @@ def restore_codes(
 ) -> Array:
     """From bytes of fields to a store's units, both with K last."""
     per_byte = 5 if geometry.form == "base3" else 8 // geometry.field_bits
-    across, along = store.unit if geometry.depth_is_last else store.unit[::-1]
+    across, along = store.unit if geometry.k_is_last else store.unit[::-1]
     unit_bytes = DTYPES[element].itemsize
     # Most stores pack as panels do.
     if along == per_byte * unit_bytes and across == 1:
@@ -147,7 +147,7 @@ def restore(held: Held, rows: Array | None = None) -> Held:
         return held
     home, shape, scheme = home_of(held.parts[0]), held.shape, held.scheme
     geometry = describe_panels(shape, scheme, held.layout)
-    order = 1 if geometry.depth_is_last else -1
+    order = 1 if geometry.k_is_last else -1
     taken, depth = shape[::order]
     if rows is not None:
         taken, shape, scheme = rows, (len(rows), depth), geometry.row_scheme
@@ -168,7 +168,7 @@ def restore(held: Held, rows: Array | None = None) -> Held:
         else:
             lines = take_rows(home, bits, taken)
             lines = lines[:: min(store.block[::order][0], len(lines))]
-        part = home.make_contiguous(lines if geometry.depth_is_last else lines.T)
+        part = home.make_contiguous(lines if geometry.k_is_last else lines.T)
         parts.append(part.view(home.dtypes[element]))
     return Held(tuple(parts), shape, scheme)
 

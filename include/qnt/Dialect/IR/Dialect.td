@@ -33,8 +33,13 @@ def Qnt_Dialect : Dialect {
     /// Internal: the fingerprint of a prepacked argument or result. On a
     /// function, whether it "writes" or "reads" prepacked weights.
     static constexpr StringLiteral prepackedAttrName = "qnt.prepacked";
-    /// Internal: the kernel chosen for a matmul.
-    static constexpr StringLiteral kernelAttrName = "qnt.kernel";
+    /// On a module: a `#qnt.target`.
+    static constexpr StringLiteral targetAttrName = "qnt.target";
+    /// On a `qnt.quantize` whose loss is checked when it runs: what the error
+    /// calls its source.
+    static constexpr StringLiteral checkLossAttrName = "qnt.check_loss";
+    /// Internal: the plan of a matmul.
+    static constexpr StringLiteral planAttrName = "qnt.plan";
     /// Internal: on a function that takes a context and raw buffers. It is
     /// "workspace" on the one that gives the workspace's size.
     static constexpr StringLiteral entryAttrName = "qnt.entry";
@@ -46,7 +51,8 @@ def Qnt_Dialect : Dialect {
   private:
     void registerAttributes();
     void registerTypes();
-    void registerInternalOps();
+    void registerHostOps();
+    void registerStorageOps();
     void registerBytecodeInterface();
 
   public:

@@ -7,6 +7,10 @@
 #include "mlir/IR/Dialect.h"
 #include "qnt/Format/Storage.h"
 
+namespace mlir::qnt {
+struct PanelLayout;
+} // namespace mlir::qnt
+
 #include "qnt/Dialect/IR/Dialect.h.inc"
 
 #define GET_ATTRDEF_CLASSES

@@ -38,18 +38,14 @@ def Qnt_LayoutAttr : AttrDef<Qnt_Dialect, "Layout"> {
     versions. One from another version is refused.
 
     ```mlir
-    #qnt.panels<version = 2, depth_is_last = true, form = base3>
+    #qnt.panels<version = 2, k_is_last = true, form = base3>
     ```
   }];
-  let parameters = (ins "unsigned":$version, "bool":$depth_is_last,
+  let parameters = (ins "unsigned":$version, "bool":$k_is_last,
       DefaultValuedParameter<"PanelForm", "PanelForm::Words">:$form);
-  let builders = [AttrBuilder<(ins "const PanelLayout &":$layout), [{
-    return $_get($_ctxt, PanelLayout::version, layout.depthIsLast, layout.form);
-  }]>];
+  let builders = [AttrBuilder<(ins "const PanelLayout &":$layout)>];
   let extraClassDeclaration = [{
-    PanelLayout getValue(const Scheme &scheme) const {
-      return {scheme, getDepthIsLast(), getForm()};
-    }
+    PanelLayout getValue(const Scheme &scheme) const;
   }];
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
@@ -57,40 +53,66 @@ def Qnt_LayoutAttr : AttrDef<Qnt_Dialect, "Layout"> {
 
 def Qnt_KernelAttr : AttrDef<Qnt_Dialect, "Kernel"> {
   let mnemonic = "kernel";
-  let summary = "Internal: the tiling chosen for a matmul";
+  let summary = "Internal: one kernel of a matmul's plan";
   let description = [{
-    A tile of `rows` by `columns` outputs is summed in registers. On the GPU,
-    `warps` warps share a tile and split K. On the CPU, `tables_from` or more
-    rows are summed through tables of partial sums instead, and for
-    `staged_from` or more the weights are first decoded into the L1 cache. For
-    both, 0 means never.
-
-    Families `batch` and `prefill` use tensor cores. A warp of the first loads
-    `steps` steps along K at once, or as many groups of them for up to four
-    rows. Without `wgmma`, that many blocks of the second share a
-    multiprocessor. With `up_to`, kernel `then` takes the calls that have more
-    rows.
+    `family` names a row of the target's table of kernels. A tile of `rows` by
+    `columns` outputs has its accumulators in registers. On the GPU, `warps`
+    warps share the tile, and each loads `steps` steps along K before it
+    multiplies any. Calls of more than `up_to` rows go to the next kernel.
 
     ```mlir
-    #qnt.kernel<rows = 4, columns = 16, tables_from = 24>
+    #qnt.kernel<family = "dot", rows = 4, columns = 16, up_to = 14>
     ```
   }];
-  let parameters = (ins "unsigned":$rows, "unsigned":$columns,
+  let parameters = (ins StringRefParameter<>:$family,
+                        DefaultValuedParameter<"unsigned", "0">:$rows,
+                        DefaultValuedParameter<"unsigned", "0">:$columns,
                         DefaultValuedParameter<"unsigned", "1">:$warps,
-                        DefaultValuedParameter<"unsigned", "0">:$tables_from,
-                        DefaultValuedParameter<"unsigned", "0">:$staged_from,
-                        DefaultValuedParameter<"KernelFamily",
-                                               "KernelFamily::Vector">:$family,
                         DefaultValuedParameter<"unsigned", "1">:$steps,
-                        DefaultValuedParameter<"unsigned", "0">:$up_to,
-                        OptionalParameter<"KernelAttr">:$then);
-  let builders = [AttrBuilder<(ins "unsigned":$rows, "unsigned":$columns,
-      CArg<"unsigned", "0">:$tablesFrom, CArg<"unsigned", "0">:$stagedFrom), [{
-    return $_get($_ctxt, rows, columns, 1, tablesFrom, stagedFrom,
-                 KernelFamily::Vector, 1, 0, KernelAttr());
-  }]>];
+                        DefaultValuedParameter<"unsigned", "0">:$up_to);
   let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def Qnt_PlanAttr : AttrDef<Qnt_Dialect, "Plan"> {
+  let mnemonic = "plan";
+  let summary = "Internal: all that was chosen for a matmul";
+  let description = [{
+    The kernels, from that for the fewest rows on. With `quantizes_lhs`, they
+    can take the place of a `qnt.quantize` that makes the left side.
+
+    ```mlir
+    #qnt.plan<[<family = "dot", rows = 4, columns = 16, up_to = 14>,
+               <family = "table">], quantizes_lhs = true>
+    ```
+  }];
+  let parameters = (ins ArrayRefParameter<"KernelAttr">:$kernels,
+                        DefaultValuedParameter<"bool", "false">:$quantizes_lhs);
+  let assemblyFormat = [{
+    `<` `[` $kernels `]` (`,` `quantizes_lhs` `=` $quantizes_lhs^)? `>`
+  }];
   let genVerifyDecl = 1;
+}
+
+def Qnt_TargetAttr : AttrDef<Qnt_Dialect, "Target"> {
+  let mnemonic = "target";
+  let summary = "The machine that a module is compiled for";
+  let description = [{
+    As a module's `qnt.target`, it tells each pass the CPU, or with `chip` the
+    GPU whose memory holds the buffers. By default that is the host's CPU.
+
+    ```mlir
+    #qnt.target<chip = "sm_90a">
+    ```
+  }];
+  let parameters = (ins StringRefParameter<"", [{""}]>:$cpu,
+                        StringRefParameter<"", [{""}]>:$triple,
+                        StringRefParameter<"", [{""}]>:$chip);
+  let extraClassDeclaration = [{
+    /// That of the nearest op around `op` that has one, or the default.
+    static TargetAttr lookUp(Operation *op);
+    bool isGpu() const { return !getChip().empty(); }
+  }];
+  let assemblyFormat = "`<` struct(params) `>`";
 }
 
 def Qnt_CalibrationAttr : EnumAttr<Qnt_Dialect, Qnt_Calibration, "calibration"> {

@@ -161,34 +161,6 @@ def CheckLossPass : Pass<"qnt-check-loss"> {
                                             "math::MathDialect"];
 }
 
-def SelectKernelsPass : Pass<"qnt-select-kernels"> {
-  let summary = "Chooses each matmul's kernel and weight layout";
-  let description = [{
-    Records the tiling as a `qnt.kernel` attribute, and keeps one that is there
-    already. Weights that depend only on constants and `{qnt.weight}` arguments
-    get a `qnt.repack` into the kernel's layout.
-  }];
-  let options = [
-    Option<"cpu", "cpu", "std::string", "\"native\"", "The CPU to tune for">,
-    Option<"triple", "triple", "std::string", "",
-           "The CPU's triple; by default the host's">,
-    Option<"chip", "chip", "std::string", "",
-           "The GPU to tune for, in place of the CPU">];
-  let dependentDialects = ["QntDialect"];
-}
-
-def ExplainPass : Pass<"qnt-explain"> {
-  let summary = "Says which kernel each op gets, and why";
-  let description = [{
-    Emits a remark for each op that runs a kernel, with a note for each reason
-    that it misses a faster path. It reports the choice of
-    `qnt-select-kernels` if that has run, and otherwise the choice that it would
-    make. It changes nothing, so run `qnt-rewrite` first to see the ops that the
-    pipelines compile.
-  }];
-  let options = SelectKernelsPass.options;
-}
-
 def HoistWeightsPass : Pass<"qnt-hoist-weights", "ModuleOp"> {
   let summary = "Splits off what depends only on `{qnt.weight}` arguments";
   let description = [{
@@ -200,22 +172,6 @@ def HoistWeightsPass : Pass<"qnt-hoist-weights", "ModuleOp"> {
   let options = [
     Option<"keepOriginal", "keep-original", "bool", "true",
            "Keep `f` itself, which repacks on every call">];
-}
-
-def ExpandMinifloatsPass : Pass<"qnt-expand-minifloats"> {
-  let summary = "Expands `arith` conversions of FP8, FP6, FP4 and E8M0";
-  let description = [{
-    Rewrites `extf`, `truncf`, `scaling_extf` and `scaling_truncf`, on scalars
-    and vectors, into integer and `f32` ops between two bitcasts. It needs no
-    `qnt` op, and handles every rounding mode. It also expands a `truncf` to
-    `f32`, `f16` or `bf16` that names one.
-
-    The results are APFloat's, and so differ from those of `qnt.cast`: overflow
-    gives infinity or NaN where the type has one, an infinity or a NaN becomes
-    zero in FP6 and FP4, and E8M0 rounds to nearest. A negative number, which
-    APFloat leaves undefined in E8M0, converts as its magnitude does.
-  }];
-  let dependentDialects = ["arith::ArithDialect"];
 }
 
 #endif // QNT_DIALECT_TRANSFORMS_PASSES_TD

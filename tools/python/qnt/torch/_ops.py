@@ -23,8 +23,8 @@ def linear(
     shape: Sequence[int],
     scheme: str,
     activations: str | None,
-    layout: str = "",
-    transposed: bool = True,
+    layout: str,
+    transposed: bool,
 ) -> torch.Tensor:
     """`x` times the transposed weights, which are given as their storage or in a `layout`."""
     home, held = home_of(x), Held(tuple(parts), tuple(shape), scheme, layout)
@@ -40,8 +40,8 @@ def _infer_product(
     shape: Sequence[int],
     scheme: str,
     activations: Any,
-    layout: str = "",
-    transposed: bool = True,
+    layout: str,
+    transposed: bool,
 ) -> torch.Tensor:
     return x.new_empty((*x.shape[:-1], shape[0 if transposed else 1]))
 

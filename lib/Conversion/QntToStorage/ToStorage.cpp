@@ -1,0 +1,197 @@
+//===- ToStorage.cpp - Splitting quantized tensors into their storage -----===//
+
+#include "Conversion/Passes.h"
+#include "Interpreter/Evaluate.h"
+#include "Lowerings.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace mlir::qnt {
+#define GEN_PASS_DEF_TOSTORAGEPASS
+#include "Conversion/Passes.h.inc"
+} // namespace mlir::qnt
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+/// The extents that an op's only operand and its result share.
+static Extents getSharedExtents(StorageBuilder &builder, Operation *op) {
+  return builder.refine(getExtents(builder, op->getOperand(0)),
+                        getLogicalShape(op->getResult(0).getType()),
+                        "the source");
+}
+
+static void lowerDequantize(DequantizeOp op) {
+  StorageBuilder builder(op);
+  Extents extents = getSharedExtents(builder, op);
+  Values storage = builder.getParts(op.getSource());
+  Value output = builder.allocate(extents, op.getType().getElementType());
+  builder.replace(builder.emit<StorageDecodeOp>(
+                      {storage}, output, extents,
+                      [&](StorageDecodeOp decode) {
+                        decode.setSchemeAttr(
+                            op.getSource().getType().getSchemeAttr());
+                      }),
+                  extents);
+}
+
+static void lowerCast(CastOp op) {
+  StorageBuilder builder(op);
+  Extents extents = getSharedExtents(builder, op);
+  Value output = builder.allocate(extents, op.getType().getElementType());
+  builder.replace(builder.emit<StorageCastOp>({op.getSource()}, output, extents,
+                                              [](StorageCastOp) {}),
+                  extents);
+}
+
+template <typename OpTy>
+static void lowerChangeOfStore(OpTy op) {
+  StorageBuilder builder(op);
+  Extents extents = getSharedExtents(builder, op);
+  Values storage = builder.getParts(op.getSource());
+  Value codes = builder.allocate(op.getType().getStorageParts()[0], extents);
+  storage[0] = builder.emit<StorageChangeStoreOp>(
+      {storage[0]}, codes, extents, [&](StorageChangeStoreOp change) {
+        change.setSchemeAttr(op.getSource().getType().getSchemeAttr());
+        change.setResultSchemeAttr(op.getType().getSchemeAttr());
+      })[0];
+  builder.replace(storage, extents);
+}
+
+static void lowerRepack(RepackOp op) {
+  StorageBuilder builder(op);
+  Extents extents = getSharedExtents(builder, op);
+  Values storage = builder.getParts(op.getSource());
+  Values outputs = builder.allocateParts(op.getType(), extents);
+  builder.replace(builder.emit<StorageRepackOp>(
+                      {storage}, outputs, extents,
+                      [&](StorageRepackOp repack) {
+                        repack.setSchemeAttr(op.getType().getSchemeAttr());
+                        repack.setLayoutAttr(op.getType().getLayoutAttr());
+                      }),
+                  extents);
+}
+
+static void lowerConstant(ConstantOp op) {
+  StorageBuilder builder(op);
+  Values storage;
+  for (ElementsAttr part : op.getStorage())
+    storage.push_back(arith::ConstantOp::create(builder, part));
+  builder.replace(storage, getExtents(builder, op.getType().getShape(), {}));
+}
+
+static void checkAssemble(AssembleOp op) {
+  StorageBuilder builder(op);
+  Extents extents = builder.checkSizes(op.getSizes());
+  for (auto [part, tensor] :
+       llvm::zip(op.getType().getStorageParts(), op.getStorage()))
+    builder.check(tensor, part, extents);
+}
+
+static void checkDisassemble(DisassembleOp op) {
+  StorageBuilder builder(op);
+  Extents extents = getExtents(builder, op.getSource());
+  for (auto [part, type] : llvm::zip(op.getSource().getType().getStorageParts(),
+                                     op.getResultTypes()))
+    builder.refine(getExtents(builder, part, extents), getLogicalShape(type),
+                   "the " + part.name);
+}
+
+/// Upstream trusts a cast, but kernels would then read past a buffer's end.
+static void checkCast(tensor::CastOp op) {
+  StorageBuilder builder(op);
+  if (op.getSource().getType().hasRank() && op.getType().hasRank())
+    getSharedExtents(builder, op);
+}
+
+/// Forwards the operands of an `assemble` to the ops that take it apart.
+static void cancel(AssembleOp assemble) {
+  for (Operation *user : llvm::make_early_inc_range(assemble->getUsers())) {
+    StorageBuilder builder(user);
+    if (auto dim = dyn_cast<DimOp>(user)) {
+      builder.replace(getExtents(builder, assemble.getType().getShape(),
+                                 assemble.getSizes())[dim.getAxis()]);
+    } else if (isa<DisassembleOp>(user)) {
+      Values storage;
+      for (auto [type, part] :
+           llvm::zip(user->getResultTypes(), assemble.getStorage()))
+        storage.push_back(builder.castTo(type, part));
+      builder.replace(storage);
+    }
+  }
+  if (assemble->use_empty())
+    assemble.erase();
+}
+
+namespace {
+struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    SmallVector<MatmulOpInterface> matmuls;
+    getOperation()->walk([&](MatmulOpInterface op) { matmuls.push_back(op); });
+    llvm::for_each(llvm::reverse(matmuls), resolveDims);
+
+    SmallVector<Operation *> ops;
+    getOperation()->walk([&](Operation *op) {
+      if (op->getParentOfType<StorageOpInterface>())
+        return;
+      if (isa_and_present<QntDialect>(op->getDialect()) ||
+          isa<tensor::CastOp, linalg::GenericOp>(op) || isBufferOp(op))
+        ops.push_back(op);
+    });
+    // Users go first, so that they can still see and fuse their producers.
+    for (Operation *op : llvm::reverse(ops))
+      lower(op);
+
+    SmallVector<AssembleOp> assembles;
+    getOperation()->walk([&](AssembleOp op) { assembles.push_back(op); });
+    llvm::for_each(assembles, cancel);
+  }
+
+  void lower(Operation *op) {
+    if (isOpTriviallyDead(op) && !isa<memref::SubViewOp>(op))
+      return op->erase();
+    TypeSwitch<Operation *>(op)
+        .Case(lowerCalibrate)
+        .Case(lowerQuantize)
+        .Case(lowerDequantize)
+        .Case(lowerChangeOfStore<PackOp>)
+        .Case(lowerChangeOfStore<UnpackOp>)
+        .Case(lowerRepack)
+        .Case(lowerConstant)
+        .Case(checkAssemble)
+        .Case(checkDisassemble)
+        .Case(checkCast)
+        .Case(lowerFill)
+        .Case(lowerCast)
+        .Case(checkSubview)
+        .Case(checkBufferCast)
+        .Case([&](memref::AllocOp alloc) {
+          StorageBuilder(alloc).checkSizes(alloc.getDynamicSizes());
+        })
+        .Case([](bufferization::ToTensorOp read) { read.setRestrict(true); })
+        .Case<ArgmaxOp, ArgminOp>(
+            [](auto search) { lowerArgExtreme(search, search.getAxis()); })
+        .Case([&](MatmulOpInterface matmul) {
+          lowerMatmul(matmul, fuseActivations);
+        })
+        .Default([&](Operation *) {
+          if (std::optional<LayoutOperands> layout = LayoutOperands::of(op))
+            return lowerLayoutOp(op, *layout);
+          std::optional<ElementwiseOp> elementwise =
+              expectedToOptional(ElementwiseOp::of(op));
+          if (fuseEpilogues && elementwise && elementwise->matmul)
+            return lowerMatmul(elementwise->matmul, fuseActivations,
+                               &*elementwise);
+          // Other ops are the host's, unless it asks.
+          if (allElementwise && isa<linalg::GenericOp>(op) &&
+              !errorToBool(checkComputable(op)))
+            lowerGeneric(op);
+        });
+  }
+};
+} // namespace

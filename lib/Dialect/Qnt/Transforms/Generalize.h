@@ -1,0 +1,30 @@
+//===- Generalize.h - The steps of qnt-generalize -------------------------===//
+
+#ifndef QNT_LIB_DIALECT_QNT_TRANSFORMS_GENERALIZE_H
+#define QNT_LIB_DIALECT_QNT_TRANSFORMS_GENERALIZE_H
+
+#include "mlir/IR/PatternMatch.h"
+
+namespace mlir::qnt {
+
+/// `tensor.pad`, `insert`, `insert_slice`, `generate`, `splat` and
+/// `from_elements` become `linalg.generic`.
+void populateTensorToGenericPatterns(RewritePatternSet &patterns);
+
+/// `linalg.softmax` and `math.fpowi` become simpler ops.
+void populateDecompositionPatterns(RewritePatternSet &patterns);
+
+/// Removes assertions that only repeat the check of a `tensor.extract`.
+void populateImpliedAssertionPatterns(RewritePatternSet &patterns);
+
+/// Copies the ops that compute a scalar into the generics that use it, where
+/// the host would need a tensor's data or a library.
+void populateScalarSinkingPatterns(RewritePatternSet &patterns);
+
+/// Moves work on weights out of loops and branches. Only work at the top level
+/// of a function can be done once, at load.
+void hoistWeightsOutOfRegions(Operation *root);
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_DIALECT_QNT_TRANSFORMS_GENERALIZE_H

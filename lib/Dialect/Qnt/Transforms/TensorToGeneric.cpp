@@ -1,0 +1,271 @@
+//===- TensorToGeneric.cpp - Tensor ops as linalg.generic -----------------===//
+
+#include "Dialect/Host/Divisions.h"
+#include "Generalize.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "qnt/Dialect/IR/Ops.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+using Element = function_ref<Value(ImplicitLocOpBuilder &, ValueRange)>;
+
+/// Replaces an op by one that computes each element from its position.
+static LogicalResult replaceByGeneric(Operation *op,
+                                      ArrayRef<OpFoldResult> sizes,
+                                      PatternRewriter &rewriter,
+                                      Element compute) {
+  auto type = cast<RankedTensorType>(op->getResult(0).getType());
+  Value empty = tensor::EmptyOp::create(rewriter, op->getLoc(), sizes,
+                                        type.getElementType());
+  auto generic = linalg::GenericOp::create(
+      rewriter, op->getLoc(), empty.getType(), ValueRange(), empty,
+      rewriter.getMultiDimIdentityMap(type.getRank()),
+      SmallVector<utils::IteratorType>(type.getRank(),
+                                       utils::IteratorType::parallel),
+      [&](OpBuilder &nested, Location loc, ValueRange) {
+        ImplicitLocOpBuilder body(loc, nested);
+        SmallVector<Value> position;
+        for (int64_t axis : llvm::seq(type.getRank()))
+          position.push_back(linalg::IndexOp::create(body, axis));
+        linalg::YieldOp::create(body, compute(body, position));
+      });
+  rewriter.replaceOpWithNewOp<tensor::CastOp>(op, type, generic.getResult(0));
+  return success();
+}
+
+static Value compare(ImplicitLocOpBuilder &builder,
+                     arith::CmpIPredicate predicate, Value a, Value b) {
+  return builder.createOrFold<arith::CmpIOp>(predicate, a, b);
+}
+
+static Value readOrZero(ImplicitLocOpBuilder &builder, Value tensor,
+                        ValueRange position) {
+  auto read = tensor::ExtractOp::create(builder, tensor, position);
+  read->setAttr(QntDialect::lenientAttrName, builder.getUnitAttr());
+  return read;
+}
+
+/// Keeps `op` from failing where `isSkipped` holds. `outside` inserts before
+/// the generic that holds it.
+static void skipChecks(Operation *op, Value isSkipped, OpBuilder &outside) {
+  ImplicitLocOpBuilder builder(op->getLoc(), op);
+  auto unlessSkipped = [&](Value condition) -> Value {
+    return arith::OrIOp::create(builder, isSkipped, condition);
+  };
+  if (isUnsafeDivision(op)) {
+    Value divisor = op->getOperand(1);
+    Value one = arith::ConstantOp::create(
+        builder, builder.getOneAttr(divisor.getType()));
+    op->setOperand(1,
+                   arith::SelectOp::create(builder, isSkipped, one, divisor));
+  } else if (isa<cf::AssertOp>(op)) {
+    op->setOperand(0, unlessSkipped(op->getOperand(0)));
+  } else if (auto read = dyn_cast<tensor::ExtractOp>(op);
+             read && read.getTensor().getParentBlock() != op->getBlock()) {
+    read->setAttr(QntDialect::lenientAttrName, builder.getUnitAttr());
+    for (auto [axis, at] : llvm::enumerate(read.getIndices())) {
+      Value extent = outside.createOrFold<tensor::DimOp>(
+          op->getLoc(), read.getTensor(), axis);
+      cf::AssertOp::create(builder,
+                           unlessSkipped(compare(
+                               builder, arith::CmpIPredicate::ult, at, extent)),
+                           "an index is out of range");
+    }
+  }
+}
+
+/// Calls `adjust` on the copy of each op.
+static Value inlineBody(ImplicitLocOpBuilder &builder, Region &region,
+                        ValueRange position,
+                        function_ref<void(Operation *)> adjust = nullptr) {
+  IRMapping mapping;
+  mapping.map(region.getArguments(), position);
+  for (Operation &op : region.front().without_terminator()) {
+    Operation *copy = builder.clone(op, mapping);
+    if (adjust)
+      adjust(copy);
+  }
+  return mapping.lookupOrDefault(region.front().getTerminator()->getOperand(0));
+}
+
+namespace {
+/// Evenly spaced elements of each axis.
+struct Window {
+  Window(ImplicitLocOpBuilder &builder, ArrayRef<OpFoldResult> offsets,
+         ArrayRef<OpFoldResult> sizes, ArrayRef<OpFoldResult> steps = {})
+      : offsets(getValueOrCreateConstantIndexOp(builder, builder.getLoc(),
+                                                offsets)),
+        sizes(
+            getValueOrCreateConstantIndexOp(builder, builder.getLoc(), sizes)),
+        steps(
+            getValueOrCreateConstantIndexOp(builder, builder.getLoc(), steps)) {
+    this->steps.resize(offsets.size(),
+                       arith::ConstantIndexOp::create(builder, 1));
+  }
+
+  /// Whether a position is in the window, and where in it.
+  std::pair<Value, SmallVector<Value>> find(ImplicitLocOpBuilder &builder,
+                                            ValueRange position) const {
+    Value isInside = arith::ConstantIntOp::create(builder, 1, 1);
+    SmallVector<Value> within;
+    for (auto [at, offset, size, step] :
+         llvm::zip(position, offsets, sizes, steps)) {
+      Value distance = builder.createOrFold<arith::SubIOp>(at, offset);
+      within.push_back(builder.createOrFold<arith::DivSIOp>(distance, step));
+      Value again = builder.createOrFold<arith::MulIOp>(within.back(), step);
+      for (Value holds :
+           {compare(builder, arith::CmpIPredicate::ult, within.back(), size),
+            compare(builder, arith::CmpIPredicate::eq, again, distance)})
+        isInside = builder.createOrFold<arith::AndIOp>(isInside, holds);
+    }
+    return {isInside, within};
+  }
+
+  void requireWithin(ImplicitLocOpBuilder &builder, Value tensor) const {
+    ArithBuilder arith(builder, builder.getLoc());
+    Value zero = arith::ConstantIndexOp::create(builder, 0);
+    for (auto [axis, offset, size, step] :
+         llvm::enumerate(offsets, sizes, steps)) {
+      Value extent = builder.createOrFold<tensor::DimOp>(tensor, axis);
+      cf::AssertOp::create(
+          builder, compare(builder, arith::CmpIPredicate::ne, step, zero),
+          "the step of axis " + std::to_string(axis) + " must not be 0");
+      Value last = arith.sub(arith.add(offset, arith.mul(size, step)), step);
+      Value fits = arith._and(
+          compare(builder, arith::CmpIPredicate::ult, offset, extent),
+          compare(builder, arith::CmpIPredicate::ult, last, extent));
+      cf::AssertOp::create(
+          builder,
+          arith::OrIOp::create(
+              builder, fits,
+              compare(builder, arith::CmpIPredicate::eq, size, zero)),
+          "what is inserted must lie within axis " + std::to_string(axis));
+    }
+  }
+
+  SmallVector<Value> offsets, sizes, steps;
+};
+} // namespace
+
+static LogicalResult insert(Operation *op, Value destination,
+                            const Window &window, PatternRewriter &rewriter,
+                            Element getInserted) {
+  ImplicitLocOpBuilder builder(op->getLoc(), rewriter);
+  window.requireWithin(builder, destination);
+  return replaceByGeneric(
+      op, tensor::getMixedSizes(rewriter, op->getLoc(), destination), rewriter,
+      [&](ImplicitLocOpBuilder &body, ValueRange position) {
+        auto [isInside, within] = window.find(body, position);
+        Value inserted = getInserted(body, within);
+        return arith::SelectOp::create(body, isInside, inserted,
+                                       readOrZero(body, destination, position));
+      });
+}
+
+static LogicalResult generalizeInsertSlice(tensor::InsertSliceOp op,
+                                           PatternRewriter &rewriter) {
+  ImplicitLocOpBuilder builder(op.getLoc(), rewriter);
+  Window window(builder, op.getMixedOffsets(), op.getMixedSizes(),
+                op.getMixedStrides());
+  return insert(op, op.getDest(), window, rewriter,
+                [&](ImplicitLocOpBuilder &body, ValueRange within) {
+                  SmallVector<Value> kept;
+                  for (auto [axis, at] : llvm::enumerate(within))
+                    if (!op.getDroppedDims()[axis])
+                      kept.push_back(at);
+                  return readOrZero(body, op.getSource(), kept);
+                });
+}
+
+static LogicalResult generalizeInsert(tensor::InsertOp op,
+                                      PatternRewriter &rewriter) {
+  ImplicitLocOpBuilder builder(op.getLoc(), rewriter);
+  SmallVector<OpFoldResult> ones(op.getIndices().size(),
+                                 rewriter.getIndexAttr(1));
+  return insert(
+      op, op.getDest(),
+      Window(builder, getAsOpFoldResult(op.getIndices()), ones), rewriter,
+      [&](ImplicitLocOpBuilder &, ValueRange) { return op.getScalar(); });
+}
+
+static LogicalResult generalizePad(tensor::PadOp op,
+                                   PatternRewriter &rewriter) {
+  ImplicitLocOpBuilder builder(op.getLoc(), rewriter);
+  Window window(builder, op.getMixedLowPad(),
+                tensor::getMixedSizes(rewriter, op.getLoc(), op.getSource()));
+  SmallVector<OpFoldResult> sizes;
+  for (auto [low, size, high] :
+       llvm::zip(window.offsets, window.sizes,
+                 getValueOrCreateConstantIndexOp(builder, op.getLoc(),
+                                                 op.getMixedHighPad())))
+    sizes.push_back(getAsOpFoldResult(builder.createOrFold<arith::AddIOp>(
+        builder.createOrFold<arith::AddIOp>(low, size), high)));
+  return replaceByGeneric(
+      op, sizes, rewriter,
+      [&](ImplicitLocOpBuilder &body, ValueRange position) {
+        auto [isInside, within] = window.find(body, position);
+        Value inner = readOrZero(body, op.getSource(), within);
+        // The generic computes the padding everywhere, but the op only outside.
+        Value padding = inlineBody(body, op.getRegion(), position,
+                                   [&, skips = isInside](Operation *copy) {
+                                     skipChecks(copy, skips, builder);
+                                   });
+        return arith::SelectOp::create(body, isInside, inner, padding);
+      });
+}
+
+static SmallVector<OpFoldResult> getSizes(Operation *op, ValueRange dynamic) {
+  return getMixedValues(getLogicalShape(op->getResult(0).getType()), dynamic,
+                        op->getContext());
+}
+
+static LogicalResult generalizeGenerate(tensor::GenerateOp op,
+                                        PatternRewriter &rewriter) {
+  return replaceByGeneric(op, getSizes(op, op.getDynamicExtents()), rewriter,
+                          [&](ImplicitLocOpBuilder &body, ValueRange position) {
+                            return inlineBody(body, op.getBody(), position);
+                          });
+}
+
+static LogicalResult generalizeSplat(tensor::SplatOp op,
+                                     PatternRewriter &rewriter) {
+  return replaceByGeneric(
+      op, getSizes(op, op.getDynamicSizes()), rewriter,
+      [&](ImplicitLocOpBuilder &, ValueRange) { return op.getInput(); });
+}
+
+static LogicalResult generalizeFromElements(tensor::FromElementsOp op,
+                                            PatternRewriter &rewriter) {
+  if (op.getElements().empty())
+    return failure();
+  return replaceByGeneric(
+      op, getSizes(op, {}), rewriter,
+      [&](ImplicitLocOpBuilder &body, ValueRange position) {
+        ArithBuilder arith(body, op.getLoc());
+        Value index = arith::ConstantIndexOp::create(body, 0),
+              chosen = op.getElements()[0];
+        for (auto [at, extent] : llvm::zip(position, op.getType().getShape()))
+          index = arith.add(
+              arith.mul(index, arith::ConstantIndexOp::create(body, extent)),
+              at);
+        for (auto [number, element] :
+             llvm::drop_begin(llvm::enumerate(op.getElements())))
+          chosen = arith.select(
+              compare(body, arith::CmpIPredicate::eq, index,
+                      arith::ConstantIndexOp::create(body, int64_t(number))),
+              element, chosen);
+        return chosen;
+      });
+}
+
+void qnt::populateTensorToGenericPatterns(RewritePatternSet &patterns) {
+  patterns.add(generalizeInsertSlice).add(generalizeInsert).add(generalizePad);
+  patterns.add(generalizeGenerate)
+      .add(generalizeSplat)
+      .add(generalizeFromElements);
+}

@@ -1,0 +1,212 @@
+//===- StorageOps.cpp - Ops that only passes create -----------------------===//
+
+#include "StorageOps.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/PatternMatch.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+template <typename OpTy>
+static void
+getStorageEffects(OpTy op,
+                  SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  for (OpOperand &operand : op->getOpOperands()) {
+    if (!isa<MemRefType>(operand.get().getType()))
+      continue;
+    if (op.isDpsInit(&operand))
+      effects.emplace_back(MemoryEffects::Write::get(), &operand);
+    else
+      effects.emplace_back(MemoryEffects::Read::get(), &operand);
+  }
+}
+
+#include "Dialect/Storage/StorageInterfaces.cpp.inc"
+
+#define GET_OP_CLASSES
+#include "Dialect/Storage/StorageOps.cpp.inc"
+
+void QntDialect::registerStorageOps() {
+  addOperations<
+#define GET_OP_LIST
+#include "Dialect/Storage/StorageOps.cpp.inc"
+      >();
+}
+
+LogicalResult RepackOp::verify() {
+  QuantizedTensorType from = getSource().getType(), to = getType();
+  if (!from.getLayoutAttr() && to.getLayoutAttr() &&
+      from.getShape() == to.getShape() && from.getScheme() == to.getScheme())
+    return success();
+  return emitOpError("expected the source's type with a kernel layout added");
+}
+
+//===----------------------------------------------------------------------===//
+// Storage ops
+//===----------------------------------------------------------------------===//
+
+static LogicalResult verifyCount(Operation *op, StringRef name, size_t actual,
+                                 size_t expected) {
+  if (actual == expected)
+    return success();
+  return op->emitOpError() << "expected " << expected << " of " << name
+                           << ", but got " << actual;
+}
+
+static LogicalResult verifyOutputs(StorageOpInterface op, size_t expected) {
+  return verifyCount(op, "outs", op.getOutputs().size(), expected);
+}
+
+/// A plain tensor is one plane.
+static size_t countPlanes(SchemeAttr scheme) {
+  return scheme ? getPlanes(scheme.getValue()).size() : 1;
+}
+
+template <typename OpTy>
+static LogicalResult verifyCalibration(OpTy op, bool writesCodes) {
+  const Scheme &scheme = op.getScheme().getValue();
+  return failure(
+      failed(verifyCount(op, "global", bool(op.getGlobal()),
+                         scheme.hasGlobal())) ||
+      failed(verifyOutputs(op, writesCodes + getBlockPlanes(scheme).size())));
+}
+
+template <typename OpTy>
+static LogicalResult verifyPlanes(OpTy op, size_t outputs) {
+  return failure(failed(verifyCount(op, "source", op.getSource().size(),
+                                    countPlanes(op.getSchemeAttr()))) ||
+                 failed(verifyOutputs(op, outputs)));
+}
+
+LogicalResult StorageCalibrateGlobalOp::verify() {
+  return verifyOutputs(*this, 1);
+}
+
+LogicalResult StorageCalibrateOp::verify() {
+  return verifyCalibration(*this, /*writesCodes=*/false);
+}
+
+LogicalResult StorageRoundScalesOp::verify() { return verifyOutputs(*this, 1); }
+
+LogicalResult StorageEncodeOp::verify() {
+  return failure(failed(verifyCount(*this, "parameters", getParameters().size(),
+                                    countPlanes(getScheme()) - 1)) ||
+                 failed(verifyOutputs(*this, 1)));
+}
+
+LogicalResult StorageQuantizeOp::verify() {
+  return verifyCalibration(*this, /*writesCodes=*/true);
+}
+
+LogicalResult StorageDecodeOp::verify() { return verifyPlanes(*this, 1); }
+
+LogicalResult StorageChangeStoreOp::verify() { return verifyOutputs(*this, 1); }
+
+LogicalResult StorageCastOp::verify() { return verifyOutputs(*this, 1); }
+
+LogicalResult StorageFillOp::verify() {
+  return failure(failed(verifyCount(*this, "strides", getStrides().size(),
+                                    getOffset() ? getExtents().size() : 0)) ||
+                 failed(verifyOutputs(*this, 1)));
+}
+
+LogicalResult StorageFillQuantizedOp::verify() {
+  return verifyOutputs(*this, countPlanes(getScheme()));
+}
+
+LogicalResult StorageRepackOp::verify() {
+  return verifyPlanes(*this, countPlanes(getScheme()));
+}
+
+LogicalResult StorageMoveOp::verify() {
+  SmallVector<Type> types(getSourceTypes().getAsValueRange<TypeAttr>());
+  if (types.empty() || !llvm::all_of(types, isPassable) ||
+      !isPassable(getResultType()))
+    return emitOpError("expected the types of plain or quantized tensors");
+  size_t planes = 0, axes = 0;
+  for (Type type : types) {
+    planes += getStorageParts(type).size();
+    axes += getLogicalShape(type).size();
+  }
+  bool hasIndices =
+      getKind() == MoveKind::Select || getKind() == MoveKind::Gather;
+  return failure(
+      failed(verifyCount(*this, "sources", getSources().size(), planes)) ||
+      failed(verifyCount(*this, "source_extents", getSourceExtents().size(),
+                         axes)) ||
+      failed(verifyCount(*this, "indices", bool(getIndices()), hasIndices)) ||
+      failed(verifyOutputs(*this, getStorageParts(getResultType()).size())));
+}
+
+LogicalResult StorageArgExtremeOp::verify() { return verifyPlanes(*this, 1); }
+
+static LogicalResult verifyBody(Operation *op, size_t arguments) {
+  Region &body = op->getRegion(0);
+  if (!body.empty() && body.getNumArguments() == arguments &&
+      !body.front().empty() && isa<StorageYieldOp>(body.front().back()))
+    return success();
+  return op->emitOpError() << "expected a body of " << arguments
+                           << " arguments that ends with qnt.storage.yield";
+}
+
+LogicalResult StorageMapOp::verify() {
+  if (failed(verifyBody(*this, getMaps().size())))
+    return failure();
+  size_t outputs = getBody().front().back().getNumOperands();
+  if (outputs == 0 || getReductions() > getExtents().size() ||
+      (getReductions() && getBodyInputs().size() < outputs))
+    return emitOpError("expected an output, and an extent for each reduction "
+                       "and a start for each output of one");
+  return failure(
+      failed(verifyCount(*this, "body_inputs", getBodyInputs().size(),
+                         getMaps().size())) ||
+      failed(verifyOutputs(*this, outputs)));
+}
+
+LogicalResult StorageMatmulOp::verify() {
+  if ((getQuantizeLhs() && !getLhsSchemeAttr()) ||
+      (getRhsLayoutAttr() && !getRhsSchemeAttr()))
+    return emitOpError("expected a scheme for a side that is quantized or has "
+                       "a layout");
+  if ((!getBody().empty() || !getMaps().empty()) &&
+      failed(verifyBody(*this, 1 + getMaps().size())))
+    return failure();
+  size_t lhsPlanes = countPlanes(getLhsSchemeAttr());
+  bool hasParameters = getQuantizeLhs() && !getLhsParameters().empty();
+  return failure(
+      failed(verifyCount(*this, "lhs", getLhs().size(),
+                         getQuantizeLhs() ? 1 : lhsPlanes)) ||
+      failed(verifyCount(*this, "lhs_parameters", getLhsParameters().size(),
+                         hasParameters ? lhsPlanes - 1 : 0)) ||
+      failed(verifyCount(*this, "rhs", getRhs().size(),
+                         countPlanes(getRhsSchemeAttr()))) ||
+      failed(verifyCount(*this, "body_inputs", getBodyInputs().size(),
+                         getMaps().size())) ||
+      failed(verifyOutputs(*this, 1)));
+}
+
+/// Upstream's pattern for this crashes on an empty region, so ours comes first.
+static LogicalResult foldCasts(StorageMatmulOp op, PatternRewriter &rewriter) {
+  if (!tensor::hasFoldableTensorCastOperand(op))
+    return failure();
+  rewriter.modifyOpInPlace(op, [&] { (void)tensor::foldTensorCast(op); });
+  rewriter.setInsertionPointAfter(op);
+  for (OpResult result : op->getResults()) {
+    Type before = result.getType(),
+         after = op.getOutputs()[result.getResultNumber()].getType();
+    if (before == after)
+      continue;
+    rewriter.modifyOpInPlace(op, [&] { result.setType(after); });
+    auto cast = tensor::CastOp::create(rewriter, op.getLoc(), before, result);
+    rewriter.replaceAllUsesExcept(result, cast, cast);
+  }
+  return success();
+}
+
+void StorageMatmulOp::getCanonicalizationPatterns(RewritePatternSet &patterns,
+                                                  MLIRContext *) {
+  patterns.add(foldCasts, /*benefit=*/2);
+}

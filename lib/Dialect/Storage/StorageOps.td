@@ -1,0 +1,211 @@
+//===- StorageOps.td - Ops that only passes create ---------*- tablegen -*-===//
+//
+// These carry no compatibility promise.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QNT_LIB_DIALECT_STORAGE_STORAGEOPS_TD
+#define QNT_LIB_DIALECT_STORAGE_STORAGEOPS_TD
+
+include "mlir/Interfaces/DestinationStyleOpInterface.td"
+include "qnt/Dialect/IR/OpBase.td"
+
+def Qnt_RepackOp : Qnt_Op<"repack", [Pure]> {
+  let summary = "Moves weights into a kernel layout";
+  let arguments = (ins Qnt_Tensor:$source);
+  let results = (outs Qnt_Tensor:$result);
+  let assemblyFormat =
+      "$source attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Storage ops
+//===----------------------------------------------------------------------===//
+
+def Qnt_StorageOpInterface
+    : OpInterface<"StorageOpInterface", [DestinationStyleOpInterface]> {
+  let cppNamespace = "::mlir::qnt";
+  let description = [{
+    An op on storage tensors or memrefs that overwrites all of its outputs.
+    `extents` is the logical shape, static extents included. An operand that is
+    a quantized tensor is a list of its planes.
+  }];
+  let methods = [
+    InterfaceMethod<"", "::mlir::OperandRange", "getOutputs">,
+    InterfaceMethod<"", "::mlir::OperandRange", "getExtents">];
+}
+
+// `inputs` print by name, as in `source(%0 : tensor<8xf32>)`, and so do the lists
+// of extents that are named in `shapes`.
+class Qnt_StorageOp<string mnemonic, dag inputs, dag attributes,
+                    list<string> shapes = [], list<Trait> traits = []>
+    : Qnt_Op<"storage." # mnemonic, traits # [
+        AttrSizedOperandSegments, Qnt_StorageOpInterface,
+        DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let arguments = !con(inputs,
+                       !dag(ins, !listsplat(Variadic<Index>, !size(shapes)), shapes),
+                       (ins Variadic<AnyShaped>:$outputs,
+                            Variadic<Index>:$extents),
+                       attributes, Qnt_Recipe.options);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  defvar names = !foreach(i, !range(!size(inputs)), !getdagname(inputs, i));
+  defvar typed = !foreach(i, !range(!size(inputs)),
+      !if(!or(!isa<Variadic>(!getdagarg<Constraint>(inputs, i)),
+              !isa<Optional>(!getdagarg<Constraint>(inputs, i))),
+          "(`" # names[i] # "` `(` $" # names[i] # "^ `:` type($" # names[i] # ") `)`)?",
+          "`" # names[i] # "` `(` $" # names[i] # " `:` type($" # names[i] # ") `)`"));
+  defvar untyped = !foreach(name, shapes, "(`" # name # "` `(` $" # name # "^ `)`)?");
+  string syntax = "attr-dict " # !interleave(typed # untyped, " ") # [{
+    `outs` `(` $outputs `:` type($outputs) `)`
+    `extents` `(` $extents `)` (`->` type($results)^)?
+  }];
+  let assemblyFormat = syntax;
+  let hasVerifier = 1;
+  let extraClassDeclaration = Qnt_Recipe.accessors # [{
+    MutableOperandRange getDpsInitsMutable() { return getOutputsMutable(); }
+  }];
+  let extraClassDefinition = [{
+    void $cppClass::getEffects(
+        SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+      getStorageEffects(*this, effects);
+    }
+  }];
+}
+
+defvar WithScheme = (ins Qnt_SchemeAttr:$scheme);
+
+defvar Floats = (ins AnyShaped:$source);
+defvar FloatsAndGlobal = (ins AnyShaped:$source, Optional<AnyShaped>:$global);
+defvar Planes = (ins Variadic<AnyShaped>:$source);
+
+def Qnt_StorageCalibrateGlobalOp
+    : Qnt_StorageOp<"calibrate_global", Floats, WithScheme> {
+  let summary = "Finds the global scale";
+}
+def Qnt_StorageCalibrateOp
+    : Qnt_StorageOp<"calibrate", FloatsAndGlobal, WithScheme> {
+  let summary = "Finds each block's scale and any zero";
+}
+def Qnt_StorageRoundScalesOp : Qnt_StorageOp<"round_scales", Floats, (ins)> {
+  let summary = "Rounds `f32` scales to their stored type";
+}
+def Qnt_StorageEncodeOp : Qnt_StorageOp<"encode",
+    (ins AnyShaped:$source, Variadic<AnyShaped>:$parameters), WithScheme> {
+  let summary = "Finds the codes, given all other planes";
+}
+def Qnt_StorageQuantizeOp
+    : Qnt_StorageOp<"quantize", FloatsAndGlobal, WithScheme> {
+  let summary = "Finds all planes but the global scale";
+}
+def Qnt_StorageDecodeOp : Qnt_StorageOp<"decode", Planes, WithScheme> {
+  let summary = "Dequantizes";
+}
+def Qnt_StorageChangeStoreOp : Qnt_StorageOp<"change_store",
+    (ins AnyShaped:$codes),
+    !con(WithScheme, (ins Qnt_SchemeAttr:$result_scheme))> {
+  let summary = "Moves codes into another store";
+}
+def Qnt_StorageCastOp : Qnt_StorageOp<"cast", Floats, (ins)> {
+  let summary = "Converts floats";
+}
+def Qnt_StorageFillOp : Qnt_StorageOp<"fill",
+    (ins AnyType:$value, Optional<Index>:$offset), (ins TypeAttr:$value_type),
+    ["strides"]> {
+  let summary = "Gives every element the value whose bits it is passed";
+  let description = [{ With an `offset`, it fills a strided view. }];
+}
+def Qnt_StorageFillQuantizedOp : Qnt_StorageOp<"fill_quantized",
+    (ins AnyType:$value),
+    !con(WithScheme, (ins TypeAttr:$value_type, TypeAttr:$expressed_type))> {
+  let summary = "Writes the planes of a tensor that has one value";
+}
+def Qnt_StorageRepackOp : Qnt_StorageOp<"repack", Planes,
+    !con(WithScheme, (ins Qnt_LayoutAttr:$layout))> {
+  let summary = "Moves weights into a kernel layout";
+}
+
+def Qnt_StorageMoveOp : Qnt_StorageOp<"move",
+    (ins Variadic<AnyShaped>:$sources, Optional<AnyShaped>:$indices),
+    (ins Qnt_MoveKindAttr:$kind, DenseI64ArrayAttr:$axes, UnitAttr:$aligned,
+         TypeArrayAttr:$source_types, TypeAttr:$result_type),
+    ["source_extents", "index_extents", "offsets", "steps"]> {
+  let summary = "Does the work of a layout op";
+  let description = [{
+    `sources` and `source_extents` go source by source, as `source_types` does.
+  }];
+}
+def Qnt_StorageArgExtremeOp : Qnt_StorageOp<"arg_extreme", Planes, (ins
+    OptionalAttr<Qnt_SchemeAttr>:$scheme, I64Attr:$axis, UnitAttr:$least)> {
+  let summary = "Finds the indices of the greatest or the least values";
+}
+
+def Qnt_StorageYieldOp : Qnt_Op<"storage.yield", [Pure, Terminator]> {
+  let summary = "Gives an element of each output";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+def Qnt_StorageIndexOp : Qnt_Op<"storage.index", [Pure]> {
+  let summary = "Gives a body's position along one loop";
+  let arguments = (ins I64Attr:$axis);
+  let results = (outs Index:$result);
+  let assemblyFormat = "$axis attr-dict";
+}
+
+def Qnt_StorageReadOp : Qnt_Op<"storage.read", [Pure]> {
+  let summary = "Reads any element of a body's input, or else gives zero";
+  let description = [{ `input` is the body's argument for that input. }];
+  let arguments = (ins AnyType:$input, Index:$offset, I1:$exists);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = [{
+    $input `[` $offset `]` `if` $exists attr-dict `:` type($input) `->` type($result)
+  }];
+}
+
+def Qnt_StorageCheckOp : Qnt_Op<"storage.check", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Reports an index that isn't under `extent`";
+  let arguments = (ins Index:$index, Index:$extent);
+  let assemblyFormat = "$index `,` $extent attr-dict";
+}
+
+// `body` computes one element of the output. It takes an element of each of
+// `body_inputs`, which `maps` find from the output's position.
+class Qnt_ElementwiseStorageOp<string mnemonic, dag inputs, dag attributes,
+                               list<string> shapes = []>
+    : Qnt_StorageOp<mnemonic, !con(inputs, (ins Variadic<AnyType>:$body_inputs)),
+                    !con((ins AffineMapArrayAttr:$maps), attributes), shapes,
+                    [IsolatedFromAbove]> {
+  let regions = (region MaxSizedRegion<1>:$body);
+  let assemblyFormat = syntax # "($body^)?";
+}
+
+def Qnt_StorageMapOp : Qnt_ElementwiseStorageOp<"map", (ins),
+    (ins DefaultValuedAttr<I64Attr, "0">:$reductions)> {
+  let summary = "Does the work of a `linalg.generic`";
+  let description = [{
+    `extents` are those of the loops: the outputs' axes, and then `reductions`
+    more. If there are any, the body's first arguments carry each output from
+    one step to the next, starting from the first inputs.
+  }];
+}
+
+def Qnt_StorageMatmulOp : Qnt_ElementwiseStorageOp<"matmul",
+    (ins Variadic<AnyShaped>:$lhs, Variadic<AnyShaped>:$lhs_parameters,
+         Variadic<AnyShaped>:$rhs),
+    (ins OptionalAttr<Qnt_SchemeAttr>:$lhs_scheme, UnitAttr:$quantize_lhs,
+         OptionalAttr<Qnt_SchemeAttr>:$rhs_scheme,
+         OptionalAttr<Qnt_LayoutAttr>:$rhs_layout, UnitAttr:$transpose_rhs,
+         OptionalAttr<Qnt_PlanAttr>:$plan),
+    ["lhs_extents", "rhs_extents"]> {
+  let summary = "Multiplies, and computes any epilogue";
+  let description = [{
+    Each side is floats, or planes if it has a scheme. With `quantize_lhs` the
+    left side is floats that the kernel quantizes, with any `lhs_parameters`, or
+    else by calibrating. Any `body` is the epilogue, whose first argument is the
+    product.
+  }];
+  let hasCanonicalizer = 1;
+}
+
+#endif // QNT_LIB_DIALECT_STORAGE_STORAGEOPS_TD

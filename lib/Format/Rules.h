@@ -1,0 +1,31 @@
+//===- Rules.h - Which schemes and shapes are valid -----------------------===//
+//
+// The numbers are those of docs/schemes.md. Each message says what was found,
+// why it can't work, and what to write instead.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QNT_LIB_FORMAT_RULES_H
+#define QNT_LIB_FORMAT_RULES_H
+
+#include "qnt/Format/Scheme.h"
+
+namespace mlir::qnt {
+
+/// The rules that need no tensor: V1 to V4, V7, and parts of V5, V6 and V8.
+Error checkScheme(const Scheme &scheme);
+
+/// V5 and V6: a tensor of this rank has the axes that the scheme names.
+Error checkRank(const Scheme &scheme, int64_t rank);
+
+/// V8: the calibration suits the scheme.
+Error checkCalibration(const Scheme &scheme, Calibration calibration);
+
+/// V11: the shape of `[..., M, K] x [..., K, N]`, or of `x [..., N, K]` if the
+/// right side is transposed. Extents may be dynamic.
+Expected<Shape> inferMatmulShape(ArrayRef<int64_t> lhs, ArrayRef<int64_t> rhs,
+                                 bool transposeRhs);
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_FORMAT_RULES_H

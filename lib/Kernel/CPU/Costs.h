@@ -1,0 +1,40 @@
+//===- Costs.h - The constants of the CPU's cost model --------------------===//
+//
+// The unit is one row in the kernel for few rows. Each threshold is the row
+// count at which two families' times cross, for 4096 x 4096 weights on two
+// cores of a Zen 3 (AVX2) or a Zen 5 (AVX-512). `tools/scripts/fit_costs.py
+// cpu` times both families of each pair, and prints the crossing.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QNT_LIB_KERNEL_CPU_COSTS_H
+#define QNT_LIB_KERNEL_CPU_COSTS_H
+
+#include <cstdint>
+
+namespace mlir::qnt::cpu_costs {
+
+/// The fewest rows for which the table kernel beats a row kernel: the dot
+/// kernel, and the lookup kernel with vectors of up to 8 floats and of more.
+inline constexpr int64_t tableBeatsDot = 15, tableBeatsLookup = 4,
+                         tableBeatsWideLookup = 12;
+/// Fewer columns don't repay building the tables.
+inline constexpr int64_t fewestTableColumns = 256;
+/// The fewest rows for which staging weights from their store beats decoding
+/// them in registers.
+inline constexpr int64_t stagingBeatsDecoding = 8;
+/// No threshold lies past this many rows.
+inline constexpr int64_t mostRowsCompared = 128;
+
+/// The cost of a kernel that takes the same time for each row.
+inline double byRow(int64_t rows) { return double(rows); }
+
+/// The cost of a kernel that has a setup, and is faster than one `byRow` from
+/// `breakEven` rows on. Only that crossing is measured, and only it matters.
+inline double withSetup(int64_t rows, int64_t breakEven) {
+  return (double(rows + breakEven) - 0.5) / 2;
+}
+
+} // namespace mlir::qnt::cpu_costs
+
+#endif // QNT_LIB_KERNEL_CPU_COSTS_H

@@ -1,0 +1,65 @@
+//===- Families.cpp - The CPU's table of matmul kernels -------------------===//
+
+#include "Families.h"
+#include "Costs.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+ArrayRef<const CpuFamily *> qnt::getFamilies(const CpuTarget &) {
+  static constexpr std::array table = {&fmaFamily,         &dotFamily,
+                                       &lookupFamily,      &tableFamily,
+                                       &cpuDecodingFamily, &stagedFamily};
+  return table;
+}
+
+PanelForm qnt::choosePanelForm(const MatmulProblem &problem,
+                               const CpuTarget &cpu) {
+  if (problem.rhs->store == StoreKind::PackedBase3)
+    return PanelForm::Base3;
+  bool takesBytes =
+      cpu.convertsF16 &&
+      findWhyNoPanels(*problem.rhs, problem.kIsLast, PanelForm::Bytes).empty();
+  return takesBytes ? PanelForm::Bytes : PanelForm::Words;
+}
+
+SmallVector<KernelAttr> qnt::chooseKernels(MLIRContext *context,
+                                           const MatmulProblem &problem,
+                                           const CpuTarget &cpu) {
+  int64_t most = isAtMost(problem.rows, cpu_costs::mostRowsCompared)
+                     ? problem.rows
+                     : cpu_costs::mostRowsCompared;
+  SmallVector<KernelAttr> kernels;
+  auto [family, tiling] = chooseFamily(getFamilies(cpu), problem, cpu, 1);
+  for (int64_t rows = 2; rows <= most; ++rows) {
+    auto next = chooseFamily(getFamilies(cpu), problem, cpu, rows);
+    if (next.first == family)
+      continue;
+    kernels.push_back(tiling.toAttr(context, family->name, rows - 1));
+    std::tie(family, tiling) = next;
+  }
+  if (problem.rows != dynamicExtent && !family->needsFallback(problem))
+    kernels.clear();
+  kernels.push_back(tiling.toAttr(context, family->name, 0));
+  return kernels;
+}
+
+Expr qnt::countTasks(CpuSchedule &schedule, const Product &product, Expr rows,
+                     Expr units) {
+  constexpr int64_t productsPerElement = 16;
+  return schedule.countTasks(product.batches * units,
+                             product.batches * rows * product.columns *
+                                 product.sizeK / productsPerElement);
+}
+
+/// The kernel for the most rows comes first, and each takes what suits it.
+void CpuSchedule::emitMatmul(StorageMatmulOp op) {
+  ArrayRef<KernelAttr> kernels = op.getPlanAttr().getKernels();
+  Expr first = e.index(0);
+  while (!kernels.empty()) {
+    KernelAttr kernel = kernels.consume_back();
+    int64_t fewest = kernels.empty() ? 0 : kernels.back().getUpTo() + 1;
+    first = findFamily(getFamilies(cpu), kernel.getFamily())
+                ->emit(*this, op, kernel, {first, fewest});
+  }
+}

@@ -1,0 +1,264 @@
+//===- RowKernel.cpp - Matmul with its sums in registers ------------------===//
+//
+// Each task prepares a chunk of rows for itself, so there is no barrier, and
+// then sweeps its share of the columns a tile at a time.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Costs.h"
+#include "Microkernels.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+using P = PanelLayout;
+
+namespace {
+
+/// The weights of one tile's columns.
+struct ColumnGroup {
+  PanelView view;
+  Exprs panels;
+  Expr firstColumn;
+  /// Within the panel, of a tile that is narrower than one.
+  Expr offset = {};
+};
+
+/// The rows that a task has prepared.
+struct Chunk {
+  Expr task, batch, firstRow, rowCount;
+};
+
+class RowKernel {
+public:
+  RowKernel(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow,
+            Expr rows, std::unique_ptr<Microkernel> created);
+  void emit();
+
+private:
+  Expr chooseChunkRows() const;
+  ColumnGroup getGroup(const Chunk &chunk, Expr group) const;
+  void emitTiles(const Chunk &chunk, const ColumnGroup &group) const;
+  void emitTile(const Chunk &chunk, Expr row, int64_t height,
+                const ColumnGroup &group) const;
+  Exprs sumSegment(const Chunk &chunk, Expr row, int64_t height,
+                   const ColumnGroup &group, Expr segment) const;
+  void addScaled(const Chunk &chunk, Expr row, const ColumnGroup &group,
+                 Expr segment, const Exprs &accumulators, Exprs &totals) const;
+
+  CpuSchedule &schedule;
+  Emitter &e;
+  const Matmul &matmul;
+  std::unique_ptr<Microkernel> microkernel;
+  int64_t lanes, tileRows, tilePanels, vectors;
+  Expr firstRow, rows, chunkRows, chunks, groups, tasks;
+  PreparedRows prepared;
+  /// Weights in their store are rearranged into these, a group at a time.
+  TaskMemory scratchWords, scratchScales;
+};
+
+} // namespace
+
+RowKernel::RowKernel(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow,
+                     Expr rows, std::unique_ptr<Microkernel> created)
+    : schedule(schedule), e(schedule.e), matmul(matmul),
+      microkernel(std::move(created)), lanes(schedule.cpu.lanes),
+      tileRows(matmul.kernel.getRows()),
+      tilePanels(llvm::divideCeilSigned(matmul.kernel.getColumns(), P::width)),
+      vectors(llvm::divideCeilSigned(matmul.kernel.getColumns(), lanes)),
+      firstRow(firstRow), rows(rows), chunkRows(chooseChunkRows()),
+      chunks(ceilDiv(rows, chunkRows)),
+      groups(ceilDiv(matmul.columns, tilePanels * P::width)),
+      tasks(countTasks(schedule, matmul, rows, chunks * groups)),
+      prepared(schedule, matmul, tasks, chunkRows, microkernel->slots) {
+  if (!matmul.stored)
+    return;
+  const PanelView &shape = matmul.panels;
+  scratchWords = schedule.allocateForTasks(
+      tasks, e.i32, shape.wordCount * tilePanels * P::width);
+  scratchScales =
+      schedule.allocateForTasks(tasks, shape.parameters.scales.getElementType(),
+                                shape.blockCount * tilePanels * P::width);
+}
+
+/// Equal chunks whose prepared rows fill half of the L2 cache at most, unless
+/// more save rearranging weights again.
+Expr RowKernel::chooseChunkRows() const {
+  const SlotFormat &slots = microkernel->slots;
+  int64_t slotBytes = slots.length * slots.element.getIntOrFloatBitWidth() / 8;
+  Expr fitting = e.index(schedule.cpu.l2Cache / 2 / slotBytes) /
+                 max(matmul.panels.wordCount, 1);
+  Expr most = max(min(fitting, 32), matmul.stored ? 4 : 1), some = max(rows, 1);
+  return ceilDiv(ceilDiv(some, ceilDiv(some, most)), tileRows) * tileRows;
+}
+
+ColumnGroup RowKernel::getGroup(const Chunk &chunk, Expr group) const {
+  Expr firstPanel = group * tilePanels;
+  ColumnGroup result{matmul.panels, {}, firstPanel * P::width};
+  if (!matmul.stored) {
+    for (int64_t panel : llvm::seq(tilePanels))
+      result.panels.push_back(matmul.getPanel(chunk.batch, firstPanel + panel));
+    return result;
+  }
+  result.view.words = scratchWords.get(chunk.task);
+  result.view.parameters.scales = scratchScales.get(chunk.task);
+  Expr count = min(ceilDiv(matmul.columns, P::width) - firstPanel, tilePanels);
+  e.loop(0, count, 1, [&](Expr panel) {
+    matmul.stored->copyPanel(matmul.getRhsBatch(chunk.batch),
+                             (firstPanel + panel) * P::width, result.view,
+                             panel);
+  });
+  for (int64_t panel : llvm::seq(tilePanels))
+    result.panels.push_back(min(count - 1, panel));
+  return result;
+}
+
+Exprs RowKernel::sumSegment(const Chunk &chunk, Expr row, int64_t height,
+                            const ColumnGroup &group, Expr segment) const {
+  const Segments &segments = matmul.segments;
+  Tile tile{{}, {}, segments.countWords(segment)};
+  for (int64_t r : llvm::seq(height))
+    tile.slots.push_back(prepared.locateSlots(chunk.task, row + r, segment));
+  for (int64_t v : llvm::seq(vectors))
+    tile.weights.push_back(group.view.locateWords(
+        group.panels[v * lanes / P::width], group.offset + v * lanes % P::width,
+        segments.getFirstWord(segment)));
+  Exprs accumulators = microkernel->sum(tile);
+  if (matmul.lhs.areIntegers())
+    for (auto [index, sum] : llvm::enumerate(accumulators))
+      sum =
+          sum - prepared.loadExcess(chunk.task, row + index / vectors, segment);
+  return accumulators;
+}
+
+void RowKernel::addScaled(const Chunk &chunk, Expr row,
+                          const ColumnGroup &group, Expr segment,
+                          const Exprs &accumulators, Exprs &totals) const {
+  constexpr int64_t blocksAhead = 8;
+  Expr block = matmul.segments.getBlock(segment, matmul.kPerRhsBlock);
+  for (int64_t v : llvm::seq(vectors)) {
+    Expr panel = group.panels[v * lanes / P::width];
+    int64_t column = v * lanes % P::width;
+    Parameters rhs =
+        group.view.loadParameters(panel, group.offset + column, lanes, block);
+    if (column == 0 && matmul.segments.haveOwnScales)
+      group.view.prefetchParameters(panel, block + blocksAhead);
+    for (size_t index = v; index < accumulators.size(); index += vectors) {
+      Expr r = row + index / vectors, sum = accumulators[index],
+           &total = totals[index];
+      Expr lhsScale = prepared.loadScale(chunk.task, r, segment);
+      if (matmul.rhsScheme.mode == ModeKind::ZeroPoint)
+        sum =
+            multiplyAdd(rhs.zero, prepared.loadSum(chunk.task, r, segment) * -1,
+                        sum.to(e.f32));
+      total = matmul.addScaled(total, sum, lhsScale, rhs.scale);
+      if (matmul.rhsScheme.mode == ModeKind::Offset)
+        total =
+            matmul.addScaled(total, prepared.loadSum(chunk.task, r, segment),
+                             lhsScale, rhs.zero);
+    }
+  }
+}
+
+void RowKernel::emitTile(const Chunk &chunk, Expr row, int64_t height,
+                         const ColumnGroup &group) const {
+  const Segments &segments = matmul.segments;
+  Exprs totals(height * vectors, e.constant(e.f32, 0, lanes));
+  // Segments that only keep sums from overflowing are joined exactly.
+  if (!segments.haveOwnScales && matmul.lhs.areIntegers() &&
+      !matmul.rhsScheme.hasZeros() && segments.count.getConstant() != 1) {
+    Exprs joined = e.loop(
+        0, segments.count, 1, Exprs(totals.size(), e.constant(e.f64, 0, lanes)),
+        [&](Expr segment, Exprs sofar) {
+          for (auto [total, sum] :
+               llvm::zip(sofar, sumSegment(chunk, row, height, group, segment)))
+            total = total + sum.to(e.f64);
+          return sofar;
+        });
+    auto scale = [&] {
+      Exprs scaled = totals;
+      addScaled(chunk, row, group, e.index(0), joined, scaled);
+      return scaled;
+    };
+    totals = e.chooseAll(segments.count > 0, scale, [&] { return totals; });
+  } else {
+    totals =
+        e.loop(0, segments.count, 1, totals, [&](Expr segment, Exprs sofar) {
+          addScaled(chunk, row, group, segment,
+                    sumSegment(chunk, row, height, group, segment), sofar);
+          return sofar;
+        });
+  }
+  for (int64_t r : llvm::seq(height))
+    matmul.store(chunk.batch, chunk.firstRow + row + r,
+                 group.firstColumn + group.offset,
+                 concat(ArrayRef(totals).slice(r * vectors, vectors)));
+}
+
+void RowKernel::emitTiles(const Chunk &chunk, const ColumnGroup &group) const {
+  Expr done = chunk.rowCount / tileRows * tileRows;
+  e.loop(0, done, tileRows,
+         [&](Expr row) { emitTile(chunk, row, tileRows, group); });
+  // A remainder that is known gets its own tile, and any other powers of two.
+  std::optional<int64_t> remainder = (rows % tileRows).getConstant();
+  for (int64_t height = tileRows - 1; height > 0; --height) {
+    if (remainder ? height != *remainder : !llvm::isPowerOf2_64(height))
+      continue;
+    Expr fits = chunk.rowCount - done >= height;
+    e.when(fits, [&] { emitTile(chunk, done, height, group); });
+    done = select(fits, done + height, done);
+  }
+}
+
+void RowKernel::emit() {
+  auto getChunk = [&](Expr task, Expr line) {
+    Exprs at = delinearize(line, {matmul.batches, chunks});
+    Expr first = firstRow + at[1] * chunkRows;
+    return Chunk{task, at[0], first, min(matmul.rows - first, chunkRows)};
+  };
+  schedule.forEachShare(
+      tasks, matmul.batches * chunks, groups,
+      [&](Expr task, Expr line, Expr begin, Expr end) {
+        Chunk chunk = getChunk(task, line);
+        e.loop(begin, end, 1, [&](Expr index) {
+          ColumnGroup group = getGroup(chunk, index);
+          e.loop(0, P::width, vectors * lanes, [&](Expr offset) {
+            group.offset = offset;
+            emitTiles(chunk, group);
+          });
+        });
+      },
+      [&](Expr task, Expr line) {
+        Chunk chunk = getChunk(task, line);
+        prepared.prepare(task, chunk.batch, chunk.firstRow, chunk.rowCount);
+      });
+}
+
+Expr qnt::emitRowKernel(
+    CpuSchedule &schedule, StorageMatmulOp op, KernelAttr kernel,
+    RowOffer offer,
+    function_ref<std::unique_ptr<Microkernel>(const Matmul &)>
+        createMicrokernel) {
+  Matmul matmul(schedule.e, op, kernel);
+  Expr rows = offer.countAccepted(matmul.rows);
+  if (rows.getConstant() != 0)
+    RowKernel(schedule, matmul, offer.first, rows, createMicrokernel(matmul))
+        .emit();
+  return offer.first + rows;
+}
+
+StringRef qnt::checkRowTiling(const MatmulProblem &, const CpuTarget &,
+                              KernelAttr kernel) {
+  return isWithin(kernel.getRows(), 1, 16) &&
+                 isWithin(kernel.getColumns(), 8, 128) &&
+                 llvm::isPowerOf2_32(kernel.getColumns())
+             ? ""
+             : "expected 1 to 16 rows, and 8, 16, 32, 64 or 128 columns";
+}
+
+Tiling qnt::fitRowTiling(const MatmulProblem &problem, int64_t tileRows,
+                         int64_t tileColumns, int64_t rows) {
+  if (isAtMost(problem.rows, tileRows))
+    tileRows = std::max<int64_t>(problem.rows, 1);
+  return {tileRows, tileColumns, 1, 1, cpu_costs::byRow(rows)};
+}

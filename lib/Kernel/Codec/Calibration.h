@@ -1,0 +1,61 @@
+//===- Calibration.h - From a block's elements to its parameters ----------===//
+
+#ifndef QNT_LIB_KERNEL_CODEC_CALIBRATION_H
+#define QNT_LIB_KERNEL_CODEC_CALIBRATION_H
+
+#include "Views.h"
+
+namespace mlir::qnt {
+
+/// A block's scale before it is rounded, and the low end of its range.
+struct IdealBlock {
+  Expr scale, low;
+};
+
+/// The arithmetic of calibration. A summary is the largest magnitude, both ends
+/// of the range, or the sum of magnitudes, to which `ternary` adds the largest
+/// and the least nonzero one. The sum is an `f64`. Every other part is an `i32`
+/// key whose maximum is wanted.
+class Calibrator {
+public:
+  Calibrator(Emitter &e, const Scheme &scheme, Recipe recipe)
+      : e(e), scheme(scheme), recipe(recipe) {}
+
+  Calibration getCalibration() const { return recipe.calibration; }
+  /// Whether the order of combining changes the result.
+  bool isOrdered() const { return takesMean(recipe.calibration); }
+
+  /// Whether a summary is the largest magnitude.
+  bool needsOnlyLargest() const { return !isOrdered() && !scheme.hasZeros(); }
+
+  Exprs getIdentity(int64_t lanes) const;
+  /// Each lane's own summary. Lanes that don't exist must be zero.
+  Exprs summarize(Expr values, const Run &run) const;
+  Expr combine(Expr a, Expr b) const {
+    return a.getElementType() == e.f64 ? a + b : max(a, b);
+  }
+  Exprs combine(Exprs a, const Exprs &b) const;
+  /// Combines the lanes.
+  Exprs fold(Exprs summary) const;
+
+  /// `count` is the block's number of elements.
+  IdealBlock finish(const Exprs &summary, Expr count) const;
+  /// The stored form of the scale.
+  Expr storeScale(IdealBlock block, Expr global = {}) const;
+  /// The stored form of the zero, given the scale in effect.
+  Expr storeZero(IdealBlock block, Expr scale) const;
+  /// The stored form of the global scale, given the largest ideal scale.
+  Expr storeGlobal(Expr largest) const;
+
+private:
+  IdealBlock finishRange(const Exprs &summary) const;
+  Expr finishMean(const Exprs &summary, Expr count) const;
+
+  Emitter &e;
+  const Scheme &scheme;
+  Recipe recipe;
+};
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_KERNEL_CODEC_CALIBRATION_H

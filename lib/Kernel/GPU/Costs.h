@@ -1,0 +1,73 @@
+//===- Costs.h - The constants of the GPU's cost model --------------------===//
+//
+// Costs are cycles of one multiprocessor, measured on an H100 SXM with the
+// shapes of Llama-3-8B. `tools/scripts/fit_costs.py gpu` times each family over
+// its tilings, and prints the values that fit those times best.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QNT_LIB_KERNEL_GPU_COSTS_H
+#define QNT_LIB_KERNEL_GPU_COSTS_H
+
+#include "Kernel/Ops/Matmul/Problem.h"
+
+namespace mlir::qnt::gpu_costs {
+
+/// What dynamic extents are taken to be.
+inline constexpr int64_t usualExtent = 4096;
+/// With dynamic rows, a kernel is chosen for each of these counts.
+inline constexpr int64_t usualRows[] = {1,   8,   16,  32,  64,  128,
+                                        192, 256, 384, 512, 2048};
+
+inline int64_t guess(int64_t extent) {
+  return extent == dynamicExtent ? usualExtent : std::max<int64_t>(extent, 1);
+}
+
+/// The cost of a kernel without tensor cores, which any other beats.
+inline constexpr double withoutTensorCores = 1e30;
+/// Up to so many rows, the batch kernel is as fast as memory, and none is
+/// faster.
+inline constexpr int64_t mostMemoryBoundRows = 16;
+
+// The batch kernel.
+
+/// With many rows, loading activations bounds it. A multiprocessor then gets
+/// through so many weights in a cycle, with operands of a byte and wider ones.
+inline constexpr int64_t byteWeightsPerCycle = 20, wideWeightsPerCycle = 12;
+/// In steps along K: the wait for memory in each turn, and at the end of a
+/// wave.
+inline constexpr int64_t turnLatency = 4, waveLatency = 8;
+/// The slowdown from checks for the end of K, or from loading scales twice.
+inline constexpr double irregularSteps = 1.2;
+/// With more registers, too few warps are left to hide latency.
+inline constexpr int64_t mostRegisters = 168;
+
+// The prefill kernel.
+
+/// Outputs of one stage that `mma.sync` finishes in a cycle, and bytes that a
+/// multiprocessor gets from the L2 cache in one.
+inline constexpr int64_t mmaOutputsPerCycle = 16, l2BytesPerCycle = 32;
+/// A warp's time to decode one stage.
+inline constexpr int64_t prefillDecoding = 550;
+/// Filling the ring and storing the results: for a tile, and for each row.
+inline constexpr int64_t prefillTile = 2000, prefillRow = 24;
+/// How many times as long a stage of `f32` takes, with its three products.
+inline constexpr int64_t splitProducts = 4;
+
+// The warpgroup kernel.
+
+/// A stage that the tensor cores bound: for itself, and for each row.
+inline constexpr int64_t wgmmaStage = 100, wgmmaRow = 4;
+/// A stage that one warp's chain of decoding and multiplying bounds: with
+/// operands of a byte, with wider ones, and for each two rows.
+inline constexpr int64_t byteChain = 470, wideChain = 560, chainRowPair = 3;
+/// Finishing a tile, each of its rows, and one of over 192 rows that has scales
+/// by block.
+inline constexpr int64_t wgmmaTile = 400, wgmmaTileRow = 4,
+                         tallScaledTile = 5000;
+/// Launching clusters, and filling the first stages.
+inline constexpr int64_t wgmmaLaunch = 4000;
+
+} // namespace mlir::qnt::gpu_costs
+
+#endif // QNT_LIB_KERNEL_GPU_COSTS_H

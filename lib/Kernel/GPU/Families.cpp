@@ -1,0 +1,91 @@
+//===- Families.cpp - The GPU's table of matmul kernels -------------------===//
+
+#include "Families.h"
+#include "Costs.h"
+#include "Kernel/Ops/Matmul/Product.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+ArrayRef<const GpuFamily *> qnt::getFamilies(const GpuTarget &) {
+  static constexpr std::array table = {&batchFamily, &vectorFamily,
+                                       &warpgroupFamily, &prefillFamily,
+                                       &gpuDecodingFamily};
+  return table;
+}
+
+SmallVector<KernelAttr> qnt::chooseKernels(MLIRContext *context,
+                                           const MatmulProblem &problem,
+                                           const GpuTarget &gpu) {
+  struct Choice {
+    const GpuFamily *family;
+    Tiling tiling;
+    int64_t upTo;
+  };
+  auto choose = [&](int64_t rows) {
+    auto [family, tiling] = chooseFamily(getFamilies(gpu), problem, gpu, rows);
+    return Choice{family, tiling, rows};
+  };
+  SmallVector<Choice> choices;
+  int64_t known = std::max<int64_t>(problem.rows, 1);
+  for (int64_t rows : problem.rows == dynamicExtent
+                          ? ArrayRef(gpu_costs::usualRows)
+                          : ArrayRef(known)) {
+    Choice next = choose(rows);
+    // A kernel for more rows serves fewer about as well, unless its tile is
+    // larger.
+    if (!choices.empty() && choices.back().family == next.family &&
+        !choices.back().tiling.isForJustTheseRows &&
+        countGroups(choices.back().tiling.rows, 8) ==
+            countGroups(next.tiling.rows, 8))
+      choices.pop_back();
+    choices.push_back(next);
+  }
+  if (choices.front().family->needsFallback(problem))
+    choices.insert(choices.begin(), choose(gpu_costs::mostMemoryBoundRows));
+  choices.back().upTo = 0;
+  return llvm::map_to_vector(choices, [&](const Choice &choice) {
+    return choice.tiling.toAttr(context, choice.family->name, choice.upTo);
+  });
+}
+
+/// Each kernel takes the calls with some number of rows, and those that the
+/// kernels after it leave.
+void GpuSchedule::emitMatmul(StorageMatmulOp op) {
+  ArrayRef<KernelAttr> kernels = op.getPlanAttr().getKernels();
+  MatmulProblem problem(op);
+  Product product(e, op);
+  Expr never = e.constant(e.getI1Type(), 0), isLeft = never, mayBeLeft = never;
+  // Kernels load the start of K before they look at its length.
+  Expr isEmpty = equal(product.sizeK, 0);
+  SmallVector<CallOffer> offers(kernels.size());
+  auto getFamily = [&](size_t index) {
+    return findFamily(getFamilies(gpu), kernels[index].getFamily());
+  };
+  for (size_t index : llvm::reverse(llvm::seq(kernels.size()))) {
+    Expr isOffered = product.rows > (index ? kernels[index - 1].getUpTo() : 0);
+    if (int64_t most = kernels[index].getUpTo())
+      isOffered = isOffered & (product.rows <= most);
+    Expr mayBeOffered = isOffered | std::exchange(mayBeLeft, never);
+    isOffered = isOffered | std::exchange(isLeft, never);
+    CallOffer &offer = offers[index];
+    offer = {isOffered & ~isEmpty, mayBeOffered};
+    if (!getFamily(index)->needsFallback(problem))
+      continue;
+    Expr isAccepted = getFamily(index)->accepts(*this, op, kernels[index]);
+    offer.applies = offer.applies & isAccepted;
+    isLeft = isOffered & ~isAccepted;
+    mayBeLeft = mayBeOffered;
+  }
+  for (auto [index, kernel] : llvm::enumerate(kernels))
+    if (offers[index].applies.getConstant() != 0)
+      getFamily(index)->emit(*this, op, kernel, offers[index]);
+  if (isEmpty.getConstant() == 0)
+    return;
+  forEachPlainRun(
+      {select(isEmpty, product.batches, 0), product.rows, product.columns}, 1,
+      [&](const Run &run) {
+        product.storeColumns(run.position[0], run.position[1], run.getColumn(),
+                             e.constant(e.f32, 0, run.lanes), run.count);
+      });
+}

@@ -1,0 +1,437 @@
+//===- WarpgroupKernel.cpp - Tiles, their loader, and the warps' roles ----===//
+
+#include "Costs.h"
+#include "Families.h"
+#include "Warpgroups.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+using namespace mlir::qnt::warpgroups;
+
+using P = PanelLayout;
+
+/// The barriers, and room to align what follows them.
+static constexpr int64_t barrierBytes = 1024, alignment = 1024;
+
+void Queue::init(int64_t fillers, int64_t emptiers) const {
+  for (int64_t slot : llvm::seq(size)) {
+    gpu.initBarrier(barriers + slot, fillers);
+    gpu.initBarrier(barriers + (size + slot), emptiers);
+  }
+}
+
+Expr Queue::advance(Expr turn, Operand count) const {
+  Expr later = turn + count;
+  if (count.expr || count.integer > 1)
+    return later % (2 * size);
+  return select(later < 2 * size, later, 0);
+}
+
+Pointer Queue::awaitEmpty(Expr turn) const {
+  gpu.waitFor(getEmptyBarrier(turn),
+              (turn < size).toUnsigned(turn.getElementType()));
+  return slots + getSlot(turn) * slotBytes;
+}
+
+Pointer Queue::awaitFull(Expr turn) const {
+  gpu.waitFor(getFullBarrier(turn),
+              (turn >= size).toUnsigned(turn.getElementType()));
+  return slots + getSlot(turn) * slotBytes;
+}
+
+StageLayout::StageLayout(const MmaMatmul &matmul)
+    : matmul(matmul), sizeK(matmul.plan.getKPerStage()),
+      count(ceilDiv(matmul.sizeK, sizeK)),
+      weightsOffset(matmul.kernel.getRows() * lineBytes),
+      copiedBytes(weightsOffset) {
+  if (matmul.panels)
+    addPanels(*matmul.panels);
+  else
+    copiedBytes += matmul.kernel.getColumns() * lineBytes;
+  rowScalesOffset = copiedBytes;
+  bytes = int64_t(llvm::alignTo(
+      copiedBytes + (matmul.hasLhsBlocks() ? 4 * 256 : 0), alignment));
+}
+
+void StageLayout::addPanels(const PanelView &panels) {
+  auto add = [&](Pointer data, Expr items, int64_t perStage) {
+    parts.push_back({data, items, perStage, copiedBytes});
+    copiedBytes += matmul.kernel.getColumns() / P::width * perStage *
+                   parts.back().getItemBytes();
+  };
+  add(panels.words.as(matmul.e.i32), panels.wordCount,
+      sizeK * matmul.plan.weightBits / 32);
+  int64_t block = matmul.kPerBlock;
+  int64_t blocks = block == wholeAxis || block % sizeK == 0 ? 1
+                   : sizeK % block == 0                     ? sizeK / block
+                                                            : sizeK / block + 2;
+  for (Pointer data : {panels.parameters.scales, panels.parameters.zeros})
+    if (data && matmul.scaling != MmaMatmul::Scaling::ToResults)
+      add(data, panels.blockCount, blocks);
+}
+
+Expr StageLayout::findFirstBlock(Expr stage) const {
+  return KPosition{stage, sizeK, 0, matmul.e.index(0), 1}.findBlock(
+      matmul.kPerBlock);
+}
+
+namespace {
+
+class WarpgroupKernel {
+public:
+  WarpgroupKernel(GpuSchedule &schedule, const MmaMatmul &matmul)
+      : schedule(schedule), gpu(schedule.gpu), e(schedule.e), matmul(matmul),
+        layout(matmul), rows(matmul.kernel.getRows()),
+        columns(matmul.kernel.getColumns()),
+        rowTiles(ceilDiv(matmul.rows, rows)),
+        columnTiles(ceilDiv(matmul.columns, columns)) {}
+
+  void emit(CallOffer offer);
+
+private:
+  TiledMatrix alignActivations(CallOffer offer);
+  std::pair<Queue, Queue> allocateQueues();
+  Tile findTile(Expr index) const;
+  /// Carries values through the tiles of this block.
+  Exprs
+  forEachTile(ArrayRef<Expr> initial,
+              function_ref<Exprs(const Tile &, Expr isLast, Exprs)> body) const;
+  TiledMatrix describePlainWeights(Expr applies) const;
+  void copyPlainWeights(const Tile &tile, Expr index, Pointer to,
+                        Pointer full) const;
+  void load(const Queue &stages) const;
+  void multiply(const Queue &stages, const Strips &strips) const;
+  void write(const Strips &strips) const;
+  void emitBlock(Expr thread);
+
+  /// So many of the last tile's first strips go to the writers. The multipliers
+  /// write the rest, having nothing else to do.
+  static int64_t countLeftToWriters(const Strips &strips) {
+    return std::max<int64_t>(strips.perTile - strips.queue.size, 0);
+  }
+
+  GpuSchedule &schedule;
+  const GpuTarget &gpu;
+  Emitter &e;
+  const MmaMatmul &matmul;
+  StageLayout layout;
+  int64_t rows, columns;
+  Expr rowTiles, columnTiles;
+  /// Each cluster takes every so many of the jobs, which are a tile a block.
+  Expr jobs, clusters;
+  Pointer maps;
+  Expr block, warp, lane;
+};
+
+} // namespace
+
+TiledMatrix WarpgroupKernel::alignActivations(CallOffer offer) {
+  int64_t unit = 16 / matmul.plan.getOperandBytes();
+  Expr stride = ceilDiv(matmul.sizeK, unit) * unit;
+  Expr lines = select(offer.applies, matmul.countLines(), 0);
+  Pointer given = matmul.activations,
+          copy = schedule.allocate(
+              given.getElementType(),
+              select(offer.mayApply, matmul.countLines() * stride, 0));
+  Expr needsCopy = ~equal(stride, matmul.sizeK) | ~given.isMultipleOf(16);
+  e.when(needsCopy, [&] {
+    matmul.copyActivations(schedule, copy, stride, offer.applies);
+  });
+  Pointer data(
+      e.wrap(e.createOrFold<arith::SelectOp>(
+          needsCopy.get(), copy.getAddress().get(), given.getAddress().get())),
+      given.getElementType());
+  return {data,
+          matmul.sizeK,
+          stride,
+          lines,
+          layout.sizeK,
+          rows / clusterSize,
+          /*isSwizzled=*/true};
+}
+
+std::pair<Queue, Queue> WarpgroupKernel::allocateQueues() {
+  // `ptxas` keeps a byte for the name of the memory.
+  int64_t room = gpu.sharedBytes - barrierBytes - alignment - 16,
+          stripBytes = Strips::countBytes(matmul);
+  // With room for a whole tile's strips, multipliers never wait for writers.
+  // Fewer stages than four would have them wait for the loader.
+  int64_t wanted = std::max(rows / Strips::rows, writers);
+  int64_t stageCount = std::clamp<int64_t>(
+      (room - wanted * stripBytes) / layout.bytes,
+      std::min<int64_t>((room - writers * stripBytes) / layout.bytes, 4), 12);
+  int64_t stripCount =
+      std::min(wanted, (room - stageCount * layout.bytes) / stripBytes);
+  Pointer shared = schedule.allocateLargeShared(
+      barrierBytes + stageCount * layout.bytes + stripCount * stripBytes);
+  Pointer barriers = shared.as(e.i64), slots = shared + barrierBytes;
+  return {{gpu, barriers, slots, stageCount, layout.bytes},
+          {gpu, barriers + 2 * stageCount, slots + stageCount * layout.bytes,
+           stripCount, stripBytes}};
+}
+
+/// Jobs that run together cover a band of rows, whose activations then stay in
+/// the L2 cache with the weights.
+Tile WarpgroupKernel::findTile(Expr index) const {
+  constexpr int64_t bandTiles = 16;
+  Expr across = ceilDiv(columnTiles, clusterSize);
+  Exprs place = delinearize(index, {matmul.batches, rowTiles * across});
+  Expr firstInBand = e.index(0), within = place[1], height = rowTiles;
+  if (rowTiles.getConstant().value_or(INT64_MAX) > bandTiles) {
+    firstInBand = within / (across * bandTiles) * bandTiles;
+    within = within - firstInBand * across;
+    height = min(rowTiles - firstInBand, bandTiles);
+  }
+  Expr firstRow = (firstInBand + within % height) * rows,
+       column = within / height * clusterSize + block % clusterSize;
+  return {place[0], firstRow, min(column, columnTiles - 1) * columns,
+          select(column < columnTiles, min(matmul.rows - firstRow, rows), 0)};
+}
+
+Exprs WarpgroupKernel::forEachTile(
+    ArrayRef<Expr> initial,
+    function_ref<Exprs(const Tile &, Expr, Exprs)> body) const {
+  return e.loop(block / clusterSize, jobs, clusters, initial,
+                [&](Expr job, Exprs values) {
+                  return body(findTile(job), job + clusters >= jobs,
+                              std::move(values));
+                });
+}
+
+/// All batches are one matrix, of lines along the last axis.
+TiledMatrix WarpgroupKernel::describePlainWeights(Expr applies) const {
+  bool kIsLast = matmul.plan.kIsLast;
+  Expr length = kIsLast ? matmul.sizeK : matmul.columns;
+  Expr lines = product(e, matmul.rhsBatchExtents) *
+               (kIsLast ? matmul.columns : matmul.sizeK);
+  return {
+      matmul.plainWeights,       length,       length,
+      select(applies, lines, 0), layout.sizeK, kIsLast ? columns : layout.sizeK,
+      /*isSwizzled=*/true};
+}
+
+void WarpgroupKernel::copyPlainWeights(const Tile &tile, Expr index, Pointer to,
+                                       Pointer full) const {
+  Pointer map = GpuSchedule::locateMap(maps, 1);
+  Expr k = index * layout.sizeK, matrix = matmul.findRhsMatrix(tile.batch);
+  if (matmul.plan.kIsLast)
+    return gpu.startTmaCopy(to, map, k,
+                            matrix * matmul.columns + tile.firstColumn, full);
+  for (int64_t column = 0; column < columns; column += layout.sizeK)
+    gpu.startTmaCopy(to + column * lineBytes, map, tile.firstColumn + column,
+                     matrix * matmul.sizeK + k, full);
+}
+
+void WarpgroupKernel::load(const Queue &stages) const {
+  Expr rank = block % clusterSize, isLeader = equal(lane, 0);
+  int64_t ownRows = rows / clusterSize;
+  auto loadTile = [&](const Tile &tile, Expr, const Exprs &first) {
+    Expr line = matmul.findLine(matmul.getLine(tile.batch, tile.firstRow)) +
+                rank * ownRows,
+         panel = matmul.getPanel(tile.batch, tile.firstColumn);
+    auto loadStage = [&](Expr index, const Exprs &turn) {
+      Exprs rowScales;
+      for (int64_t row = 0; matmul.hasLhsBlocks() && row < rows;
+           row += warpSize)
+        rowScales.push_back(matmul.loadLhsScale(
+            matmul.getLine(tile.batch, tile.firstRow + lane + row),
+            {index, layout.sizeK, 0, e.index(0), layout.sizeK}));
+      Pointer stage = stages.awaitEmpty(turn[0]),
+              full = stages.getFullBarrier(turn[0]);
+      e.when(isLeader, [&] {
+        gpu.startTmaCopy(stage + rank * (ownRows * lineBytes), maps,
+                         index * layout.sizeK, line, full, clusterSize);
+        if (matmul.plainWeights)
+          copyPlainWeights(tile, index, stage + layout.weightsOffset, full);
+        for (auto [number, part] : llvm::enumerate(layout.parts)) {
+          Expr item =
+              number ? layout.findFirstBlock(index) : index * part.perStage;
+          gpu.startTmaCopy(stage + part.offset,
+                           GpuSchedule::locateMap(maps, number + 1),
+                           item * (part.getItemBytes() / 8), panel, full);
+        }
+      });
+      for (auto [number, scale] : llvm::enumerate(rowScales))
+        ((stage + layout.rowScalesOffset).as(e.f32) + lane + number * warpSize)
+            .store(scale);
+      gpu.finishLoads(e);
+      e.when(isLeader, [&] { gpu.arriveExpecting(full, layout.copiedBytes); });
+      return Exprs{stages.advance(turn[0])};
+    };
+    return e.loop(0, layout.count, 1, first, loadStage);
+  };
+  Exprs turn = forEachTile(e.constant(e.i32, 0), loadTile);
+  // A block must outlive the other's arrivals at its barriers.
+  e.loop(0, stages.size, 1, turn, [&](Expr, const Exprs &later) {
+    stages.awaitEmpty(later[0]);
+    return Exprs{stages.advance(later[0])};
+  });
+}
+
+void WarpgroupKernel::multiply(const Queue &stages,
+                               const Strips &strips) const {
+  Multiplier multiplier(layout, stages, warp, lane);
+  auto multiplyTile = [&](const Tile &tile, Expr isLast, Exprs turns) {
+    SmallVector<ResultScales, 2> scales;
+    Exprs rowScales;
+    auto loadScales = [&] {
+      for (int64_t panel : llvm::seq(multiplier.panels))
+        scales.emplace_back(matmul, tile.batch,
+                            tile.firstColumn +
+                                (warp * multiplier.panels + panel) * P::width +
+                                lane / 4 * 2,
+                            2);
+      for (int64_t row = 0; row < rows; row += warpSize)
+        rowScales.push_back(scales[0].loadRowScale(tile.firstRow + lane + row));
+    };
+    // Two sets of sums leave no registers to keep these in.
+    if (!matmul.plan.promotes())
+      loadScales();
+    Exprs accumulators = multiplier.sumOverK(turns[0]);
+    if (matmul.plan.promotes())
+      loadScales();
+    Expr next = strips.fill(turns[1], warp, accumulators, scales, rowScales);
+    e.when(isLast, [&] {
+      strips.write(turns[1], tile, warp + countLeftToWriters(strips),
+                   strips.perTile, multipliers);
+    });
+    return Exprs{turns[0], next};
+  };
+  forEachTile(Exprs(2, e.constant(e.i32, 0)), multiplyTile);
+}
+
+void WarpgroupKernel::write(const Strips &strips) const {
+  // Writers take turns across tiles too, so none runs a round ahead.
+  auto writeTile = [&](const Tile &tile, Expr isLast, const Exprs &state) {
+    Expr turn = state[0], first = state[1];
+    strips.write(
+        turn, tile, first,
+        select(isLast, e.index(countLeftToWriters(strips)), strips.perTile),
+        writers);
+    return Exprs{strips.queue.advance(turn, strips.perTile),
+                 (first + (writers - strips.perTile % writers)) % writers};
+  };
+  forEachTile({e.constant(e.i32, 0), warp - (multipliers + 1)}, writeTile);
+}
+
+void WarpgroupKernel::emitBlock(Expr thread) {
+  schedule.formClusters(clusterSize);
+  std::pair<Queue, Queue> queues = allocateQueues();
+  const Queue &stages = queues.first;
+  lane = thread % warpSize;
+  // This way `ptxas` knows that a warp's threads agree on it.
+  warp = gpu.shuffleIndex((thread / warpSize).to(e.i32), e.constant(e.i32, 0))
+             .toUnsigned(e.i64);
+  Strips strips(matmul, queues.second, block, lane);
+  e.when(equal(thread, 0), [&] {
+    stages.init(1, multipliers * clusterSize);
+    strips.queue.init(multipliers, 1);
+  });
+  gpu.publishToCluster(e);
+  // Three warpgroups start with 168 registers a thread.
+  int64_t most = matmul.plan.promotes() ? 224 : 208;
+  e.when(
+      warp < multipliers,
+      [&] {
+        gpu.setRegisters(e, most, /*isMore=*/true);
+        multiply(stages, strips);
+      },
+      [&] {
+        gpu.setRegisters(e, 3 * 168 - 2 * most, /*isMore=*/false);
+        e.when(
+            equal(warp, multipliers), [&] { load(stages); },
+            [&] { write(strips); });
+      });
+}
+
+void WarpgroupKernel::emit(CallOffer offer) {
+  Expr applies = offer.applies;
+  jobs = matmul.batches * rowTiles * ceilDiv(columnTiles, clusterSize);
+  clusters = min(select(applies, jobs, 0),
+                 max(schedule.countMultiprocessors() / clusterSize, 1));
+  SmallVector<TiledMatrix, 4> matrices = {alignActivations(offer)};
+  if (matmul.plainWeights)
+    matrices.push_back(describePlainWeights(applies));
+  for (const StageLayout::Part &part : layout.parts) {
+    // A tile's line has at most 256 elements, so these are the widest.
+    int64_t unit = part.getItemBytes() / 8;
+    matrices.push_back({part.data.as(e.i64), part.count * unit,
+                        part.count * unit,
+                        select(applies, matmul.countPanels(), 0),
+                        part.perStage * unit, columns / P::width});
+  }
+  maps = schedule.encodeTensorMaps(matrices);
+  schedule.launch(
+      clusters * clusterSize, (multipliers + 1 + writers) * warpSize,
+      [&](Expr index, Expr thread) {
+        block = index;
+        emitBlock(thread);
+      },
+      [](Expr, Expr) {});
+}
+
+static StringRef findObstacle(const MatmulProblem &problem,
+                              const GpuTarget &gpu) {
+  if (!gpu.hasWarpgroups || !findPrefillObstacle(problem, gpu).empty())
+    return otherFormats;
+  return MmaPlan(problem, gpu).operand == ElementKind::F32 ? otherFormats
+                                                           : StringRef();
+}
+
+static Tiling estimate(const MatmulProblem &problem, const GpuTarget &gpu,
+                       int64_t rows) {
+  using namespace gpu_costs;
+  Tiling best{16, 128, multipliers};
+  if (rows <= mostMemoryBoundRows)
+    return best;
+  MmaPlan plan(problem, gpu);
+  int64_t stages = countGroups(guess(problem.sizeK), plan.getKPerStage());
+  bool scalesStages = plan.promotes() && plan.segment != wholeAxis;
+  for (int64_t height = 32; height <= 256; height += 16) {
+    // Two sets of sums leave few registers, and these heights spill.
+    if (plan.promotes() && height > 176 &&
+        (height % 32 != 0 || (height == 192 && scalesStages)))
+      continue;
+    int64_t stage = std::max(wgmmaStage + wgmmaRow * height,
+                             (plan.isHalf() ? wideChain : byteChain) +
+                                 chainRowPair * height / 2);
+    int64_t waves = countGroups(
+        countGroups(rows, height) *
+            countGroups(guess(problem.columns), clusterSize * best.columns),
+        gpu.multiprocessors / clusterSize);
+    int64_t finishing = wgmmaTile + wgmmaTileRow * height +
+                        (scalesStages && height > 192 ? tallScaledTile : 0);
+    double cost =
+        double(waves) * double(stages * stage + finishing) + wgmmaLaunch;
+    if (cost < best.cost)
+      std::tie(best.cost, best.rows) = std::pair(cost, height);
+  }
+  return best;
+}
+
+/// The copy engine needs aligned lines. In [K, N], a stage past the end of K
+/// would also have the next batch's lines, where a NaN may be.
+static Expr accepts(GpuSchedule &schedule, StorageMatmulOp op,
+                    KernelAttr kernel) {
+  MmaMatmul matmul(schedule, op, kernel, /*isStaged=*/true);
+  Expr areAligned = matmul.areWeightsAligned();
+  return matmul.plan.kIsLast || matmul.rhsBatchExtents.empty()
+             ? areAligned
+             : areAligned & equal(matmul.sizeK % matmul.plan.getKPerStage(), 0);
+}
+
+static void emit(GpuSchedule &schedule, StorageMatmulOp op, KernelAttr kernel,
+                 CallOffer offer) {
+  MmaMatmul matmul(schedule, op, kernel, /*isStaged=*/true);
+  WarpgroupKernel(schedule, matmul).emit(offer);
+}
+
+const GpuFamily qnt::warpgroupFamily = {
+    {"warpgroup", "wgmma", findObstacle, estimate, checkPrefillTiling,
+     /*quantizesLhs=*/nullptr,
+     /*mayLeaveRows=*/
+     [](const MatmulProblem &problem) { return !problem.rhs; }},
+    emit,
+    accepts};

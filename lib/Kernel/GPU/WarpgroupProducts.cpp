@@ -1,0 +1,233 @@
+//===- WarpgroupProducts.cpp - Stages into sums, through `wgmma` ----------===//
+//
+// The weights are the left side, in registers. A warp has whole panels, and a
+// thread two neighboring columns of each.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Warpgroups.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+using namespace mlir::qnt::warpgroups;
+
+using P = PanelLayout;
+
+static constexpr int64_t productBytes = 32, products = lineBytes / productBytes;
+
+Multiplier::Multiplier(const StageLayout &layout, const Queue &stages,
+                       Expr warp, Expr lane)
+    : panels(layout.matmul.kernel.getColumns() / (multipliers * P::width)),
+      layout(layout), matmul(layout.matmul), gpu(matmul.gpu), e(matmul.e),
+      stages(stages), warp(warp), lane(lane), fragments(matmul.fragments),
+      rows(matmul.kernel.getRows()), kPerWord(32 / matmul.plan.weightBits) {
+  if (fragments)
+    fragments->enterKernel(lane, matmul.panels->parameters);
+}
+
+/// The thread's two columns of a word or a block.
+Pointer Multiplier::locate(Pointer stage, const StageLayout::Part &part,
+                           int64_t panel, Operand item) const {
+  return stage.as(part.data.getElementType()) +
+         (warp * (panels * part.perStage * P::width) + lane / 4 * 2) +
+         (e.index(item) + panel * part.perStage) * P::width +
+         part.offset / (part.getItemBytes() / P::width);
+}
+
+/// Where the thread's weights start along K, in a half of a product.
+Expr Multiplier::findPlace(int64_t half) const {
+  int64_t each = 4 / matmul.plan.getOperandBytes();
+  return lane % 4 * each + half * 4 * each;
+}
+
+/// From [N, K], a line for each column. Eight even lines would use only four
+/// groups of banks, so the upper half of the threads get their odd column
+/// first.
+Exprs Multiplier::readLines(Pointer weights, int64_t panel,
+                            int64_t product) const {
+  // Lane 8m + g points to row g of matrix m, which lanes 4g to 4g + 3 receive.
+  Expr g = lane % 8, matrix = lane / 8;
+  Expr line =
+      (warp * panels + panel) * P::width + g * 2 + ((matrix ^ g / 4) & 1);
+  return gpu.ldmatrix(weights + swizzle(line, matrix / 2 + 2 * product));
+}
+
+/// From [K, N], in blocks of 64 columns that have a line for each k. A word has
+/// both of the thread's columns.
+Exprs Multiplier::readRows(Pointer weights, int64_t panel,
+                           int64_t product) const {
+  Expr byte = ((warp * panels + panel) * P::width + lane / 4 * 2) * 2;
+  Pointer block = weights + (byte / lineBytes * (layout.sizeK * lineBytes) +
+                             byte % chunkBytes);
+  auto load = [&](int64_t half, int64_t second) {
+    return (block +
+            swizzle(lane % 4 * 2 + second, byte % lineBytes / chunkBytes) +
+            half * 8 * lineBytes)
+        .as(e.i32)
+        .load();
+  };
+  Exprs operands;
+  for (int64_t half : {2 * product, 2 * product + 1}) {
+    Expr first = load(half, 0), second = load(half, 1);
+    operands.append({gpu.permuteBytes(first, second, 0x5410),
+                     gpu.permuteBytes(first, second, 0x7632)});
+  }
+  return operands;
+}
+
+Multiplier::Weights Multiplier::read(Pointer stage, Expr index) const {
+  Weights weights;
+  if (matmul.plainWeights) {
+    weights.plain = stage + layout.weightsOffset;
+    return weights;
+  }
+  int64_t kPerHalf = layout.sizeK / (2 * products), block = matmul.kPerBlock;
+  ArrayRef<StageLayout::Part> parameters = ArrayRef(layout.parts).drop_front();
+  for (int64_t panel : llvm::seq(panels)) {
+    Exprs &words = weights.words.emplace_back();
+    for (int64_t half : llvm::seq(2 * products))
+      words.push_back(
+          (locate(stage, layout.parts[0], panel, findPlace(0) / kPerWord) +
+           half * kPerHalf / kPerWord * P::width)
+              .load(2));
+    auto &prepared = weights.parameters.emplace_back();
+    for (int64_t k = 0; !parameters.empty() && k < layout.sizeK;
+         k += 2 * kPerHalf) {
+      Expr own = parameters[0].perStage == 1 ? e.index(0)
+                 : layout.sizeK % block == 0
+                     ? e.index(k / block)
+                     : (index * layout.sizeK % block + k) / block;
+      bool isSame = k > 0 && own.getConstant() &&
+                    (parameters[0].perStage == 1 || k % block != 0);
+      auto load = [&](size_t part) {
+        return part < parameters.size()
+                   ? locate(stage, parameters[part], panel, own).load(2)
+                   : Expr();
+      };
+      llvm::append_range(
+          prepared,
+          isSame ? SmallVector<Parameters, 4>(ArrayRef(prepared).take_back(2))
+                 : fragments->prepare(load(0), load(1)));
+    }
+  }
+  return weights;
+}
+
+Exprs Multiplier::decode(const Weights &weights, int64_t panel,
+                         int64_t product) const {
+  // `wgmma` reads its registers while it runs. So they are loaded for one
+  // product at a time, when the product that last had them has ended.
+  if (weights.plain)
+    return matmul.plan.kIsLast ? readLines(weights.plain, panel, product)
+                               : readRows(weights.plain, panel, product);
+  ArrayRef<Parameters> prepared = weights.parameters[panel];
+  Exprs operand;
+  for (int64_t half : {2 * product, 2 * product + 1})
+    for (int64_t column : {0, 1})
+      operand.push_back(fragments->decodeAt(
+          weights.words[panel][half].lane(column),
+          (findPlace(half) % kPerWord).to(e.i32),
+          prepared.empty() ? Parameters() : prepared[2 * product + column]));
+  return operand;
+}
+
+/// Both loaders of the cluster write to a stage, so both must hear.
+void Multiplier::release(Expr turn, Expr isReal) const {
+  gpu.arrive(stages.getEmptyBarrier(turn), lane % clusterSize,
+             isReal & (lane < clusterSize));
+}
+
+/// Each product is decoded while those before it run. The state is the sums,
+/// the turn before, and this one.
+Exprs Multiplier::accumulate(Expr index, Exprs state) const {
+  constexpr int64_t pending = 2;
+  Expr turn = state.pop_back_val(), before = state.pop_back_val();
+  Pointer stage = stages.awaitFull(turn);
+  Weights weights = read(stage, index);
+  for (int64_t product : llvm::seq(products)) {
+    SmallVector<Exprs, 2> operands;
+    for (int64_t panel : llvm::seq(panels))
+      operands.push_back(decode(weights, panel, product));
+    gpu.issueWgmma(matmul.plan.operand, operands,
+                   stage + product * productBytes, state,
+                   /*accumulates=*/true);
+    gpu.waitForWgmma(e, pending);
+    if (product + 1 == pending)
+      release(before, index > 0);
+  }
+  state.append({turn, stages.advance(turn)});
+  return state;
+}
+
+/// The thread's two of each eight.
+Exprs Multiplier::loadRowScales(Pointer stage, int64_t first,
+                                int64_t count) const {
+  Exprs scales;
+  Pointer own = (stage + layout.rowScalesOffset).as(e.f32) + lane % 4 * 2;
+  for (int64_t row = 0; matmul.hasLhsBlocks() && row < count; row += 8)
+    scales.push_back((own + (first + row)).load(2));
+  return scales;
+}
+
+/// Totals and sums must fit in the registers together, so a tile goes in
+/// pieces.
+Exprs Multiplier::accumulateByStage(Expr index, Exprs state) const {
+  Expr turn = state.pop_back_val();
+  state.pop_back();
+  Pointer stage = stages.awaitFull(turn);
+  Weights weights = read(stage, index);
+  int64_t pieces = rows * panels <= 176 ? 1 : countGroups(rows, 128),
+          height = countGroups(rows, 16 * pieces) * 16;
+  for (int64_t panel : llvm::seq(panels)) {
+    Exprs operands;
+    for (int64_t product : llvm::seq(products))
+      operands.append(decode(weights, panel, product));
+    for (int64_t first = 0; first < rows; first += height) {
+      Exprs accumulators(std::min(height, rows - first) / 2,
+                         e.constant(matmul.getAccumulatorType(), 0));
+      gpu.issueWgmma(matmul.plan.operand, operands, stage + first * lineBytes,
+                     accumulators,
+                     /*accumulates=*/false);
+      gpu.waitForWgmma(e, 0, accumulators);
+      Exprs rowScales =
+          loadRowScales(stage, first, 2 * int64_t(accumulators.size()));
+      bool isLast = panel + 1 == panels && first + height >= rows;
+      if (isLast && rowScales.empty())
+        release(turn, index >= 0);
+      matmul.promote(
+          accumulators, ArrayRef(weights.parameters[panel]).take_front(2),
+          rowScales,
+          MutableArrayRef(state).drop_front((panel * rows + first) / 2));
+    }
+  }
+  if (matmul.hasLhsBlocks()) {
+    gpu.finishLoads(e);
+    release(turn, index >= 0);
+  }
+  state.append({turn, stages.advance(turn)});
+  return state;
+}
+
+Exprs Multiplier::sumOverK(Expr &turn) const {
+  bool promotes = matmul.plan.promotes();
+  Exprs state(panels * rows / 2,
+              e.constant(promotes ? e.f32 : matmul.getAccumulatorType(), 0));
+  state.append({turn, turn});
+  state = e.loop(0, layout.count, 1, state, [&](Expr index, Exprs values) {
+    return promotes ? accumulateByStage(index, std::move(values))
+                    : accumulate(index, std::move(values));
+  });
+  turn = state.pop_back_val();
+  Expr last = state.pop_back_val();
+  if (!promotes) {
+    gpu.waitForWgmma(e, 0, state);
+    release(last, e.constant(e.getI1Type(), 1));
+  }
+  for (size_t i = 0;
+       matmul.plainWeights && matmul.plan.kIsLast && i < state.size(); ++i)
+    if (i % 4 < 2)
+      std::tie(state[i], state[i + 2]) =
+          std::pair(select(swapsColumns(), state[i + 2], state[i]),
+                    select(swapsColumns(), state[i], state[i + 2]));
+  return state;
+}

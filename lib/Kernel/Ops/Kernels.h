@@ -1,0 +1,50 @@
+//===- Kernels.h - The generator of each storage op -----------------------===//
+
+#ifndef QNT_LIB_KERNEL_OPS_KERNELS_H
+#define QNT_LIB_KERNEL_OPS_KERNELS_H
+
+#include "Dialect/Storage/StorageOps.h"
+#include "Schedule.h"
+
+namespace mlir::qnt {
+
+// These put code that does the op's work before it.
+void generate(StorageCalibrateGlobalOp op, Schedule &schedule);
+void generate(StorageCalibrateOp op, Schedule &schedule);
+void generate(StorageEncodeOp op, Schedule &schedule);
+void generate(StorageQuantizeOp op, Schedule &schedule);
+void generate(StorageRoundScalesOp op, Schedule &schedule);
+void generate(StorageCastOp op, Schedule &schedule);
+void generate(StorageDecodeOp op, Schedule &schedule);
+void generate(StorageChangeStoreOp op, Schedule &schedule);
+void generate(StorageRepackOp op, Schedule &schedule);
+void generate(StorageFillOp op, Schedule &schedule);
+void generate(StorageFillQuantizedOp op, Schedule &schedule);
+void generate(StorageMoveOp op, Schedule &schedule);
+void generate(StorageArgExtremeOp op, Schedule &schedule);
+void generate(StorageMapOp op, Schedule &schedule);
+inline void generate(StorageMatmulOp op, Schedule &schedule) {
+  schedule.emitMatmul(op);
+}
+
+/// What every block and every element of a filled tensor stores.
+struct FilledStorage {
+  Expr global, scale, zero, code;
+};
+FilledStorage quantizeFilled(Emitter &e, StorageFillQuantizedOp op,
+                             const ValueCodec &values);
+/// In its memory type.
+Expr getFilledElement(Emitter &e, StorageFillOp op);
+
+/// The kind of scales that are stored in this type.
+ScaleKind getScaleKind(Type type);
+
+/// Fills in a `qnt_rt_bad_index` if any lane is outside.
+void recordBadIndex(Pointer fault, Expr indices, Expr isOutside, Expr extent);
+
+/// Integers in the order in which values win. All are above `INT32_MIN`.
+Expr getOrderKeys(Expr values, bool findsLeast);
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_KERNEL_OPS_KERNELS_H

@@ -1,0 +1,221 @@
+//===- Body.cpp - A storage op's scalar body, on runs ---------------------===//
+
+#include "Body.h"
+
+#include "Dialect/Storage/StorageOps.h"
+#include "Kernel/Ops/Kernels.h"
+#include "Runtime/Internal.h"
+#include "ScalarOps.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+Body::Body(Emitter &e, Region &region, ValueRange values, ArrayAttr maps,
+           ArrayRef<Expr> extents)
+    : e(e), block(&region.front()), extents(extents) {
+  approximateMath(region);
+  for (auto [value, map] :
+       llvm::zip_equal(values, maps.getAsValueRange<AffineMapAttr>())) {
+    bool isScalar = !isa<MemRefType>(value.getType());
+    Expr scalar = isScalar ? e.wrap(value) : Expr();
+    inputs.push_back({isScalar ? Pointer() : getPointer(e, value),
+                      value.getType().isIndex() ? e.index(scalar) : scalar,
+                      map});
+  }
+}
+
+Expr Body::load(size_t index, const Run &run, size_t axis) const {
+  const Input &input = inputs[index];
+  if (!input.data)
+    return input.scalar;
+  Expr offset = e.index(0), stride = e.index(0);
+  for (AffineExpr result : input.map.getResults()) {
+    auto dim = dyn_cast<AffineDimExpr>(result);
+    if (!dim)
+      continue;
+    size_t loop = dim.getPosition();
+    offset = offset * extents[loop] + run.position[loop];
+    stride = loop == axis ? e.index(1) : stride * extents[loop];
+  }
+  Pointer first = input.data + offset;
+  if (stride.getConstant() == 0 || run.lanes == 1)
+    return first.load();
+  if (stride.getConstant() == 1)
+    return first.load(run.lanes, run.count);
+  return first.gather(e.iota(run.lanes).to(e.i64) * stride,
+                      e.firstLanes(run.lanes, run.count));
+}
+
+/// One pass through the body.
+class Body::Evaluation {
+public:
+  Evaluation(const Body &body, const Run &run, size_t axis,
+             ArrayRef<Expr> given)
+      : body(body), e(body.e), run(run), axis(axis) {
+    for (auto [argument, bits] : llvm::zip(body.block->getArguments(), given))
+      values[argument].bits = bits;
+    for (Operation &op : body.block->without_terminator())
+      evaluate(&op);
+  }
+
+  /// A value that is only moved keeps its bits, even those of a NaN.
+  Expr getBits(Value value) {
+    Known known = get(value);
+    return known.bits ? known.bits : toMemory(known.held, value.getType());
+  }
+
+private:
+  struct Known {
+    /// One or both of these are set.
+    Expr bits, held;
+    /// Set if lane `i` is `first + i`.
+    Expr first;
+  };
+
+  size_t getInput(Value argument) const {
+    return cast<BlockArgument>(argument).getArgNumber() + body.inputs.size() -
+           body.block->getNumArguments();
+  }
+  Known &get(Value value);
+  Expr getHeld(Value value);
+  Known read(StorageReadOp op);
+  void check(StorageCheckOp op);
+  void check(cf::AssertOp op);
+  /// Clears the lanes past the run's end.
+  Expr keepInRun(Expr mask) const {
+    return mask.lanes() > 1 ? mask & e.firstLanes(run.lanes, run.count) : mask;
+  }
+  Known reinterpret(arith::BitcastOp op);
+  Known compute(Operation *op);
+  void evaluate(Operation *op);
+
+  const Body &body;
+  Emitter &e;
+  const Run &run;
+  size_t axis;
+  DenseMap<Value, Known> values;
+};
+
+Body::Evaluation::Known &Body::Evaluation::get(Value value) {
+  Known &known = values[value];
+  if (!known.bits && !known.held)
+    known.bits = body.load(getInput(value), run, axis);
+  return known;
+}
+
+Expr Body::Evaluation::getHeld(Value value) {
+  Known &known = get(value);
+  if (!known.held)
+    known.held = hold(known.bits, value.getType());
+  return known.held;
+}
+
+Body::Evaluation::Known Body::Evaluation::read(StorageReadOp op) {
+  Pointer data = body.inputs[getInput(op.getInput())].data;
+  Expr offsets = getHeld(op.getOffset()), exists = getHeld(op.getExists());
+  if (std::max(offsets.lanes(), exists.lanes()) == 1)
+    return {data.gather(offsets, exists), {}, {}};
+  Expr isInRun = e.firstLanes(run.lanes, run.count);
+  auto gather = [&] {
+    return data.gather(offsets.splat(run.lanes), exists & isInRun);
+  };
+  Expr first = get(op.getOffset()).first;
+  if (!first)
+    return {gather(), {}, {}};
+  return {e.choose(
+              all(exists | ~isInRun),
+              [&] { return (data + first).load(run.lanes, run.count); },
+              gather),
+          {},
+          {}};
+}
+
+void Body::Evaluation::check(StorageCheckOp op) {
+  Expr indices = getHeld(op.getIndex()), extent = getHeld(op.getExtent());
+  recordBadIndex(body.fault, indices,
+                 keepInRun((indices < 0) | (indices >= extent)), extent);
+}
+
+void Body::Evaluation::check(cf::AssertOp op) {
+  Expr fails = keepInRun(~getHeld(op.getArg()));
+  auto place = op.getLoc()->findInstanceOf<FileLineColLoc>();
+  recordBadIndex(body.fault,
+                 e.constant(e.i64, place ? place.getLine() : 0, fails.lanes()),
+                 fails, e.index(QNT_RT_ASSERTION));
+}
+
+Body::Evaluation::Known Body::Evaluation::reinterpret(arith::BitcastOp op) {
+  Type from = op.getIn().getType(), to = op.getType();
+  Type integer = e.getIntegerType(to.getIntOrFloatBitWidth());
+  bool isNative = from.isInteger() || from.getIntOrFloatBitWidth() >= 32;
+  Expr bits = isNative ? getHeld(op.getIn()).bitcast(integer)
+                       : getBits(op.getIn()).to(integer);
+  if (to.isInteger())
+    return {{}, bits, {}};
+  Type memory = getMemoryType(e, getKind(to));
+  return {memory.isInteger() ? bits.toUnsigned(memory) : bits.bitcast(memory),
+          {},
+          {}};
+}
+
+Body::Evaluation::Known Body::Evaluation::compute(Operation *op) {
+  if (auto choice = dyn_cast<arith::SelectOp>(op);
+      choice && isa<FloatType>(choice.getType()) &&
+      get(choice.getTrueValue()).bits && get(choice.getFalseValue()).bits)
+    return {select(getHeld(choice.getCondition()),
+                   getBits(choice.getTrueValue()),
+                   getBits(choice.getFalseValue())),
+            {},
+            {}};
+  Exprs operands = llvm::map_to_vector<4>(
+      op->getOperands(), [&](Value operand) { return getHeld(operand); });
+  Known result{{}, emitScalarOp(e, op, operands), {}};
+  if (isa<arith::AddIOp, arith::SubIOp>(op)) {
+    Expr a = get(op->getOperand(0)).first, b = get(op->getOperand(1)).first;
+    if (a && operands[1].lanes() == 1)
+      result.first = emitScalarOp(e, op, {a, operands[1]});
+    if (b && operands[0].lanes() == 1 && isa<arith::AddIOp>(op))
+      result.first = operands[0] + b;
+  }
+  return result;
+}
+
+void Body::Evaluation::evaluate(Operation *op) {
+  if (auto checkOp = dyn_cast<StorageCheckOp>(op))
+    return check(checkOp);
+  if (auto assertion = dyn_cast<cf::AssertOp>(op))
+    return check(assertion);
+  Known result =
+      TypeSwitch<Operation *, Known>(op)
+          .Case([&](StorageIndexOp index) -> Known {
+            Expr at = run.position[index.getAxis()];
+            if (index.getAxis() != axis || run.lanes == 1)
+              return {{}, at, {}};
+            return {{}, at + e.iota(run.lanes).to(e.i64), at};
+          })
+          .Case([&](StorageReadOp readOp) { return read(readOp); })
+          .Case([&](arith::BitcastOp bitcast) { return reinterpret(bitcast); })
+          .Case([&](arith::ConstantOp constant) {
+            Known known = compute(op);
+            if (auto real = dyn_cast<FloatAttr>(constant.getValue())) {
+              Type memory = getMemoryType(e, getKind(real.getType()));
+              known.bits =
+                  e.constant(e.getIntegerType(memory.getIntOrFloatBitWidth()),
+                             real.getValue().bitcastToAPInt().getZExtValue())
+                      .bitcast(memory);
+            }
+            return known;
+          })
+          .Default([&](Operation *) { return compute(op); });
+  values[op->getResult(0)] = result;
+}
+
+Exprs Body::compute(const Run &run, size_t axis, ArrayRef<Expr> given) const {
+  Evaluation evaluation(*this, run, axis, given);
+  return llvm::map_to_vector<4>(
+      block->getTerminator()->getOperands(), [&](Value result) {
+        return evaluation.getBits(result).splat(run.lanes);
+      });
+}

@@ -1,0 +1,47 @@
+//===- Body.h - A storage op's scalar body, on runs -----------------------===//
+
+#ifndef QNT_LIB_KERNEL_OPS_MAP_BODY_H
+#define QNT_LIB_KERNEL_OPS_MAP_BODY_H
+
+#include "Kernel/Codec/Views.h"
+
+namespace mlir::qnt {
+
+/// Computes the body of a `storage.map`, or the epilogue of a `storage.matmul`.
+class Body {
+public:
+  /// Must be made outside the kernel. `extents` are those of the loops.
+  template <typename OpTy>
+  Body(Emitter &e, OpTy op, ArrayRef<Expr> extents)
+      : Body(e, op.getBody(), op.getBodyInputs(), op.getMaps(), extents) {}
+
+  /// Gives a run of each output, in its memory type. The run lies along loop
+  /// `axis`. `given` replaces the first arguments, in their memory types.
+  Exprs compute(const Run &run, size_t axis, ArrayRef<Expr> given = {}) const;
+  /// A run of one of the inputs, in its memory type.
+  Expr load(size_t input, const Run &run, size_t axis) const;
+
+  /// The context's `qnt_rt_bad_index`, which a body with checks needs.
+  Pointer fault;
+
+private:
+  Body(Emitter &e, Region &region, ValueRange values, ArrayAttr maps,
+       ArrayRef<Expr> extents);
+
+  struct Input {
+    /// Null for a scalar.
+    Pointer data;
+    Expr scalar;
+    AffineMap map;
+  };
+  class Evaluation;
+
+  Emitter &e;
+  Block *block;
+  Exprs extents;
+  SmallVector<Input, 2> inputs;
+};
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_KERNEL_OPS_MAP_BODY_H

@@ -1,0 +1,157 @@
+//===- Map.cpp - Kernels of elementwise ops and reductions ----------------===//
+
+#include "Body.h"
+#include "Kernel/Ops/Kernels.h"
+#include "ScalarOps.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+namespace {
+class MapKernel {
+public:
+  MapKernel(StorageMapOp op, Schedule &schedule);
+  void emit();
+
+private:
+  /// The op that adds a term to the only output, if terms may come in any
+  /// order.
+  Operation *findCombiner();
+  bool reducesAlongLines();
+  /// Carries values through the reductions from loop `first` up to `end`.
+  Exprs reduce(Run run, size_t first, size_t end, const Exprs &initial,
+               function_ref<Exprs(const Run &, const Exprs &)> step) const;
+  void store(size_t output, const Run &run, Expr values) const;
+  void emitAcrossLanes(Operation *combiner);
+
+  StorageMapOp op;
+  Schedule &schedule;
+  Emitter &e;
+  /// The outputs' axes, and how many they are.
+  Exprs loops, shape;
+  size_t rank;
+  Body body;
+  SmallVector<Pointer> outputs;
+};
+} // namespace
+
+MapKernel::MapKernel(StorageMapOp op, Schedule &schedule)
+    : op(op), schedule(schedule), e(schedule.e),
+      loops(getExtents(e, op.getExtents())),
+      shape(getExtents(e, op.getExtents().drop_back(op.getReductions()))),
+      rank(op.getExtents().size() - op.getReductions()), body(e, op, loops) {
+  for (Value output : op.getOutputs())
+    outputs.push_back(getPointer(e, output).streaming());
+}
+
+Operation *MapKernel::findCombiner() {
+  Block &block = op.getBody().front();
+  Operation *combiner = block.getTerminator()->getOperand(0).getDefiningOp();
+  if (outputs.size() != 1 || !combiner || !block.getArgument(0).hasOneUse() ||
+      *block.getArgument(0).user_begin() != combiner ||
+      !combiner->hasOneUse() || !arith::getNeutralElement(combiner))
+    return nullptr;
+  // Sums in `f64` keep their order, which `abs_mean` relies on.
+  Type type = combiner->getResult(0).getType();
+  return type.isF32() || type.isInteger(32) || type.isInteger(64) ? combiner
+                                                                  : nullptr;
+}
+
+bool MapKernel::reducesAlongLines() {
+  AffineExpr last = e.getAffineDimExpr(loops.size() - 1);
+  auto endsWith = [&](AffineExpr loop) {
+    return llvm::any_of(
+        llvm::drop_begin(op.getMaps().getAsValueRange<AffineMapAttr>()),
+        [&](AffineMap map) {
+          return map.getNumResults() && map.getResults().back() == loop;
+        });
+  };
+  return shape.back().getConstant() == 1 || endsWith(last);
+}
+
+Exprs MapKernel::reduce(
+    Run run, size_t first, size_t end, const Exprs &initial,
+    function_ref<Exprs(const Run &, const Exprs &)> step) const {
+  if (first == end)
+    return step(run, initial);
+  return e.loop(0, loops[first], 1, initial, [&](Expr at, const Exprs &sofar) {
+    run.position[first] = at;
+    return reduce(run, first + 1, end, sofar, step);
+  });
+}
+
+void MapKernel::store(size_t output, const Run &run, Expr values) const {
+  (outputs[output] + linearize(e, run.position, shape))
+      .store(values, run.count);
+}
+
+void MapKernel::emitAcrossLanes(Operation *combiner) {
+  size_t last = loops.size() - 1;
+  int64_t lanes = schedule.chooseRunLanes(loops[last], 1);
+  Expr items = product(e, shape),
+       terms = product(e, ArrayRef(loops).drop_front(rank));
+  auto combine = [&](Expr a, Expr b) {
+    return emitScalarOp(e, combiner, {a, b});
+  };
+  std::optional<TypedAttr> neutral = arith::getNeutralElement(combiner);
+  assert(neutral && "expected a combiner");
+  schedule.forEachItem(
+      items, terms, schedule.getTeamSize(items, loops[last]),
+      [&](Expr item, const Team &team) {
+        Run place{delinearize(item, shape), 1, e.index(1), 1}, line = place;
+        line.position.resize(loops.size(), e.index(0));
+        Expr none = e.wrap(arith::ConstantOp::create(e, *neutral)).splat(lanes);
+        Expr sums = reduce(
+            line, rank, last, {none},
+            [&](const Run &outer, const Exprs &before) {
+              return e.loop(team.member * lanes, loops[last], team.size * lanes,
+                            before, [&](Expr at, const Exprs &sofar) {
+                              Exprs position = outer.position;
+                              position[last] = at;
+                              Run run =
+                                  makeRun(position, lanes, loops[last], lanes);
+                              return Exprs{run.fillTail(
+                                  body.compute(run, last, sofar)[0], sofar[0])};
+                            });
+            })[0];
+        Expr total = team.reduce(foldLanes(sums, combine), combine);
+        store(0, place,
+              toMemory(combine(body.load(0, line, last), total),
+                       combiner->getResult(0).getType()));
+      });
+}
+
+void MapKernel::emit() {
+  bool checks = llvm::any_of(op.getBody().front(),
+                             llvm::IsaPred<cf::AssertOp, StorageCheckOp>);
+  if (checks)
+    body.fault = schedule.getFault();
+  Operation *combiner =
+      op.getReductions() && reducesAlongLines() ? findCombiner() : nullptr;
+  if (combiner) {
+    emitAcrossLanes(combiner);
+  } else {
+    // Each lane keeps the order of its own terms.
+    schedule.forEachPlainRun(shape, 1, [&](const Run &place) {
+      size_t axis = shape.size() - 1;
+      Run run = place;
+      run.position.resize(loops.size(), e.index(0));
+      Exprs initial;
+      for (size_t index : llvm::seq(op.getReductions() ? outputs.size() : 0))
+        initial.push_back(body.load(index, run, axis).splat(run.lanes));
+      Exprs results = reduce(run, rank, rank + op.getReductions(), initial,
+                             [&](const Run &at, const Exprs &sofar) {
+                               return body.compute(at, axis, sofar);
+                             });
+      for (auto [index, values] : llvm::enumerate(results))
+        store(index, place, values);
+    });
+  }
+  if (checks)
+    schedule.raiseFault();
+}
+
+void qnt::generate(StorageMapOp op, Schedule &schedule) {
+  MapKernel(op, schedule).emit();
+}

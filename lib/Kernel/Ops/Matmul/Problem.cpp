@@ -1,0 +1,56 @@
+//===- Problem.cpp - What the choice of a matmul kernel depends on --------===//
+
+#include "Problem.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+static ElementKind getFloatKind(Value side) {
+  return getElementKind(side.getType()).value_or(ElementKind::F32);
+}
+
+MatmulProblem::MatmulProblem(MatmulOpInterface op)
+    : lhs(getSchemeOrNull(getSchemeAttr(op.getLhs().getType()))),
+      rhs(getSchemeOrNull(getSchemeAttr(op.getRhs().getType()))),
+      lhsElement(getFloatKind(op.getLhs())),
+      rhsElement(getFloatKind(op.getRhs())), kIsLast(op.getTransposeRhs()) {
+  if (LayoutAttr given = getLayoutAttr(op.getRhs().getType()))
+    layout = given.getValue(*rhs);
+  setShapes(getLogicalShape(op.getLhs().getType()),
+            getLogicalShape(op.getRhs().getType()));
+  auto quantize = op.getLhs().getDefiningOp<QuantizeOp>();
+  isLhsQuantizedHere = bool(quantize);
+  if (quantize && !quantize.getScales())
+    lhsCalibration = quantize.getRecipe().calibration;
+}
+
+MatmulProblem::MatmulProblem(StorageMatmulOp op)
+    : lhs(getSchemeOrNull(op.getLhsSchemeAttr())),
+      rhs(getSchemeOrNull(op.getRhsSchemeAttr())),
+      lhsElement(getFloatKind(op.getLhs().front())),
+      rhsElement(getFloatKind(op.getRhs().front())),
+      kIsLast(op.getTransposeRhs()), isLhsQuantizedHere(op.getQuantizeLhs()) {
+  if (LayoutAttr given = op.getRhsLayoutAttr())
+    layout = given.getValue(*rhs);
+  setShapes(getKnownShape(op.getLhsExtents()),
+            getKnownShape(op.getRhsExtents()));
+  if (isLhsQuantizedHere && op.getLhsParameters().empty())
+    lhsCalibration = op.getRecipe().calibration;
+}
+
+void MatmulProblem::setShapes(ArrayRef<int64_t> left, ArrayRef<int64_t> right) {
+  MatrixAxes axes{kIsLast};
+  auto rank = int64_t(right.size());
+  int64_t allRows = countElements(left.drop_back()).value_or(dynamicExtent);
+  isOneRow = allRows == 1;
+  rows = rank > 2 ? left[left.size() - 2] : allRows;
+  columns = right[axes.getNAxis(rank)];
+  sizeK =
+      left.back() != dynamicExtent ? left.back() : right[axes.getKAxis(rank)];
+}
+
+int64_t MatmulProblem::getSegment() const {
+  return getSegmentLength(hasIntegerLhs() ? getBlockExtent(*lhs, 0) : wholeAxis,
+                          rhs ? getBlockExtent(*rhs, !kIsLast) : wholeAxis,
+                          sizeK);
+}

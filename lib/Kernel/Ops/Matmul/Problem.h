@@ -1,0 +1,52 @@
+//===- Problem.h - What the choice of a matmul kernel depends on ----------===//
+
+#ifndef QNT_LIB_KERNEL_OPS_MATMUL_PROBLEM_H
+#define QNT_LIB_KERNEL_OPS_MATMUL_PROBLEM_H
+
+#include "Dialect/Storage/StorageOps.h"
+#include "Format/Panels.h"
+
+namespace mlir::qnt {
+
+/// Extents may be dynamic.
+struct MatmulProblem {
+  explicit MatmulProblem(MatmulOpInterface op);
+  explicit MatmulProblem(StorageMatmulOp op);
+
+  bool isTernary() const { return rhs && rhs->isTernary(); }
+  /// Ternary weights in their store are rearranged into panels in each call.
+  bool readsPanels() const { return layout || isTernary(); }
+  /// See `multipliesCodes`.
+  bool hasIntegerLhs() const { return rhs && multipliesCodes(lhs, *rhs); }
+  /// See `getSegmentLength`.
+  int64_t getSegment() const;
+  PanelForm getForm() const { return layout ? layout->form : PanelForm::Words; }
+
+  /// Null for plain floats, whose type is then the element.
+  const Scheme *lhs, *rhs;
+  ElementKind lhsElement, rhsElement;
+  bool kIsLast;
+  /// Absent for a right side in its store.
+  std::optional<PanelLayout> layout;
+  /// The rows of the left side that share one matrix of the right.
+  int64_t rows;
+  int64_t columns, sizeK;
+  /// Whether the left side is known to be a single row.
+  bool isOneRow;
+  /// Whether a `qnt.quantize` makes the left side, and any calibration that it
+  /// has to do for that.
+  bool isLhsQuantizedHere = false;
+  std::optional<Calibration> lhsCalibration;
+
+private:
+  void setShapes(ArrayRef<int64_t> left, ArrayRef<int64_t> right);
+};
+
+/// False for a dynamic extent.
+inline bool isAtMost(int64_t extent, int64_t limit) {
+  return extent != dynamicExtent && extent <= limit;
+}
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_KERNEL_OPS_MATMUL_PROBLEM_H

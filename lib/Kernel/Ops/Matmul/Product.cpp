@@ -1,0 +1,148 @@
+//===- Product.cpp - The shape and the result of any matmul ---------------===//
+
+#include "Product.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+SumPlan::SumPlan(const Scheme *lhs, const Scheme *rhs, bool transposeRhs,
+                 int64_t sizeK) {
+  if (!lhs || !rhs || !lhs->isSymmetricInteger() ||
+      !rhs->isSymmetricInteger()) {
+    reason = "not both sides are symmetric integers";
+    return;
+  }
+  int64_t length = getSegmentLength(getBlockExtent(*lhs, 0),
+                                    getBlockExtent(*rhs, !transposeRhs), sizeK);
+  sumsIntegers = length >= shortestSegment;
+  if (sumsIntegers)
+    segment = length;
+  else
+    reason = "a scale changes within every 16 elements of K";
+}
+
+Product::Product(Emitter &e, StorageMatmulOp op)
+    : e(e), lhsExtents(getExtents(e, op.getLhsExtents())),
+      result(e, op.getOutputs().front(), getExtents(e, op.getExtents())) {
+  Exprs rhsExtents = getExtents(e, op.getRhsExtents());
+  rhsBatchExtents.assign(rhsExtents.begin(), rhsExtents.end() - 2);
+  // Rows of every batch share the weights, unless those have batches too.
+  ArrayRef<Expr> lines = ArrayRef(result.extents).drop_back();
+  size_t batchAxes = rhsBatchExtents.empty() ? 0 : lines.size() - 1;
+  batches = product(e, lines.take_front(batchAxes));
+  rows = product(e, lines.drop_front(batchAxes));
+  columns = result.extents.back();
+  sizeK = lhsExtents.back();
+  productKind = result.kind;
+  if (op.getBody().empty())
+    return;
+  epilogue.emplace(e, op, result.extents);
+  productKind = getKind(op.getBody().getArgument(0).getType());
+}
+
+Exprs Product::broadcast(Expr batch, ArrayRef<Expr> operandBatch) const {
+  Exprs all = delinearize(batch, ArrayRef(result.extents).drop_back(2));
+  Exprs position(all.end() - operandBatch.size(), all.end());
+  for (auto [at, extent] : llvm::zip_equal(position, operandBatch))
+    at = select(equal(extent, 1), 0, at);
+  return position;
+}
+
+Exprs Product::getLhsLine(Expr batch, Expr row) const {
+  ArrayRef<Expr> extents = lhsExtents;
+  if (rhsBatchExtents.empty())
+    return delinearize(row, extents.drop_back());
+  Exprs line = broadcast(batch, extents.drop_back(2));
+  line.push_back(row);
+  return line;
+}
+
+Exprs Product::getRhsBatch(Expr batch) const {
+  return rhsBatchExtents.empty() ? Exprs() : broadcast(batch, rhsBatchExtents);
+}
+
+void Product::storeColumns(Expr batch, Expr row, Expr column, Expr values,
+                           Expr count) const {
+  storeRounded(batch, row, column, castFloat(values, productKind), count);
+}
+
+void Product::storeRounded(Expr batch, Expr row, Expr column, Expr values,
+                           Expr count) const {
+  Expr line = batch * rows + row;
+  Pointer first = result.data + (line * columns + column);
+  if (!epilogue)
+    return first.store(values, count);
+  Run run{delinearize(line, ArrayRef(result.extents).drop_back()),
+          values.lanes(), count, 1};
+  run.position.push_back(column);
+  first.store(epilogue->compute(run, run.position.size() - 1, values)[0],
+              count);
+}
+
+DecodedMatmul::DecodedMatmul(Emitter &e, StorageMatmulOp op)
+    : Product(e, op),
+      lhs(e, op.getLhs(), getSchemeOrNull(op.getLhsSchemeAttr()), lhsExtents),
+      rhs(e, op.getRhs(), getSchemeOrNull(op.getRhsSchemeAttr()),
+          getExtents(e, op.getRhsExtents())),
+      transposeRhs(op.getTransposeRhs()),
+      plan(getSchemeOrNull(op.getLhsSchemeAttr()),
+           getSchemeOrNull(op.getRhsSchemeAttr()), transposeRhs,
+           sizeK.getConstant().value_or(dynamicExtent)) {}
+
+/// What chunks start afresh after.
+int64_t DecodedMatmul::getSpan(int64_t longest, bool join) const {
+  if (plan.segment == wholeAxis)
+    return longest;
+  return join && plan.segment < longest ? longest / plan.segment * plan.segment
+                                        : plan.segment;
+}
+
+Expr DecodedMatmul::countChunks(int64_t longest, bool join) const {
+  int64_t span = getSpan(longest, join);
+  return sizeK / span * llvm::divideCeil(span, longest) +
+         ceilDiv(sizeK % span, longest);
+}
+
+DecodedMatmul::Chunk DecodedMatmul::getChunk(Expr index, int64_t longest,
+                                             bool join) const {
+  int64_t span = getSpan(longest, join);
+  int64_t perSpan = llvm::divideCeil(span, longest);
+  Expr start = index / perSpan * span;
+  Expr begin = start + index % perSpan * longest;
+  return {begin, min(min(begin + longest, start + span), sizeK)};
+}
+
+Run DecodedMatmul::getRun(Exprs line, Expr column, Expr end, int64_t lanes,
+                          int64_t longest) const {
+  int64_t alignment = std::gcd(lanes, longest);
+  if (plan.segment != wholeAxis)
+    alignment = std::gcd(alignment, plan.segment);
+  line.push_back(column);
+  bool isFull =
+      alignment == lanes && sizeK.getConstant().value_or(1) % lanes == 0;
+  return {std::move(line), lanes, isFull ? e.index(lanes) : end - column,
+          alignment};
+}
+
+Expr DecodedMatmul::load(const SourceView &side, const Run &run) const {
+  if (!side.quantized)
+    return side.load(run);
+  return run.fillTail(plan.sumsIntegers
+                          ? side.quantized->codes.load(run, e.i32).to(e.f32)
+                          : side.load(run),
+                      0);
+}
+
+Expr DecodedMatmul::loadScale(const SourceView &side, const Run &run) const {
+  return plan.sumsIntegers && side.quantized
+             ? side.quantized->parameters.load(run).scale
+             : e.constant(e.f32, 1);
+}
+
+Expr DecodedMatmul::loadScale(const SourceView &side, Exprs line,
+                              Expr column) const {
+  line.push_back(column);
+  return loadScale(side, {std::move(line), 1, e.index(1), 1});
+}

@@ -1,0 +1,95 @@
+//===- Product.h - The shape and the result of any matmul -----------------===//
+
+#ifndef QNT_LIB_KERNEL_OPS_MATMUL_PRODUCT_H
+#define QNT_LIB_KERNEL_OPS_MATMUL_PRODUCT_H
+
+#include "Dialect/Storage/StorageOps.h"
+#include "Format/Panels.h"
+#include "Kernel/Ops/Map/Body.h"
+
+namespace mlir::qnt {
+
+/// How a matmul that decodes its operands sums. Null schemes are plain floats.
+struct SumPlan {
+  SumPlan(const Scheme *lhs, const Scheme *rhs, bool transposeRhs,
+          int64_t sizeK);
+
+  /// Whether codes are multiplied and summed exactly, and scaled afterwards.
+  bool sumsIntegers = false;
+  /// The stretch of K that one such sum covers. See `getSegmentLength`.
+  int64_t segment = wholeAxis;
+  /// Set if it doesn't sum integers.
+  StringRef reason;
+};
+
+/// A matmul as `batches` products of `rows` x K by K x `columns`.
+class Product {
+public:
+  Product(Emitter &e, StorageMatmulOp op);
+
+  Exprs getLhsLine(Expr batch, Expr row) const;
+  Exprs getRhsBatch(Expr batch) const;
+  /// The number of that matrix among the right side's.
+  Expr findRhsMatrix(Expr batch) const {
+    return linearize(e, getRhsBatch(batch), rhsBatchExtents);
+  }
+  /// Writes `count` consecutive columns, after any epilogue.
+  void storeColumns(Expr batch, Expr row, Expr column, Expr values,
+                    Expr count) const;
+  /// The same for values that are already of the `productKind`.
+  void storeRounded(Expr batch, Expr row, Expr column, Expr values,
+                    Expr count) const;
+
+  Emitter &e;
+  Exprs lhsExtents, rhsBatchExtents;
+  Expr batches, rows, columns, sizeK;
+  /// What the product is rounded to, before any epilogue.
+  ElementKind productKind;
+
+private:
+  Exprs broadcast(Expr batch, ArrayRef<Expr> operandBatch) const;
+
+  FloatView result;
+  std::optional<Body> epilogue;
+};
+
+/// A matmul of any formats, whose operands are decoded as they are used.
+///
+/// Where it sums integers, it leaves codes unscaled and still uses `f32`, which
+/// holds any sum of `mostExactTerms` products of bytes.
+class DecodedMatmul : public Product {
+public:
+  static constexpr int64_t mostExactTerms = 1024;
+
+  DecodedMatmul(Emitter &e, StorageMatmulOp op);
+
+  /// A stretch of K.
+  struct Chunk {
+    Expr begin, end;
+  };
+
+  /// Chunks are at most `longest`, and don't cross the end of a segment. If
+  /// they `join`, each is as many short segments as fit.
+  Expr countChunks(int64_t longest, bool join = false) const;
+  Chunk getChunk(Expr index, int64_t longest, bool join = false) const;
+  /// The run at `column` of a line, in a chunk that runs of `lanes` cover.
+  Run getRun(Exprs line, Expr column, Expr end, int64_t lanes,
+             int64_t longest) const;
+
+  /// Lanes that don't exist are zero.
+  Expr load(const SourceView &side, const Run &run) const;
+  /// The scale that `load` leaves out, or 1.
+  Expr loadScale(const SourceView &side, const Run &run) const;
+  Expr loadScale(const SourceView &side, Exprs line, Expr column) const;
+
+  SourceView lhs, rhs;
+  bool transposeRhs;
+  SumPlan plan;
+
+private:
+  int64_t getSpan(int64_t longest, bool join) const;
+};
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_KERNEL_OPS_MATMUL_PRODUCT_H

@@ -1,0 +1,16 @@
+//===- Passes.h - Planning kernels ----------------------------------------===//
+
+#ifndef QNT_LIB_KERNEL_PASSES_H
+#define QNT_LIB_KERNEL_PASSES_H
+
+#include "mlir/Pass/Pass.h"
+
+namespace mlir::qnt {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "Kernel/Passes.h.inc"
+
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_KERNEL_PASSES_H

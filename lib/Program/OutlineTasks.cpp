@@ -1,0 +1,70 @@
+//===- OutlineTasks.cpp - Parallel loops into tasks of the pool -----------===//
+
+#include "Dialect/Host/HostCode.h"
+#include "Dialect/Storage/StorageOps.h"
+#include "Outlining.h"
+#include "Passes.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+using namespace mlir;
+using namespace mlir::qnt;
+
+/// Whether the loop counts tasks from 0, and yields nothing.
+static bool isTaskLoop(scf::ParallelOp loop) {
+  return loop.getNumLoops() == 1 && loop.getNumResults() == 0 &&
+         matchPattern(loop.getLowerBound()[0], m_Zero()) &&
+         matchPattern(loop.getStep()[0], m_One());
+}
+
+/// Makes `void kernel(closure, task)` from the loop's body.
+static LLVM::LLVMFuncOp outline(scf::ParallelOp loop, ArrayRef<Value> captured,
+                                Type closureType) {
+  ImplicitLocOpBuilder builder(loop.getLoc(), loop.getContext());
+  Type pointer = builder.getType<LLVM::LLVMPointerType>();
+  auto kernel = LLVM::LLVMFuncOp::create(
+      builder, "qnt.kernel",
+      LLVM::LLVMFunctionType::get(builder.getType<LLVM::LLVMVoidType>(),
+                                  {pointer, builder.getI64Type()}),
+      LLVM::Linkage::Internal);
+  Block *body = kernel.addEntryBlock(builder);
+  builder.setInsertionPointToStart(body);
+  for (auto [index, value] : llvm::enumerate(captured)) {
+    Value field = LLVM::LoadOp::create(
+        builder, getLLVMType(value.getType()),
+        locateField(builder, closureType, body->getArgument(0), index));
+    replaceAllUsesInRegionWith(
+        value, castIndex(builder, field, value.getType()), loop.getRegion());
+  }
+  loop.getInductionVars()[0].replaceAllUsesWith(
+      castIndex(builder, body->getArgument(1), builder.getIndexType()));
+  loop.getBody()->getTerminator()->erase();
+  body->getOperations().splice(body->end(), loop.getBody()->getOperations());
+  LLVM::ReturnOp::create(builder, ValueRange());
+  return kernel;
+}
+
+static LogicalResult replaceLoop(scf::ParallelOp loop, KernelSet &kernels) {
+  SetVector<Value> captured = captureValues(loop.getRegion());
+  if (!llvm::all_of(captured, [](Value value) {
+        return LLVM::isCompatibleType(getLLVMType(value.getType()));
+      }))
+    return loop.emitOpError("uses a value that can't be passed to a thread; "
+                            "expected only scalars and pointers");
+  ImplicitLocOpBuilder builder(loop.getLoc(), loop);
+  auto [closure, closureType] = storeOnStack(builder, captured.getArrayRef());
+  StringAttr name =
+      kernels.insert(outline(loop, captured.getArrayRef(), closureType));
+  Value body = LLVM::AddressOfOp::create(builder, closure.getType(), name);
+  HostParallelOp::create(builder, body, closure, loop.getUpperBound()[0]);
+  loop.erase();
+  return success();
+}
+
+LogicalResult qnt::outlineTaskLoops(Operation *function, KernelSet &kernels) {
+  WalkResult walked = function->walk([&](scf::ParallelOp loop) -> WalkResult {
+    return isTaskLoop(loop) ? replaceLoop(loop, kernels) : success();
+  });
+  return failure(walked.wasInterrupted());
+}

@@ -1,0 +1,77 @@
+//===- Ops.h - The plain scalar meaning of every op -----------------------===//
+//
+// This is the oracle that generated code is tested against, so it favors
+// obviousness and shares nothing with the kernels.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QNT_LIB_REFERENCE_OPS_H
+#define QNT_LIB_REFERENCE_OPS_H
+
+#include "Format/Movement.h"
+#include "Format/Panels.h"
+#include "qnt/Format/HostValue.h"
+
+namespace mlir::qnt {
+
+namespace reference {
+
+/// The parameters that a program gives rather than has calibrated.
+struct GivenParameters {
+  std::optional<HostTensor> scales, zeros, global;
+};
+
+/// The storage tensors after the codes.
+Expected<SmallVector<HostTensor, 2>> calibrate(const HostTensor &source,
+                                               const Scheme &scheme,
+                                               Recipe recipe,
+                                               const GivenParameters &given);
+
+Expected<HostValue> quantize(const HostTensor &source, const Scheme &scheme,
+                             Recipe recipe, const GivenParameters &given = {});
+Expected<HostTensor> dequantize(const HostValue &source, ElementKind element);
+
+/// Checks that `parts` have the shapes that `shape` needs.
+Expected<HostValue> assemble(const Scheme &scheme, ArrayRef<int64_t> shape,
+                             ArrayRef<HostTensor> parts);
+
+/// `pack` and `unpack`: the same codes in the store of `scheme`.
+Expected<HostValue> changeStore(const HostValue &source, const Scheme &scheme);
+
+/// The storage of weights in the kernel layout.
+Expected<SmallVector<HostTensor, 2>> repack(const HostValue &source,
+                                            const PanelLayout &layout);
+
+/// Refuses a code that the value type doesn't use. Padding is ignored.
+Error checkCodes(const HostTensor &codes, const Scheme &scheme,
+                 ArrayRef<int64_t> shape);
+
+Expected<HostTensor> cast(const HostTensor &source, ElementKind element);
+
+/// `value` has rank 0. Floats are cast, and integers copied.
+Expected<HostTensor> fill(const HostTensor &value, TensorSpec spec);
+
+/// A layout op. `movement` is static and checked, and `scheme` exact. It is
+/// absent if the sources are plain.
+Expected<HostValue> move(const Movement &movement, ArrayRef<HostValue> sources,
+                         const HostTensor *indices,
+                         const std::optional<Scheme> &scheme);
+
+/// `argmax`, or `argmin` if it `findsLeast`.
+Expected<HostTensor> argExtreme(const HostValue &source, int64_t axis,
+                                bool findsLeast, ElementKind element);
+
+/// A plain or a quantized tensor as `f32`.
+Expected<HostTensor> toF32(const HostValue &value);
+
+/// Sums in f64.
+Expected<HostTensor> matmul(const HostValue &lhs, const HostValue &rhs,
+                            bool transposeRhs, ElementKind element);
+/// The same, but a zero weight hides a float activation that isn't finite.
+Expected<HostTensor> ternaryMatmul(const HostValue &lhs, const HostValue &rhs,
+                                   bool transposeRhs, ElementKind element);
+
+} // namespace reference
+} // namespace mlir::qnt
+
+#endif // QNT_LIB_REFERENCE_OPS_H
