@@ -264,16 +264,18 @@ void PrefillWarp::multiply(ArrayRef<Expr> weights, Pointer lines,
   for (size_t first = 0; first < weights.size(); first += perTile)
     tiles.emplace_back(weights.slice(first, perTile));
   auto rows = int64_t(2 * accumulators.size() / tiles.size());
+  size_t atOnce = matmul.plan.operand == ElementKind::F32 ? 2 : 1;
   for (int64_t half : {0, 1}) {
     Pointer first = lines + swizzle(lane % 8, lane / 8 + 4 * half);
     for (int64_t row = 0; row < rows; row += 8) {
       Exprs words = gpu.ldmatrix(first + row * lineBytes);
-      for (size_t product : {0, 1})
+      for (size_t product = 0; product < 2; product += atOnce)
         for (auto [own, operands] : llvm::enumerate(tiles))
-          gpu.mmaSync(matmul.plan.operand,
-                      ArrayRef(operands).slice(4 * (2 * half + product), 4),
-                      ArrayRef(words).slice(2 * product, 2),
-                      accumulators.slice((own * rows + row) / 2, 4));
+          gpu.mmaSync(
+              matmul.plan.operand,
+              ArrayRef(operands).slice(4 * (2 * half + product), 4 * atOnce),
+              ArrayRef(words).slice(2 * product, 2 * atOnce),
+              accumulators.slice((own * rows + row) / 2, 4));
     }
   }
 }

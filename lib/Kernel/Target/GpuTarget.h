@@ -62,6 +62,8 @@ public:
 
   /// A warp's `mma.sync` of 16 x 8 sums, over 32 bytes along K. `a` is four
   /// words, `b` two, and `accumulators` four. Fragments.h draws them.
+  /// `f32` may give several such steps at once, which then share the work
+  /// around its three products.
   void mmaSync(ElementKind operand, ArrayRef<Expr> a, ArrayRef<Expr> b,
                MutableArrayRef<Expr> accumulators) const;
   /// `ldmatrix` of four matrices, whose rows the threads point to.

@@ -133,17 +133,19 @@ void GpuTarget::mmaSyncF32(ArrayRef<Expr> a, ArrayRef<Expr> b,
     return parts;
   };
   Exprs sums(4, e.constant(e.f32, 0));
-  auto addProduct = [&](const Exprs &left, const Exprs &right) {
-    Exprs inputs = left;
-    inputs.append(right);
-    inputs.append(sums);
-    sums =
-        assemble(e,
-                 formatv("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
-                         "{0}, {1}, {2}, {3};",
-                         listOperands(0, 4), listOperands(4, 4),
-                         listOperands(8, 2), listOperands(10, 4)),
-                 SmallVector<Type>(4, e.f32), inputs);
+  auto addProduct = [&](ArrayRef<Expr> left, ArrayRef<Expr> right) {
+    for (size_t step : llvm::seq(right.size() / 2)) {
+      Exprs inputs(left.slice(4 * step, 4));
+      llvm::append_range(inputs, right.slice(2 * step, 2));
+      inputs.append(sums);
+      sums =
+          assemble(e,
+                   formatv("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+                           "{0}, {1}, {2}, {3};",
+                           listOperands(0, 4), listOperands(4, 4),
+                           listOperands(8, 2), listOperands(10, 4)),
+                   SmallVector<Type>(4, e.f32), inputs);
+    }
   };
   auto [aHigh, aLow] = split(a);
   auto [bHigh, bLow] = split(b);
