@@ -94,6 +94,7 @@ def AttachCpuPass : Pass<"qnt-attach-cpu", "ModuleOp"> {
     features that its code may use. A function of over 256 arguments only passes
     them on, and is marked so that LLVM doesn't optimize it.
   }];
+  let dependentDialects = ["QntDialect"];
 }
 
 #endif // QNT_LIB_CONVERSION_PASSES_TD

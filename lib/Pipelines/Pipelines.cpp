@@ -208,6 +208,10 @@ struct FoldingFlags : PassPipelineOptions<Flags> {
   mlir::detail::PassOptions::Option<bool> allowLoss{
       *this, "allow-loss",
       llvm::cl::desc("Only warn where quantizing ruins a tensor")};
+
+private:
+  FoldingFlags() = default;
+  friend Flags;
 };
 
 struct LinalgFlags : FoldingFlags<LinalgFlags> {};

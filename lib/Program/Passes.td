@@ -90,7 +90,7 @@ def GenerateKernelsPass : Pass<"qnt-generate-kernels", "ModuleOp"> {
     one `gpu.module`. Equal ops share their code. Matmuls follow their plans, and
     one without a plan that applies gets a new one.
   }];
-  let dependentDialects = ["gpu::GPUDialect", "LLVM::LLVMDialect",
+  let dependentDialects = ["QntDialect", "gpu::GPUDialect", "LLVM::LLVMDialect",
                            "memref::MemRefDialect", "NVVM::NVVMDialect",
                            "scf::SCFDialect", "vector::VectorDialect"];
 }

@@ -165,6 +165,7 @@ reference::calibrate(const HostTensor &source, const Scheme &scheme,
 
   Grid blocks(shape, scheme.getBlockExtents(shape.size()));
   std::vector<IdealBlock> ideals;
+  ideals.reserve(results[0].size());
   for (int64_t block = 0; block < results[0].size(); ++block)
     ideals.push_back(
         calibrateBlock(source, blocks, block, scheme, recipe.calibration));

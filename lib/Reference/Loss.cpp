@@ -120,7 +120,7 @@ static std::string suggestScheme(Scheme scheme) {
 static Expected<std::string> refuseUnless(bool isAllowed, std::string text) {
   if (isAllowed)
     return text;
-  return llvm::createStringError(std::move(text));
+  return llvm::createStringError(text);
 }
 
 bool reference::mayHaveLoss(const Scheme &scheme,

@@ -1,6 +1,7 @@
 // RUN: test-enum-numbers | FileCheck %s --match-full-lines
 //
 // Bytecode holds these numbers, so a line may only grow at its end.
+// clang-format off
 // CHECK: q8f e5m2 e4m3 q4f e2m1 q2f q8s q4s q2s e2m3 e3m2 u8 u4 u2 u1 q3f q5f q6f u3 u5 u6
 // CHECK-NEXT: tensor block block_tensor
 // CHECK-NEXT: f32 f16 bf16 ue8m0 ue4m3
@@ -9,6 +10,7 @@
 // CHECK-NEXT: min_max abs_mean mx_floor ternary
 // CHECK-NEXT: nearest_even nearest_away nearest_toward_zero
 // CHECK-NEXT: up nearest
+// clang-format on
 
 #include "qnt/Format/Scheme.h"
 #include "qnt/Runtime/Runtime.h"

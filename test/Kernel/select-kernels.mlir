@@ -43,7 +43,7 @@ func.func @other_operands_stay_in_their_store(%a: !a, %w: !odd) -> !y {
 // AVX2: qnt.matmul {{.*}} #qnt.plan<[<family = "dot", rows = 4, columns = 16>]>
 // AVX2: qnt.matmul {{.*}} #qnt.plan<[<family = "fma", rows = 8, columns = 16, up_to = 23>, <family = "staged">]>
 // VNNI: qnt.matmul {{.*}} #qnt.plan<[<family = "dot", rows = 8, columns = 32>]>
-// GPU: qnt.matmul {{.*}} family = "batch"
+// GPU: qnt.matmul {{.*}}<family = "batch"
 // GPU-NEXT: qnt.matmul %arg0, %arg2 transpose_rhs {{.*}} #qnt.plan<[<family = "decoding">]>
 func.func @other_formats(%a: !a, %w: !int4 {qnt.weight}, %v: !fp8 {qnt.weight}) -> (!y, !y) {
   // expected-remark @below {{int8 dot kernel with 4x16 tiles; weights repacked at load}}

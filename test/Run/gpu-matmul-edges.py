@@ -50,7 +50,9 @@ def case_plain_floats_in_tall_tiles(flags):
         x, w = draw(*batch, m, k, element=element), draw(*batch, k, n, element=element)
         rhs = program.argument(np.ascontiguousarray(w.mT if transposed else w))
         kernel = fallback + prefill(["--chip=sm_80"] if element == "f32" else flags, 128)
-        product = program.matmul(program.argument(x), rhs, (*batch, m, n), transposed, kernel=kernel)
+        product = program.matmul(
+            program.argument(x), rhs, (*batch, m, n), transposed, kernel=kernel
+        )
         program.returns(product)
         operands.append((x, w, f"{element} {transposed} {x.shape}"))
     for product, (x, w, case) in zip(program.run(*flags), operands, strict=True):
@@ -58,7 +60,9 @@ def case_plain_floats_in_tall_tiles(flags):
 
 
 def case_wide_tiles(flags):
-    check_tiles(flags, draw(150, 520, element="f16"), draw(700, 520), prefill(flags, 64, 256), "f32")
+    check_tiles(
+        flags, draw(150, 520, element="f16"), draw(700, 520), prefill(flags, 64, 256), "f32"
+    )
 
 
 def case_batches(flags):
@@ -81,7 +85,12 @@ def name_own_chip():
 
 def case_unaligned_buffers(flags):
     flags = flags if len(flags) > 1 else [*flags, name_own_chip()]
-    for rows, depth, kernel in (1, 512, ""), (1, 515, ""), (16, 512, ""), (100, 512, prefill(flags, 64)):
+    for rows, depth, kernel in (
+        (1, 512, ""),
+        (1, 515, ""),
+        (16, 512, ""),
+        (100, 512, prefill(flags, 64)),
+    ):
         program, y = Program(), np.zeros((rows, 256), FLOATS["bf16"])
         x = program.argument(draw(rows, depth, element="bf16"))
         rhs = program.quantize(program.argument(draw(256, depth), weight=True), INT4)

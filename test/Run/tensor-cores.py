@@ -25,7 +25,9 @@ def check(name, flags):
     lhs_kind, scheme = CASES[name]
     rng, program = np.random.default_rng(0), Program()
     is_plain = isinstance(lhs_kind, str)
-    shapes = [(*shape, []) for shape in SHAPES[: None if name in ("int4", "ternary x int8") else -1]]
+    shapes = [
+        (*shape, []) for shape in SHAPES[: None if name in ("int4", "ternary x int8") else -1]
+    ]
     if name in ("int4", "nvfp4", "zero points", "fp8 blocks"):
         shapes += [(*shape, [1]) for shape in DYNAMIC]
     for rows, columns, depth, tile, k_axes in shapes:
@@ -33,10 +35,12 @@ def check(name, flags):
         lacks_fp8 = name in ("fp8 x fp8", "fp8 blocks") and "--chip=sm_80" in flags
         if tile and not is_dynamic and name != "int4 x int8" and not lacks_fp8:
             family = "prefill" if "--chip=sm_80" in flags else "warpgroup"
-            kernel = f"family = \"{family}\", rows = {tile}, columns = 128, warps = 8"
+            kernel = f'family = "{family}", rows = {tile}, columns = 128, warps = 8'
         spread = rng.uniform(0.2, 2, (rows + columns, 1)) * np.linspace(1, 4, depth)
         x, w = np.split(np.float32(rng.standard_normal(spread.shape) * spread), [rows])
-        lhs = program.argument(x.astype(FLOATS[lhs_kind if is_plain else "f32"]), [0] * is_dynamic + k_axes)
+        lhs = program.argument(
+            x.astype(FLOATS[lhs_kind if is_plain else "f32"]), [0] * is_dynamic + k_axes
+        )
         lhs = lhs if is_plain else program.quantize(lhs, lhs_kind)
         rhs = program.quantize(program.argument(w, k_axes, weight=True), scheme)
         product = program.matmul(lhs, rhs, (lhs.shape[0], columns), kernel=kernel)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import statistics
 from collections.abc import Sequence
@@ -53,7 +52,7 @@ def measure(
 
 def compare_floats(shapes: Sequence[Shape], counts: Sequence[int]) -> None:
     print_heading("Plain floats, in microseconds", "Right side", "M", "qnt", "cuBLAS", "ratio")
-    kinds = list(itertools.product(DTYPES, (True, False), counts))
+    kinds = [(name, last, rows) for name in DTYPES for last in (True, False) for rows in counts]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         builds = {(kind, s): pool.submit(build, *kind, s) for kind in kinds for s in shapes}
     for kind in kinds:

@@ -106,7 +106,7 @@ Tiling Tiler::tileSteps() const {
   Tiling tiling{std::min<int64_t>(rows, 32), 32};
   // Columns share the loads of activations, which few rows hardly need. In
   // [K, N], they also make each line's loads longer.
-  if (rows <= 8 && !(plan.isPlain && !plan.kIsLast)) {
+  if (rows <= 8 && (!plan.isPlain || plan.kIsLast)) {
     // So many blocks fill the memory system with short stretches.
     if (columns >= 4 * 32 * gpu.multiprocessors && !hasTable() && !plan.isPlain)
       return plan.weightBits == 8 && !plan.isHalf() ? Tiling{rows, 16, 8, 4}

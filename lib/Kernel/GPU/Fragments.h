@@ -4,8 +4,7 @@
 // g = lane / 4 and t = lane % 4, and operands of 16 bits:
 //
 //   operand            register  holds
-//   a (weights)        0, 2      column g,     k = 2t, 2t + 1 and 2t + 8, 2t +
-//   9
+//   a (weights)        0, 2      column g,     k = 2t, 2t+1 and 2t+8, 2t+9
 //                      1, 3      column g + 8, the same k
 //   b (activations)    0, 1      row g,        the same k
 //   accumulators       0, 1      column g,     rows 2t and 2t + 1

@@ -19,8 +19,7 @@ FailureOr<Machine> getMachine(TargetAttr target, Location loc);
 FailureOr<CpuTarget> getHostCpu(TargetAttr target, Location loc);
 
 inline const Target &getTarget(const Machine &machine) {
-  return std::visit([](const Target &any) -> const Target & { return any; },
-                    machine);
+  return *std::visit([](const Target &any) { return &any; }, machine);
 }
 
 } // namespace mlir::qnt

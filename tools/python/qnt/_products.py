@@ -6,8 +6,6 @@ import functools
 import math
 from typing import Any
 
-import qnt
-
 from . import _native
 from ._arrays import NUMPY, Array, NumPy, Shape, element_of, home_of
 from ._functions import Kernel, Source, get_kernel
@@ -110,7 +108,9 @@ def matmul(lhs: Array, rhs: Operand, activations: str | None = None) -> Array:
         raise TypeError(f"expected a QuantizedTensor on the right, but got {type(rhs).__name__}")
     home = home_of(lhs)
     if home is not NUMPY and (lhs.requires_grad or home.may_autocast()):
-        return qnt.torch._ops.matmul(lhs, tensor, transposed, activations)
+        from .torch import _ops
+
+        return _ops.matmul(lhs, tensor, transposed, activations)
     key = (home, getattr(lhs, "dtype", None), transposed, activations)
     product, weights = tensor._held.products.get(key) or (None, None)
     if product and weights:

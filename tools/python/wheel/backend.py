@@ -8,7 +8,6 @@ from packaging.tags import sys_tags
 from scikit_build_core import build
 from scikit_build_core.build import *  # noqa: F403
 
-
 Settings = dict[str, Any] | None
 
 

@@ -23,7 +23,8 @@ static LogicalResult decomposeSoftmax(linalg::SoftmaxOp op,
   };
   if (!isComputed(from) || !isComputed(to))
     return failure();
-  if (from == to && !isHalfFloat(from)) {
+  // Upstream's decomposition needs one type, static extents included.
+  if (type == op.getOutput().getType() && !isHalfFloat(from)) {
     FailureOr<SmallVector<Value>> results = op.decomposeOperation(rewriter);
     if (succeeded(results))
       rewriter.replaceOp(op, *results);
