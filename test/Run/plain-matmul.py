@@ -13,6 +13,7 @@ from schemes import FLOATS
 
 # Batch axes, M, N, K, and the dynamic axes of both sides' matrices.
 SHAPES = [((), 1, 72, 520, []), ((), 13, 45, 131, []), ((), 150, 264, 328, [])]
+SHAPES += [((2,), 1, 83, 2603, [])]
 SHAPES += [((), 70, 136, 200, [0, 1]), ((), 40, 21, 77, [0, 1]), ((2,), 140, 136, 72, [])]
 
 

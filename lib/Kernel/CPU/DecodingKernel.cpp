@@ -40,6 +40,7 @@ private:
   void decodeRows(Chunk chunk);
   Exprs dot(const Exprs &line, Chunk piece, Expr chunkBegin);
   void addAlongK(Chunk chunk, Expr column);
+  void addStreams(Chunk chunk, Expr column);
   void addAlongColumns(Chunk chunk, const Run &columns);
   void emitTile();
 
@@ -64,6 +65,13 @@ static bool streamsLines(const DecodedMatmul &matmul) {
   return !matmul.transposeRhs && matmul.lhs.floats && matmul.rhs.floats;
 }
 static constexpr int64_t streamedLines = 8, streamedColumns = 4096;
+
+/// In [N, K], one core reads fastest from several places at once.
+static bool streamsColumns(const DecodedMatmul &matmul) {
+  return matmul.transposeRhs && matmul.lhs.floats && matmul.rhs.floats &&
+         matmul.rows.getConstant() == 1;
+}
+static constexpr int64_t streams = 4, streamLookahead = 512;
 
 DecodingKernel::DecodingKernel(CpuSchedule &schedule,
                                const DecodedMatmul &matmul)
@@ -181,6 +189,31 @@ void DecodingKernel::addAlongK(Chunk chunk, Expr column) {
   }
 }
 
+/// Takes `column`, and the same one of each later part of the tile.
+void DecodingKernel::addStreams(Chunk chunk, Expr column) {
+  int64_t lanes = getLanes(matmul.rhs), span = schedule.cpu.lanes;
+  auto getColumn = [&](int64_t stream) {
+    return column + stream * (tileColumns / streams);
+  };
+  auto addRun = [&](Run run, Exprs accumulators) {
+    Pointer lhs = locateDecoded(0, run.getColumn() - chunk.begin);
+    for (auto [stream, sum] : llvm::enumerate(accumulators)) {
+      run.position.end()[-2] = min(getColumn(stream), matmul.columns - 1);
+      Expr weights = matmul.load(matmul.rhs, run);
+      for (int64_t start = 0; start < lanes; start += span)
+        sum = multiplyAdd(weights.slice(start, span), (lhs + start).load(span),
+                          sum);
+    }
+    return accumulators;
+  };
+  Exprs line = matmul.getRhsBatch(batch);
+  line.push_back(column);
+  Exprs zeros(streams, e.constant(e.f32, 0, span));
+  for (auto [stream, sum] :
+       llvm::enumerate(forEachRun(line, chunk, lanes, zeros, addRun)))
+    addToTotals(0, getColumn(stream), foldLanes(sum.to(e.f64), add));
+}
+
 void DecodingKernel::addAlongColumns(Chunk chunk, const Run &columns) {
   auto getLine = [&](Expr k) {
     Run run = columns;
@@ -216,6 +249,10 @@ void DecodingKernel::emitTile() {
   e.loop(0, matmul.countChunks(chunkLength, joins), 1, [&](Expr index) {
     Chunk chunk = matmul.getChunk(index, chunkLength, joins);
     decodeRows(chunk);
+    if (streamsColumns(matmul))
+      return e.loop(firstColumn,
+                    min(firstColumn + tileColumns / streams, endColumn), 1,
+                    [&](Expr column) { addStreams(chunk, column); });
     e.loop(firstColumn, endColumn, columnLanes, [&](Expr column) {
       if (matmul.transposeRhs)
         return addAlongK(chunk, column);
@@ -280,8 +317,10 @@ static Expr emit(CpuSchedule &schedule, StorageMatmulOp op, KernelAttr,
                                               : 64;
   Pointer &data = matmul.rhs.getData();
   Expr lineLength = matmul.transposeRhs ? matmul.sizeK : matmul.columns;
-  data = data.prefetching(ceilDiv(lineLength, matmul.rhs.getUnitWidth()) *
-                          linesAhead);
+  data = streamsColumns(matmul)
+             ? data.prefetching(streamLookahead)
+             : data.prefetching(ceilDiv(lineLength, matmul.rhs.getUnitWidth()) *
+                                linesAhead);
   DecodingKernel(schedule, matmul).emit(offer.first, rows);
   return offer.first + rows;
 }
