@@ -67,8 +67,8 @@ StringRef qnt::findWhyNoPanels(const Scheme &scheme, bool kIsLast,
     return "only symmetric q2s has form base3";
   if (form == PanelForm::Bytes && (!value.isFloat() || value.bits <= 4))
     return "only floats of 6 or 8 bits have form bytes";
-  int64_t sizeK = getBlockExtent(scheme, !kIsLast);
-  if (!scheme.isTernary() && sizeK != wholeAxis && sizeK % 16 != 0)
+  int64_t block = getBlockExtent(scheme, !kIsLast);
+  if (!scheme.isTernary() && block != wholeAxis && block % 16 != 0)
     return "the blocks' extent along K is no multiple of 16";
   return "";
 }

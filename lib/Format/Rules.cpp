@@ -151,8 +151,9 @@ Expected<Shape> qnt::inferMatmulShape(ArrayRef<int64_t> lhs,
     return makeError("expected operands of shape [..., M, K] and {0}, but got "
                      "{1} and {2}; give a vector a leading extent of 1 [V11]",
                      rhsForm, formatShape(lhs), formatShape(rhs));
-  size_t kAxis = rhs.size() - 2 + transposeRhs;
-  int64_t columns = rhs[rhs.size() - 1 - transposeRhs];
+  MatrixAxes axes{transposeRhs};
+  int64_t kAxis = axes.getKAxis(int64_t(rhs.size()));
+  int64_t columns = rhs[axes.getNAxis(int64_t(rhs.size()))];
   if (!mayBeEqual(lhs.back(), rhs[kAxis])) {
     Shape expected(rhs);
     expected[kAxis] = lhs.back();
@@ -167,7 +168,7 @@ Expected<Shape> qnt::inferMatmulShape(ArrayRef<int64_t> lhs,
 
   StaticAlgebra algebra;
   Shape left(lhs), right(rhs);
-  Shape result = getMatmulShape(left, right, MatrixAxes{transposeRhs}, algebra);
+  Shape result = getMatmulShape(left, right, axes, algebra);
   if (algebra.fits)
     return result;
   return makeError("expected batch extents that are equal or 1, but got shapes "

@@ -24,8 +24,9 @@ static LogicalResult ensurePlan(StorageMatmulOp op, const Machine &machine) {
     return plan && (plan.getQuantizesLhs() || !op.getQuantizeLhs()) &&
            !errorToBool(checkPlan(plan, problem, machine));
   };
-  if (!suits(op.getPlanAttr()))
-    op.setPlanAttr(planMatmul(op.getContext(), problem, machine));
+  if (suits(op.getPlanAttr()))
+    return success();
+  op.setPlanAttr(planMatmul(op.getContext(), problem, machine));
   if (suits(op.getPlanAttr()))
     return success();
   return op.emitOpError("was planned for another machine; run --qnt-set-target "

@@ -9,7 +9,7 @@ namespace mlir::qnt {
 
 class Ggml {
 public:
-  /// `folder` holds `libggml-cpu.so`, or the fork's `libggml.so`, at any sizeK.
+  /// `folder` holds `libggml-cpu.so`, or the fork's `libggml.so`, at any depth.
   /// A build that doesn't use this CPU's AVX2 is refused.
   static Expected<std::unique_ptr<Ggml>> load(StringRef folder, int threads);
 

@@ -13,7 +13,7 @@ using namespace mlir::qnt;
 ArrayRef<FormatGroup> qnt::getFormatGroups() {
   constexpr StringLiteral per32 =
       "<value = q8s, level = block<[32]>, scale = f32, store = native>";
-  static const FormatGroup families[] = {
+  static const FormatGroup groups[] = {
       {{{"ternary x int8", "<bitnet>", "<int8>"},
         {"ternary per 256 x int8",
          "<value = q2s, level = block<[256]>, scale = f16, store = packed_u32>",
@@ -38,7 +38,7 @@ ArrayRef<FormatGroup> qnt::getFormatGroups() {
          ""}},
        {"f16", "f32"},
        {"f16", "f32"}}};
-  return families;
+  return groups;
 }
 
 HostTensor qnt::makeWeights(int64_t columns, int64_t sizeK, bool areTernary,

@@ -13,9 +13,9 @@ void FloatTile::forEachHeight(Expr rows,
   e.loop(tallRows, rows, shorter, [&](Expr row) { body(row, shorter); });
 }
 
-Exprs FloatTile::multiply(const CpuTarget &cpu, Expr sizeK,
+Exprs FloatTile::multiply(const CpuTarget &cpu, Expr length,
                           function_ref<void(Expr)> eachStep) const {
-  Emitter &e = sizeK.getEmitter();
+  Emitter &e = length.getEmitter();
   auto addStep = [&](Expr first, Exprs sums) {
     if (eachStep)
       eachStep(first);
@@ -38,7 +38,7 @@ Exprs FloatTile::multiply(const CpuTarget &cpu, Expr sizeK,
     return sums;
   };
   cpu.vacateRegisters(e);
-  return e.loop(0, sizeK, unroll,
+  return e.loop(0, length, unroll,
                 Exprs(rows * vectors, e.constant(e.f32, 0, cpu.lanes)),
                 addStep);
 }

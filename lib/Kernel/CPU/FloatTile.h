@@ -25,8 +25,9 @@ struct FloatTile {
   /// Visits tiles that cover so many padded rows, as (first row, height).
   static void forEachHeight(Expr rows, function_ref<void(Expr, int64_t)> body);
 
-  /// `eachStep` is called with the first `k` of each step.
-  Exprs multiply(const CpuTarget &cpu, Expr sizeK,
+  /// Sums `length` elements of K. `eachStep` is called with the first `k` of
+  /// each step.
+  Exprs multiply(const CpuTarget &cpu, Expr length,
                  function_ref<void(Expr)> eachStep = nullptr) const;
 
   int64_t rows, vectors;

@@ -80,16 +80,16 @@ void FmaMicrokernel::addWord(const Tile &tile, Expr word,
 void FmaMicrokernel::addThroughMemory(const Tile &tile, Expr firstWord,
                                       Expr wordCount,
                                       Exprs &accumulators) const {
-  int64_t sizeK = slots.length;
+  int64_t kPerWord = slots.length;
   Pointer halves = cpu.disguise(
-      schedule.allocateLocal(e.i16, wordsInMemory * sizeK * P::width));
+      schedule.allocateLocal(e.i16, wordsInMemory * kPerWord * P::width));
   auto locate = [&](Expr word, int64_t k) {
-    return halves + (word * sizeK + k) * P::width;
+    return halves + (word * kPerWord + k) * P::width;
   };
   tile.forEachWord(e.index(0), wordCount, 2, {}, [&](Expr word, Exprs &) {
     tile.prefetch(firstWord + word, cpu.lanes);
     Pointer bytes = (tile.weights[0] + (firstWord + word) * P::width).as(e.i8);
-    for (int64_t k : llvm::seq(sizeK))
+    for (int64_t k : llvm::seq(kPerWord))
       locate(word, k).store(
           decoder.toHalves((bytes + k * P::width).load(P::width)));
   });
@@ -107,13 +107,13 @@ void FmaMicrokernel::addThroughMemory(const Tile &tile, Expr firstWord,
     if (passes > 1)
       own = own.take_front(height * vectors);
     auto add = [&](Expr word, Exprs &sofar) {
-      for (int64_t k : llvm::seq(sizeK)) {
+      for (int64_t k : llvm::seq(kPerWord)) {
         Exprs weights;
         for (size_t v : llvm::seq(vectors))
           weights.push_back(
               decodeFloat((locate(word, k) + v * cpu.lanes).load(cpu.lanes),
                           ElementKind::F16));
-        addWeights(part, (firstWord + word) * sizeK + k, 0, concat(weights),
+        addWeights(part, (firstWord + word) * kPerWord + k, 0, concat(weights),
                    getChain(part, sofar, k));
       }
     };

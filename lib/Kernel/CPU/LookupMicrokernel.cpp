@@ -77,7 +77,7 @@ void LookupMicrokernel::writeSlots(Pointer to, Expr activations) const {
   Expr raw = activations.bitcast(e.i32);
   for (int64_t first = 0; first < raw.lanes(); first += kPerWord) {
     for (const Table &table : tables) {
-      Expr accumulators;
+      Expr entries;
       for (int64_t index : llvm::seq(table.bits)) {
         int64_t bit = table.firstBit + index;
         Expr term =
@@ -88,9 +88,9 @@ void LookupMicrokernel::writeSlots(Pointer to, Expr activations) const {
           return -((entry >> index) & 1);
         });
         term = (term & isUsed).bitcast(e.f32);
-        accumulators = accumulators ? accumulators + term : term;
+        entries = entries ? entries + term : term;
       }
-      to.store(accumulators);
+      to.store(entries);
       to = to + cpu.lanes;
     }
   }

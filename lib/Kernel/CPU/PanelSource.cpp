@@ -58,8 +58,8 @@ void PanelSource::decodePanel(const WeightBlock &block, Expr panel,
   Expr firstWord = block.begin / kPerWord, words = block.length / kPerWord;
   // Within a piece the parameters stay the same.
   int64_t pieceWords =
-      (kPerBlock == wholeAxis ? blocking.sizeK
-                              : std::gcd(kPerBlock, blocking.sizeK)) /
+      (kPerBlock == wholeAxis ? blocking.kPerGroup
+                              : std::gcd(kPerBlock, blocking.kPerGroup)) /
       kPerWord;
   bool areWhole =
       matmul.sizeK.getConstant().value_or(1) % (pieceWords * kPerWord) == 0;

@@ -20,9 +20,9 @@ Blocking::Blocking(const CpuTarget &cpu)
     : vectors(FloatTile::countVectors(cpu)),
       panels(llvm::divideCeilSigned(vectors * cpu.lanes, P::width)),
       columns(panels * P::width),
-      sizeK(std::max<int64_t>(
+      kPerGroup(std::max<int64_t>(
           llvm::bit_floor(uint64_t(cpu.l1Cache / 4 / (columns * 4))), 64)),
-      rows(std::min<int64_t>(cpu.l2Cache / 4 / (sizeK * 4), 128)) {}
+      rows(std::min<int64_t>(cpu.l2Cache / 4 / (kPerGroup * 4), 128)) {}
 
 namespace {
 
@@ -65,13 +65,13 @@ StagedKernel::StagedKernel(const ShareLoop &loop, const Blocking &blocking,
       matmul(loop.matmul), blocking(blocking), lhs(lhs), source(source),
       columns(blocking.columns),
       // One more cache line keeps the rows in different cache sets.
-      rowStride(blocking.sizeK + 16),
+      rowStride(blocking.kPerGroup + 16),
       mostPanels(cpu.l2Cache / 2 / (blocking.rows * columns * 4) *
                  blocking.panels) {
   Expr rows = FloatTile::padRows(loop.tileRows);
   activations = loop.allocate(e.f32, rows * rowStride);
   weights =
-      loop.allocate(e.f32, source.groupsAtOnce * blocking.sizeK * columns);
+      loop.allocate(e.f32, source.groupsAtOnce * blocking.kPerGroup * columns);
   accumulators = loop.allocate(e.f32, rows * (mostPanels * P::width));
 }
 
@@ -119,8 +119,9 @@ void StagedKernel::addBlock(const Share &share, Expr panel, Expr begin,
       FloatTile tile{height,
                      blocking.vectors,
                      activations.get(share.task) + row * rowStride,
-                     staged + (offset / columns * (blocking.sizeK * columns) +
-                               offset % columns),
+                     staged +
+                         (offset / columns * (blocking.kPerGroup * columns) +
+                          offset % columns),
                      rowStride,
                      columns};
       Pointer totals =
@@ -141,10 +142,10 @@ void StagedKernel::emitShare(const Share &share) const {
   e.loop(0, count * FloatTile::padRows(share.rowCount), P::width, [&](Expr at) {
     (accumulators.get(share.task) + at).store(e.constant(e.f32, 0, P::width));
   });
-  e.loop(0, matmul.sizeK, blocking.sizeK, [&](Expr begin) {
-    Expr length =
-        ceilDiv(min(matmul.sizeK - begin, blocking.sizeK), source.kMultiple) *
-        source.kMultiple;
+  e.loop(0, matmul.sizeK, blocking.kPerGroup, [&](Expr begin) {
+    Expr length = ceilDiv(min(matmul.sizeK - begin, blocking.kPerGroup),
+                          source.kMultiple) *
+                  source.kMultiple;
     copyActivations(share, begin, length);
     e.loop(0, share.panelCount, source.groupsAtOnce * blocking.panels,
            [&](Expr panel) { addBlock(share, panel, begin, length); });

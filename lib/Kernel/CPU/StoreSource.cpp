@@ -60,7 +60,7 @@ StoreSource::StoreSource(const ShareLoop &loop, const Blocking &blocking,
   if (!kIsLast)
     groupsAtOnce = countGroups(columnsOfLine, blocking.columns);
   if (kIsLast && rhs.quantized)
-    decoded = loop.allocate(e.f32, lanes * blocking.sizeK);
+    decoded = loop.allocate(e.f32, lanes * blocking.kPerGroup);
 }
 
 Expr StoreSource::load(Expr batch, Expr line, Expr column,
@@ -78,7 +78,7 @@ void StoreSource::stageLines(const WeightBlock &block, Pointer to) const {
                           function_ref<Expr(Expr, Expr)> get) {
     e.loop(begin, end, 1, [&](Expr k) {
       e.loop(0, block.groups, 1, [&](Expr group) {
-        (to + (group * blocking.sizeK + k) * columns).store(get(k, group));
+        (to + (group * blocking.kPerGroup + k) * columns).store(get(k, group));
       });
     });
   };
@@ -110,9 +110,9 @@ void StoreSource::stageTransposed(Expr task, const WeightBlock &block,
     };
     // Codes decode faster in long runs, and one copy of that code is enough.
     auto locateDecoded = [&](Operand index, Expr k) {
-      return decoded.get(task) + (e.index(index) * blocking.sizeK + k);
+      return decoded.get(task) + (e.index(index) * blocking.kPerGroup + k);
     };
-    int64_t run = std::min(4 * lanes, blocking.sizeK);
+    int64_t run = std::min(4 * lanes, blocking.kPerGroup);
     if (rhs.quantized)
       e.loop(0, lanes, 1, [&](Expr index) {
         e.loop(0, block.length, run, [&](Expr k) {
@@ -133,8 +133,8 @@ void StoreSource::prefetchBeforeTile(const WeightBlock &next, Expr tile,
                                      Expr tiles) const {
   constexpr int64_t cacheLine = 64;
   int64_t columns = groupsAtOnce * blocking.columns;
-  int64_t lines = kIsLast ? columns : blocking.sizeK,
-          length = kIsLast ? blocking.sizeK : columns;
+  int64_t lines = kIsLast ? columns : blocking.kPerGroup,
+          length = kIsLast ? blocking.kPerGroup : columns;
   Pointer data = rhs.floats ? rhs.floats->data : rhs.quantized->codes.data;
   int64_t bytes = countGroups(length, rhs.getUnitWidth()) *
                   data.getElementType().getIntOrFloatBitWidth() / 8;

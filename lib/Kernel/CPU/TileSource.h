@@ -14,8 +14,8 @@ struct Blocking {
   /// Of a `FloatTile`.
   int64_t vectors;
   /// A *group* of staged weights fills about a quarter of the L1 cache. It is
-  /// `sizeK` lines of `columns` floats.
-  int64_t panels, columns, sizeK;
+  /// `kPerGroup` lines of `columns` floats.
+  int64_t panels, columns, kPerGroup;
   /// Their activations fill a quarter of the L2 cache at most.
   int64_t rows;
 };

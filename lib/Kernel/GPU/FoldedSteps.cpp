@@ -30,7 +30,7 @@ public:
       : matmul(matmul), columns(columns), e(matmul.e),
         rows(llvm::PowerOf2Ceil(matmul.kernel.getRows())),
         steps(matmul.plan.countFoldedSteps(rows)),
-        kPerStep(matmul.plan.getKPerStep()), sizeK(steps * kPerStep),
+        kPerStep(matmul.plan.getKPerStep()), kPerFold(steps * kPerStep),
         kPerCell(std::min(kPerStep, matmul.plan.segment)),
         line(matmul.getLine(batch, firstRow + columns.row % rows)) {}
 
@@ -46,7 +46,7 @@ private:
   const MmaMatmul &matmul;
   const WarpColumns &columns;
   Emitter &e;
-  int64_t rows, steps, kPerStep, sizeK, kPerCell;
+  int64_t rows, steps, kPerStep, kPerFold, kPerCell;
   Exprs line;
 };
 
@@ -58,11 +58,12 @@ Fold FoldingWarp::load(Expr index, int64_t length, int64_t offset,
   Expr own = findCell(columns.row) / kPerStep * kPerStep +
              columns.span * matmul.plan.span;
   fold.activations = matmul.loadActivations(
-      line, {index, length, offset, own, sizeK}, isAligned);
+      line, {index, length, offset, own, kPerFold}, isAligned);
   bool areAlike = rows > 1 || matmul.plan.segment % (2 * kPerCell) == 0;
   for (int64_t second : llvm::seq(areAlike ? 1 : 2))
     fold.parameters.push_back(columns.loadParameters(
-        {index, length, offset, findCell(columns.span * 2 + second), sizeK}));
+        {index, length, offset, findCell(columns.span * 2 + second),
+         kPerFold}));
   for (int64_t step : llvm::seq(steps))
     fold.words.push_back(columns.loadWords(
         columns.locate(index, length, offset + step * kPerStep)));
@@ -119,13 +120,14 @@ Exprs FoldingWarp::sweep(Expr warp, int64_t warps, int64_t folds,
   auto addStretch = [&](Expr index, Exprs totals) {
     SmallVector<Fold, 0> loaded;
     for (int64_t fold : llvm::seq(folds))
-      loaded.push_back(load(index, folds * sizeK, fold * sizeK, isAligned));
+      loaded.push_back(
+          load(index, folds * kPerFold, fold * kPerFold, isAligned));
     matmul.gpu.finishLoads(e);
     for (const Fold &fold : loaded)
       add(fold, totals);
     return totals;
   };
-  return e.loop(warp, ceilDiv(matmul.sizeK, folds * sizeK), warps,
+  return e.loop(warp, ceilDiv(matmul.sizeK, folds * kPerFold), warps,
                 Exprs(4 * columns.tiles, e.constant(e.f32, 0)), addStretch);
 }
 

@@ -37,6 +37,7 @@ struct MmaPlan {
   /// them.
   int64_t countRegisters(int64_t rows, int64_t columns, int64_t steps) const;
   int64_t getOperandBytes() const { return getInfo(operand).bytes; }
+  int64_t getKPerWord() const { return 32 / weightBits; }
   int64_t getKPerStep() const { return 4 * span; }
   int64_t getKPerStage() const { return stageBytes / getOperandBytes(); }
   bool isHalf() const { return getOperandBytes() == 2; }

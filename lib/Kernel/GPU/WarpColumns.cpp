@@ -145,7 +145,7 @@ private:
 
 Pointer PanelColumns::locateWord(size_t group, const KPosition &at,
                                  int64_t word) const {
-  int64_t kPerWord = P(*matmul.scheme, /*kIsLast=*/true).kPerWord;
+  int64_t kPerWord = matmul.plan.getKPerWord();
   const PanelView &panels = *matmul.panels;
   Expr first = at.index * (at.length / kPerWord) + at.own / kPerWord;
   int64_t later = at.offset / kPerWord + word;
@@ -157,7 +157,7 @@ Pointer PanelColumns::locateWord(size_t group, const KPosition &at,
 }
 
 Exprs PanelColumns::loadWords(const KPosition &at, bool) const {
-  int64_t kPerWord = P(*matmul.scheme, /*kIsLast=*/true).kPerWord;
+  int64_t kPerWord = matmul.plan.getKPerWord();
   Exprs words;
   for (size_t group : llvm::seq(places.size()))
     for (int64_t word : llvm::seq(matmul.plan.span / kPerWord))

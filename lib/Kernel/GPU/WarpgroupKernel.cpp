@@ -42,8 +42,8 @@ Pointer Queue::awaitFull(Expr turn) const {
 }
 
 StageLayout::StageLayout(const MmaMatmul &matmul)
-    : matmul(matmul), sizeK(matmul.plan.getKPerStage()),
-      count(ceilDiv(matmul.sizeK, sizeK)),
+    : matmul(matmul), kPerStage(matmul.plan.getKPerStage()),
+      count(ceilDiv(matmul.sizeK, kPerStage)),
       weightsOffset(matmul.kernel.getRows() * lineBytes),
       copiedBytes(weightsOffset) {
   if (matmul.panels)
@@ -62,18 +62,18 @@ void StageLayout::addPanels(const PanelView &panels) {
                    parts.back().getItemBytes();
   };
   add(panels.words.as(matmul.e.i32), panels.wordCount,
-      sizeK * matmul.plan.weightBits / 32);
+      kPerStage * matmul.plan.weightBits / 32);
   int64_t block = matmul.kPerBlock;
-  int64_t blocks = block == wholeAxis || block % sizeK == 0 ? 1
-                   : sizeK % block == 0                     ? sizeK / block
-                                                            : sizeK / block + 2;
+  int64_t blocks = block == wholeAxis || block % kPerStage == 0 ? 1
+                   : kPerStage % block == 0 ? kPerStage / block
+                                            : kPerStage / block + 2;
   for (Pointer data : {panels.parameters.scales, panels.parameters.zeros})
     if (data && matmul.scaling != MmaMatmul::Scaling::ToResults)
       add(data, panels.blockCount, blocks);
 }
 
 Expr StageLayout::findFirstBlock(Expr stage) const {
-  return KPosition{stage, sizeK, 0, matmul.e.index(0), 1}.findBlock(
+  return KPosition{stage, kPerStage, 0, matmul.e.index(0), 1}.findBlock(
       matmul.kPerBlock);
 }
 
@@ -147,7 +147,7 @@ TiledMatrix WarpgroupKernel::alignActivations(CallOffer offer) {
           matmul.sizeK,
           stride,
           lines,
-          layout.sizeK,
+          layout.kPerStage,
           rows / clusterSize,
           /*isSwizzled=*/true};
 }
@@ -206,20 +206,23 @@ TiledMatrix WarpgroupKernel::describePlainWeights(Expr applies) const {
   Expr length = kIsLast ? matmul.sizeK : matmul.columns;
   Expr lines = product(e, matmul.rhsBatchExtents) *
                (kIsLast ? matmul.columns : matmul.sizeK);
-  return {
-      matmul.plainWeights,       length,       length,
-      select(applies, lines, 0), layout.sizeK, kIsLast ? columns : layout.sizeK,
-      /*isSwizzled=*/true};
+  return {matmul.plainWeights,
+          length,
+          length,
+          select(applies, lines, 0),
+          layout.kPerStage,
+          kIsLast ? columns : layout.kPerStage,
+          /*isSwizzled=*/true};
 }
 
 void WarpgroupKernel::copyPlainWeights(const Tile &tile, Expr index, Pointer to,
                                        Pointer full) const {
   Pointer map = GpuSchedule::locateMap(maps, 1);
-  Expr k = index * layout.sizeK, matrix = matmul.findRhsMatrix(tile.batch);
+  Expr k = index * layout.kPerStage, matrix = matmul.findRhsMatrix(tile.batch);
   if (matmul.plan.kIsLast)
     return gpu.startTmaCopy(to, map, k,
                             matrix * matmul.columns + tile.firstColumn, full);
-  for (int64_t column = 0; column < columns; column += layout.sizeK)
+  for (int64_t column = 0; column < columns; column += layout.kPerStage)
     gpu.startTmaCopy(to + column * lineBytes, map, tile.firstColumn + column,
                      matrix * matmul.sizeK + k, full);
 }
@@ -237,12 +240,12 @@ void WarpgroupKernel::load(const Queue &stages) const {
            row += warpSize)
         rowScales.push_back(matmul.loadLhsScale(
             matmul.getLine(tile.batch, tile.firstRow + lane + row),
-            {index, layout.sizeK, 0, e.index(0), layout.sizeK}));
+            {index, layout.kPerStage, 0, e.index(0), layout.kPerStage}));
       Pointer stage = stages.awaitEmpty(turn[0]),
               full = stages.getFullBarrier(turn[0]);
       e.when(isLeader, [&] {
         gpu.startTmaCopy(stage + rank * (ownRows * lineBytes), maps,
-                         index * layout.sizeK, line, full, clusterSize);
+                         index * layout.kPerStage, line, full, clusterSize);
         if (matmul.plainWeights)
           copyPlainWeights(tile, index, stage + layout.weightsOffset, full);
         for (auto [number, part] : llvm::enumerate(layout.parts)) {

@@ -20,7 +20,7 @@ Multiplier::Multiplier(const StageLayout &layout, const Queue &stages,
     : panels(layout.matmul.kernel.getColumns() / (multipliers * P::width)),
       layout(layout), matmul(layout.matmul), gpu(matmul.gpu), e(matmul.e),
       stages(stages), warp(warp), lane(lane), fragments(matmul.fragments),
-      rows(matmul.kernel.getRows()), kPerWord(32 / matmul.plan.weightBits) {
+      rows(matmul.kernel.getRows()), kPerWord(matmul.plan.getKPerWord()) {
   if (fragments)
     fragments->enterKernel(lane, matmul.panels->parameters);
 }
@@ -57,7 +57,7 @@ Exprs Multiplier::readLines(Pointer weights, int64_t panel,
 Exprs Multiplier::readRows(Pointer weights, int64_t panel,
                            int64_t product) const {
   Expr byte = ((warp * panels + panel) * P::width + lane / 4 * 2) * 2;
-  Pointer block = weights + (byte / lineBytes * (layout.sizeK * lineBytes) +
+  Pointer block = weights + (byte / lineBytes * (layout.kPerStage * lineBytes) +
                              byte % chunkBytes);
   auto load = [&](int64_t half, int64_t second) {
     return (block +
@@ -81,7 +81,8 @@ Multiplier::Weights Multiplier::read(Pointer stage, Expr index) const {
     weights.plain = stage + layout.weightsOffset;
     return weights;
   }
-  int64_t kPerHalf = layout.sizeK / (2 * products), block = matmul.kPerBlock;
+  int64_t kPerHalf = layout.kPerStage / (2 * products),
+          block = matmul.kPerBlock;
   ArrayRef<StageLayout::Part> parameters = ArrayRef(layout.parts).drop_front();
   for (int64_t panel : llvm::seq(panels)) {
     Exprs &words = weights.words.emplace_back();
@@ -91,12 +92,12 @@ Multiplier::Weights Multiplier::read(Pointer stage, Expr index) const {
            half * kPerHalf / kPerWord * P::width)
               .load(2));
     auto &prepared = weights.parameters.emplace_back();
-    for (int64_t k = 0; !parameters.empty() && k < layout.sizeK;
+    for (int64_t k = 0; !parameters.empty() && k < layout.kPerStage;
          k += 2 * kPerHalf) {
       Expr own = parameters[0].perStage == 1 ? e.index(0)
-                 : layout.sizeK % block == 0
+                 : layout.kPerStage % block == 0
                      ? e.index(k / block)
-                     : (index * layout.sizeK % block + k) / block;
+                     : (index * layout.kPerStage % block + k) / block;
       bool isSame = k > 0 && own.getConstant() &&
                     (parameters[0].perStage == 1 || k % block != 0);
       auto load = [&](size_t part) {

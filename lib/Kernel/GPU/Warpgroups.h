@@ -83,7 +83,7 @@ struct StageLayout {
   Expr findFirstBlock(Expr stage) const;
 
   const MmaMatmul &matmul;
-  int64_t sizeK;
+  int64_t kPerStage;
   Expr count;
   SmallVector<Part, 3> parts;
   int64_t weightsOffset, copiedBytes, rowScalesOffset, bytes;

@@ -121,11 +121,11 @@ Expr CpuTarget::addHalves(Expr words, int16_t weight) const {
     return Target::addHalves(words, weight);
   Expr weights = e.integers(e.i16, 2 * lanes,
                             [&](int64_t i) { return i % 2 ? 1 : weight; });
-  Exprs accumulators;
+  Exprs sums;
   for (int64_t start = 0; start < words.lanes(); start += lanes)
-    accumulators.push_back(
+    sums.push_back(
         multiplyWordPairs(words.slice(start, lanes).bitcast(e.i16), weights));
-  return concat(accumulators);
+  return concat(sums);
 }
 
 Expr CpuTarget::lookupBytes(ArrayRef<uint8_t> table, Expr indices) const {

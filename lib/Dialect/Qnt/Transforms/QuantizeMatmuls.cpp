@@ -298,8 +298,8 @@ static SchemeAttr chooseActivations(MatmulOpInterface op,
   scheme.value = ValueKind::Q8S;
   scheme.level = LevelKind::Block;
   scheme.store = StoreKind::Native;
-  int64_t sizeK = getBlockExtent(weights, !op.getTransposeRhs());
-  scheme.block = {sizeK == wholeAxis ? sizeK : std::lcm(sizeK, 32)};
+  int64_t block = getBlockExtent(weights, !op.getTransposeRhs());
+  scheme.block = {block == wholeAxis ? block : std::lcm(block, 32)};
   return multipliesCodes(&scheme, weights)
              ? SchemeAttr::get(op.getContext(), scheme)
              : nullptr;
