@@ -9,6 +9,7 @@
 #include "Dialect/Storage/StorageOps.h"
 #include "Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -56,6 +57,7 @@ private:
 
   void addSpans(SmallVectorImpl<Value> &spans, Type type, int64_t index,
                 ValueRange addresses, ValueRange sizes);
+  void addStridedSpan(MemRefType type, int64_t index, const Passed &passed);
   void checkOverlap();
 
   Value readInput(Type type, unsigned index);
@@ -73,7 +75,7 @@ private:
   SmallVector<DictionaryAttr> argumentAttrs;
   SmallVector<Value> outputExtents;
   /// The fields of a `qnt_rt_span` for each of the caller's buffers.
-  SmallVector<Value> readSpans, writtenSpans;
+  SmallVector<Value> readSpans, writtenSpans, stridedSpans;
 };
 
 } // namespace
@@ -99,15 +101,51 @@ void Rewriter::addSpans(SmallVectorImpl<Value> &spans, Type type, int64_t index,
   }
 }
 
+/// The span reaches from the memref's lowest element to its highest, gaps
+/// included.
+void Rewriter::addStridedSpan(MemRefType type, int64_t index,
+                              const Passed &passed) {
+  ArithBuilder math(builder, builder.getLoc());
+  Value zero = arith::ConstantIndexOp::create(builder, 0),
+        one = arith::ConstantIndexOp::create(builder, 1);
+  Extents extents = getExtents(builder, type.getShape(), passed.sizes),
+          strides = getExtents(builder, getBufferLayout(type), passed.layout);
+  Value lowest = strides.pop_back_val(), highest = lowest;
+  for (auto [extent, stride] : llvm::zip_equal(extents, strides)) {
+    // A stride may be negative.
+    Value last = math.mul(math.sub(extent, one), stride);
+    lowest = math.add(lowest, arith::MinSIOp::create(builder, last, zero));
+    highest = math.add(highest, arith::MaxSIOp::create(builder, last, zero));
+  }
+  Value count = math.select(math.sgt(multiply(builder, extents), zero),
+                            math.add(math.sub(highest, lowest), one), zero);
+  Value bytes = arith::ConstantIndexOp::create(
+      builder, getInfo(getStorageParts(type)[0].element).bytes);
+  Value offset = arith::IndexCastOp::create(builder, builder.getI64Type(),
+                                            math.mul(lowest, bytes));
+  Value address = LLVM::GEPOp::create(builder, pointer, builder.getI8Type(),
+                                      passed.addresses[0], offset);
+  stridedSpans.append({address, math.mul(count, bytes), constant(index)});
+}
+
 void Rewriter::checkOverlap() {
   constexpr size_t fields = 3;
-  size_t written = writtenSpans.size() / fields;
-  size_t all = written + readSpans.size() / fields;
-  if (written == 0 || all == 1)
-    return;
-  SmallVector<Value> operands = {constant(written), constant(all)};
-  llvm::append_range(operands, llvm::concat<Value>(writtenSpans, readSpans));
-  HostCheckOverlapOp::create(builder, TypeRange(), operands);
+  auto check = [&](ValueRange written, ValueRange others) {
+    size_t all = (written.size() + others.size()) / fields;
+    if (written.empty() || all == 1)
+      return;
+    SmallVector<Value> operands = {constant(written.size() / fields),
+                                   constant(all)};
+    llvm::append_range(operands, written);
+    llvm::append_range(operands, others);
+    HostCheckOverlapOp::create(builder, TypeRange(), operands);
+  };
+  check(writtenSpans, readSpans);
+  // Two strided memrefs may interleave and yet share no element, so each is
+  // compared only with the buffers that have no gaps.
+  auto dense = llvm::to_vector(llvm::concat<Value>(writtenSpans, readSpans));
+  for (size_t first = 0; first < stridedSpans.size(); first += fields)
+    check(ValueRange(stridedSpans).slice(first, fields), dense);
 }
 
 Passed Rewriter::addArguments(Type type, bool isOutput) {
@@ -139,10 +177,11 @@ Value Rewriter::readInput(Type type, unsigned index) {
                          "extent " + Twine(axis) + " of input " + Twine(index),
                          *size++);
   auto buffer = dyn_cast<MemRefType>(type);
-  // Strided buffers may interleave and yet share no element.
   if (!buffer || buffer.getLayout().isIdentity())
     addSpans(buffer ? writtenSpans : readSpans, type, index, passed.addresses,
              passed.sizes);
+  else
+    addStridedSpan(buffer, index, passed);
   if (buffer)
     return readBuffer(buffer, passed);
   return readBuffers(builder, type, passed.addresses, passed.sizes);

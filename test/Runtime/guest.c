@@ -40,6 +40,23 @@ static void checkOverlaps(qnt_context *context) {
   assert(strstr(qnt_context_error(context), "overlaps output 1"));
 }
 
+static void checkStridedOverlaps(qnt_context *context) {
+  float m[10] = {[8] = 5, [9] = 6}, out[2];
+  // A view is its base, extent, stride and offset. These two interleave.
+  assert(views(context, m, 4, 2, 0, m, 4, -2, 7, m + 8, out) == QNT_OK);
+  assert(m[0] == 1 && m[1] == 2 && m[6] == 1 && m[7] == 2 && out[1] == 12);
+  assert(views(context, m, 0, 2, 9, m, 0, -2, 9, m + 8, out) == QNT_OK);
+  assert(views(context, m, 5, 2, 0, m, 0, 1, 0, m + 8, out) ==
+         QNT_INVALID_ARGUMENT);
+  assert(strstr(qnt_context_error(context),
+                "input 0 is written, but overlaps input 2"));
+  assert(m[8] == 5);
+  assert(views(context, m, 0, 1, 0, m, 4, -2, 7, m + 8, m) ==
+         QNT_INVALID_ARGUMENT);
+  assert(strstr(qnt_context_error(context),
+                "input 1 is written, but overlaps output 0"));
+}
+
 static void checkScalarSubnormals(qnt_context *context) {
 #ifdef __x86_64__
   const unsigned flushing = 0x8040, before = _mm_getcsr();
@@ -98,6 +115,7 @@ static void checkWorkersAreUnbound(void) {
 int main(void) {
   qnt_context *context = qnt_context_create();
   checkOverlaps(context);
+  checkStridedOverlaps(context);
   checkScalarSubnormals(context);
   checkFork(context);
   qnt_context_destroy(context);
