@@ -23,6 +23,11 @@ inline constexpr int64_t fewestTableColumns = 256;
 /// The fewest rows for which staging weights from their store beats decoding
 /// them in registers.
 inline constexpr int64_t stagingBeatsDecoding = 8;
+/// With fewer columns, staging would leave most lanes empty.
+inline constexpr int64_t fewestStagedColumns = 4;
+/// Where the FMA kernel decodes weights through `f16`, staging beats it from so
+/// many rows on, for each two vector registers.
+inline constexpr int64_t stagedRowsPerRegisterPair = 3;
 /// No threshold lies past this many rows.
 inline constexpr int64_t mostRowsCompared = 128;
 

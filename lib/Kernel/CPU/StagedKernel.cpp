@@ -169,16 +169,16 @@ static StringRef findObstacle(const MatmulProblem &problem, const CpuTarget &) {
 
 static Tiling estimate(const MatmulProblem &problem, const CpuTarget &cpu,
                        int64_t rows) {
+  using namespace cpu_costs;
   Tiling tiling;
-  // A few columns would leave most lanes empty.
-  if (!problem.layout && !isAtMost(problem.columns, 3))
-    tiling.cost = cpu_costs::withSetup(rows, cpu_costs::stagingBeatsDecoding);
+  if (!problem.layout && !isAtMost(problem.columns, fewestStagedColumns - 1))
+    tiling.cost = withSetup(rows, stagingBeatsDecoding);
   // The FMA kernel decodes again for each tile of rows. With wide vectors it
   // has so many sums in registers that this still costs less than staging.
   if (problem.layout && cpu.lanes <= 8)
-    tiling.cost = cpu_costs::withSetup(
+    tiling.cost = withSetup(
         rows, passesThroughHalves(problem, cpu)
-                  ? 3 * (cpu.vectorRegisters / 2)
+                  ? stagedRowsPerRegisterPair * (cpu.vectorRegisters / 2)
                   : fmaFamily.estimate(problem, cpu, rows).rows + 1);
   return tiling;
 }

@@ -1,8 +1,8 @@
 //===- BatchTiling.cpp - Choosing the batch kernel's tiles ----------------===//
 //
 // For few rows the kernel is bound by memory, so these rules keep enough loads
-// in flight. Their thresholds are where the best tiling changes in the sweep of
-// `tools/scripts/fit_costs.py gpu`.
+// in flight. Their thresholds, in Costs.h, are where the best tiling changes in
+// the sweep of `tools/scripts/fit_costs.py gpu`.
 //
 //===----------------------------------------------------------------------===//
 
@@ -40,21 +40,20 @@ static int64_t balanceWarps(int64_t stretches, int64_t most) {
 }
 
 Tiling Tiler::tileFolded() const {
-  // Many warps with 2 KiB of weights in flight beat fewer with more.
   int64_t kPerFold = plan.countFoldedSteps(rows) * plan.getKPerStep();
   int64_t blocksEach = countGroups(columns, 16 * gpu.multiprocessors);
-  // Several scales to a step make a long chain, which few blocks can't hide.
-  bool isSerial = plan.segment < plan.getKPerStep() && blocksEach <= 2;
-  int64_t folds = std::clamp<int64_t>(1024 / plan.weightBits / kPerFold, 1,
-                                      isSerial ? 1 : 2);
+  bool isSerial =
+      plan.segment < plan.getKPerStep() && blocksEach <= mostSerialBlocks;
+  int64_t folds = std::clamp<int64_t>(
+      columnBitsInFlight / plan.weightBits / kPerFold, 1, isSerial ? 1 : 2);
   int64_t stretches = countGroups(sizeK, folds * kPerFold);
   int64_t resident =
       GpuTarget::countResidentWarps(plan.countRegisters(rows, 16, folds));
-  // Each block has a table to fill, and to find room for.
-  int64_t least = hasTable() ? 8 : 4;
-  int64_t most = stretches <= (isSerial ? 20 : 10)
-                     ? stretches
-                     : std::max(resident / blocksEach, least);
+  int64_t least = hasTable() ? fewestLookupWarps : fewestFoldingWarps;
+  int64_t most =
+      stretches <= (isSerial ? mostOwnSerialStretches : mostOwnStretches)
+          ? stretches
+          : std::max(resident / blocksEach, least);
   return {rows,  16, balanceWarps(stretches, most),
           folds, 0,  /*isForJustTheseRows=*/true};
 }
@@ -107,8 +106,8 @@ Tiling Tiler::tileSteps() const {
   // Columns share the loads of activations, which few rows hardly need. In
   // [K, N], they also make each line's loads longer.
   if (rows <= 8 && (!plan.isPlain || plan.kIsLast)) {
-    // So many blocks fill the memory system with short stretches.
-    if (columns >= 4 * 32 * gpu.multiprocessors && !hasTable() && !plan.isPlain)
+    if (columns >= saturatingBlocks * 32 * gpu.multiprocessors && !hasTable() &&
+        !plan.isPlain)
       return plan.weightBits == 8 && !plan.isHalf() ? Tiling{rows, 16, 8, 4}
                                                     : Tiling{rows, 32, 4, 2};
     tiling.columns = 16;
@@ -118,14 +117,14 @@ Tiling Tiler::tileSteps() const {
                                        countGroups(columns, tiling.columns),
                                    gpu.multiprocessors);
   searchSteps(tiling, blocksEach);
-  // A block that is alone on its multiprocessor must hide latency by itself.
-  if (blocksEach == 1 && tiling.rows <= 16 && steps >= 64 && !plan.isPlain) {
+  if (blocksEach == 1 && tiling.rows <= mostMemoryBoundRows &&
+      steps >= fewestLoneSteps && !plan.isPlain) {
     int64_t most = GpuTarget::countResidentWarps(
         plan.countRegisters(tiling.rows, tiling.columns, 2) -
         (problem.rhs->hasZeros() ? 8 : 16));
     tiling.steps = 2;
     tiling.warps =
-        balanceWarps(countGroups(steps, 2), std::min<int64_t>(most, 24));
+        balanceWarps(countGroups(steps, 2), std::min(most, mostLoneWarps));
   }
   return tiling;
 }

@@ -29,6 +29,12 @@ inline constexpr double withoutTensorCores = 1e30;
 /// faster.
 inline constexpr int64_t mostMemoryBoundRows = 16;
 
+// The vector kernel.
+
+/// From so many steps along K on, a block keeps all its warps. With fewer, it
+/// has about half of them if a multiprocessor gets over so many blocks.
+inline constexpr int64_t longVectorSteps = 40, fewVectorBlocks = 3;
+
 // The batch kernel.
 
 /// With many rows, loading activations bounds it. A multiprocessor then gets
@@ -41,6 +47,26 @@ inline constexpr int64_t turnLatency = 4, waveLatency = 8;
 inline constexpr double irregularSteps = 1.2;
 /// With more registers, too few warps are left to hide latency.
 inline constexpr int64_t mostRegisters = 168;
+/// So many tiles of 32 columns for each multiprocessor fill the memory system
+/// with short stretches of K.
+inline constexpr int64_t saturatingBlocks = 4;
+/// A block that is alone on its multiprocessor must hide latency by itself.
+/// From so many steps along K on, it gets up to so many warps for that.
+inline constexpr int64_t fewestLoneSteps = 64, mostLoneWarps = 24;
+
+// The batch kernel, where it folds steps along K into its unused rows.
+
+/// The bits of each column that a warp loads at once: 2 KiB for 16 columns.
+/// Many warps with that much in flight beat fewer with more.
+inline constexpr int64_t columnBitsInFlight = 1024;
+/// Several scales to a step make a long chain of instructions. With up to so
+/// many blocks on a multiprocessor nothing hides it, and the work is *serial*.
+inline constexpr int64_t mostSerialBlocks = 2;
+/// Up to so many stretches of K get a warp each; more if the work is serial.
+inline constexpr int64_t mostOwnStretches = 10, mostOwnSerialStretches = 20;
+/// The fewest warps that a block may have for more stretches. One with a lookup
+/// table has that to fill, and to find room for.
+inline constexpr int64_t fewestFoldingWarps = 4, fewestLookupWarps = 8;
 
 // The prefill kernel.
 
@@ -61,8 +87,14 @@ inline constexpr int64_t wgmmaStage = 100, wgmmaRow = 4;
 /// A stage that one warp's chain of decoding and multiplying bounds: with
 /// operands of a byte, with wider ones, and for each two rows.
 inline constexpr int64_t byteChain = 470, wideChain = 560, chainRowPair = 3;
-/// Finishing a tile, each of its rows, and one of over 192 rows that has scales
-/// by block.
+/// With two sets of sums, a tile of more rows has few registers to spare, and
+/// some heights spill.
+inline constexpr int64_t mostRoomyRows = 176;
+/// With scales by block, a tile of this height spills, and a taller one is slow
+/// to finish.
+inline constexpr int64_t tallTileRows = 192;
+/// Finishing a tile, each of its rows, and one of over `tallTileRows` that has
+/// scales by block.
 inline constexpr int64_t wgmmaTile = 400, wgmmaTileRow = 4,
                          tallScaledTile = 5000;
 /// Launching clusters, and filling the first stages.

@@ -402,17 +402,18 @@ static StringRef findObstacle(const MatmulProblem &problem, const GpuTarget &) {
 
 static Tiling estimate(const MatmulProblem &problem, const GpuTarget &gpu,
                        int64_t rows) {
+  using namespace gpu_costs;
   // A warp reads 128 of K in a step. Eight warps keep enough loads in flight,
   // unless there are so many blocks that each had better take more steps.
   int64_t steps = countGroups(problem.sizeK, 128), warps = 8;
-  if (steps != dynamicExtent && steps < 40 &&
-      (steps < warps ||
-       gpu_costs::guess(problem.columns) > 3 * gpu.multiprocessors * P::width))
+  if (steps != dynamicExtent && steps < longVectorSteps &&
+      (steps < warps || guess(problem.columns) >
+                            fewVectorBlocks * gpu.multiprocessors * P::width))
     warps = steps % 5 == 0 ? 5 : 4;
   // For one row of integers, `dp4a` takes fewer instructions than tensor cores.
   bool isBest = rows == 1 && problem.hasIntegerLhs();
   return {std::min<int64_t>(rows, 4), P::width, warps, 1,
-          isBest ? 0 : gpu_costs::withoutTensorCores};
+          isBest ? 0 : withoutTensorCores};
 }
 
 static StringRef checkTiling(const MatmulProblem &, const GpuTarget &,

@@ -394,8 +394,8 @@ static Tiling estimate(const MatmulProblem &problem, const GpuTarget &gpu,
   bool scalesStages = plan.promotes() && plan.segment != wholeAxis;
   for (int64_t height = 32; height <= 256; height += 16) {
     // Two sets of sums leave few registers, and these heights spill.
-    if (plan.promotes() && height > 176 &&
-        (height % 32 != 0 || (height == 192 && scalesStages)))
+    if (plan.promotes() && height > mostRoomyRows &&
+        (height % 32 != 0 || (height == tallTileRows && scalesStages)))
       continue;
     int64_t stage = std::max(wgmmaStage + wgmmaRow * height,
                              (plan.isHalf() ? wideChain : byteChain) +
@@ -404,8 +404,9 @@ static Tiling estimate(const MatmulProblem &problem, const GpuTarget &gpu,
         countGroups(rows, height) *
             countGroups(guess(problem.columns), clusterSize * best.columns),
         gpu.multiprocessors / clusterSize);
-    int64_t finishing = wgmmaTile + wgmmaTileRow * height +
-                        (scalesStages && height > 192 ? tallScaledTile : 0);
+    int64_t finishing =
+        wgmmaTile + wgmmaTileRow * height +
+        (scalesStages && height > tallTileRows ? tallScaledTile : 0);
     double cost =
         double(waves) * double(stages * stage + finishing) + wgmmaLaunch;
     if (cost < best.cost)
