@@ -50,6 +50,10 @@ def ToStoragePass : Pass<"qnt-to-storage"> {
     that only feeds a tuned matmul's left side is fused into it, and so is an
     elementwise `linalg.generic` that is the only user of any matmul. `assemble`
     and `disassemble` stay only where a quantized tensor meets a foreign op.
+
+    With `all-elementwise`, kernels also read through slices and compute the ops
+    that feed them, insertions work in place, and reshapes become views.
+    Without it, `qnt.update` becomes `tensor.insert_slice`.
   }];
   let options = [
     Option<"fuseActivations", "fuse-activations", "bool", "true",
@@ -59,7 +63,7 @@ def ToStoragePass : Pass<"qnt-to-storage"> {
     Option<"fuseEpilogues", "fuse-epilogues", "bool", "true",
            "Let matmul kernels compute the elementwise op that follows">];
   let dependentDialects = ["QntDialect", "bufferization::BufferizationDialect",
-                           "tensor::TensorDialect"];
+                           "scf::SCFDialect", "tensor::TensorDialect"];
 }
 
 def StorageToLinalgPass : Pass<"qnt-storage-to-linalg"> {

@@ -56,7 +56,7 @@ Expected<Frame> Call::placeInputs(qnt_prepacked *weights, bool areWeights) {
        llvm::zip(inputs, signature.type.getInputs(), signature.isWeight)) {
     frame.inputs.push_back({input.shape, {}, input.layout});
     if (isWeight == areWeights)
-      if (Error error = place(input, type, isBuffer(type), frame.inputs.back()))
+      if (Error error = place(input, type, isBuffer(type) || signature.isDonated(frame.inputs.size() - 1), frame.inputs.back()))
         return error;
   }
   return frame;
@@ -75,8 +75,12 @@ Error Call::finish(qnt_prepacked *weights, Allocator allocate) {
     return frame.takeError();
   if (Error error = invoker.shapeOutputs(*frame))
     return error;
-  for (auto [type, operand] :
-       llvm::zip_equal(signature.getResults(), frame->outputs)) {
+  for (auto [type, operand, donor] : llvm::zip_equal(
+           signature.getResults(), frame->outputs, executable->signature.donors)) {
+    if (donor) {
+      outputs.push_back(inputs[*donor]);
+      continue;
+    }
     HostValue &output = outputs.emplace_back();
     output.shape = operand.shape;
     if (auto quantized = dyn_cast<QuantizedTensorType>(type))
@@ -103,6 +107,12 @@ Error Call::finish(qnt_prepacked *weights, Allocator allocate) {
 Expected<Call> Call::prepare(const Executable &executable, qnt_context *context,
                              ArrayRef<HostValue> inputs, Allocator allocate) {
   Call call(executable, context, inputs, /*isInPlace=*/false);
+  // The caller's tensors may be read-only, as those of a mapped file are.
+  for (auto [index, input] : llvm::enumerate(call.inputs))
+    if (executable.signature.isDonated(index))
+      for (HostTensor &part : input.parts)
+        if (Error error = part.clone().moveInto(part))
+          return error;
   if (executable.signature.hasWeights()) {
     call.ownWeights.reset(qnt_prepacked_create());
     if (Error error = call.prepack(call.ownWeights.get()))

@@ -60,6 +60,7 @@ static orc::SymbolMap getRuntimeSymbols(orc::LLJIT &jit) {
   QNT_EXPORT(qnt_rt_workspace);
   QNT_EXPORT(qnt_rt_copy);
   QNT_EXPORT(qnt_rt_read);
+  QNT_EXPORT(qnt_rt_mark);
   QNT_EXPORT(qnt_rt_fault);
   QNT_EXPORT(qnt_rt_raise_fault);
   QNT_EXPORT(qnt_rt_fail_extent);

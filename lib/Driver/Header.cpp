@@ -41,7 +41,8 @@ static std::string declare(const Signature &signature,
                ? "int64_t " + name + "_offset"
                : llvm::formatv("int64_t {0}_stride{1}", name, parameter.index)
                      .str();
-  if (isBuffer(type))
+  if (isBuffer(type) ||
+ (!parameter.isOutput && signature.isDonated(parameter.value)))
     qualifier = "";
   StoragePart part = getStorageParts(type)[parameter.index];
   if (parameter.kind == Parameter::Kind::Scalar)
@@ -56,8 +57,11 @@ static void describe(raw_ostream &os, const Signature &signature) {
   for (auto [index, type] : llvm::enumerate(signature.type.getInputs()))
     os << " *   in" << index << ": " << type
        << (signature.isWeight[index] ? ", a weight\n" : "\n");
-  for (auto [index, type] : llvm::enumerate(signature.type.getResults()))
-    os << " *   out" << index << ": " << type << "\n";
+  for (auto [index, type, donor] :
+       llvm::enumerate(signature.type.getResults(), signature.donors)) {
+    os << " *   out" << index << ": " << type;
+    os << (donor ? ", in place of in" + std::to_string(*donor) : "") << "\n";
+  }
   os << " */\n";
 }
 

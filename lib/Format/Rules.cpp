@@ -175,3 +175,78 @@ Expected<Shape> qnt::inferMatmulShape(ArrayRef<int64_t> lhs,
                    "{0} and {1} [V11]",
                    formatShape(lhs), formatShape(rhs));
 }
+
+Error qnt::checkUpdate(ArrayRef<int64_t> target, ArrayRef<int64_t> rows,
+                       ArrayRef<int64_t> starts, int64_t axis) {
+  if (axis < 0 || axis >= int64_t(target.size()))
+    return makeError("axis {0} doesn't exist; expected 0 <= axis < {1}", axis,
+                     target.size());
+  if (starts.size() > (axis == 0 ? 0 : 1))
+    return makeError("got starts of shape {0}; expected rank 0, or one start "
+                     "for each entry of axis 0 if that isn't the axis [V11]",
+                     formatShape(starts));
+  StaticAlgebra algebra;
+  algebra.fits = rows.size() == target.size();
+  if (algebra.fits)
+    checkUpdateShapes(Shape(target), Shape(rows), Shape(starts), axis, algebra);
+  if (algebra.fits &&
+      (target[axis] == dynamicExtent || rows[axis] <= target[axis]))
+    return Error::success();
+  return makeError("can't write rows of shape {0} into {1} at starts of shape "
+                   "{2}; expected the target's extents, or less along axis {3} "
+                   "[V11]",
+                   formatShape(rows), formatShape(target), formatShape(starts),
+                   axis);
+}
+
+Error qnt::checkRowsAreApart(const Scheme &scheme, int64_t rank, int64_t axis,
+                             bool hasOwnStarts) {
+  for (int64_t apart : {axis, hasOwnStarts ? 0 : axis}) {
+    if (scheme.getUnitExtents(rank)[apart] != 1)
+      return makeError("can't write single rows, because the store packs axis "
+                       "{0}; pack another axis [V13]",
+                       apart);
+    if (scheme.level != LevelKind::Tensor &&
+        scheme.getBlockExtents(rank)[apart] != 1)
+      return makeError("can't write single rows, because blocks of level {0} "
+                       "span axis {1}; give them an extent of 1 there, or use "
+                       "level tensor [V13]",
+                       formatLevel(scheme), apart);
+  }
+  return Error::success();
+}
+
+Expected<Shape> qnt::inferAttentionShape(AttentionShapes<Shape> shapes) {
+  std::string given = llvm::formatv(
+      "queries {0}, keys {1} and values {2}", formatShape(shapes.queries),
+      formatShape(shapes.keys), formatShape(shapes.values));
+  auto infer = [](AttentionShapes<Shape> &all) {
+    StaticAlgebra algebra;
+    Shape result = all.inferResult(algebra);
+    return algebra.fits ? std::optional(result) : std::nullopt;
+  };
+  AttentionShapes<Shape> bare{shapes.queries, shapes.keys, shapes.values,
+                              {},             {},          {}};
+  if (bare.queries.size() != 4 || bare.keys.size() != 4 ||
+      bare.values.size() != 4 || !infer(bare))
+    return makeError("got {0}; expected [B, H, T, D], [B, G, S, D] and "
+                     "[B, G, S, E] [V11]",
+                     given);
+  int64_t heads = bare.queries[1], groups = bare.keys[1];
+  if (groups == 0 || (groups > 0 && heads > 0 && heads % groups != 0))
+    return makeError("got {0}; expected G, the keys' extent 1, to divide H, "
+                     "the queries' [V11]",
+                     given);
+  if (shapes.lengths.size() <= 1 && shapes.sinks.size() <= 1 &&
+      shapes.mask.size() <= 4)
+    if (std::optional<Shape> result = infer(shapes))
+      return *result;
+  for (auto [name, shape] : {std::pair("lengths", &shapes.lengths),
+                             {"mask", &shapes.mask},
+                             {"sinks", &shapes.sinks}})
+    if (!shape->empty())
+      given += llvm::formatv(", {0} {1}", name, formatShape(*shape));
+  return makeError("got {0}; expected lengths of [B] or of rank 0, a mask that "
+                   "broadcasts to [B, H, T, S], and sinks of [H] [V11]",
+                   given);
+}

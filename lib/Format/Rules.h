@@ -26,6 +26,21 @@ Error checkCalibration(const Scheme &scheme, Calibration calibration);
 Expected<Shape> inferMatmulShape(ArrayRef<int64_t> lhs, ArrayRef<int64_t> rhs,
                                  bool transposeRhs);
 
+/// V11: the shapes of an `update`, and its axis.
+Error checkUpdate(ArrayRef<int64_t> target, ArrayRef<int64_t> rows,
+                  ArrayRef<int64_t> starts, int64_t axis);
+
+/// V13: rows can be written along `axis`, with no other row changing. With
+/// `hasOwnStarts`, each entry of axis 0 has a start of its own.
+Error checkRowsAreApart(const Scheme &scheme, int64_t rank, int64_t axis,
+                        bool hasOwnStarts);
+
+template <typename Extents>
+struct AttentionShapes;
+
+/// V11: the shape of the result of `attention`.
+Expected<Shape> inferAttentionShape(AttentionShapes<Shape> shapes);
+
 } // namespace mlir::qnt
 
 #endif // QNT_LIB_FORMAT_RULES_H

@@ -33,6 +33,44 @@ Extents getMatmulShape(Extents &lhs, Extents &rhs, MatrixAxes axes,
   return result;
 }
 
+/// Checks the rows and the starts of an `update`, whose ranks are valid.
+template <typename Extents, typename Algebra>
+void checkUpdateShapes(const Extents &target, const Extents &rows,
+                       const Extents &starts, size_t axis, Algebra &algebra) {
+  for (auto [index, extent, expected] : llvm::enumerate(rows, target))
+    if (index != axis)
+      algebra.unify(extent, expected,
+                    "extent " + llvm::Twine(index) + " of the rows");
+  if (!starts.empty())
+    algebra.unify(starts[0], target[0], "the number of starts");
+}
+
+/// The shapes of the operands of `attention`. One that is absent is empty.
+template <typename Extents>
+struct AttentionShapes {
+  /// Gives the result's, for valid ranks. The keys get the better known of each
+  /// extent.
+  template <typename Algebra>
+  Extents inferResult(Algebra &algebra) {
+    keys[0] = algebra.unify(keys[0], queries[0], "B of the keys");
+    keys[3] = algebra.unify(keys[3], queries[3], "D of the keys");
+    for (auto [axis, name] : llvm::enumerate(StringRef("BGS")))
+      keys[axis] = algebra.unify(values[axis], keys[axis],
+                                 llvm::Twine(name) + " of the values");
+    if (!lengths.empty())
+      algebra.unify(lengths[0], keys[0], "the number of lengths");
+    if (!sinks.empty())
+      algebra.unify(sinks[0], queries[1], "the number of sinks");
+    Extents scores = {keys[0], queries[1], queries[2], keys[2]};
+    for (auto [axis, extent] : llvm::enumerate(mask))
+      algebra.expand(extent, scores[4 - mask.size() + axis],
+                     "extent " + llvm::Twine(axis) + " of the mask");
+    return {keys[0], queries[1], queries[2], values[3]};
+  }
+
+  Extents queries, keys, values, lengths, mask, sinks;
+};
+
 /// The result of a layout op whose ranks and axes are valid. `sizes` are the
 /// extents that `reshape`, `expand` and `slice` are given.
 template <typename Extents, typename Algebra>

@@ -115,6 +115,31 @@ public:
     return multiply(op, reference::ternaryMatmul);
   }
 
+  Results run(UpdateOp op) const {
+    return one(reference::update(get(op.getTarget()), tensor(op.getRows()),
+                                 tensor(op.getStarts()), op.getAxis(),
+                                 op.getLenient(), op.getRecipe()));
+  }
+
+  Results run(tensor::ScatterOp op) const {
+    return one(reference::scatter(tensor(op.getSource()), tensor(op.getDest()),
+                                  tensor(op.getIndices()),
+                                  op.getScatterDims()));
+  }
+
+  Results run(AttentionOp op) const {
+    auto toDouble = [](FloatAttr number) {
+      return number ? std::optional(number.getValueAsDouble()) : std::nullopt;
+    };
+    return one(reference::attention(
+        tensor(op.getQueries()), get(op.getKeys()), get(op.getValues()),
+        {optional(op.getLengths()), optional(op.getMask()),
+         optional(op.getSinks()), op.getCausal(), op.getLenient(),
+         op.getWindow(), toDouble(op.getScaleAttr()),
+         toDouble(op.getSoftcapAttr()), op.getUnseen()},
+        getResultKind(op)));
+  }
+
   Results run(ArgmaxOp op) const { return search(op, /*findsLeast=*/false); }
   Results run(ArgminOp op) const { return search(op, /*findsLeast=*/true); }
 
@@ -394,6 +419,12 @@ bool qnt::isScalarArith(Operation *op) {
          llvm::all_of(op->getResultTypes(), isScalar);
 }
 
+bool qnt::isScatter(Operation *op) {
+  auto scatter = dyn_cast<tensor::ScatterOp>(op);
+  return scatter && llvm::all_of(op->getOperandTypes(), isPassable) &&
+         !scatter.getIndices().getType().getElementType().isInteger(1);
+}
+
 bool qnt::isBufferOp(Operation *op) {
   auto isSupported = [](Type type) {
     return type.isIndex() || isBuffer(type) || isa<RankedTensorType>(type);
@@ -423,6 +454,8 @@ FailureOr<HostValues> qnt::evaluate(Operation *op,
       return evaluator.runDivision(cast<arith::CeilDivSIOp>(op));
     if (isa<arith::ConstantOp>(op) || isScalarArith(op))
       return evaluator.runArith(op);
+    if (isScatter(op))
+      return evaluator.run(cast<tensor::ScatterOp>(op));
     if (!isBufferOp(op))
       return makeError("can't be interpreted; expected {0}", supportedOps);
     return TypeSwitch<Operation *, Results>(op)
@@ -434,7 +467,7 @@ FailureOr<HostValues> qnt::evaluate(Operation *op,
           .Case<CalibrateOp, QuantizeOp, DequantizeOp, PackOp, UnpackOp,
                 RepackOp, AssembleOp, DisassembleOp, ConstantOp, DimOp, FillOp,
                 CastOp, ArgmaxOp, ArgminOp, MatmulOp, tensor::EmptyOp,
-                TernaryMatmulOp, tensor::CastOp, tensor::DimOp>(run)
+                TernaryMatmulOp, UpdateOp, AttentionOp, tensor::CastOp, tensor::DimOp>(run)
           .Default(runOther);
   if (!results)
     return op->emitOpError(toString(results.takeError()));

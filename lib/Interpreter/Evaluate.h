@@ -25,6 +25,9 @@ inline constexpr StringLiteral supportedOps =
 /// other op, and for operands that the op refuses.
 FailureOr<HostValues> evaluate(Operation *op, ArrayRef<HostValue> operands);
 
+/// Whether it is a `tensor.scatter` of types that we support.
+bool isScatter(Operation *op);
+
 } // namespace mlir::qnt
 
 #endif // QNT_LIB_INTERPRETER_EVALUATE_H

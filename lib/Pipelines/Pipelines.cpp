@@ -4,6 +4,7 @@
 
 #include "Conversion/Passes.h"
 #include "Dialect/Qnt/Interfaces/Models.h"
+#include "Dialect/Qnt/Transforms/Recognition.h"
 #include "Dialect/Storage/StorageOps.h"
 #include "Distributed/Passes.h"
 #include "Kernel/Ops/KernelInterface.h"
@@ -50,24 +51,10 @@ static void addInliner(OpPassManager &pm) {
   }));
 }
 
-static void addGenerics(OpPassManager &pm) {
-  pm.addPass(createLinalgGeneralizeNamedOpsPass());
-  pm.addPass(memref::createResolveShapedTypeResultDimsPass());
-  pm.addPass(createGeneralizePass());
-  pm.addPass(createLowerAffinePass());
-  addCleanup(pm);
-}
-
 /// Leaves `qnt` ops, and one `linalg.generic` for each chain of elementwise
 /// ops.
 static void addRewrites(OpPassManager &pm) {
-  pm.addPass(createGeneralizePass());
-  pm.addPass(createRaisePass());
-  pm.addPass(createRewritePass());
-  // Matmuls are raised by now, and accumulate in `f32` as they are.
-  pm.addPass(createWidenReductionsPass());
-  pm.addPass(createConvertElementwiseToLinalgPass());
-  addGenerics(pm);
+  buildRecognitionPipeline(pm);
   pm.addPass(createFuseElementwisePass());
   // Fusion moves reshapes about.
   pm.addPass(createRaisePass());
@@ -101,8 +88,11 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options) {
   addCleanup(pm);
   addRewrites(pm);
   pm.addPass(createCheckProgramPass());
-  if (!options.isPortable)
+  if (!options.isPortable) {
+    pm.addPass(createFoldConstantsPass({options.allowLoss}));
+    pm.addPass(createMergeMatmulsPass());
     pm.addPass(createSelectKernelsPass());
+  }
   pm.addPass(createFoldConstantsPass({options.allowLoss}));
   pm.addPass(createCheckLossPass({options.allowLoss}));
   pm.addPass(createHoistWeightsPass({options.keepOriginal}));
@@ -124,12 +114,18 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options) {
   addCleanup(pm);
   pm.addPass(bufferization::createOneShotBufferizePass());
   addCleanup(pm);
+  pm.addPass(createPassAddressesPass());
+  addCleanup(pm);
+  if (options.marksKernels)
+    pm.addPass(createMarkKernelsPass());
   pm.addPass(createHoistExtentsPass());
   pm.addPass(createExpandHostFloatsPass());
   pm.addPass(createCSEPass());
   addCleanup(pm);
   pm.addPass(createGenerateKernelsPass());
   pm.addPass(createPlanBuffersPass());
+  if (options.marksKernels)
+    pm.addPass(createMarkKernelsPass());
   addCleanup(pm);
 }
 
@@ -249,11 +245,14 @@ void qnt::registerPassesAndPipelines() {
       [](OpPassManager &pm, const LinalgFlags &flags) {
         buildToLinalgPipeline(pm, flags.allowLoss);
       });
+  PassPipelineRegistration<>(
+      "qnt-recognize", "Raises matmuls, attention and writes into caches",
+      [](OpPassManager &pm) { buildRecognitionPipeline(pm); });
   PassPipelineRegistration<ShardFlags>(
       "qnt-shard", "Splits matmuls and their weights across MPI ranks",
       [](OpPassManager &pm, const ShardFlags &flags) {
         addInliner(pm);
-        pm.addPass(createGeneralizePass());
+        pm.addPass(createGeneralizePass({/*keepInserts=*/true}));
         pm.addPass(createRaisePass());
         pm.addPass(createRewritePass());
         pm.addPass(

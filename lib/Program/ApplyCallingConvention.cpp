@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Buffers.h"
+#include "Dialect/Qnt/IR/Donation.h"
 #include "Dialect/Host/Scalars.h"
 #include "Dialect/Storage/StorageOps.h"
 #include "Passes.h"
@@ -60,10 +61,11 @@ private:
   void addStridedSpan(MemRefType type, int64_t index, const Passed &passed);
   void checkOverlap();
 
-  Value readInput(Type type, unsigned index);
+  Value readInput(Type type, unsigned index, std::optional<unsigned> holds);
   Value readBuffer(MemRefType type, const Passed &passed);
   Value readPrepacked(Type type, IntegerAttr fingerprint);
   void writeOutput(Value value, unsigned index);
+  void checkOutput(Value value, unsigned index, ValueRange sizes);
   void writePrepacked(Value value, IntegerAttr fingerprint);
 
   func::FuncOp function;
@@ -74,6 +76,8 @@ private:
   Value prepacked;
   SmallVector<DictionaryAttr> argumentAttrs;
   SmallVector<Value> outputExtents;
+  /// By the number of the result.
+  DenseMap<unsigned, Passed> donated;
   /// The fields of a `qnt_rt_span` for each of the caller's buffers.
   SmallVector<Value> readSpans, writtenSpans, stridedSpans;
 };
@@ -166,7 +170,8 @@ Passed Rewriter::addArguments(Type type, bool isOutput) {
   return passed;
 }
 
-Value Rewriter::readInput(Type type, unsigned index) {
+/// `holds` is the result that lives in it, if any.
+Value Rewriter::readInput(Type type, unsigned index, std::optional<unsigned> holds) {
   Passed passed = addArguments(type, /*isOutput=*/false);
   if (passed.scalar)
     return fromPassed(builder, passed.scalar, type);
@@ -178,13 +183,15 @@ Value Rewriter::readInput(Type type, unsigned index) {
                          *size++);
   auto buffer = dyn_cast<MemRefType>(type);
   if (!buffer || buffer.getLayout().isIdentity())
-    addSpans(buffer ? writtenSpans : readSpans, type, index, passed.addresses,
+    addSpans(buffer || holds ? writtenSpans : readSpans, type, index, passed.addresses,
              passed.sizes);
   else
     addStridedSpan(buffer, index, passed);
   if (buffer)
     return readBuffer(buffer, passed);
-  return readBuffers(builder, type, passed.addresses, passed.sizes);
+  if (holds)
+    donated[*holds] = passed;
+  return readBuffers(builder, type, passed.addresses, passed.sizes, bool(holds));
 }
 
 Value Rewriter::readBuffer(MemRefType type, const Passed &passed) {
@@ -202,6 +209,18 @@ Value Rewriter::readBuffer(MemRefType type, const Passed &passed) {
       ArrayRef(layout).drop_back());
 }
 
+void Rewriter::checkOutput(Value value, unsigned index, ValueRange sizes) {
+  auto size = sizes.begin();
+  for (auto [axis, known, extent] : llvm::enumerate(
+           getLogicalShape(value.getType()), getExtents(builder, value))) {
+    if (known != dynamicExtent)
+      continue;
+    requireEqual(builder, "extent " + Twine(axis) + " of output " + Twine(index),
+                 *size++, extent);
+    outputExtents.push_back(extent);
+  }
+}
+
 void Rewriter::writeOutput(Value value, unsigned index) {
   Type type = value.getType();
   Passed passed = addArguments(type, /*isOutput=*/true);
@@ -215,16 +234,7 @@ void Rewriter::writeOutput(Value value, unsigned index) {
     writeBuffers(builder, value, [&](size_t part, ValueRange) {
       return passed.addresses[part];
     });
-    const Value *size = passed.sizes.begin();
-    for (auto [axis, known, extent] :
-         llvm::enumerate(getLogicalShape(type), getExtents(builder, value))) {
-      if (known != dynamicExtent)
-        continue;
-      requireEqual(builder,
-                   "extent " + Twine(axis) + " of output " + Twine(index),
-                   *size++, extent);
-      outputExtents.push_back(extent);
-    }
+    checkOutput(value, index, passed.sizes);
   }
   addSpans(writtenSpans, type, ~int64_t(index), passed.addresses, passed.sizes);
 }
@@ -290,6 +300,10 @@ void Rewriter::run() {
   StringRef key = QntDialect::prepackedAttrName;
   auto access = function->getAttrOfType<StringAttr>(key);
   unsigned oldCount = body.getNumArguments();
+  SmallVector<std::optional<unsigned>> held(oldCount);
+  for (auto [result, donor] : llvm::enumerate(findDonors(function)))
+    if (donor)
+      held[*donor] = result;
   addArgument(pointer, /*isSizing=*/true);
   if (access && access != "writes")
     prepacked = addArgument(pointer, /*isSizing=*/true);
@@ -300,7 +314,7 @@ void Rewriter::run() {
     argument.replaceAllUsesWith(
         fingerprint && prepacked
             ? readPrepacked(argument.getType(), fingerprint)
-            : readInput(argument.getType(), inputCount++));
+            : readInput(argument.getType(), inputCount++, held[index]));
   }
 
   Operation *terminator = body.getTerminator();
@@ -312,9 +326,19 @@ void Rewriter::run() {
     auto fingerprint = function.getResultAttrOfType<IntegerAttr>(index, key);
     if (fingerprint && prepacked)
       writePrepacked(result, fingerprint);
+    else if (donated.contains(index))
+      checkOutput(result, index, donated[index].sizes);
     else
       writeOutput(result, index);
   }
+  // The other outputs may be copies of what these overwrite.
+  Assignment assignment(builder);
+  for (auto [index, result] : llvm::enumerate(terminator->getOperands()))
+    if (auto found = donated.find(index); found != donated.end())
+      assignment.add(result, found->second.addresses,
+                     getExtents(builder, getLogicalShape(result.getType()),
+                                found->second.sizes));
+  assignment.emit();
   checkOverlap();
   terminator->setOperands(outputExtents);
   body.eraseArguments(0, oldCount);

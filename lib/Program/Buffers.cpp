@@ -1,6 +1,7 @@
 //===- Buffers.cpp - Between tensors and raw addresses --------------------===//
 
 #include "Buffers.h"
+#include "Dialect/Storage/StorageOps.h"
 
 #include "Dialect/Storage/StorageOps.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
@@ -38,7 +39,7 @@ static Value toAddress(ImplicitLocOpBuilder &builder, Value buffer) {
 }
 
 Value qnt::readBuffers(ImplicitLocOpBuilder &builder, Type type,
-                       ValueRange addresses, ValueRange sizes) {
+                       ValueRange addresses, ValueRange sizes, bool isOwned) {
   Extents extents = getExtents(builder, getLogicalShape(type), sizes);
   SmallVector<Value> tensors;
   for (auto [part, tensorType, address] :
@@ -46,7 +47,7 @@ Value qnt::readBuffers(ImplicitLocOpBuilder &builder, Type type,
     Value buffer = toBuffer(builder, address, tensorType,
                             getExtents(builder, part, extents));
     tensors.push_back(bufferization::ToTensorOp::create(
-        builder, tensorType, buffer, /*restrict=*/true, /*writable=*/false));
+        builder, tensorType, buffer, /*restrict=*/true, /*writable=*/isOwned));
   }
   if (auto quantized = dyn_cast<QuantizedTensorType>(type))
     return AssembleOp::create(builder, quantized, tensors, sizes);
@@ -66,24 +67,34 @@ void qnt::writeBuffers(ImplicitLocOpBuilder &builder, Value value,
   }
 }
 
-SmallVector<Value> qnt::getAddresses(ImplicitLocOpBuilder &builder,
+SmallVector<Value> qnt::claimBuffers(ImplicitLocOpBuilder &builder,
                                      Value value) {
   return llvm::map_to_vector(getTensors(builder, value), [&](Value tensor) {
-    return toAddress(builder, bufferization::ToBufferOp::create(
-                                  builder, getBufferType(tensor.getType()),
-                                  tensor, /*read_only=*/true));
+    return toAddress(builder, ClaimOp::create(
+                                  builder, getBufferType(tensor.getType()), tensor));
   });
 }
 
-SmallVector<Value> qnt::allocateBuffers(ImplicitLocOpBuilder &builder,
-                                        Type type, ValueRange extents) {
-  SmallVector<Value> addresses;
-  for (auto [part, tensor] :
-       llvm::zip(getStorageParts(type), getTensorTypes(type)))
-    addresses.push_back(toAddress(
-        builder, memref::AllocOp::create(
-                     builder, getBufferType(tensor),
-                     getDynamic(getLogicalShape(tensor),
-                                getExtents(builder, part, extents)))));
-  return addresses;
+void Assignment::add(Value value, ValueRange addresses, ValueRange extents) {
+  for (auto [part, tensor, address] : llvm::zip_equal(
+           getStorageParts(value.getType()), getTensors(builder, value), addresses)) {
+    sources.push_back(tensor);
+    targets.push_back(toBuffer(builder, address, tensor.getType(),
+                               getExtents(builder, part, extents)));
+  }
+}
+
+void Assignment::emit() const {
+  if (!sources.empty())
+    AssignOp::create(builder, sources, targets);
+}
+
+Operation *qnt::withResults(ImplicitLocOpBuilder &builder, Operation *op,
+                            TypeRange types) {
+  OperationState state(op->getLoc(), op->getName(), op->getOperands(), types,
+                       op->getAttrs());
+  for (Region &region : op->getRegions())
+    state.addRegion()->takeBody(region);
+  builder.setInsertionPoint(op);
+  return static_cast<OpBuilder &>(builder).create(state);
 }

@@ -29,12 +29,16 @@ static Extents getSizes(ImplicitLocOpBuilder &builder, Value tensor) {
                     getExtents(builder, tensor));
 }
 
-/// Each tensor becomes its addresses and its dynamic extents.
-static Values flatten(ImplicitLocOpBuilder &builder, ValueRange values) {
+/// How a tensor crosses the edge of a region, before its dynamic extents.
+enum class Form : uint8_t { Planes, Addresses };
+
+static Values flatten(StorageBuilder &builder, ValueRange values, Form form) {
   Values flat;
   for (Value value : values) {
-    llvm::append_range(flat, isTensor(value) ? getAddresses(builder, value)
-                                             : SmallVector<Value>{value});
+    if (isTensor(value) && form == Form::Addresses)
+      llvm::append_range(flat, claimBuffers(builder, value));
+    else
+      llvm::append_range(flat, builder.getParts(value));
     llvm::append_range(flat, getSizes(builder, value));
   }
   return flat;
@@ -42,75 +46,60 @@ static Values flatten(ImplicitLocOpBuilder &builder, ValueRange values) {
 
 /// Replaces `values` by what they were flattened into.
 static void unflatten(ImplicitLocOpBuilder &builder, ValueRange values,
-                      ValueRange flat) {
+                      ValueRange flat, Form form) {
   auto take = [&](size_t count) {
     return std::exchange(flat, flat.drop_front(count)).take_front(count);
   };
   for (Value value : values) {
     Type type = value.getType();
-    ValueRange addresses =
-        take(isTensor(value) ? getStorageParts(type).size() : 1);
+    ValueRange parts = take(isTensor(value) ? getStorageParts(type).size() : 1);
     ValueRange sizes = take(llvm::count(getLogicalShape(type), dynamicExtent));
-    value.replaceAllUsesWith(isTensor(value)
-                                 ? readBuffers(builder, type, addresses, sizes)
-                                 : addresses[0]);
+    Value whole = parts[0];
+    if (isTensor(value) && form == Form::Addresses)
+      whole = readBuffers(builder, type, parts, sizes, /*isOwned=*/true);
+    else if (auto quantized = dyn_cast<QuantizedTensorType>(type))
+      whole = AssembleOp::create(builder, quantized, parts, sizes);
+    value.replaceAllUsesWith(whole);
   }
-}
-
-/// A twin with other results, which takes the op's regions. The builder is left
-/// after it.
-static Operation *withResults(ImplicitLocOpBuilder &builder, Operation *op,
-                              TypeRange types) {
-  OperationState state(op->getLoc(), op->getName(), op->getOperands(), types,
-                       op->getAttrs());
-  for (Region &region : op->getRegions())
-    state.addRegion()->takeBody(region);
-  builder.setInsertionPoint(op);
-  return static_cast<OpBuilder &>(builder).create(state);
 }
 
 static void lowerIf(scf::IfOp op) {
   StorageBuilder builder(op);
   for (scf::YieldOp yield : {op.thenYield(), op.elseYield()}) {
     builder.setInsertionPoint(yield);
-    yield->setOperands(flatten(builder, yield.getOperands()));
+    yield->setOperands(flatten(builder, yield.getOperands(), Form::Planes));
   }
   Operation *twin = withResults(builder, op, op.thenYield().getOperandTypes());
-  unflatten(builder, op.getResults(), twin->getResults());
+  unflatten(builder, op.getResults(), twin->getResults(), Form::Planes);
   op.erase();
 }
 
 static void lowerSelect(arith::SelectOp op) {
   StorageBuilder builder(op);
-  Values chosen = flatten(builder, op.getTrueValue());
+  Values chosen = flatten(builder, op.getTrueValue(), Form::Planes);
   for (auto [value, other] :
-       llvm::zip(chosen, flatten(builder, op.getFalseValue())))
+       llvm::zip(chosen, flatten(builder, op.getFalseValue(), Form::Planes)))
     value = arith::SelectOp::create(builder, op.getCondition(), value, other);
-  unflatten(builder, op.getResult(), chosen);
+  unflatten(builder, op.getResult(), chosen, Form::Planes);
   op.erase();
 }
 
 namespace {
 /// A tensor that a loop keeps in buffers.
 struct Carried {
-  Value read(ImplicitLocOpBuilder &builder, ValueRange from) const {
-    return readBuffers(builder, type, from,
-                       getDynamic(getLogicalShape(type), extents));
+  Value read(ImplicitLocOpBuilder &builder) const {
+    return readBuffers(builder, type, addresses,
+                       getDynamic(getLogicalShape(type), extents),
+                       /*isOwned=*/true);
   }
 
   /// Among the values that the loop carries.
   unsigned index;
   Type type;
   Extents extents;
-  SmallVector<Value> addresses, spares;
+  SmallVector<Value> addresses;
 };
 } // namespace
-
-static void write(ImplicitLocOpBuilder &builder, Value tensor,
-                  ValueRange addresses) {
-  writeBuffers(builder, tensor,
-               [&](size_t part, ValueRange) { return addresses[part]; });
-}
 
 /// Removes the tensors from the last operands of `loop`, from the last
 /// arguments of `entry` and from `yield`.
@@ -119,27 +108,21 @@ static SmallVector<Carried, 0> carry(StorageBuilder &builder, Operation *loop,
   unsigned count = yield->getNumOperands();
   unsigned firstOperand = loop->getNumOperands() - count;
   unsigned firstArgument = entry.getNumArguments() - count;
-  // One tensor's next value may lie in another's buffer.
-  bool needsSpares = llvm::count_if(yield->getOperands(), isTensor) > 1;
   SmallVector<Carried, 0> all;
   for (unsigned index : llvm::seq(count)) {
     Value initial = loop->getOperand(firstOperand + index);
     if (!isTensor(initial))
       continue;
     builder.setInsertionPoint(loop);
-    Carried carried{
-        index, initial.getType(), getExtents(builder, initial), {}, {}};
-    carried.addresses = allocateBuffers(builder, carried.type, carried.extents);
-    carried.spares =
-        needsSpares ? allocateBuffers(builder, carried.type, carried.extents)
-                    : carried.addresses;
-    write(builder, initial, carried.addresses);
+    Carried carried{index, initial.getType(), getExtents(builder, initial),
+                    claimBuffers(builder, initial)};
     builder.setInsertionPointToStart(&entry);
     entry.getArgument(firstArgument + index)
-        .replaceAllUsesWith(carried.read(builder, carried.addresses));
+        .replaceAllUsesWith(carried.read(builder));
     all.push_back(carried);
   }
   builder.setInsertionPoint(yield);
+  Assignment assignment(builder);
   for (const Carried &carried : all) {
     Value next = yield->getOperand(carried.index);
     for (auto [axis, extent, expected] :
@@ -148,11 +131,10 @@ static SmallVector<Carried, 0> carry(StorageBuilder &builder, Operation *loop,
                    builder.describe("extent " + Twine(axis) +
                                     " of a tensor that the loop carries"),
                    extent, expected);
-    write(builder, next, carried.spares);
+    assignment.add(next, carried.addresses, carried.extents);
   }
+  assignment.emit();
   for (const Carried &carried : llvm::reverse(all)) {
-    if (needsSpares)
-      write(builder, carried.read(builder, carried.spares), carried.addresses);
     loop->eraseOperand(firstOperand + carried.index);
     yield->eraseOperand(carried.index);
     entry.eraseArgument(firstArgument + carried.index);
@@ -168,7 +150,7 @@ static void lowerFor(scf::ForOp op) {
       withResults(builder, op, yield->getOperandTypes())->getResults();
   for (const Carried &carried : all)
     results.insert(results.begin() + carried.index,
-                   carried.read(builder, carried.addresses));
+                   carried.read(builder));
   builder.replace(results);
 }
 
@@ -177,7 +159,7 @@ static void lowerWhile(scf::WhileOp op) {
   carry(builder, op, *op.getBeforeBody(), op.getYieldOp());
   scf::ConditionOp condition = op.getConditionOp();
   builder.setInsertionPoint(condition);
-  condition.getArgsMutable().assign(flatten(builder, condition.getArgs()));
+  condition.getArgsMutable().assign(flatten(builder, condition.getArgs(), Form::Addresses));
   SmallVector<Type> types(condition.getArgs().getTypes());
 
   Block &after = *op.getAfterBody();
@@ -185,10 +167,10 @@ static void lowerWhile(scf::WhileOp op) {
   after.addArguments(types, SmallVector<Location>(types.size(), op.getLoc()));
   builder.setInsertionPointToStart(&after);
   unflatten(builder, after.getArguments().take_front(count),
-            after.getArguments().drop_front(count));
+            after.getArguments().drop_front(count), Form::Addresses);
   after.eraseArguments(0, count);
   Operation *twin = withResults(builder, op, types);
-  unflatten(builder, op.getResults(), twin->getResults());
+  unflatten(builder, op.getResults(), twin->getResults(), Form::Addresses);
   op.erase();
 }
 
@@ -207,14 +189,15 @@ struct CarryInBuffersPass
       if (tensors.empty() ||
           !llvm::all_of(ValueRange(tensors).getTypes(), isPassable))
         return;
+      // Upstream bufferizes branches over plain tensors.
+      if (isa<scf::IfOp, arith::SelectOp>(op) &&
+          llvm::none_of(op->getResultTypes(), llvm::IsaPred<QuantizedTensorType>))
+        return;
       TypeSwitch<Operation *>(op)
           .Case(lowerIf)
           .Case(lowerFor)
           .Case(lowerWhile)
-          .Case([](arith::SelectOp select) {
-            if (!isTensor(select.getCondition()))
-              lowerSelect(select);
-          });
+          .Case(lowerSelect);
     });
   }
 };

@@ -106,16 +106,16 @@ static LogicalResult checkOp(Operation *op) {
     }));
   if (isa<func::ReturnOp, tensor::DimOp, scf::YieldOp, scf::ConditionOp,
           cf::AssertOp, shard::AllReduceOp, shard::ProcessLinearIndexOp>(op) ||
-      isBufferOp(op) ||
+      isBufferOp(op) || isScatter(op) ||
       (isa<tensor::CastOp, tensor::EmptyOp, tensor::ExtractOp,
-           tensor::BitcastOp>(op) &&
+           tensor::BitcastOp, tensor::InsertSliceOp>(op) &&
        hasPlainTypes) ||
       (isa<arith::SelectOp>(op) && op->getOperand(0).getType().isInteger() &&
        hasPlainTypes) ||
       (isScalarArith(op) && !computesOnMinifloats(op)) ||
       (isa_and_present<QntDialect>(op->getDialect()) &&
        !isa<StorageOpInterface, StorageYieldOp, StorageIndexOp, StorageReadOp,
-            StorageCheckOp, HostBufferOp, HostAddressOp, HostRequireOp,
+            StorageCheckOp, ViewOp, ClaimOp, AssignOp, HostBufferOp, HostAddressOp, HostRequireOp,
             RuntimeCallInterface>(op)))
     return success();
   return op->emitOpError("can't be compiled; expected ") << supportedOps;

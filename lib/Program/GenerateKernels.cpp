@@ -41,7 +41,7 @@ static LogicalResult generateAll(ModuleOp module, const CpuTarget &cpu) {
       Emitter e(copy, cpu);
       CpuSchedule schedule(e, cpu);
       cast<KernelInterface>(copy).generateKernels(schedule);
-      return outlineTaskLoops(copy->getParentOp(), kernels);
+      return outlineTaskLoops(copy->getParentOp(), getKernelName(op), kernels);
     });
   });
 }
@@ -66,7 +66,7 @@ static LogicalResult generateAll(ModuleOp module, const GpuTarget &gpu) {
       Emitter e(copy, gpu);
       GpuSchedule schedule(e, gpu, follows);
       cast<KernelInterface>(copy).generateKernels(schedule);
-      outliner.outlineAll(copy->getParentOp());
+      outliner.outlineAll(copy->getParentOp(), getKernelName(op));
       return success();
     });
   });

@@ -81,7 +81,7 @@ void Outliner::addDevice() {
   kernels.emplace(device);
 }
 
-void Outliner::outline(gpu::LaunchOp launch) {
+void Outliner::outline(gpu::LaunchOp launch, StringRef stem) {
   if (!kernels)
     addDevice();
   for (Value value : captureValues(launch.getBody()))
@@ -89,7 +89,7 @@ void Outliner::outline(gpu::LaunchOp launch) {
       passAsByte(value, launch);
   SmallVector<Value> operands;
   OpBuilder builder(launch);
-  gpu::GPUFuncOp kernel = outlineKernelFunc(launch, "qnt_kernel", operands);
+  gpu::GPUFuncOp kernel = outlineKernelFunc(launch, ("qnt_kernel_" + stem).str(), operands);
   // Otherwise ptxas saves registers by having fewer loads in flight.
   kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
                   launch->hasAttr(residentAttrName)
@@ -108,9 +108,9 @@ void Outliner::outline(gpu::LaunchOp launch) {
   launch.erase();
 }
 
-void Outliner::outlineAll(Operation *container) {
+void Outliner::outlineAll(Operation *container, StringRef stem) {
   SmallVector<gpu::LaunchOp> launches;
   container->walk([&](gpu::LaunchOp launch) { launches.push_back(launch); });
   for (gpu::LaunchOp launch : launches)
-    outline(launch);
+    outline(launch, stem);
 }

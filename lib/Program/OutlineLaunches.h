@@ -15,11 +15,11 @@ public:
   Outliner(ModuleOp module, const GpuTarget &target)
       : module(module), target(target) {}
 
-  void outlineAll(Operation *container);
+  void outlineAll(Operation *container, StringRef stem);
 
 private:
   void addDevice();
-  void outline(gpu::LaunchOp launch);
+  void outline(gpu::LaunchOp launch, StringRef stem);
 
   ModuleOp module;
   const GpuTarget &target;

@@ -20,11 +20,11 @@ static bool isTaskLoop(scf::ParallelOp loop) {
 
 /// Makes `void kernel(closure, task)` from the loop's body.
 static LLVM::LLVMFuncOp outline(scf::ParallelOp loop, ArrayRef<Value> captured,
-                                Type closureType) {
+                                Type closureType, StringRef name) {
   ImplicitLocOpBuilder builder(loop.getLoc(), loop.getContext());
   Type pointer = builder.getType<LLVM::LLVMPointerType>();
   auto kernel = LLVM::LLVMFuncOp::create(
-      builder, "qnt.kernel",
+      builder, ("qnt.kernel." + name).str(),
       LLVM::LLVMFunctionType::get(builder.getType<LLVM::LLVMVoidType>(),
                                   {pointer, builder.getI64Type()}),
       LLVM::Linkage::Internal);
@@ -45,7 +45,7 @@ static LLVM::LLVMFuncOp outline(scf::ParallelOp loop, ArrayRef<Value> captured,
   return kernel;
 }
 
-static LogicalResult replaceLoop(scf::ParallelOp loop, KernelSet &kernels) {
+static LogicalResult replaceLoop(scf::ParallelOp loop, StringRef stem, KernelSet &kernels) {
   SetVector<Value> captured = captureValues(loop.getRegion());
   if (!llvm::all_of(captured, [](Value value) {
         return LLVM::isCompatibleType(getLLVMType(value.getType()));
@@ -55,16 +55,16 @@ static LogicalResult replaceLoop(scf::ParallelOp loop, KernelSet &kernels) {
   ImplicitLocOpBuilder builder(loop.getLoc(), loop);
   auto [closure, closureType] = storeOnStack(builder, captured.getArrayRef());
   StringAttr name =
-      kernels.insert(outline(loop, captured.getArrayRef(), closureType));
+      kernels.insert(outline(loop, captured.getArrayRef(), closureType, stem));
   Value body = LLVM::AddressOfOp::create(builder, closure.getType(), name);
   HostParallelOp::create(builder, body, closure, loop.getUpperBound()[0]);
   loop.erase();
   return success();
 }
 
-LogicalResult qnt::outlineTaskLoops(Operation *function, KernelSet &kernels) {
+LogicalResult qnt::outlineTaskLoops(Operation *function, StringRef name, KernelSet &kernels) {
   WalkResult walked = function->walk([&](scf::ParallelOp loop) -> WalkResult {
-    return isTaskLoop(loop) ? replaceLoop(loop, kernels) : success();
+    return isTaskLoop(loop) ? replaceLoop(loop, name, kernels) : success();
   });
   return failure(walked.wasInterrupted());
 }

@@ -35,6 +35,18 @@ LogicalResult qnt::replaceStorageOps(ModuleOp module, Generator generate) {
   return success();
 }
 
+std::string qnt::getKernelName(Operation *op) {
+  if (auto move = dyn_cast<StorageMoveOp>(op))
+    return stringifyEnum(move.getKind()).str();
+  if (auto map = dyn_cast<StorageMapOp>(op))
+    return map.getReductions() ? "reduce" : "elementwise";
+  std::string name = op->getName().getStringRef().rsplit('.').second.str();
+  if (auto matmul = dyn_cast<StorageMatmulOp>(op); matmul && matmul.getPlan())
+    for (KernelAttr kernel : matmul.getPlanAttr().getKernels())
+      name += "_" + StringRef(kernel.getFamily()).str();
+  return name;
+}
+
 static bool isConstant(Value value) {
   Operation *producer = value.getDefiningOp();
   return producer && producer->hasTrait<OpTrait::ConstantLike>();

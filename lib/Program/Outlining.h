@@ -19,6 +19,9 @@ using Generator = function_ref<LogicalResult(Operation *)>;
 /// all. Fails on one that isn't bufferized.
 LogicalResult replaceStorageOps(ModuleOp module, Generator generate);
 
+/// What a storage op's kernels are called, as in `matmul_dot` or `permute`.
+std::string getKernelName(Operation *op);
+
 /// Copies the constants that a region uses into it, and returns the other
 /// values that it takes from outside.
 SetVector<Value> captureValues(Region &region);
@@ -55,7 +58,7 @@ private:
 };
 
 /// Replaces each `scf.parallel` over tasks by a call of the thread pool.
-LogicalResult outlineTaskLoops(Operation *function, KernelSet &kernels);
+LogicalResult outlineTaskLoops(Operation *function, StringRef name, KernelSet &kernels);
 
 } // namespace mlir::qnt
 

@@ -49,21 +49,41 @@ def ApplyCallingConventionPass
 }
 
 def CarryInBuffersPass : Pass<"qnt-carry-in-buffers"> {
-  let summary = "Takes tensors out of the signatures of `scf` ops";
+  let summary = "Takes tensors out of the signatures of loops";
   let description = [{
     A loop keeps each tensor that it carries in one buffer, so the shape must
-    stay the same. A branch gives addresses and extents.
+    stay the same. That is the first value's own buffer, unless the value is
+    still needed. A branch gives a quantized tensor as its planes.
   }];
   let dependentDialects = ["QntDialect", "bufferization::BufferizationDialect",
                            "LLVM::LLVMDialect", "memref::MemRefDialect",
                            "tensor::TensorDialect"];
 }
 
+def PassAddressesPass : Pass<"qnt-pass-addresses"> {
+  let summary = "Makes host code use addresses in place of memrefs";
+  let description = [{
+    `scf.if` and `arith.select` give an address and extents in place of each.
+    `memref.load` becomes a read by the runtime.
+  }];
+  let dependentDialects = CarryInBuffersPass.dependentDialects;
+}
+
+def MarkKernelsPass : Pass<"qnt-mark-kernels", "ModuleOp"> {
+  let summary = "Tells a profiler where each kernel starts";
+  let description = [{
+    Before each storage op on memrefs and each copy, the runtime gets the op's
+    name, its location and the bytes that it touches.
+  }];
+  let dependentDialects = ["QntDialect", "LLVM::LLVMDialect",
+                           "memref::MemRefDialect"];
+}
+
 def ToHostOpsPass : Pass<"qnt-to-host-ops"> {
   let summary = "Lowers the reads and assertions that are outside kernels";
   let description = [{
-    `tensor.extract` becomes a read by the runtime, `tensor.bitcast` another view
-    of its buffers, and `cf.assert` an error status.
+    `tensor.extract` gets checks of its indices, `tensor.bitcast` becomes a view,
+    and `cf.assert` an error status.
   }];
   let dependentDialects = CarryInBuffersPass.dependentDialects;
 }

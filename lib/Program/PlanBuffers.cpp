@@ -1,5 +1,6 @@
 //===- PlanBuffers.cpp - Outputs, the workspace, and their sizes ----------===//
 
+#include "Buffers.h"
 #include "Dialect/Host/Hoisting.h"
 #include "Dialect/Host/HostCode.h"
 #include "Dialect/Storage/StorageOps.h"
@@ -89,10 +90,29 @@ static Value skipCasts(Value buffer) {
   return buffer;
 }
 
+/// The allocation that a buffer is all of, whatever its shape.
+static memref::AllocOp findWholeAllocation(Value buffer) {
+  auto view = skipCasts(buffer).getDefiningOp<HostBufferOp>();
+  if (!view)
+    return skipCasts(buffer).getDefiningOp<memref::AllocOp>();
+  auto address = view.getAddress().getDefiningOp<HostAddressOp>();
+  auto alloc = address ? skipCasts(address.getBuffer()).getDefiningOp<memref::AllocOp>()
+                       : nullptr;
+  auto countStatic = [](MemRefType type) {
+    Shape shape(type.getShape());
+    llvm::erase(shape, dynamicExtent);
+    return countElements(shape);
+  };
+  bool isWhole = alloc &&
+                 countStatic(alloc.getType()) == countStatic(view.getType()) &&
+                 llvm::equal(alloc.getDynamicSizes(), view.getSizes());
+  return isWhole ? alloc : nullptr;
+}
+
 /// A result that has a buffer of its own is computed in the caller's instead.
 void Planner::forwardToOutput(memref::CopyOp copy) {
   auto output = skipCasts(copy.getTarget()).getDefiningOp<HostBufferOp>();
-  auto alloc = skipCasts(copy.getSource()).getDefiningOp<memref::AllocOp>();
+  memref::AllocOp alloc = findWholeAllocation(copy.getSource());
   if (!output || !alloc || !output->isBeforeInBlock(alloc) ||
       output.getAddress().getDefiningOp<HostAddressOp>())
     return;
@@ -117,7 +137,18 @@ void Planner::lowerToCall(memref::CopyOp copy) {
   copy.erase();
 }
 
+/// Each layer of a model repeats the checks of the first.
+static void eraseRepeatedChecks(Block &body) {
+  DenseSet<Value> checked;
+  for (auto check : llvm::make_early_inc_range(body.getOps<HostRequireOp>()))
+    if (!checked.insert(check.getCondition()).second)
+      check.erase();
+}
+
 LogicalResult Planner::run(SymbolTable &symbols) {
+  eraseRepeatedChecks(body);
+  if (failed(expandAssignments(function)))
+    return failure();
   function.walk([](memref::DeallocOp free) { free.erase(); });
   if (function
           .walk([&](memref::AllocOp alloc) -> WalkResult {

@@ -1,6 +1,7 @@
 //===- Signature.cpp - The C parameters of generated functions ------------===//
 
 #include "qnt/Program/Signature.h"
+#include "Dialect/Qnt/IR/Donation.h"
 
 #include "qnt/Dialect/IR/Types.h"
 
@@ -10,7 +11,7 @@ using namespace mlir::qnt;
 using Kind = Parameter::Kind;
 
 Signature::Signature(func::FuncOp function)
-    : name(function.getName()), type(function.getFunctionType()) {
+    : name(function.getName()), type(function.getFunctionType()), donors(findDonors(function)) {
   for (unsigned index : llvm::seq(function.getNumArguments()))
     isWeight.push_back(
         bool(function.getArgAttr(index, QntDialect::weightAttrName)));
@@ -78,7 +79,8 @@ GeneratedFunction Signature::get(Part part,
     parameters.push_back({Kind::Prepacked, /*isOutput=*/true});
   } else {
     for (auto [index, result] : llvm::enumerate(type.getResults()))
-      parameters.append(getParameters(result, /*isOutput=*/true, index));
+      if (!donors[index])
+        parameters.append(getParameters(result, /*isOutput=*/true, index));
   }
   return function;
 }

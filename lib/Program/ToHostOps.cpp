@@ -1,7 +1,6 @@
 //===- ToHostOps.cpp - Reads, bitcasts and assertions outside kernels -----===//
 
-#include "Buffers.h"
-#include "Dialect/Host/Scalars.h"
+#include "Dialect/Host/HostOps.h"
 #include "Dialect/Storage/StorageBuilder.h"
 #include "Passes.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
@@ -18,35 +17,24 @@ namespace mlir::qnt {
 #include "Program/Passes.h.inc"
 } // namespace mlir::qnt
 
-static void lowerExtract(tensor::ExtractOp op) {
+/// The read itself stays, so that bufferization sees it.
+static void checkExtract(tensor::ExtractOp op) {
   StorageBuilder builder(op);
-  Value offset = builder.getIndex(0);
   for (auto [axis, at, extent] :
-       llvm::enumerate(op.getIndices(), getExtents(builder, op.getTensor()))) {
+       llvm::enumerate(op.getIndices(), getExtents(builder, op.getTensor())))
     require(builder,
             builder.describe("index " + Twine(axis) + " must be under"),
             arith::CmpIPredicate::ult, at, extent);
-    offset = builder.createOrFold<arith::AddIOp>(
-        builder.createOrFold<arith::MulIOp>(offset, extent), at);
-  }
-  Value bytes = builder.getIndex(
-      getInfo(getStorageParts(op.getTensor().getType())[0].element).bytes);
-  Value bits = HostReadOp::create(
-      builder, builder.getI64Type(), builder.getIndex(getMemory(op)),
-      getAddresses(builder, op.getTensor())[0], offset, bytes);
-  builder.replace(op.getType().isIndex()
-                      ? arith::IndexCastOp::create(builder, op.getType(), bits)
-                      : fromPassed(builder, bits, op.getType()));
 }
 
 static void lowerBitcast(tensor::BitcastOp op) {
   StorageBuilder builder(op);
-  SmallVector<Value> addresses = getAddresses(builder, op.getSource());
-  Extents extents = builder.refine(getExtents(builder, op.getSource()),
-                                   getLogicalShape(op.getType()), "the source");
-  builder.replace(
-      readBuffers(builder, op.getType(), addresses,
-                  getDynamic(getLogicalShape(op.getType()), extents)));
+  ArrayRef<int64_t> shape = getLogicalShape(op.getType());
+  Extents extents =
+      builder.refine(getExtents(builder, op.getSource()), shape, "the source");
+  Value view = ViewOp::create(builder, op.getType(), op.getSource(),
+                              builder.getIndex(0), getDynamic(shape, extents));
+  builder.replace(view, extents);
 }
 
 static void lowerAssert(cf::AssertOp op) {
@@ -69,7 +57,7 @@ struct ToHostOpsPass : qnt::impl::ToHostOpsPassBase<ToHostOpsPass> {
         TypeSwitch<Operation *>(op)
             .Case(lowerAssert)
             .Case(lowerBitcast)
-            .Case(lowerExtract);
+            .Case(checkExtract);
     });
   }
 };

@@ -74,7 +74,16 @@ FailureOr<Value> qnt::placeInWorkspace(func::FuncOp function,
   SmallVector<Value> offsets = {constant(0)};
   for (Slot &slot : slots) {
     Value size = constant(0);
+    SmallVector<memref::AllocOp> distinct;
     for (memref::AllocOp alloc : slot) {
+      // Layers repeat their sizes.
+      constexpr size_t mostCompared = 32;
+      if (llvm::any_of(ArrayRef(distinct).take_back(mostCompared), [&](memref::AllocOp other) {
+            return other.getType() == alloc.getType() &&
+                   llvm::equal(other.getDynamicSizes(), alloc.getDynamicSizes());
+          }))
+        continue;
+      distinct.push_back(alloc);
       for (Value extent : alloc.getDynamicSizes())
         if (Operation *op = extent.getDefiningOp();
             op && !op->isBeforeInBlock(firstLate))

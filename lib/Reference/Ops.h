@@ -71,6 +71,31 @@ Expected<HostTensor> matmul(const HostValue &lhs, const HostValue &rhs,
 Expected<HostTensor> ternaryMatmul(const HostValue &lhs, const HostValue &rhs,
                                    bool transposeRhs, ElementKind element);
 
+/// With `isLenient`, an entry whose rows don't fit stays as it is.
+Expected<HostValue> update(const HostValue &target, const HostTensor &rows,
+                           const HostTensor &starts, int64_t axis,
+                           bool isLenient, Recipe recipe);
+
+/// `tensor.scatter`. The last axis of `indices` has a position on each of
+/// `axes`.
+Expected<HostTensor> scatter(const HostTensor &source, const HostTensor &target,
+                             const HostTensor &indices, ArrayRef<int64_t> axes);
+
+/// The optional operands and the attributes of `attention`.
+struct AttentionOptions {
+  std::optional<HostTensor> lengths, mask, sinks;
+  bool isCausal, isLenient;
+  std::optional<int64_t> window;
+  std::optional<double> scale, softcap;
+  Unseen unseen;
+};
+
+/// Computes in f64.
+Expected<HostTensor> attention(const HostTensor &queries, const HostValue &keys,
+                               const HostValue &values,
+                               const AttentionOptions &options,
+                               ElementKind element);
+
 } // namespace reference
 } // namespace mlir::qnt
 

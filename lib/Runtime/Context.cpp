@@ -72,6 +72,18 @@ qnt_status qnt_rt_parallel(qnt_context *context, qnt_rt_task body,
   return QNT_OK;
 }
 
+void qnt_rt_set_profiler(qnt_context *context, qnt_rt_profiler profiler,
+                         void *state) {
+  context->profiler = profiler;
+  context->profilerState = state;
+}
+
+qnt_status qnt_rt_mark(qnt_context *context, const char *label, int64_t bytes) {
+  if (context->profiler)
+    context->profiler(context->profilerState, label, bytes);
+  return QNT_OK;
+}
+
 qnt_status qnt_rt_set_float_modes(qnt_context *context) {
   context->floatModes.emplace();
   return QNT_OK;
@@ -125,7 +137,7 @@ qnt_status qnt_rt_check_overlap(qnt_context *context, int64_t written,
 
 qnt_status qnt::runtime::reportFault(qnt_context *context,
                                      const qnt_rt_bad_index &found) {
-  if (!found.isSet)
+  if (!found.subject)
     return QNT_OK;
   if (found.extent == QNT_RT_ASSERTION)
     return found.index
@@ -133,8 +145,18 @@ qnt_status qnt::runtime::reportFault(qnt_context *context,
                       "the cf.assert at line %" PRId64 " failed", found.index)
                : fail(context, QNT_INVALID_ARGUMENT,
                       "a cf.assert in a linalg op failed");
+  if (found.subject == QNT_RT_START)
+    return fail(context, QNT_INVALID_ARGUMENT,
+                "an update: rows from %" PRId64
+                " on don't fit; expected 0 <= start <= %" PRId64,
+                found.index, found.extent - 1);
+  if (found.subject == QNT_RT_LENGTH)
+    return fail(context, QNT_INVALID_ARGUMENT,
+                "an attention: length %" PRId64
+                " is out of range; expected 0 <= length <= %" PRId64,
+                found.index, found.extent - 1);
   return fail(context, QNT_INVALID_ARGUMENT,
-              "a select, gather or extract: index %" PRId64
+              "a select, gather, scatter or extract: index %" PRId64
               " is out of range; expected 0 <= index < %" PRId64,
               found.index, found.extent);
 }

@@ -37,6 +37,8 @@ struct qnt_context {
   /// Lists of what is in use, and of workspaces that only graphs still hold.
   qnt::runtime::Scratch *scratch = nullptr, *retired = nullptr;
   std::optional<qnt_rt::DefaultFloatModes> floatModes;
+  qnt_rt_profiler profiler = nullptr;
+  void *profilerState = nullptr;
   char error[1024] = "";
 };
 

@@ -131,7 +131,7 @@ qnt_status qnt_check(qnt_context *context) {
   void *record = scratch->fault.data;
   qnt_rt_bad_index found = {}, clear = {};
   qnt_status status = qnt_cuda_copy(context, &found, record, sizeof(found));
-  if (!status && found.isSet)
+  if (!status && found.subject)
     status = qnt_cuda_copy(context, record, &clear, sizeof(clear));
   return status ? status : reportFault(context, found);
 }

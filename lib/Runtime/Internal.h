@@ -27,6 +27,14 @@ qnt_status qnt_rt_copy(qnt_context *context, int64_t memory, void *to,
 qnt_status qnt_rt_read(qnt_context *context, int64_t memory, const void *buffer,
                        int64_t index, int64_t bytes, int64_t *bits);
 
+/// Hears that the kernel of this label starts, and that any earlier one is
+/// over. `bytes` are those that it reads and writes.
+using qnt_rt_profiler = void (*)(void *state, const char *label, int64_t bytes);
+void qnt_rt_set_profiler(qnt_context *context, qnt_rt_profiler profiler,
+                         void *state);
+/// Calls the context's profiler, if it has one.
+qnt_status qnt_rt_mark(qnt_context *context, const char *label, int64_t bytes);
+
 /// One of the caller's buffers. `value` is its input's number, or the
 /// complement of its output's.
 struct qnt_rt_span {
@@ -45,9 +53,11 @@ qnt_status qnt_rt_restore_float_modes(qnt_context *context);
 qnt_status qnt_rt_fail_extent(qnt_context *context, const char *claim,
                               int64_t actual, int64_t expected);
 
+/// What an index is for, which picks the text of its error.
+enum qnt_rt_subject : uint8_t { QNT_RT_INDEX = 1, QNT_RT_START, QNT_RT_LENGTH };
 /// All zeros, until a kernel finds an index that isn't under `extent`.
 struct qnt_rt_bad_index {
-  int64_t isSet, index, extent;
+  int64_t subject, index, extent;
 };
 /// As `extent`, it stands for a failed assertion. `index` is then its line in
 /// the source, or 0.

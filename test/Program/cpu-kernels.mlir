@@ -10,7 +10,7 @@
 // KERNELS-LABEL: func @f(
 // KERNELS: qnt.host.parallel
 // KERNELS: qnt.host.parallel
-// KERNELS: llvm.func internal @qnt.kernel(%arg0: !llvm.ptr, %arg1: i64)
+// KERNELS: llvm.func internal @qnt.kernel.matmul_dot(%arg0: !llvm.ptr, %arg1: i64)
 // KERNELS: arith.divf {{.*}} : vector<32xf32>
 // KERNELS: llvm.call_intrinsic "llvm.x86.avx2.pmadd.ub.sw"
 // KERNELS: llvm.call_intrinsic "llvm.x86.avx2.pmadd.wd"

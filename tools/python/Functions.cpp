@@ -205,7 +205,8 @@ nb::list Function::describe(bool results) const {
       arrays.append(nb::make_tuple(spell(part), part.extents.size()));
     values.append(nb::make_tuple(
         toTuple(getLogicalShape(type)), spell(parts[0]), scheme, arrays,
-        type.isIntOrIndexOrFloat(), !results && signature.isWeight[index]));
+        type.isIntOrIndexOrFloat(), !results && signature.isWeight[index],
+        results ? signature.donors[index] : std::nullopt));
   }
   return values;
 }
@@ -271,7 +272,13 @@ nb::list Function::allocate(const nb::list &outputs, Frame &frame) const {
   orThrow(invoker->shapeOutputs(frame));
   size_t next = 0;
   nb::list results;
-  for (auto [type, output] : llvm::zip_equal(outputTypes, frame.outputs)) {
+  for (auto [type, output, donor] : llvm::zip_equal(
+           outputTypes, frame.outputs, executable->signature.donors)) {
+    // The caller has that argument, and returns it.
+    if (donor) {
+      results.append(nb::none());
+      continue;
+    }
     nb::list storage = type.isQuantized ? nb::list() : results;
     for (const StoragePart &part : type.parts) {
       nb::object array = outputs[next++];

@@ -1,6 +1,7 @@
 //===- Main.cpp - quant-bench: the CPU benchmark --------------------------===//
 
 #include "Harness.h"
+#include "Layers.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/TargetParser/Host.h"
 
@@ -21,7 +22,7 @@ struct Flags : ToolFlags {
       cl::cat(category)};
   cl::list<std::string> suites{"suite",
                                cl::desc("matmul, floats, presets, threads, "
-                                        "codec, layout or sweep; repeats. By "
+                                        "codec, layout, memory or sweep; repeats. By "
                                         "default all but sweep"),
                                cl::cat(category)};
   cl::list<int64_t> rows{
@@ -45,7 +46,7 @@ struct Flags : ToolFlags {
 } // namespace
 
 static constexpr StringLiteral suites[] = {
-    "matmul", "floats", "presets", "threads", "codec", "layout", "sweep"};
+    "matmul", "floats", "presets", "threads", "codec", "layout", "memory", "sweep"};
 
 int main(int argc, char **argv) {
   ToolProcess process(argc, argv);
@@ -95,6 +96,12 @@ int main(int argc, char **argv) {
     runThreadSuite(harness);
   if (isWanted("sweep"))
     runSweepSuite(harness, matmul);
+  if (isWanted("memory")) {
+    int threads = Harness::mostThreads;
+    double seconds = harness.race(makeMemoryReader(harness.getContext(threads), threads))[0];
+    llvm::outs() << llvm::formatv("\nTwo threads read DRAM at {0:F1} GB/s.\n",
+                                  double(threads * bytesReadByThread) / seconds / 1e9);
+  }
   if (isWanted("codec"))
     runCodecSuite(harness, flags.filter);
   if (isWanted("layout"))

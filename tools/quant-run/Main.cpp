@@ -2,6 +2,7 @@
 
 #include "Checkpoint/OutputFiles.h"
 #include "Files.h"
+#include "Profile.h"
 #include "Kernel/Target/CpuTarget.h"
 #include "Kernel/Target/GpuTarget.h"
 #include "common/Tool.h"
@@ -45,6 +46,9 @@ struct Flags : ToolFlags {
   cl::opt<bool> bench{"bench",
                       cl::desc("Time the call, and end with a line of JSON"),
                       cl::cat(category)};
+  cl::opt<bool> profile{"profile",
+                        cl::desc("Print each kernel's time, bytes and location"),
+                        cl::cat(category)};
   cl::opt<bool> allowLoss{"allow-loss",
                           cl::desc("Only warn where quantizing ruins weights"),
                           cl::cat(category)};
@@ -52,7 +56,7 @@ struct Flags : ToolFlags {
 
 struct Outcome {
   HostValues outputs;
-  /// The line that `--bench` prints.
+  /// What `--bench` or `--profile` prints.
   std::string timing;
 };
 
@@ -129,6 +133,7 @@ static FailureOr<Outcome> runCompiled(func::FuncOp function,
   CompileOptions options{{flags.cpu, ""}, flags.target == "cuda"};
   options.isPortable = flags.target == "portable";
   options.allowLoss = flags.allowLoss;
+  options.marksKernels = flags.profile;
   if (options.onDevice &&
       failed(
           printIfError(findChip(context, flags.chip).moveInto(options.chip))))
@@ -151,12 +156,28 @@ static FailureOr<Outcome> runCompiled(func::FuncOp function,
   if (failed(runBatch(1)) ||
       failed(printIfError(call->getOutputs().moveInto(outcome.outputs))))
     return failure();
-  if (!flags.bench)
+  if (!flags.bench && !flags.profile)
     return outcome;
-  FailureOr<std::string> timing = measure(runBatch, ranks.size > 1);
+  // Further runs update a donated input again.
+  for (HostValue &output : outcome.outputs)
+    for (HostTensor &part : output.parts)
+      if (failed(printIfError(part.clone().moveInto(part))))
+        return failure();
+  std::optional<Profile> profile;
+  if (flags.profile)
+    profile.emplace(context, options.onDevice);
+  auto runProfiled = [&](int64_t calls) {
+    return success(llvm::all_of(llvm::seq(calls), [&](int64_t) {
+      bool isGood = succeeded(runBatch(1));
+      profile->endCall();
+      return isGood;
+    }));
+  };
+  FailureOr<std::string> timing = profile ? measure(runProfiled, ranks.size > 1)
+                                          : measure(runBatch, ranks.size > 1);
   if (failed(timing))
     return failure();
-  return Outcome{outcome.outputs, *timing};
+  return Outcome{outcome.outputs, profile ? profile->format() : *timing};
 }
 
 static Error checkFlags(const Flags &flags) {
@@ -165,6 +186,9 @@ static Error checkFlags(const Flags &flags) {
     return makeError(
         "unknown target '{0}'; expected cpu, portable, reference or cuda",
         flags.target.getValue());
+  if (flags.profile && (flags.bench || flags.target == "reference"))
+    return makeError("--profile times compiled kernels one by one; drop {0}",
+                     flags.bench ? "--bench" : "--target=reference");
   if (flags.threads.getNumOccurrences() && flags.threads < 1)
     return makeError("expected --threads of 1 or more, but got {0}",
                      flags.threads.getValue());
@@ -236,7 +260,7 @@ static LogicalResult run(const Flags &flags) {
       failed(printIfError(
           writeOutputs(function, outcome->outputs, flags.outputs))))
     return failure();
-  if (flags.bench)
+  if (flags.bench || flags.profile)
     llvm::outs() << outcome->timing << '\n';
   else if (flags.outputs.empty())
     printOutputs(function, outcome->outputs);

@@ -56,7 +56,7 @@ public:
   using Allocator = function_ref<Expected<HostTensor>(TensorSpec)>;
 
   /// The executable and the context must outlive the call. `allocate` makes the
-  /// outputs.
+  /// outputs. A donated input is copied once, and each run updates that copy.
   static Expected<Call> prepare(const Executable &executable,
                                 qnt_context *context,
                                 ArrayRef<HostValue> inputs,

@@ -77,6 +77,11 @@ def Qnt_ScaleRounding : Qnt_Enum<"ScaleRounding", "rounding of scales", [
   I32EnumCase<"Up", 0, "up">,
   I32EnumCase<"Nearest", 1, "nearest">]>;
 
+def Qnt_Unseen : Qnt_Enum<"Unseen", "result of a query that sees no key", [
+  I32EnumCase<"Zeros", 0, "zeros">,
+  I32EnumCase<"Nan", 1, "nan">,
+  I32EnumCase<"Mean", 2, "mean">]>;
+
 def Qnt_MoveKind : Qnt_Enum<"MoveKind", "layout op", [
   I32EnumCase<"Reshape", 0, "reshape">,
   I32EnumCase<"Expand", 1, "expand">,

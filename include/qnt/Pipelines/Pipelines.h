@@ -22,6 +22,8 @@ struct PipelineOptions {
   bool isPortable = false;
   /// Only warn where quantizing weights ruins them.
   bool allowLoss = false;
+  /// Tell the context's profiler where each kernel starts.
+  bool marksKernels = false;
 };
 
 /// `qnt-to-linalg`, on a module.

@@ -57,6 +57,9 @@ public:
 
   bool hasWeights() const { return llvm::is_contained(isWeight, true); }
   bool hasDynamicOutputs() const;
+  bool isDonated(unsigned argument) const {
+    return llvm::is_contained(donors, argument);
+  }
   GeneratedFunction
   get(Part part,
       GeneratedFunction::Kind kind = GeneratedFunction::Kind::Compute) const;
@@ -66,6 +69,9 @@ public:
   std::string name;
   FunctionType type;
   SmallVector<bool> isWeight;
+  /// For each result, the argument that it lives in, if any. Such a result has
+  /// no parameters of its own.
+  SmallVector<std::optional<unsigned>> donors;
 };
 
 /// What running a function gives: its results, then its memref arguments.

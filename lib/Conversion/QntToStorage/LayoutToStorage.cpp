@@ -20,14 +20,16 @@ public:
       indices = getExtents(builder, op.indices);
   }
 
-  Extents inferResult(const Movement &movement);
-  void check(const Alignment &promise, ValueRange result);
+  /// Gives the extents of a result of this type.
+  Extents checkAll(Type type);
 
   SmallVector<Extents, 1> sources;
   Extents indices, offsets, steps;
 
 private:
   Extents checkSlice();
+  Extents inferResult(const Movement &movement);
+  void check(const Alignment &promise, ValueRange result);
 
   StorageBuilder &builder;
   const LayoutOperands &op;
@@ -72,17 +74,67 @@ void ShapeChecker::check(const Alignment &promise, ValueRange result) {
                   promise.multiple);
 }
 
-void qnt::lowerLayoutOp(Operation *op, const LayoutOperands &operands) {
-  StorageBuilder builder(op);
-  Type type = op->getResult(0).getType();
-  Movement movement = cantFail(operands.getMovement(type));
-  ShapeChecker shapes(builder, operands);
-  Extents result = builder.refine(shapes.inferResult(movement), movement.result,
-                                  "the result");
+Extents ShapeChecker::checkAll(Type type) {
+  Movement movement = cantFail(op.getMovement(type));
+  Extents result =
+      builder.refine(inferResult(movement), movement.result, "the result");
   if (SchemeAttr scheme = getSchemeAttr(type))
     for (const Alignment &promise :
-         getAlignments(movement, operands.getSchemes(), scheme.getValue()))
-      shapes.check(promise, result);
+         getAlignments(movement, op.getSchemes(), scheme.getValue()))
+      check(promise, result);
+  return result;
+}
+
+Extents qnt::checkLayoutOp(Operation *op) {
+  StorageBuilder builder(op);
+  std::optional<LayoutOperands> operands = LayoutOperands::of(op);
+  assert(operands && "expected a layout op");
+  return ShapeChecker(builder, *operands).checkAll(op->getResult(0).getType());
+}
+
+/// Whether the result goes straight into an output, and no kernel could have
+/// written it there. Our threads copy it faster than the runtime would.
+static bool onlyCopiesToOutput(Operation *op) {
+  auto isOutput = [](Operation *user) {
+    if (isa<DisassembleOp>(user) && !user->use_empty())
+      user = *user->user_begin();
+    return isa<bufferization::MaterializeInDestinationOp>(user);
+  };
+  return llvm::any_of(op->getUsers(), isOutput) &&
+         (isa<SliceOp>(op) ||
+          isa_and_present<bufferization::ToTensorOp, AssembleOp>(
+              op->getOperand(0).getDefiningOp()));
+}
+
+static void replaceByView(StorageBuilder &builder, Operation *op,
+                          const ShapeChecker &shapes, ValueRange result) {
+  Type type = op->getResult(0).getType();
+  Values planes = builder.getParts(op->getOperand(0));
+  for (auto [plane, part] : llvm::zip(planes, getStorageParts(type))) {
+    if (getSchemeAttr(type) && part.extents.empty())
+      continue;
+    Value offset = builder.getIndex(0);
+    for (auto [at, extent] :
+         llvm::zip(shapes.offsets, getExtents(builder, plane)))
+      offset = builder.createOrFold<arith::AddIOp>(
+          builder.createOrFold<arith::MulIOp>(offset, extent), at);
+    Extents extents = getExtents(builder, part, result);
+    Shape shape = getKnownShape(extents);
+    plane = ViewOp::create(
+        builder, RankedTensorType::get(shape, getElementTypeOrSelf(plane)),
+        plane, offset, getDynamic(shape, extents));
+  }
+  builder.replace(planes, result);
+}
+
+void qnt::lowerLayoutOp(Operation *op, const LayoutOperands &operands,
+                        bool makesViews) {
+  StorageBuilder builder(op);
+  Type type = op->getResult(0).getType();
+  ShapeChecker shapes(builder, operands);
+  Extents result = shapes.checkAll(type);
+  if (makesViews && isView(op) && !onlyCopiesToOutput(op))
+    return replaceByView(builder, op, shapes, result);
 
   Values inputs, extents;
   for (auto [source, shape] : llvm::zip(operands.sources, shapes.sources)) {
@@ -128,5 +180,33 @@ void qnt::lowerArgExtreme(Operation *op, int64_t axis) {
   builder.replace(
       builder.emit<StorageArgExtremeOp>(
           {inputs}, builder.allocateParts(type, result), extents, configure),
+      result);
+}
+
+Value qnt::checkIndices(StorageBuilder &builder, Value indices,
+                        ValueRange limits, qnt_rt_subject subject) {
+  return builder.emit<StorageCheckIndicesOp>(
+      {indices, limits}, builder.allocate(ValueRange(), builder.getI32Type()),
+      getExtents(builder, indices),
+      [&](StorageCheckIndicesOp check) { check.setSubject(subject); })[0];
+}
+
+void qnt::lowerLookup(LookupOp op) {
+  StorageBuilder builder(op);
+  QuantizedTensorType type = op.getTable().getType();
+  Extents table = getExtents(builder, op.getTable());
+  Extents result = getExtents(builder, op.getIndices());
+  result.push_back(table[1]);
+  result = builder.refine(result, op.getType().getShape(), "the result");
+  Value isBad = checkIndices(builder, op.getIndices(), table[0], QNT_RT_INDEX);
+  Values planes = builder.getParts(op.getTable());
+  Value output = builder.allocate(result, op.getType().getElementType());
+  auto configure = [&](StorageLookupOp lookup) {
+    lookup.setSchemeAttr(type.getSchemeAttr());
+    lookup.setLayoutAttr(type.getLayoutAttr());
+  };
+  builder.replace(
+      builder.emit<StorageLookupOp>({planes, op.getIndices(), isBad, table},
+                                    output, result, configure),
       result);
 }

@@ -5,6 +5,8 @@
 
 #include "Dialect/Storage/Elementwise.h"
 #include "Dialect/Storage/StorageBuilder.h"
+#include "Runtime/Internal.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 namespace mlir::qnt {
 
@@ -17,22 +19,39 @@ void checkBufferCast(memref::CastOp op);
 void lowerFill(FillOp op);
 void lowerCalibrate(CalibrateOp op);
 void lowerQuantize(QuantizeOp op);
-void lowerLayoutOp(Operation *op, const LayoutOperands &operands);
+/// With `makesViews`, a result that lies in its source as it is isn't copied.
+void lowerLayoutOp(Operation *op, const LayoutOperands &operands,
+                   bool makesViews);
+/// Emits the op's checks before it, and gives its result's extents.
+Extents checkLayoutOp(Operation *op);
 void lowerArgExtreme(Operation *op, int64_t axis);
+void lowerLookup(LookupOp op);
+
+/// Reports an index that isn't under its limit, and gives `is_bad`.
+Value checkIndices(StorageBuilder &builder, Value indices, ValueRange limits,
+                   qnt_rt_subject subject);
+
+/// Without `hasKernels`, it becomes upstream's ops.
+void lowerUpdate(UpdateOp op, bool hasKernels);
+void lowerInsertSlice(tensor::InsertSliceOp op);
+void lowerScatter(tensor::ScatterOp op);
+
+/// With `fuses`, it takes in the ops before and after it that it can.
+void lowerAttention(AttentionOp op, bool fuses);
+/// The attention whose kernel can write this op's result, if any.
+AttentionOp findTransposedAttention(PermuteOp op);
+
 /// Gives `tensor.dim` of the result what follows from the operands.
 void resolveDims(MatmulOpInterface op);
-/// With an `epilogue`, that is replaced too.
-void lowerMatmul(MatmulOpInterface op, bool fuseActivations,
-                 const ElementwiseOp *epilogue = nullptr);
 
-/// The inputs of a storage op for its body, checked against the output's
-/// `extents`. The fused operand is left out.
-Values getBodyInputs(StorageBuilder &builder, const ElementwiseOp &op,
-                     ValueRange extents);
-/// Gives a storage op its body and its maps.
-void addBody(Operation *storage, const ElementwiseOp &op);
+/// What a matmul's kernel takes in of the ops before it.
+enum class LhsFusion : uint8_t { None, Quantize, Prologue };
+/// With an `epilogue`, that is replaced too.
+void lowerMatmul(MatmulOpInterface op, LhsFusion fusion,
+                 const Epilogue *epilogue = nullptr);
+
 /// For a `linalg.generic` that passes `checkComputable`.
-void lowerGeneric(Operation *op);
+void lowerGeneric(linalg::GenericOp op);
 
 } // namespace mlir::qnt
 

@@ -2,6 +2,7 @@
 
 #include "Format/ShapeRules.h"
 #include "Lowerings.h"
+#include "Prologue.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
@@ -65,17 +66,34 @@ static void configure(StorageMatmulOp storage, MatmulOpInterface op,
   storage.setRhsLayoutAttr(getLayoutAttr(op.getRhs().getType()));
 }
 
-void qnt::lowerMatmul(MatmulOpInterface op, bool fuseActivations,
-                      const ElementwiseOp *epilogue) {
+static void buildEpilogue(BodyBuilder &body, const Epilogue &epilogue) {
+  linalg::GenericOp op = epilogue.op;
+  StorageBuilder &builder = body.outer;
+  for (auto [given, extent] :
+       llvm::zip(getExtents(builder, op.getOutputs()[0]), body.extents))
+    requireEqual(builder, builder.describe("an extent of the epilogue"), given,
+                 extent);
+  for (auto [index, product] : llvm::enumerate(epilogue.products))
+    body.define(product, body.getGiven(index, getElementTypeOrSelf(product)));
+  StorageBuilder checker(op);
+  // The kernel has no way to report a check that fails.
+  body.yield(body.compute(op, findLoops(op, body.getLoops()),
+                          getLoopExtents(checker, op),
+                          {Access::Coverage::AtMostOnce}));
+}
+
+void qnt::lowerMatmul(MatmulOpInterface op, LhsFusion fusion,
+                      const Epilogue *epilogue) {
   StorageBuilder builder(op);
   if (epilogue)
     builder.setInsertionPoint(epilogue->op);
-  QuantizeOp fused = fuseActivations ? findFusedQuantize(op) : nullptr;
+  QuantizeOp fused =
+      fusion != LhsFusion::None ? findFusedQuantize(op) : nullptr;
   Value lhs = fused ? fused.getSource() : op.getLhs();
   Extents extents =
       builder.refine(getExtents(builder, lhs),
                      getLogicalShape(op.getLhs().getType()), "the left side");
-  Values lhsParts = builder.getParts(lhs), lhsParameters, epilogueInputs;
+  Values lhsParameters;
   if (fused && !calibratesInKernel(fused))
     lhsParameters = getParameters(builder, fused, extents);
   Values rhsParts = builder.getParts(op.getRhs());
@@ -85,27 +103,49 @@ void qnt::lowerMatmul(MatmulOpInterface op, bool fuseActivations,
   Extents result = builder.refine(
       inferExtents(builder, extents, rhs, MatrixAxes{op.getTransposeRhs()}),
       getLogicalShape(type), "the result");
+  bool isPaired = epilogue && epilogue->products.size() == 2;
+  if (isPaired)
+    result.back() = builder.createOrFold<arith::DivUIOp>(result.back(),
+                                                         builder.getIndex(2));
+
+  // Rows that a batch of weights shares would be computed for each of them.
+  std::optional<Prologue> prologue;
+  if (fusion == LhsFusion::Prologue && lhsParameters.empty() &&
+      isa<TensorType>(lhs.getType()) && rhs.size() == 2 &&
+      getLayoutAttr(op.getRhs().getType()))
+    prologue.emplace(builder, lhs, extents);
+  size_t steps = prologue ? prologue->size() : 0;
+  Values lhsParts = steps ? Values() : builder.getParts(lhs);
+  BodyBuilder body(builder, result);
   if (epilogue) {
-    type = epilogue->output.getType();
-    for (auto [given, extent] :
-         llvm::zip(getExtents(builder, epilogue->output), result))
-      requireEqual(builder, builder.describe("an extent of the epilogue"),
-                   given, extent);
-    epilogueInputs = getBodyInputs(builder, *epilogue, result);
+    type = epilogue->op->getResult(0).getType();
+    buildEpilogue(body, *epilogue);
   }
 
   auto plainType = dyn_cast<RankedTensorType>(type);
   Value output = builder.allocate(result, plainType ? plainType.getElementType()
                                                     : builder.getF32Type());
   Values product = builder.emit<StorageMatmulOp>(
-      {lhsParts, lhsParameters, rhsParts, epilogueInputs, extents, rhs}, output,
-      result, [&](StorageMatmulOp storage) {
+      {lhsParts, lhsParameters, rhsParts,
+       steps ? prologue->getInputs() : Values(), body.inputs, extents, rhs},
+      output, result,
+      [&](StorageMatmulOp storage) {
         configure(storage, op, fused);
+        storage.setPaired(isPaired);
+        if (steps)
+          prologue->moveInto(storage);
         if (epilogue)
-          addBody(storage, *epilogue);
-      });
-  if (epilogue)
-    return StorageBuilder(epilogue->op).replace(product, result);
+          body.moveInto(storage);
+      },
+      steps);
+  if (epilogue) {
+    StorageBuilder(epilogue->op).replace(product, result);
+    // What still asks for the product's extents mustn't keep it alive.
+    for (Value half : epilogue->products)
+      if (isPaired)
+        replaceDims(half, checkLayoutOp(half.getDefiningOp()));
+    return resolveDims(op);
+  }
   if (plainType)
     return builder.replace(product, result);
   auto quantize = QuantizeOp::create(builder, type, product[0]);

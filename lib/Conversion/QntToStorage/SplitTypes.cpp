@@ -1,6 +1,7 @@
 //===- SplitTypes.cpp - Passing quantized tensors as their storage --------===//
 
 #include "Conversion/Passes.h"
+#include "Dialect/Qnt/IR/Donation.h"
 #include "Dialect/Host/Extents.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Func/Transforms/FuncConversions.h"
@@ -76,15 +77,45 @@ static ArrayAttr spread(ArrayAttr attributes, TypeRange types,
   return ArrayAttr::get(attributes.getContext(), result);
 }
 
+/// Each plane of a donated argument holds that plane of its result.
+static ArrayAttr spreadArguments(func::FuncOp function,
+                                 const TypeConverter &converter) {
+  ArrayAttr all = spread(function.getArgAttrsAttr(),
+                         function.getArgumentTypes(), converter);
+  if (!all)
+    return all;
+  auto countParts = [&](TypeRange types) {
+    SmallVector<Type> parts;
+    (void)converter.convertTypes(types, parts);
+    return parts.size();
+  };
+  SmallVector<Attribute> attributes(all.getValue());
+  Builder builder(function);
+  for (auto [result, donor] : llvm::enumerate(findDonors(function))) {
+    if (!donor)
+      continue;
+    ArrayRef<Type> arguments = function.getArgumentTypes();
+    size_t from = countParts(arguments.take_front(*donor)),
+           to = countParts(function.getResultTypes().take_front(result));
+    for (size_t part : llvm::seq(countParts(arguments[*donor]))) {
+      NamedAttrList own(cast<DictionaryAttr>(attributes[from + part]));
+      for (StringRef name : donationAttrNames)
+        if (auto old = dyn_cast_if_present<IntegerAttr>(own.erase(name));
+            old && part < getStorageParts(arguments[*donor]).size())
+          own.set(name, builder.getIntegerAttr(old.getType(), int64_t(to + part)));
+      attributes[from + part] = own.getDictionary(function.getContext());
+    }
+  }
+  return builder.getArrayAttr(attributes);
+}
+
 namespace {
 struct SplitTypesPass : qnt::impl::SplitTypesPassBase<SplitTypesPass> {
   void runOnOperation() override {
     StorageConverter converter;
     SmallVector<std::tuple<func::FuncOp, ArrayAttr, ArrayAttr>> attributes;
     getOperation().walk([&](func::FuncOp function) {
-      attributes.emplace_back(function,
-                              spread(function.getArgAttrsAttr(),
-                                     function.getArgumentTypes(), converter),
+      attributes.emplace_back(function, spreadArguments(function, converter),
                               spread(function.getResAttrsAttr(),
                                      function.getResultTypes(), converter));
       function.removeArgAttrsAttr();

@@ -1,6 +1,7 @@
 //===- ToStorage.cpp - Splitting quantized tensors into their storage -----===//
 
 #include "Conversion/Passes.h"
+#include "Dialect/Host/HostOps.h"
 #include "Interpreter/Evaluate.h"
 #include "Lowerings.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -107,6 +108,22 @@ static void checkCast(tensor::CastOp op) {
     getSharedExtents(builder, op);
 }
 
+/// Erases an op that kernels have taken in, whose extents are still asked for.
+static bool dropAllButExtents(Operation *op) {
+  StorageBuilder builder(op);
+  Value result = op->getResult(0);
+  if (auto generic = dyn_cast<linalg::GenericOp>(op))
+    replaceDims(result, getExtents(builder, generic.getOutputs()[0]));
+  else if (LayoutOperands::of(op))
+    replaceDims(result, checkLayoutOp(op));
+  else if (auto matmul = dyn_cast<MatmulOpInterface>(op))
+    resolveDims(matmul);
+  if (!op->use_empty())
+    return false;
+  op->erase();
+  return true;
+}
+
 /// Forwards the operands of an `assemble` to the ops that take it apart.
 static void cancel(AssembleOp assemble) {
   for (Operation *user : llvm::make_early_inc_range(assemble->getUsers())) {
@@ -140,7 +157,7 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
       if (op->getParentOfType<StorageOpInterface>())
         return;
       if (isa_and_present<QntDialect>(op->getDialect()) ||
-          isa<tensor::CastOp, linalg::GenericOp>(op) || isBufferOp(op))
+          isa<tensor::CastOp, linalg::GenericOp, tensor::InsertSliceOp>(op) || isBufferOp(op) || isScatter(op))
         ops.push_back(op);
     });
     // Users go first, so that they can still see and fuse their producers.
@@ -155,6 +172,10 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
   void lower(Operation *op) {
     if (isOpTriviallyDead(op) && !isa<memref::SubViewOp>(op))
       return op->erase();
+    if (op->getNumResults() == 1 && isa<TensorType>(op->getResult(0).getType()) &&
+        !op->use_empty() && getElementUses(op->getResult(0)).empty() &&
+        dropAllButExtents(op))
+      return;
     TypeSwitch<Operation *>(op)
         .Case(lowerCalibrate)
         .Case(lowerQuantize)
@@ -176,22 +197,45 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
         .Case([](bufferization::ToTensorOp read) { read.setRestrict(true); })
         .Case<ArgmaxOp, ArgminOp>(
             [](auto search) { lowerArgExtreme(search, search.getAxis()); })
-        .Case([&](MatmulOpInterface matmul) {
-          lowerMatmul(matmul, fuseActivations);
+        .Case(lowerLookup)
+        .Case([&](UpdateOp update) { lowerUpdate(update, allElementwise); })
+        .Case([&](AttentionOp attention) {
+          lowerAttention(attention, allElementwise);
         })
-        .Default([&](Operation *) {
-          if (std::optional<LayoutOperands> layout = LayoutOperands::of(op))
-            return lowerLayoutOp(op, *layout);
-          std::optional<ElementwiseOp> elementwise =
-              expectedToOptional(ElementwiseOp::of(op));
-          if (fuseEpilogues && elementwise && elementwise->matmul)
-            return lowerMatmul(elementwise->matmul, fuseActivations,
-                               &*elementwise);
-          // Other ops are the host's, unless it asks.
-          if (allElementwise && isa<linalg::GenericOp>(op) &&
-              !errorToBool(checkComputable(op)))
-            lowerGeneric(op);
-        });
+        .Case([&](MatmulOpInterface matmul) {
+          lowerMatmul(matmul, getFusion(op));
+        })
+        .Default([&](Operation *) { lowerOther(op); });
+  }
+
+  LhsFusion getFusion(Operation *matmul) const {
+    if (!fuseActivations)
+      return LhsFusion::None;
+    return allElementwise && getMemory(matmul) == QNT_HOST
+               ? LhsFusion::Prologue
+               : LhsFusion::Quantize;
+  }
+
+  void lowerOther(Operation *op) {
+    if (auto permute = dyn_cast<PermuteOp>(op);
+        allElementwise && permute && findTransposedAttention(permute))
+      return;
+    if (std::optional<LayoutOperands> layout = LayoutOperands::of(op))
+      return lowerLayoutOp(op, *layout, allElementwise);
+    if (std::optional<Epilogue> epilogue = expectedToOptional(Epilogue::of(op));
+        fuseEpilogues && epilogue)
+      return lowerMatmul(epilogue->matmul, getFusion(op), &*epilogue);
+    // Other ops are the host's, unless it asks.
+    if (!allElementwise)
+      return;
+    if (auto insert = dyn_cast<tensor::InsertSliceOp>(op);
+        insert && llvm::all_of(op->getOperandTypes(), isPassable))
+      lowerInsertSlice(insert);
+    else if (isScatter(op))
+      lowerScatter(cast<tensor::ScatterOp>(op));
+    else if (auto generic = dyn_cast<linalg::GenericOp>(op);
+             generic && !errorToBool(checkComputable(op)))
+      lowerGeneric(generic);
   }
 };
 } // namespace

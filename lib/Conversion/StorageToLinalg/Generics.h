@@ -73,6 +73,8 @@ Value calibrateGlobal(const TensorReader &source, const Scheme &scheme,
 Tensors lowerToGenerics(Emitter &e, StorageMoveOp op);
 Tensors lowerToGenerics(Emitter &e, StorageArgExtremeOp op);
 Tensors lowerToGenerics(Emitter &e, StorageMatmulOp op);
+Tensors lowerToGenerics(Emitter &e, StorageAttentionOp op);
+Tensors lowerToGenerics(Emitter &e, StorageCheckIndicesOp op);
 
 } // namespace mlir::qnt
 

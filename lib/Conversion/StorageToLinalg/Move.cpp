@@ -13,9 +13,9 @@ using Read = function_ref<Expr(const TensorReader &, const Exprs &)>;
 /// Gives an element of the result.
 using Moved = std::function<Expr(const Exprs &)>;
 
-static void checkIndices(Emitter &e, const Mapping &mapping) {
-  Value indices = mapping.indexTensor;
-  Expr extent = mapping.sources[0].extents[mapping.movement.getAxis()];
+/// `subject` is as in "an index".
+static void requireInRange(Emitter &e, Value indices, Expr extent,
+                         StringRef subject) {
   Tensors ends = Generic{e, {}, {e.i64, e.i64}, getShape(e, indices)}.emit(
       [&](const Exprs &at, const Exprs &, const Exprs &sofar) {
         Expr index =
@@ -27,7 +27,7 @@ static void checkIndices(Emitter &e, const Mapping &mapping) {
   Expr worst = select(least < 0, least, readElement(e, ends[1], {}));
   HostRequireOp::create(
       e, ((least >= 0) & (worst < extent)).get(),
-      "an index is out of range: it must be 0 or more and under",
+      (subject + " is out of range: it must be 0 or more and under").str(),
       worst.to(e.getIndexType()).get(), extent.to(e.getIndexType()).get());
 }
 
@@ -76,7 +76,7 @@ static Value moveParameter(Emitter &e, const Mapping &mapping,
 Tensors qnt::lowerToGenerics(Emitter &e, StorageMoveOp op) {
   Mapping mapping(e, op);
   if (mapping.indexTensor)
-    checkIndices(e, mapping);
+    requireInRange(e, mapping.indexTensor, mapping.sources[0].extents[mapping.movement.getAxis()], "an index");
   std::vector<TensorReader> sources;
   for (const Mapping::Source &source : mapping.sources)
     sources.emplace_back(e, source.storage, source.scheme, source.extents);
@@ -139,4 +139,12 @@ Tensors qnt::lowerToGenerics(Emitter &e, StorageArgExtremeOp op) {
                      max(key, best[1])};
       },
       {e.constant(index, 0), e.constant(e.i32, INT32_MIN)})[0]};
+}
+
+Tensors qnt::lowerToGenerics(Emitter &e, StorageCheckIndicesOp op) {
+  requireInRange(e, op.getIndices(), e.index(e.wrap(op.getLimits()[0])),
+               op.getSubject() == QNT_RT_LENGTH ? "a length" : "an index");
+  return {Generic::like(e, op.getOutputs()).emit([&](const Exprs &) {
+    return e.constant(e.i32, 0);
+  })};
 }

@@ -148,12 +148,18 @@ static Tensors lowerToGenerics(Emitter &e, StorageFillQuantizedOp op) {
 /// Only the pipelines that generate kernels make these.
 template <typename OpTy>
 static constexpr bool needsKernels =
-    llvm::is_one_of<OpTy, StorageRepackOp, StorageMapOp>::value;
+    llvm::is_one_of<OpTy, StorageRepackOp, StorageMapOp, StorageInsertOp, StorageLookupOp>::value;
 
 static bool isPortable(StorageOpInterface op) {
   auto matmul = dyn_cast<StorageMatmulOp>(*op);
   if (matmul && (matmul.getQuantizeLhs() || matmul.getRhsLayoutAttr() ||
                  !matmul.getBody().empty()))
+    return false;
+  if (auto attention = dyn_cast<StorageAttentionOp>(*op);
+      attention && (!attention.getQueries() || attention.getTransposeResult()))
+    return false;
+  if (auto check = dyn_cast<StorageCheckIndicesOp>(*op);
+      check && check.getLimits().size() != 1)
     return false;
   return isa<StorageFillOp>(op) || op->getNumResults() > 0;
 }
@@ -212,6 +218,7 @@ static void removeOurs(Operation *op) {
     for (unsigned index : llvm::seq(function.getNumArguments())) {
       NamedAttrList others(function.getArgAttrDict(index));
       others.erase(QntDialect::weightAttrName);
+      others.erase(QntDialect::donateAttrName);
       attributes.push_back(others.getDictionary(op->getContext()));
     }
     function.setAllArgAttrs(attributes);

@@ -85,6 +85,8 @@ def Qnt_HostCopyOp : Qnt_RuntimeOp<"copy", OnBuffers,
 def Qnt_HostReadOp : Qnt_RuntimeOp<"read", OnBuffers,
     (ins Number:$memory, Address:$buffer, Number:$index, Number:$bytes),
     (outs I64:$bits)>;
+def Qnt_HostMarkOp : Qnt_RuntimeOp<"mark", OnBuffers,
+    (ins Address:$label, Number:$bytes)>;
 def Qnt_HostCheckOverlapOp : Qnt_RuntimeOp<"check_overlap", OnContext,
     (ins Number:$written, Number:$count, Variadic<AnyType>:$span_fields)>;
 def Qnt_HostSetFloatModesOp : Qnt_RuntimeOp<"set_float_modes", OnContext, (ins)>;

@@ -3,35 +3,43 @@
 #ifndef QNT_LIB_DIALECT_STORAGE_ELEMENTWISE_H
 #define QNT_LIB_DIALECT_STORAGE_ELEMENTWISE_H
 
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/AffineMap.h"
 #include "qnt/Dialect/IR/Ops.h"
 
 namespace mlir::qnt {
 
-/// A `linalg.generic` on tensors that computes each element of its one result
-/// from one element of each operand, with `arith` and `math` ops.
-struct ElementwiseOp {
-  /// The error says why `op` isn't one.
-  static Expected<ElementwiseOp> of(Operation *op);
+/// The uses of a tensor's elements, and not just of its extents.
+SmallVector<OpOperand *> getElementUses(Value tensor);
 
-  struct Input {
-    /// A tensor, or a scalar.
-    Value value;
-    /// What stands for it in the body.
-    Value element;
-    /// From the result's position. Each result is an axis, or 0.
-    AffineMap map;
-  };
+/// The value of a constant float, or of a tensor that is filled with one.
+std::optional<double> findConstant(Value value);
 
-  Operation *op;
-  Block *body;
-  /// The tensor that gives the result's shape.
-  Value output;
-  /// Constants that the body takes from outside are left out.
-  SmallVector<Input> inputs;
-  /// The matmul that this is the epilogue of, if any. It is the first input.
+/// Whether a kernel for the op checks an index or an assertion.
+bool hasChecks(linalg::GenericOp op);
+
+/// Whether the operand's indexing map is sure to stay within its extents.
+bool staysInside(linalg::GenericOp op, OpOperand &operand);
+
+/// On a `qnt.slice` that takes the even or the odd columns of a whole product.
+inline constexpr StringLiteral pairedAttrName = "paired";
+
+/// An elementwise `linalg.generic` that a matmul's kernel can compute.
+struct Epilogue {
+  /// The error says why `op` is none.
+  static Expected<Epilogue> of(Operation *op);
+
+  linalg::GenericOp op;
   MatmulOpInterface matmul;
+  /// The product, or else the slices of its even and of its odd columns.
+  SmallVector<Value, 2> products;
 };
+
+/// Why `op` doesn't compute each element of one result on its own.
+Error checkElementwise(Operation *op);
+
+/// Whether it reads this operand's element at the result's position.
+bool readsInOrder(linalg::GenericOp op, OpOperand &operand);
 
 /// Why kernels can't compute a `linalg.generic`, elementwise or not.
 Error checkComputable(Operation *generic);

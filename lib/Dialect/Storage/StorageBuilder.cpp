@@ -116,3 +116,16 @@ void StorageBuilder::replace(ValueRange results) {
   op->replaceAllUsesWith(results);
   op->erase();
 }
+
+void StorageBuilder::replace(ValueRange parts, ValueRange logical) {
+  replaceDims(op->getResult(0), logical);
+  replace(join(op->getResult(0).getType(), parts, logical));
+}
+
+void qnt::replaceDims(Value tensor, ValueRange extents) {
+  for (Operation *user : llvm::make_early_inc_range(tensor.getUsers()))
+    if (auto dim = dyn_cast<tensor::DimOp>(user))
+      if (uint64_t axis = dim.getConstantIndex().value_or(-1);
+          axis < extents.size() && !llvm::is_contained(extents, dim.getResult()))
+        StorageBuilder(dim).replace(extents[axis]);
+}

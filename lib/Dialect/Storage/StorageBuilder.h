@@ -16,6 +16,10 @@ inline Values ifPresent(Value value) {
   return value ? Values{value} : Values();
 }
 
+/// Gives each `tensor.dim` of a tensor its extent, so that it doesn't keep the
+/// tensor alive.
+void replaceDims(Value tensor, ValueRange extents);
+
 /// Builds the replacement of one op. Quantized operands are taken apart with
 /// `disassemble` and results are put together with `assemble`; the pairs cancel
 /// once every op is replaced.
@@ -36,7 +40,7 @@ public:
   /// a range for each of its named operands before the outputs.
   template <typename OpTy>
   Values emit(std::initializer_list<ValueRange> inputs, ValueRange outputs,
-              ValueRange extents, function_ref<void(OpTy)> configure) {
+              ValueRange extents, function_ref<void(OpTy)> configure, unsigned moreRegions = 0) {
     SmallVector<ValueRange, 8> segments(inputs);
     segments.append({outputs, extents});
     typename OpTy::Properties properties;
@@ -48,7 +52,12 @@ public:
     }
     SmallVector<Type> results(
         llvm::make_filter_range(outputs.getTypes(), llvm::IsaPred<TensorType>));
-    auto created = OpTy::create(*this, results, operands, properties);
+    OperationState state(getLoc(), OpTy::getOperationName(), operands, results);
+    state.useProperties(properties);
+    if constexpr (!OpTy::template hasTrait<OpTrait::ZeroRegions>())
+      while (state.regions.size() <= moreRegions)
+        state.addRegion();
+    auto created = cast<OpTy>(OpBuilder::create(state));
     configure(created);
     return created->getResults();
   }
@@ -66,9 +75,7 @@ public:
   /// A plain or quantized tensor of `type` from its parts.
   Value join(Type type, ValueRange parts, ValueRange logical);
   void replace(ValueRange results);
-  void replace(ValueRange parts, ValueRange logical) {
-    replace(join(op->getResult(0).getType(), parts, logical));
-  }
+  void replace(ValueRange parts, ValueRange logical);
 
 private:
   Operation *op;

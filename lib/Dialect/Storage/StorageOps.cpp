@@ -19,7 +19,7 @@ getStorageEffects(OpTy op,
       continue;
     if (op.isDpsInit(&operand))
       effects.emplace_back(MemoryEffects::Write::get(), &operand);
-    else
+    if (!op.isDpsInit(&operand) || std::is_same_v<OpTy, StorageInsertOp>)
       effects.emplace_back(MemoryEffects::Read::get(), &operand);
   }
 }
@@ -43,6 +43,17 @@ LogicalResult RepackOp::verify() {
     return success();
   return emitOpError("expected the source's type with a kernel layout added");
 }
+
+LogicalResult LookupOp::verify() {
+  QuantizedTensorType table = getTable().getType();
+  if (table.getRank() == 2 && table.getLayoutAttr() &&
+      getType().getRank() == getIndices().getType().getRank() + 1)
+    return success();
+  return emitOpError("expected a matrix in a kernel layout, and a row of the "
+                     "result for each index");
+}
+
+LogicalResult ViewOp::verify() { return verifySizes(*this, getSizes()); }
 
 //===----------------------------------------------------------------------===//
 // Storage ops
@@ -143,8 +154,18 @@ LogicalResult StorageMoveOp::verify() {
 
 LogicalResult StorageArgExtremeOp::verify() { return verifyPlanes(*this, 1); }
 
-static LogicalResult verifyBody(Operation *op, size_t arguments) {
-  Region &body = op->getRegion(0);
+LogicalResult StorageLookupOp::verify() {
+  return failure(failed(verifyCount(*this, "source_extents",
+                                    getSourceExtents().size(), 2)) ||
+                 failed(verifyPlanes(*this, 1)));
+}
+
+LogicalResult StorageCheckIndicesOp::verify() {
+  return getLimits().empty() ? emitOpError("expected a limit")
+                             : verifyOutputs(*this, 1);
+}
+
+static LogicalResult verifyBody(Operation *op, Region &body, size_t arguments) {
   if (!body.empty() && body.getNumArguments() == arguments &&
       !body.front().empty() && isa<StorageYieldOp>(body.front().back()))
     return success();
@@ -152,8 +173,59 @@ static LogicalResult verifyBody(Operation *op, size_t arguments) {
                            << " arguments that ends with qnt.storage.yield";
 }
 
+/// `given` arguments come before those of the inputs.
+template <typename OpTy>
+static LogicalResult verifyBody(OpTy op, size_t given, size_t results) {
+  return failure(
+      failed(verifyBody(op, op.getBody(), given + op.getMaps().size())) ||
+      failed(verifyCount(op, "body_inputs", op.getBodyInputs().size(),
+                         op.getMaps().size())) ||
+      failed(verifyCount(op, "yielded values",
+                         op.getBody().front().back().getNumOperands(),
+                         results)));
+}
+
+LogicalResult StorageInsertOp::verify() {
+  return failure(
+      failed(verifyBody(*this, 0, 3)) ||
+      failed(verifyCount(*this, "planes",
+                         getOutputs().size() + getParameters().size(),
+                         countPlanes(getSchemeAttr()))));
+}
+
+LogicalResult StorageAttentionOp::verify() {
+  return failure(
+      (!getQueries() && failed(verifyBody(*this, 0, 1))) ||
+      failed(verifyCount(*this, "keys", getKeys().size(),
+                         countPlanes(getKeySchemeAttr()))) ||
+      failed(verifyCount(*this, "values", getValues().size(),
+                         countPlanes(getValueSchemeAttr()))) ||
+      failed(verifyCount(*this, "extents", getExtents().size(), 4)) ||
+      failed(verifyCount(*this, "key_extents", getKeyExtents().size(), 4)) ||
+      failed(verifyCount(*this, "mask_extents", getMaskExtents().size(),
+                         getMask() ? 4 : 0)) ||
+      failed(verifyOutputs(*this, 1)));
+}
+
+static LogicalResult verifyPrologue(StorageMatmulOp op) {
+  ArrayRef<Attribute> maps;
+  if (op.getPrologueMaps())
+    maps = op.getPrologueMapsAttr().getValue();
+  if (failed(verifyCount(op, "prologue_maps", maps.size(),
+                         op.getPrologue().size())))
+    return failure();
+  size_t inputs = 0;
+  for (auto [index, step, list] : llvm::enumerate(op.getPrologue(), maps)) {
+    inputs += cast<ArrayAttr>(list).size();
+    if (failed(verifyBody(op, step, index + cast<ArrayAttr>(list).size())))
+      return failure();
+  }
+  return verifyCount(op, "prologue_inputs", op.getPrologueInputs().size(),
+                     inputs);
+}
+
 LogicalResult StorageMapOp::verify() {
-  if (failed(verifyBody(*this, getMaps().size())))
+  if (failed(verifyBody(*this, getBody(), getMaps().size())))
     return failure();
   size_t outputs = getBody().front().back().getNumOperands();
   if (outputs == 0 || getReductions() > getExtents().size() ||
@@ -172,13 +244,14 @@ LogicalResult StorageMatmulOp::verify() {
     return emitOpError("expected a scheme for a side that is quantized or has "
                        "a layout");
   if ((!getBody().empty() || !getMaps().empty()) &&
-      failed(verifyBody(*this, 1 + getMaps().size())))
+      failed(verifyBody(*this, 1 + getPaired(), 1)))
     return failure();
   size_t lhsPlanes = countPlanes(getLhsSchemeAttr());
   bool hasParameters = getQuantizeLhs() && !getLhsParameters().empty();
   return failure(
+      failed(verifyPrologue(*this)) ||
       failed(verifyCount(*this, "lhs", getLhs().size(),
-                         getQuantizeLhs() ? 1 : lhsPlanes)) ||
+                         !getPrologue().empty() ? 0 : getQuantizeLhs() ? 1 : lhsPlanes)) ||
       failed(verifyCount(*this, "lhs_parameters", getLhsParameters().size(),
                          hasParameters ? lhsPlanes - 1 : 0)) ||
       failed(verifyCount(*this, "rhs", getRhs().size(),
@@ -189,7 +262,8 @@ LogicalResult StorageMatmulOp::verify() {
 }
 
 /// Upstream's pattern for this crashes on an empty region, so ours comes first.
-static LogicalResult foldCasts(StorageMatmulOp op, PatternRewriter &rewriter) {
+template <typename OpTy>
+static LogicalResult foldCasts(OpTy op, PatternRewriter &rewriter) {
   if (!tensor::hasFoldableTensorCastOperand(op))
     return failure();
   rewriter.modifyOpInPlace(op, [&] { (void)tensor::foldTensorCast(op); });
@@ -208,5 +282,10 @@ static LogicalResult foldCasts(StorageMatmulOp op, PatternRewriter &rewriter) {
 
 void StorageMatmulOp::getCanonicalizationPatterns(RewritePatternSet &patterns,
                                                   MLIRContext *) {
-  patterns.add(foldCasts, /*benefit=*/2);
+  patterns.add(foldCasts<StorageMatmulOp>, /*benefit=*/2);
+}
+
+void StorageAttentionOp::getCanonicalizationPatterns(RewritePatternSet &patterns,
+                                                  MLIRContext *) {
+  patterns.add(foldCasts<StorageAttentionOp>, /*benefit=*/2);
 }

@@ -19,6 +19,49 @@ def Qnt_RepackOp : Qnt_Op<"repack", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Qnt_LookupOp : Qnt_Op<"lookup", [NoMemoryEffect]> {
+  let summary = "Dequantizes whole rows of weights that are in a kernel layout";
+  let arguments = (ins Qnt_Tensor:$table, AnyRankedTensor:$indices);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat =
+      "$table `,` $indices attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+// These three tell upstream's bufferization who shares a buffer, and who writes
+// it.
+
+def Qnt_ViewOp : Qnt_Op<"view", [Pure]> {
+  let summary = "Sees a tensor's elements from `offset` on as another tensor";
+  let arguments = (ins AnyRankedTensor:$source, Index:$offset,
+                       Variadic<Index>:$sizes);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    $source `[` $offset `]` `sizes` `(` $sizes `)` attr-dict
+    `:` type($source) `to` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Qnt_ClaimOp : Qnt_Op<"claim"> {
+  let summary = "Gives a buffer to write into that holds a tensor's elements";
+  let description = [{ It is the tensor's own, unless that is still needed. }];
+  let arguments = (ins AnyRankedTensor:$source);
+  let results = (outs AnyMemRef:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `to` type($result)";
+}
+
+def Qnt_AssignOp : Qnt_Op<"assign", [SameVariadicOperandSize]> {
+  let summary = "Copies each source into its target, as if all at once";
+  let description = [{ A source may lie in any of the targets. }];
+  let arguments = (ins Variadic<AnyShaped>:$sources,
+                       Variadic<AnyMemRef>:$targets);
+  let assemblyFormat = [{
+    `(` $sources `)` `into` `(` $targets `)` attr-dict
+    `:` `(` type($sources) `)` `,` `(` type($targets) `)`
+  }];
+}
+
 //===----------------------------------------------------------------------===//
 // Storage ops
 //===----------------------------------------------------------------------===//
@@ -27,7 +70,7 @@ def Qnt_StorageOpInterface
     : OpInterface<"StorageOpInterface", [DestinationStyleOpInterface]> {
   let cppNamespace = "::mlir::qnt";
   let description = [{
-    An op on storage tensors or memrefs that overwrites all of its outputs.
+    An op on storage tensors or memrefs. All but `insert` overwrite their outputs.
     `extents` is the logical shape, static extents included. An operand that is
     a quantized tensor is a list of its planes.
   }];
@@ -140,6 +183,22 @@ def Qnt_StorageArgExtremeOp : Qnt_StorageOp<"arg_extreme", Planes, (ins
   let summary = "Finds the indices of the greatest or the least values";
 }
 
+def Qnt_StorageLookupOp : Qnt_StorageOp<"lookup",
+    (ins Variadic<AnyShaped>:$source, AnyShaped:$indices, AnyShaped:$is_bad),
+    !con(WithScheme, (ins Qnt_LayoutAttr:$layout)), ["source_extents"]> {
+  let summary = "Does the work of `qnt.lookup`";
+}
+
+def Qnt_StorageCheckIndicesOp : Qnt_StorageOp<"check_indices",
+    (ins AnyShaped:$indices), (ins I64Attr:$subject), ["limits"]> {
+  let summary = "Reports an index that isn't under its limit";
+  let description = [{
+    The limits repeat along the indices, and `subject` is a `qnt_rt_subject`.
+    The output is 1 if an index is bad. A GPU can't end the call then, so the
+    kernel that uses the indices takes this as `is_bad`, and does nothing.
+  }];
+}
+
 def Qnt_StorageYieldOp : Qnt_Op<"storage.yield", [Pure, Terminator]> {
   let summary = "Gives an element of each output";
   let arguments = (ins Variadic<AnyType>:$values);
@@ -190,21 +249,66 @@ def Qnt_StorageMapOp : Qnt_ElementwiseStorageOp<"map", (ins),
   }];
 }
 
+def Qnt_StorageInsertOp : Qnt_ElementwiseStorageOp<"insert",
+    (ins Variadic<AnyShaped>:$parameters, Index:$step),
+    (ins OptionalAttr<Qnt_SchemeAttr>:$scheme), ["target_extents"]> {
+  let summary = "Writes some elements of a tensor, and keeps the rest";
+  let description = [{
+    `extents` are those of the loops. The body gives an element, its row-major
+    number in the target, and whether to write it. Along the last loop the
+    number grows by `step`, and the condition stays.
+
+    With a scheme, the elements are `f32` and make whole lines, which are
+    quantized. The outputs are then the planes that have a part for each line,
+    and `parameters` the others.
+  }];
+}
+
+def Qnt_StorageAttentionOp : Qnt_ElementwiseStorageOp<"attention",
+    (ins Optional<AnyShaped>:$queries, Variadic<AnyShaped>:$keys,
+         Variadic<AnyShaped>:$values, Optional<AnyShaped>:$lengths,
+         Optional<AnyShaped>:$is_bad, Optional<AnyShaped>:$mask,
+         Optional<AnyShaped>:$sinks),
+    !con((ins OptionalAttr<Qnt_SchemeAttr>:$key_scheme,
+              OptionalAttr<Qnt_SchemeAttr>:$value_scheme,
+              UnitAttr:$transpose_result), Qnt_Attention.options),
+    ["key_extents", "mask_extents"]> {
+  let summary = "Does the work of `qnt.attention`";
+  let description = [{
+    `extents` are `[B, H, T, E]`. With `transpose_result`, the output is
+    `[B, T, H, E]`. Either `queries` are given, or the body computes them.
+  }];
+  let hasCanonicalizer = 1;
+}
+
 def Qnt_StorageMatmulOp : Qnt_ElementwiseStorageOp<"matmul",
     (ins Variadic<AnyShaped>:$lhs, Variadic<AnyShaped>:$lhs_parameters,
-         Variadic<AnyShaped>:$rhs),
+         Variadic<AnyShaped>:$rhs, Variadic<AnyType>:$prologue_inputs),
     (ins OptionalAttr<Qnt_SchemeAttr>:$lhs_scheme, UnitAttr:$quantize_lhs,
          OptionalAttr<Qnt_SchemeAttr>:$rhs_scheme,
          OptionalAttr<Qnt_LayoutAttr>:$rhs_layout, UnitAttr:$transpose_rhs,
-         OptionalAttr<Qnt_PlanAttr>:$plan),
+         OptionalAttr<Qnt_PlanAttr>:$plan, UnitAttr:$paired,
+         OptionalAttr<TypedArrayAttrBase<AffineMapArrayAttr, "maps of steps">>
+             :$prologue_maps),
     ["lhs_extents", "rhs_extents"]> {
-  let summary = "Multiplies, and computes any epilogue";
+  let summary = "Multiplies, and computes any prologue and epilogue";
   let description = [{
     Each side is floats, or planes if it has a scheme. With `quantize_lhs` the
     left side is floats that the kernel quantizes, with any `lhs_parameters`, or
-    else by calibrating. Any `body` is the epilogue, whose first argument is the
-    product.
+    else by calibrating.
+
+    Any `body` is the epilogue, whose first argument is the product. If it is
+    `paired`, it takes an even column and the odd one after it, and the output
+    has half the columns.
+
+    A `prologue` computes the left side's floats, in place of `lhs`. Its steps
+    are bodies over `lhs_extents`, and the last gives the elements. Each earlier
+    one gives `f32` terms, whose sum along K is a first argument of all later
+    steps. Each step has a list of `prologue_maps`, and so many inputs.
   }];
+  let regions = (region MaxSizedRegion<1>:$body,
+                        VariadicRegion<SizedRegion<1>>:$prologue);
+  let assemblyFormat = syntax # "($body^)? (`prologue` $prologue^)?";
   let hasCanonicalizer = 1;
 }
 

@@ -71,6 +71,8 @@ public:
   Expr load(int64_t lanes = 1, Expr count = {}) const;
   void store(Expr value, Expr count = {}) const;
   /// Lanes outside `mask` touch no memory and are zero.
+  Expr loadMasked(Expr mask) const;
+  /// Lanes outside `mask` touch no memory and are zero.
   Expr gather(Expr offsets, Expr mask = {}) const;
   void prefetch() const;
   void atomicMax(Expr value) const;

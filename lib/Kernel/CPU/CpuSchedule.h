@@ -26,6 +26,7 @@ public:
   void forEachItem(Expr items, Expr elements, int64_t teamSize,
                    function_ref<void(Expr, const Team &)> body) override;
   void emitMatmul(StorageMatmulOp op) override;
+  void emitAttention(StorageAttentionOp op) override;
   Pointer getFault() override;
   void raiseFault() override;
 

@@ -52,9 +52,30 @@ Expr qnt::countTasks(CpuSchedule &schedule, const Product &product, Expr rows,
                                  product.sizeK / productsPerElement);
 }
 
+/// Replaces the prologue by a kernel of its own.
+static void computeRowsFirst(CpuSchedule &schedule, StorageMatmulOp op) {
+  Emitter &e = schedule.e;
+  Exprs lines = getExtents(e, op.getLhsExtents());
+  Expr sizeK = lines.pop_back_val(), count = product(e, lines);
+  Value buffer = memref::AllocOp::create(
+      e, MemRefType::get(dynamicExtent, e.f32),
+      (count * sizeK).to(e.getIndexType()).get());
+  ComputedRows rows(e, op);
+  Pointer first = getPointer(e, buffer);
+  schedule.forEachItem(count, sizeK, 1, [&](Expr line, const Team &) {
+    rows.compute(delinearize(line, lines), first + line * sizeK);
+  });
+  op.getLhsMutable().assign(buffer);
+}
+
 /// The kernel for the most rows comes first, and each takes what suits it.
 void CpuSchedule::emitMatmul(StorageMatmulOp op) {
   ArrayRef<KernelAttr> kernels = op.getPlanAttr().getKernels();
+  // This family reads each row a stretch at a time, for each of its shares.
+  if (op.getLhs().empty() && llvm::any_of(kernels, [](KernelAttr kernel) {
+        return kernel.getFamily() == stagedFamily.name;
+      }))
+    computeRowsFirst(*this, op);
   Expr first = e.index(0);
   while (!kernels.empty()) {
     KernelAttr kernel = kernels.consume_back();

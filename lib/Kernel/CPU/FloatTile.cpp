@@ -14,7 +14,7 @@ void FloatTile::forEachHeight(Expr rows,
 }
 
 Exprs FloatTile::multiply(const CpuTarget &cpu, Expr length,
-                          function_ref<void(Expr)> eachStep) const {
+                          function_ref<void(Expr)> eachStep, function_ref<Exprs()> initial) const {
   Emitter &e = length.getEmitter();
   auto addStep = [&](Expr first, Exprs sums) {
     if (eachStep)
@@ -28,7 +28,7 @@ Exprs FloatTile::multiply(const CpuTarget &cpu, Expr length,
       Expr *sum = sums.begin();
       for (int64_t row : llvm::seq(rows)) {
         Expr value =
-            (lhs + first + (row * lhsStride + k)).load().splat(cpu.lanes);
+            (lhs + first * lhsStep + (row * e.index(lhsStride) + k * e.index(lhsStep))).load().splat(cpu.lanes);
         for (Expr factor : factors) {
           *sum = cpu.pin(multiplyAdd(factor, value, *sum));
           ++sum;
@@ -39,6 +39,6 @@ Exprs FloatTile::multiply(const CpuTarget &cpu, Expr length,
   };
   cpu.vacateRegisters(e);
   return e.loop(0, length, unroll,
-                Exprs(rows * vectors, e.constant(e.f32, 0, cpu.lanes)),
+                initial ? initial() : Exprs(rows * vectors, e.constant(e.f32, 0, cpu.lanes)),
                 addStep);
 }

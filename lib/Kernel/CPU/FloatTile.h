@@ -26,14 +26,18 @@ struct FloatTile {
   static void forEachHeight(Expr rows, function_ref<void(Expr, int64_t)> body);
 
   /// Sums `length` elements of K. `eachStep` is called with the first `k` of
-  /// each step.
+  /// each step. The sums start from `initial`, or else from zero.
   Exprs multiply(const CpuTarget &cpu, Expr length,
-                 function_ref<void(Expr)> eachStep = nullptr) const;
+                 function_ref<void(Expr)> eachStep = nullptr,
+                 function_ref<Exprs()> initial = nullptr) const;
 
   int64_t rows, vectors;
   /// The left side has a line for each row, and the right one for each `k`.
   Pointer lhs, rhs;
-  int64_t lhsStride, rhsStride;
+  Operand lhsStride;
+  int64_t rhsStride;
+  /// From one `k` of the left side to the next.
+  Operand lhsStep = 1;
 };
 
 } // namespace mlir::qnt

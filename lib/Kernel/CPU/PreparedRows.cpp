@@ -36,6 +36,8 @@ PreparedRows::PreparedRows(CpuSchedule &schedule, const Matmul &matmul,
   int64_t line = 512 / format.element.getIntOrFloatBitWidth();
   rowStride = (ceilDiv(segments.count * segmentStride, line) | 1) * line;
   slots = schedule.allocateForTasks(tasks, format.element, rows * rowStride);
+  if (matmul.lhs.hasPrologue())
+    computed = schedule.allocateForTasks(tasks, e.f32, matmul.sizeK);
   if (matmul.rhsScheme.hasZeros())
     sums = schedule.allocateForTasks(tasks, e.f32, rows * segments.count);
   if (!matmul.lhs.areIntegers())
@@ -66,7 +68,7 @@ Expr PreparedRows::loadSum(Expr task, Expr row, Expr segment) const {
   return locate(sums, task, row, segment).load();
 }
 
-void PreparedRows::prepareSegment(Expr task, Expr row, ArrayRef<Expr> line,
+void PreparedRows::prepareSegment(const Activations &lhs, Expr task, Expr row, ArrayRef<Expr> line,
                                   Expr segment, Expr scale) const {
   Emitter &e = matmul.e;
   const Segments &segments = matmul.segments;
@@ -79,7 +81,7 @@ void PreparedRows::prepareSegment(Expr task, Expr row, ArrayRef<Expr> line,
     Exprs position(line);
     position.push_back((firstWord + word) * kPerWord);
     Run run = makeRun(position, lanes, matmul.sizeK, alignment);
-    Expr values = segments.mask(matmul.lhs.load(run, scale), run, segment);
+    Expr values = segments.mask(lhs.load(run, scale), run, segment);
     format.write(first + word * format.length, values);
     if (scale || sums.base)
       sum[0] = sum[0] + (scale ? sumBytes(cpu, values)
@@ -101,6 +103,9 @@ void PreparedRows::prepareSegment(Expr task, Expr row, ArrayRef<Expr> line,
 void PreparedRows::prepareRow(Expr task, Expr row, ArrayRef<Expr> line) const {
   Emitter &e = matmul.e;
   const Segments &segments = matmul.segments;
+  Activations lhs = matmul.lhs.hasPrologue()
+                        ? matmul.lhs.compute(line, computed.get(task))
+                        : matmul.lhs;
   int64_t kPerBlock = matmul.lhs.getKPerBlock();
   Expr perBlock = kPerBlock == wholeAxis || !segments.haveOwnScales
                       ? max(segments.count, 1)
@@ -108,12 +113,12 @@ void PreparedRows::prepareRow(Expr task, Expr row, ArrayRef<Expr> line) const {
   e.loop(0, segments.count, perBlock, [&](Expr first) {
     Expr scale;
     if (matmul.lhs.areIntegers())
-      scale = matmul.lhs.getScale(line, first / perBlock);
+      scale = lhs.getScale(line, first / perBlock);
     Expr count = perBlock.getConstant() == 1
                      ? perBlock
                      : min(perBlock, segments.count - first);
     e.loop(0, count, 1, [&](Expr index) {
-      prepareSegment(task, row, line, first + index, scale);
+      prepareSegment(lhs, task, row, line, first + index, scale);
     });
   });
 }

@@ -43,7 +43,7 @@ private:
   Pointer locate(const TaskMemory &memory, Expr task, Expr row,
                  Expr segment) const;
   void prepareRow(Expr task, Expr row, ArrayRef<Expr> line) const;
-  void prepareSegment(Expr task, Expr row, ArrayRef<Expr> line, Expr segment,
+  void prepareSegment(const Activations &lhs, Expr task, Expr row, ArrayRef<Expr> line, Expr segment,
                       Expr scale) const;
 
   const CpuTarget &cpu;
@@ -51,7 +51,7 @@ private:
   SlotFormat format;
   int64_t slotsPerRun;
   Expr segmentStride, rowStride;
-  TaskMemory slots, scales, excesses, sums;
+  TaskMemory slots, scales, excesses, sums, computed;
 };
 
 } // namespace mlir::qnt

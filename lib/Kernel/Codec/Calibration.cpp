@@ -129,3 +129,14 @@ Expr Calibrator::storeGlobal(Expr largest) const {
   return encodeScale(max(largest / limit, FLT_MIN), scheme.globalScale,
                      ScaleRounding::Up);
 }
+
+Parameters Calibrator::store(IdealBlock blocks, const ParameterView &to,
+                             Expr first, Expr count) const {
+  Expr scale = storeScale(blocks, to.loadGlobal());
+  (to.scales + first).store(scale, count);
+  if (!to.zeros)
+    return to.decode(scale);
+  Expr zero = storeZero(blocks, to.decode(scale).scale);
+  (to.zeros + first).store(zero, count);
+  return to.decode(scale, zero);
+}

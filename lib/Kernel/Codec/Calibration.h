@@ -44,6 +44,10 @@ public:
   Expr storeScale(IdealBlock block, Expr global = {}) const;
   /// The stored form of the zero, given the scale in effect.
   Expr storeZero(IdealBlock block, Expr scale) const;
+  /// Writes the parameters of `count` consecutive blocks from number `first`,
+  /// one for each lane, and gives those that are in effect.
+  Parameters store(IdealBlock blocks, const ParameterView &to, Expr first,
+                   Expr count) const;
   /// The stored form of the global scale, given the largest ideal scale.
   Expr storeGlobal(Expr largest) const;
 

@@ -70,6 +70,8 @@ Pointer getPointer(Emitter &e, Value buffer);
 /// A plain tensor, read and written as `f32`.
 struct FloatView {
   FloatView(Emitter &e, Value buffer, ArrayRef<Expr> extents);
+  FloatView(Pointer data, ElementKind kind, ArrayRef<Expr> extents)
+      : data(data), kind(kind), extents(extents) {}
 
   Pointer locate(ArrayRef<Expr> position) const;
   /// Lanes that don't exist are zero.

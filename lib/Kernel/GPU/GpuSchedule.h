@@ -59,6 +59,7 @@ public:
   void forEachItem(Expr items, Expr elements, int64_t teamSize,
                    function_ref<void(Expr, const Team &)> body) override;
   void emitMatmul(StorageMatmulOp op) override;
+  void emitAttention(StorageAttentionOp op) override;
   Pointer getFault() override;
 
   using Body = function_ref<void(Expr block, Expr thread)>;

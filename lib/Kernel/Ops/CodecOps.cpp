@@ -79,13 +79,7 @@ private:
   BlockVisitor getCalibratingVisitor(const ParameterView &parameters) {
     BlockVisitor visitor;
     visitor.onBlocks = [&](IdealBlock block, Expr first, Expr count) {
-      Expr scale = calibrator.storeScale(block, parameters.loadGlobal());
-      (parameters.scales + first).store(scale, count);
-      if (!parameters.zeros)
-        return parameters.decode(scale);
-      Expr zero = calibrator.storeZero(block, parameters.decode(scale).scale);
-      (parameters.zeros + first).store(zero, count);
-      return parameters.decode(scale, zero);
+      return calibrator.store(block, parameters, first, count);
     };
     return visitor;
   }

@@ -3,6 +3,7 @@
 #ifndef QNT_LIB_KERNEL_OPS_KERNELS_H
 #define QNT_LIB_KERNEL_OPS_KERNELS_H
 
+#include "Runtime/Internal.h"
 #include "Dialect/Storage/StorageOps.h"
 #include "Schedule.h"
 
@@ -23,6 +24,12 @@ void generate(StorageFillQuantizedOp op, Schedule &schedule);
 void generate(StorageMoveOp op, Schedule &schedule);
 void generate(StorageArgExtremeOp op, Schedule &schedule);
 void generate(StorageMapOp op, Schedule &schedule);
+void generate(StorageInsertOp op, Schedule &schedule);
+void generate(StorageLookupOp op, Schedule &schedule);
+void generate(StorageCheckIndicesOp op, Schedule &schedule);
+inline void generate(StorageAttentionOp op, Schedule &schedule) {
+  schedule.emitAttention(op);
+}
 inline void generate(StorageMatmulOp op, Schedule &schedule) {
   schedule.emitMatmul(op);
 }
@@ -40,7 +47,17 @@ Expr getFilledElement(Emitter &e, StorageFillOp op);
 ScaleKind getScaleKind(Type type);
 
 /// Fills in a `qnt_rt_bad_index` if any lane is outside.
-void recordBadIndex(Pointer fault, Expr indices, Expr isOutside, Expr extent);
+void recordBadIndex(Pointer fault, Expr indices, Expr isOutside, Expr extent,
+                    qnt_rt_subject subject = QNT_RT_INDEX);
+
+/// Reports an index that isn't under its limit, and sets `isBad` to 1 or 0. The
+/// limits repeat along the indices.
+void checkIndices(Schedule &schedule, Pointer indices, Expr count,
+                  ArrayRef<Expr> limits, qnt_rt_subject subject, Pointer isBad);
+
+/// Whether one `storage.insert` can quantize the rows that it writes along
+/// `axis`.
+bool quantizesOnInsertion(QuantizedTensorType type, size_t axis, Recipe recipe);
 
 /// Integers in the order in which values win. All are above `INT32_MIN`.
 Expr getOrderKeys(Expr values, bool findsLeast);

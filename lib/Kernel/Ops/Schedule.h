@@ -41,6 +41,7 @@ public:
 
   /// Follows the op's plan, through this machine's table of families.
   virtual void emitMatmul(StorageMatmulOp op) = 0;
+  virtual void emitAttention(StorageAttentionOp op) = 0;
 
   /// The context's `qnt_rt_bad_index`, as `i64`.
   virtual Pointer getFault() = 0;

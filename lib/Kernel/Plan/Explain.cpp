@@ -2,7 +2,9 @@
 
 #include "Dialect/Qnt/IR/Layout.h"
 #include "Dialect/Qnt/Transforms/Invariance.h"
+#include "Dialect/Qnt/Transforms/Recognition.h"
 #include "Dialect/Storage/Elementwise.h"
+#include "ExplainState.h"
 #include "Kernel/Ops/BlockTraversal.h"
 #include "Kernel/Ops/Matmul/Product.h"
 #include "Kernel/Passes.h"
@@ -19,8 +21,8 @@ using namespace mlir::qnt;
 
 static void explainEpilogue(MatmulOpInterface op, InFlightDiagnostic &remark) {
   for (Operation *user : op->getUsers())
-    if (auto elementwise = expectedToOptional(ElementwiseOp::of(user));
-        elementwise && elementwise->matmul == op)
+    if (auto epilogue = expectedToOptional(Epilogue::of(user));
+        epilogue && epilogue->matmul == op)
       remark << "; epilogue fused";
   if (std::string reason = findWhyNotFused(op); !reason.empty())
     remark.attachNote() << "the linalg op that follows is a kernel of its own: "
@@ -107,6 +109,10 @@ static void explain(Operation *op, const LayoutOperands &operands,
                     const Machine &machine) {
   Type type = op->getResult(0).getType();
   InFlightDiagnostic remark = emitRemark(op->getLoc());
+  if (isView(op)) {
+    remark << "a view of its source, which copies nothing";
+    return;
+  }
   SchemeAttr attribute = getSchemeAttr(type);
   if (!attribute) {
     remark << "moves plain elements";
@@ -132,9 +138,37 @@ static void explain(Operation *op, const LayoutOperands &operands,
                         << " is exact too, with fewer scales to write";
 }
 
+static void explain(AttentionOp op, const Machine &machine) {
+  InFlightDiagnostic remark = emitRemark(op.getLoc());
+  if (std::holds_alternative<GpuTarget>(machine))
+    remark << "attention kernel with a warp for each query";
+  else
+    remark << "attention kernel that splits the keys among threads for few "
+              "queries, and works in tiles for many";
+  if (op.getMask() && !op.getLengths() && !op.getCausal())
+    remark.attachNote() << "the whole mask is read; lengths(...) or causal = "
+                           "true would hide keys at no cost";
+}
+
 namespace {
 struct ExplainPass : qnt::impl::ExplainPassBase<ExplainPass> {
   using Base::Base;
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    OpPassManager recognition;
+    buildRecognitionPipeline(recognition);
+    recognition.getDependentDialects(registry);
+    Base::getDependentDialects(registry);
+  }
+
+  /// Tries it on a copy, for its remarks.
+  void explainRecognition() {
+    OwningOpRef<Operation *> copy = getOperation()->clone();
+    PassManager passes(copy.get()->getName());
+    buildRecognitionPipeline(passes, /*report=*/true);
+    if (failed(passes.run(*copy)))
+      signalPassFailure();
+  }
 
   void runOnOperation() override {
     FailureOr<Machine> machine =
@@ -142,6 +176,7 @@ struct ExplainPass : qnt::impl::ExplainPassBase<ExplainPass> {
                    getOperation()->getLoc());
     if (failed(machine))
       return signalPassFailure();
+    explainRecognition();
     InvarianceAnalysis invariance(getOperation());
     getOperation()->walk([&](Operation *op) {
       if (std::optional<LayoutOperands> operands = LayoutOperands::of(op))
@@ -158,6 +193,10 @@ struct ExplainPass : qnt::impl::ExplainPassBase<ExplainPass> {
             else
               explain(quantize, *machine);
           })
+          .Case([&](AttentionOp attention) { explain(attention, *machine); })
+          .Case([](UpdateOp update) { explainInPlace(update.getTargetMutable()); })
+          .Case<tensor::InsertSliceOp, tensor::InsertOp, tensor::ScatterOp>(
+              [](auto insert) { explainInPlace(insert.getDestMutable()); })
           .Case<CalibrateOp, DequantizeOp, PackOp, UnpackOp, FillOp, CastOp,
                 ArgmaxOp, ArgminOp>([](Operation *other) {
             emitRemark(other->getLoc(),

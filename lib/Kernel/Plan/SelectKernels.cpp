@@ -1,5 +1,6 @@
 //===- SelectKernels.cpp - Choosing kernels with their weight layouts -----===//
 
+#include "Dialect/Host/Extents.h"
 #include "Dialect/Qnt/Transforms/Invariance.h"
 #include "Dialect/Storage/StorageOps.h"
 #include "Kernel/Passes.h"
@@ -13,6 +14,31 @@ namespace mlir::qnt {
 using namespace mlir;
 using namespace mlir::qnt;
 
+/// Lets an embedding that is tied to a matmul's weights read their panels, so
+/// that the table is held once.
+static void lookUpInPanels(SelectOp op, Value panels) {
+  auto type = cast<QuantizedTensorType>(panels.getType());
+  // Panels spread a NaN of `e4m3` over its block.
+  if (op.getAxis() != 0 || type.getRank() != 2 || !type.getLayoutAttr().getKIsLast() ||
+      type.getScheme().value == ValueKind::E4M3 || op->use_empty() ||
+      !llvm::all_of(op->getUsers(), llvm::IsaPred<DequantizeOp, DimOp>))
+    return;
+  ImplicitLocOpBuilder builder(op.getLoc(), op);
+  for (Operation *user : llvm::make_early_inc_range(op->getUsers())) {
+    Value result;
+    if (auto dim = dyn_cast<DimOp>(user)) {
+      Extents extents = getExtents(builder, op.getIndices());
+      extents.push_back(getExtents(builder, panels).back());
+      result = extents[dim.getAxis()];
+    } else {
+      result = LookupOp::create(builder, user->getResult(0).getType(), panels,
+                                op.getIndices());
+    }
+    IRRewriter(user).replaceOp(user, result);
+  }
+  op.erase();
+}
+
 namespace {
 struct SelectKernelsPass : qnt::impl::SelectKernelsPassBase<SelectKernelsPass> {
   using Base::Base;
@@ -24,7 +50,7 @@ struct SelectKernelsPass : qnt::impl::SelectKernelsPassBase<SelectKernelsPass> {
     if (failed(machine))
       return signalPassFailure();
     InvarianceAnalysis invariance(getOperation());
-    DenseMap<std::pair<Value, Attribute>, Value> repacked;
+    llvm::MapVector<std::pair<Value, Attribute>, Value> repacked;
     getOperation()->walk([&](MatmulOpInterface op) {
       FailureOr<MatmulChoice> choice = chooseMatmul(
           op, invariance.getStage(op.getRhs()) != Stage::Call, *machine);
@@ -40,6 +66,10 @@ struct SelectKernelsPass : qnt::impl::SelectKernelsPassBase<SelectKernelsPass> {
         weights = repack(op.getRhs(), attribute);
       op.getRhsMutable().set(weights);
     });
+    for (auto [key, panels] : repacked)
+      for (Operation *user : llvm::to_vector(key.first.getUsers()))
+        if (auto select = dyn_cast<SelectOp>(user))
+          lookUpInPanels(select, panels);
   }
 
   Value repack(Value weights, LayoutAttr layout) {

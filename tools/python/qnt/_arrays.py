@@ -118,6 +118,10 @@ class NumPy:
         array.flags.writeable = False
         return array
 
+    def start_update(self, array: Array) -> bool:
+        """Whether a kernel can write the array itself, which it is then taken to do."""
+        return isinstance(array, np.ndarray) and array.flags.carray and array.dtype.isnative
+
     def is_finite(self, array: Array) -> bool:
         return bool(np.isfinite(array).all())
 
@@ -198,6 +202,15 @@ class Torch(NumPy):
         from .torch._read_only import freeze
 
         return freeze(array)
+
+    def start_update(self, array: Array) -> bool:
+        from .torch._read_only import ReadOnly
+
+        if not array.is_contiguous() or array.is_neg() or array.requires_grad:
+            return False
+        # Autograd then notices if it had saved the old value.
+        self.torch.autograd.graph.increment_version(array)
+        return not isinstance(array, ReadOnly)
 
     def is_finite(self, array: Array) -> bool:
         return bool(array.isfinite().all())

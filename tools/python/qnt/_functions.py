@@ -31,6 +31,8 @@ class Slot:
     parts: list[tuple[str, int]]
     is_scalar: bool
     is_weight: bool
+    # The argument that a result lives in.
+    donor: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +67,14 @@ class Kernel:
         self.others = [slot for slot in self.arguments if not slot.is_weight]
         self.are_weights = [slot.is_weight for slot in self.arguments]
         self.are_others = [not slot.is_weight for slot in self.arguments]
-        self.wrapped = [(i, s) for i, s in enumerate(self.results) if s.scheme or s.is_scalar]
+        made = [(i, s) for i, s in enumerate(self.results) if s.donor is None]
+        self.wrapped = [(i, s) for i, s in made if s.scheme or s.is_scalar]
+        # The result that lives in each donated argument, by its place among the `others`.
+        self.donated = {
+            sum(self.are_others[: slot.donor]): index
+            for index, slot in enumerate(self.results)
+            if slot.donor is not None
+        }
         self.makers: dict[NumPy, list[Any]] = {}
 
     def prepack(self, home: NumPy, values: Sequence[Any]) -> _native.Weights:
@@ -74,7 +83,16 @@ class Kernel:
         return weights
 
     def call(self, home: NumPy, values: Sequence[Any], weights: _native.Weights | None) -> Any:
-        return self.run(home, export(home, self.others, values), weights)
+        if not self.donated:
+            return self.run(home, export(home, self.others, values), weights)
+        arguments = export(home, self.others, values)
+        for place in self.donated:
+            prepare_to_update(values[place], place, self.others[place].element)
+        results = self.run(home, arguments, weights)
+        results = [results] if len(self.results) == 1 else list(results)
+        for place, index in self.donated.items():
+            results[index] = values[place]
+        return results[0] if len(results) == 1 else tuple(results)
 
     def run(self, home: NumPy, arguments: list[Any], weights: _native.Weights | None) -> Any:
         """Takes what `export` gives."""
@@ -83,6 +101,7 @@ class Kernel:
             makers = self.makers[home] = [
                 (NUMPY if slot.is_scalar else home).get_maker(*part)
                 for slot in self.results
+                if slot.donor is None
                 for part in slot.parts
             ]
         results = home.launch(self.native.call, arguments, weights, makers)
@@ -125,10 +144,22 @@ def export(home: NumPy, slots: Sequence[Slot], values: Sequence[Any]) -> list[An
         elif not can_pass(value.dtype, slot.element):
             found = element_of(value.dtype)
             raise _native.Error(f"expected elements of {slot.element}, but got {found}")
-        elif slot.element == "i1":
+        elif slot.element == "i1" and "bool" not in str(value.dtype):
             value = value != 0
         arguments.append(home.export(value))
     return arguments
+
+
+def prepare_to_update(value: Any, place: int, element: str) -> None:
+    """Refuses what `export` would copy, since the update would then be lost."""
+    for array in value.storage if isinstance(value, QuantizedTensor) else [value]:
+        if not home_of(array).start_update(array) or (
+            element == "i1" and "bool" not in str(array.dtype)
+        ):
+            raise _native.Error(
+                f"argument {place} is donated, and so is written in place; expected a "
+                "row-major array of NumPy or PyTorch that is writable and needs no gradient"
+            )
 
 
 def find_home(values: Sequence[Any]) -> NumPy:

@@ -26,6 +26,8 @@ def Qnt_Dialect : Dialect {
   let extraClassDeclaration = [{
     /// On an argument that is the same in every call. A string names it.
     static constexpr StringLiteral weightAttrName = "qnt.weight";
+    /// On an argument: the number of the result that lives in its buffers.
+    static constexpr StringLiteral donateAttrName = "qnt.donate";
     /// On a weight that is one rank's share: the axis that it was cut along.
     static constexpr StringLiteral shareAttrName = "qnt.share";
     /// On a module: a dictionary of a checkpoint's metadata.

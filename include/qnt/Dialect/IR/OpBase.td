@@ -52,4 +52,13 @@ def Qnt_Recipe {
   }];
 }
 
+// The options of attention, which its storage op has too.
+def Qnt_Attention {
+  dag options = (ins
+      DefaultValuedOptionalAttr<BoolAttr, "false">:$causal,
+      OptionalAttr<I64Attr>:$window, OptionalAttr<F32Attr>:$scale,
+      OptionalAttr<F32Attr>:$softcap,
+      DefaultValuedOptionalAttr<Qnt_UnseenAttr, "Unseen::Zeros">:$unseen);
+}
+
 #endif // QNT_DIALECT_IR_OPBASE_TD

@@ -4,7 +4,7 @@
 #define QNT_DIALECT_IR_OPS_TD
 
 include "mlir/Interfaces/InferTypeOpInterface.td"
-include "qnt/Dialect/IR/LayoutOps.td"
+include "qnt/Dialect/IR/DecoderOps.td"
 
 def Qnt_CalibrateOp : Qnt_PublicOp<"calibrate", !strconcat([{
     $source oilist(`global` `(` $global `)`

@@ -126,6 +126,10 @@ def Qnt_ScaleRoundingAttr
   let assemblyFormat = "$value";
 }
 
+def Qnt_UnseenAttr : EnumAttr<Qnt_Dialect, Qnt_Unseen, "unseen"> {
+  let assemblyFormat = "$value";
+}
+
 def Qnt_MoveKindAttr : EnumAttr<Qnt_Dialect, Qnt_MoveKind, "move"> {
   let assemblyFormat = "`<` $value `>`";
 }

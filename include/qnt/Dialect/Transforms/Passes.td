@@ -38,8 +38,34 @@ def GeneralizePass : Pass<"qnt-generalize"> {
     least `f32`. It moves scalars that come from a tensor into the ops that use
     them, and work on weights out of loops.
   }];
+  let options = [Option<"keepInserts", "keep-inserts", "bool", "false",
+      "Leave insertions as `tensor.insert_slice`, which can work in place">];
   let dependentDialects =
       raisedDialects # ["cf::ControlFlowDialect", "math::MathDialect"];
+}
+
+def RaiseAttentionPass : Pass<"qnt-raise-attention"> {
+  let summary = "Finds attention, and writes into caches, among generics";
+  let description = [{
+    Two matmuls around a softmax become `qnt.attention`, and a choice between a
+    new row and a cache becomes `qnt.update`. [Decoders](decoders.md#recognition)
+    lists the forms. The pass expects raised matmuls and layout ops, with
+    `linalg.generic` between them, as `--qnt-recognize` arranges.
+  }];
+  let options = [Option<"report", "report", "bool", "false",
+                        "Emit a remark for each match and each near miss">];
+  let dependentDialects = raisedDialects;
+}
+
+def MergeMatmulsPass : Pass<"qnt-merge-matmuls", "ModuleOp"> {
+  let summary = "Makes one matmul of those that share their left side";
+  let description = [{
+    Their weights must be quantized alike, stay the same from call to call, and
+    have no other use. They are joined at compile time or at load. Where one
+    elementwise op takes two products, their columns alternate, so that it can
+    be the epilogue of both. Modules for a GPU are left as they are.
+  }];
+  let dependentDialects = raisedDialects;
 }
 
 def RaiseReshapesPass : Pass<"qnt-raise-reshapes"> {
@@ -77,7 +103,7 @@ def FuseElementwisePass : Pass<"qnt-fuse-elementwise"> {
   let description = [{
     Unlike `--linalg-fuse-elementwise-ops`, it leaves an op with an assertion
     whole, so that every element is checked, and only once. Nor does it make an
-    op whose results no one kernel can write.
+    op whose results no one kernel can write, or one that is slow to compile.
   }];
   let dependentDialects = raisedDialects # ["affine::AffineDialect"];
 }
@@ -92,11 +118,13 @@ defvar allowLossOption = Option<"allowLoss", "allow-loss", "bool", "false",
     "Only warn where quantizing ruins a tensor">;
 
 def QuantizeWeightsPass : Pass<"qnt-quantize-weights"> {
-  let summary = "Quantizes the weights of float matmuls";
+  let summary = "Quantizes the weights of matmuls, convolutions and lookups";
   let description = [{
     Weights are constants or `{qnt.weight}` arguments, on either side of any
     `linalg` contraction or of `qnt.matmul`, and may be rearranged or widened on
-    the way. They are seen as N rows of K, so a scheme's blocks lie along K.
+    the way. They are seen as N rows of K, so a scheme's blocks lie along K. So
+    are the filters of convolutions, and embedding tables whose rows are looked
+    up. A table that a matmul uses too is quantized once.
     Constants are quantized at once, and arguments at load. Weights that would
     grow are left. A remark tells what became of each, with a constant's error.
 

@@ -1,5 +1,6 @@
 //===- Dialect.cpp - The qnt dialect --------------------------------------===//
 
+#include "Donation.h"
 #include "Constants.h"
 #include "Layout.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -51,6 +52,8 @@ LogicalResult QntDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                    NamedAttribute attribute) {
   if (attribute.getName() == sizingAttrName || isFingerprint(attribute))
     return success();
+  if (attribute.getName() == donateAttrName)
+    return verifyDonation(cast<FunctionOpInterface>(op), argument);
   if (attribute.getName() == weightAttrName &&
       isa<UnitAttr, StringAttr>(attribute.getValue()))
     return success();
@@ -64,8 +67,7 @@ LogicalResult QntDialect::verifyRegionArgAttribute(Operation *op, unsigned,
   return op->emitOpError() << "argument " << argument << " has attribute "
                            << attribute.getName() << " = "
                            << attribute.getValue()
-                           << "; expected {qnt.weight} or "
-                              "{qnt.weight = \"name\"}";
+                           << "; expected {qnt.weight}, {qnt.weight = \"name\"} or {qnt.donate = RESULT}";
 }
 
 LogicalResult QntDialect::verifyRegionResultAttribute(

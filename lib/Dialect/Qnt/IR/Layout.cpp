@@ -203,3 +203,47 @@ LogicalResult qnt::verifyLayoutOp(Operation *op) {
   return report(operands->check(op->getResult(0).getType()),
                 [&] { return op->emitOpError(); });
 }
+
+/// Whether each plane's lines are the tensor's, and have no bits to clear.
+static bool movesWholeLines(QuantizedTensorType from, QuantizedTensorType to) {
+  const Scheme &scheme = to.getScheme();
+  if (from.getScheme() != scheme || scheme.block.size() > 1 ||
+      scheme.packedAxis != -1 || from.getRank() == 0 || to.getRank() == 0)
+    return false;
+  int64_t width = to.getShape().back(), perUnit = scheme.getValuesPerUnit();
+  // An empty tensor loses the scales that span all of it.
+  bool keepsScales = scheme.level == LevelKind::Block ||
+                     countElements(to.getShape()).value_or(0) > 0;
+  return width > 0 && width == from.getShape().back() && keepsScales &&
+         width % perUnit == 0 &&
+         (scheme.store != StoreKind::PackedU32 ||
+          perUnit * scheme.getValueInfo().bits == 32);
+}
+
+bool qnt::isView(Operation *op) {
+  if (!isa<ReshapeOp, PermuteOp, SliceOp>(op))
+    return false;
+  Type from = op->getOperand(0).getType(), to = op->getResult(0).getType();
+  if (auto quantized = dyn_cast<QuantizedTensorType>(to);
+      quantized &&
+      (isa<PermuteOp>(op) ||
+       !movesWholeLines(cast<QuantizedTensorType>(from), quantized)))
+    return false;
+  ArrayRef<int64_t> source = getLogicalShape(from);
+  if (auto permute = dyn_cast<PermuteOp>(op))
+    return llvm::is_sorted(llvm::filter_to_vector(
+        permute.getAxes(), [&](int64_t axis) { return source[axis] != 1; }));
+  auto slice = dyn_cast<SliceOp>(op);
+  if (!slice)
+    return true;
+  // Axes of one position, then one stretch, and then whole axes.
+  bool isWithin = false;
+  for (auto [extent, size, step] :
+       llvm::zip(source, slice.getStaticSizes(), slice.getStaticSteps())) {
+    if ((size != 1 && step != 1) ||
+        (isWithin && (size != extent || extent == dynamicExtent)))
+      return false;
+    isWithin |= size != 1;
+  }
+  return true;
+}

@@ -40,6 +40,10 @@ struct LayoutOperands {
   bool isAligned = false;
 };
 
+/// Whether a layout op's result is a stretch of its source's storage, and so
+/// needs no copy.
+bool isView(Operation *op);
+
 // What ODS calls.
 void buildLayoutOp(OpBuilder &builder, OperationState &state,
                    const LayoutOperands &operands, Type result = {});

@@ -1,5 +1,6 @@
 //===- Verifiers.cpp - What the public ops refuse -------------------------===//
 
+#include "Attention.h"
 #include "Constants.h"
 #include "Format/Rules.h"
 #include "Reference/Ops.h"
@@ -346,4 +347,65 @@ LogicalResult TernaryMatmulOp::verify() {
                             "be symmetric q2s, but it is "
                          << getRhs().getType() << "; use qnt.matmul [V10]";
   return verifyMatmul(*this);
+}
+
+LogicalResult UpdateOp::verify() {
+  Type type = getTarget().getType();
+  RankedTensorType rows = getRows().getType();
+  if (getType() != type)
+    return emitOpError("expected a result of the target's type, ") << type;
+  ArrayRef<int64_t> starts = getStarts().getType().getShape();
+  auto axis = int64_t(getAxis());
+  if (failed(verifyNoLayout(*this, type)) ||
+      failed(verifyRecipe(*this, type)) ||
+      failed(reportOn(*this, checkUpdate(getLogicalShape(type), rows.getShape(),
+                                         starts, axis))))
+    return failure();
+  if (SchemeAttr scheme = getSchemeAttr(type))
+    return failure(
+        failed(verifyFloats(*this, rows)) ||
+        failed(reportOn(*this,
+                        checkRowsAreApart(scheme.getValue(), rows.getRank(),
+                                          axis, !starts.empty()))));
+  if (isPassable(type) && isPassable(rows) &&
+      rows.getElementType() == getElementTypeOrSelf(type))
+    return success();
+  return emitOpError() << "can't write " << rows << " into " << type
+                       << "; expected floats or integers of one type, so "
+                          "convert the rows first";
+}
+
+/// V14.
+static LogicalResult verifyOptions(AttentionOp op) {
+  if (op.getWindow() && (!op.getCausal() || int64_t(*op.getWindow()) < 1))
+    return op.emitOpError("expected a window of 1 or more, and only with "
+                          "causal = true [V14]");
+  if (op.getScale() && !op.getScaleAttr().getValue().isFinite())
+    return op.emitOpError("expected a finite scale [V14]");
+  if (FloatAttr cap = op.getSoftcapAttr();
+      cap && (!cap.getValue().isNormal() || cap.getValue().isNegative()))
+    return op.emitOpError("expected a finite softcap above 0; drop it to leave "
+                          "the scores as they are [V14]");
+  return success();
+}
+
+LogicalResult AttentionOp::verify() {
+  for (Value floats : std::initializer_list<Value>{
+           getQueries(), getKeys(), getValues(), getSinks(), getResult()})
+    if (floats && (failed(verifyFloats(*this, floats.getType())) ||
+                   failed(verifyNoLayout(*this, floats.getType()))))
+      return failure();
+  if (getMask() && !getElementTypeOrSelf(getMask()).isSignlessInteger(1) &&
+      failed(verifyFloats(*this, getMask().getType())))
+    return failure();
+  if (getSinks() && getSinks().getType().getRank() == 0)
+    return emitOpError("got sinks of rank 0; expected one for each head [V11]");
+  Expected<Shape> shape =
+      inferAttentionShape(getAttentionShapes<Shape>(*this, [](Value operand) {
+        return Shape(getLogicalShape(operand.getType()));
+      }));
+  if (!shape)
+    return reportOn(*this, shape.takeError());
+  return failure(failed(verifyResultShape(*this, *shape)) ||
+                 failed(verifyOptions(*this)));
 }

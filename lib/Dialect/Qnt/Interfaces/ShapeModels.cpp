@@ -45,7 +45,7 @@ static Extents getProduct(ImplicitLocOpBuilder &builder, MatmulOpInterface op) {
 static Shapes getShapes(ImplicitLocOpBuilder &builder, Operation *op) {
   Value source = op->getOperand(0);
   return TypeSwitch<Operation *, Shapes>(op)
-      .Case<DequantizeOp, CastOp>(
+      .Case<DequantizeOp, CastOp, UpdateOp>(
           [&](Operation *) { return Shapes{getExtents(builder, source)}; })
       .Case([&](DisassembleOp) {
         return getParts(builder, getStorageParts(source.getType()), source);
@@ -61,6 +61,11 @@ static Shapes getShapes(ImplicitLocOpBuilder &builder, Operation *op) {
       })
       .Case([&](MatmulOpInterface matmul) {
         return Shapes{getProduct(builder, matmul)};
+      })
+      .Case([&](AttentionOp attention) {
+        Extents extents = getExtents(builder, source);
+        extents.back() = getExtents(builder, attention.getValues()).back();
+        return Shapes{extents};
       })
       .Case([&](FillOp fill) {
         return Shapes{getExtents(builder,
@@ -108,6 +113,6 @@ void qnt::registerShapeModels(DialectRegistry &registry) {
     attachShapeModels<CalibrateOp, DequantizeOp, DisassembleOp, FillOp, CastOp,
                       MatmulOp, TernaryMatmulOp, ArgmaxOp, ArgminOp, ReshapeOp,
                       ExpandOp, PermuteOp, FlipOp, SliceOp, SelectOp, GatherOp,
-                      ConcatOp>(*context);
+                      ConcatOp, UpdateOp, AttentionOp>(*context);
   });
 }

@@ -1,6 +1,7 @@
 //===- Contraction.cpp - Any linalg contraction as qnt.matmul -------------===//
 
 #include "Contraction.h"
+#include "Dialect/Storage/Elementwise.h"
 
 #include "Dialect/Qnt/IR/Layout.h"
 #include "Weights.h"
@@ -78,12 +79,16 @@ static Group getLoops(AffineMap map) {
   return loops;
 }
 
+bool qnt::isFloatMultiplyAdd(linalg::LinalgOp op) {
+  return op.hasPureTensorSemantics() && op.getNumDpsInputs() == 2 &&
+         op.getNumDpsInits() == 1 && op.getNumReductionLoops() != 0 &&
+         isMemoryEffectFree(op) && multipliesAndAdds(*op.getBlock()) &&
+         llvm::all_of(op->getOperandTypes(), isFloat);
+}
+
 std::optional<Contraction> Contraction::of(linalg::LinalgOp op,
                                            bool narrowWeights) {
-  if (!op.hasPureTensorSemantics() || op.getNumDpsInputs() != 2 ||
-      op.getNumDpsInits() != 1 || op.getNumReductionLoops() == 0 ||
-      !isMemoryEffectFree(op) || !multipliesAndAdds(*op.getBlock()) ||
-      !llvm::all_of(op->getOperandTypes(), isFloat))
+  if (!isFloatMultiplyAdd(op))
     return std::nullopt;
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   Side lhs{op->getOperand(0), maps[0]}, rhs{op->getOperand(1), maps[1]};
@@ -112,11 +117,7 @@ int64_t Contraction::getSizeK() const {
   return countElements(extents).value_or(dynamicExtent);
 }
 
-static bool isZero(Value tensor) {
-  if (auto fill = tensor.getDefiningOp<linalg::FillOp>())
-    tensor = fill.value();
-  return matchPattern(tensor, m_AnyZeroFloat());
-}
+static bool isZero(Value tensor) { return findConstant(tensor) == 0; }
 
 /// `outs` is a term of the sum, so it is added before the result narrows.
 static Value addOuts(ImplicitLocOpBuilder &builder, Value product, Value outs) {

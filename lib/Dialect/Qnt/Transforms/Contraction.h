@@ -32,6 +32,24 @@ struct Contraction {
   Side lhs, rhs;
 };
 
+/// Whether the body is `sum + a * b` of floats that a matmul takes.
+bool isFloatMultiplyAdd(linalg::LinalgOp op);
+
+/// A `linalg` op that slides a filter over an image, with any strides,
+/// dilations, groups and order of axes.
+struct Convolution {
+  /// Nothing for one that has no output channels to be a matmul's columns.
+  static std::optional<Convolution> of(linalg::LinalgOp op);
+
+  Value getFilter() const { return op->getOperand(1); }
+  /// The elements of a window, over all of its channels. It may be dynamic.
+  int64_t getSizeK() const { return Contraction{op, {}, {}}.getSizeK(); }
+  /// Replaces it by a tensor of all windows, and their product with the filter.
+  Contraction unfold(RewriterBase &rewriter) const;
+
+  linalg::LinalgOp op;
+};
+
 } // namespace mlir::qnt
 
 #endif // QNT_LIB_DIALECT_QNT_TRANSFORMS_CONTRACTION_H

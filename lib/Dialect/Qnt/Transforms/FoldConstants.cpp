@@ -80,7 +80,7 @@ static LogicalResult checkLoss(QuantizeOp op, const HostTensor &source,
           : reference::checkLoss(source, result, op.getRecipe(), allowLoss));
 }
 
-static LogicalResult fold(Operation *op, bool allowLoss) {
+LogicalResult qnt::foldToConstants(Operation *op, bool allowLoss) {
   SetVector<Operation *> producers;
   HostValues operands;
   for (Value operand : op->getOperands()) {
@@ -122,7 +122,7 @@ struct FoldConstantsPass : qnt::impl::FoldConstantsPassBase<FoldConstantsPass> {
 
   void runOnOperation() override {
     WalkResult result = getOperation()->walk([&](Operation *op) {
-      return isFoldable(op) ? WalkResult(fold(op, allowLoss))
+      return isFoldable(op) ? WalkResult(foldToConstants(op, allowLoss))
                             : WalkResult::advance();
     });
     if (result.wasInterrupted())

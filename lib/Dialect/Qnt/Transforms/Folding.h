@@ -24,6 +24,9 @@ public:
 FailureOr<HostValues> evaluateQuickly(Operation *op,
                                       ArrayRef<HostValue> operands);
 
+/// Replaces an op whose operands are constants by its results.
+LogicalResult foldToConstants(Operation *op, bool allowLoss = false);
+
 } // namespace mlir::qnt
 
 #endif // QNT_LIB_DIALECT_QNT_TRANSFORMS_FOLDING_H

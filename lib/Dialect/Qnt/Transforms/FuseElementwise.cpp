@@ -31,8 +31,23 @@ static bool staysComputable(OpOperand *use) {
          user.getMatchingIndexingMap(use) == user.getIndexingMapsArray().back();
 }
 
+/// Each fusion copies the whole body, and LLVM's time for a kernel grows faster
+/// than its size. A transcendental function becomes tens of ops.
+static bool staysSmall(OpOperand *use) {
+  constexpr int64_t mostOps = 256, opsPerFunction = 16;
+  int64_t size = 0;
+  for (Operation *op : {use->get().getDefiningOp(), use->getOwner()})
+    op->walk([&](Operation *inner) {
+      size += isa_and_present<math::MathDialect>(inner->getDialect())
+                  ? opsPerFunction
+                  : 1;
+    });
+  return size <= mostOps || !isa<linalg::GenericOp>(use->get().getDefiningOp()) ||
+         !isa<linalg::GenericOp>(use->getOwner());
+}
+
 static bool mayFuse(OpOperand *use) {
-  return leavesNothingBehind(use) && staysComputable(use);
+  return leavesNothingBehind(use) && staysComputable(use) && staysSmall(use);
 }
 
 template <typename... Ops>

@@ -19,9 +19,11 @@ using namespace mlir::qnt;
 
 namespace {
 struct GeneralizePass : qnt::impl::GeneralizePassBase<GeneralizePass> {
+  using Base::Base;
+
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
-    populateTensorToGenericPatterns(patterns);
+    populateTensorToGenericPatterns(patterns, keepInserts);
     populateDecompositionPatterns(patterns);
     populateImpliedAssertionPatterns(patterns);
     populateScalarSinkingPatterns(patterns);

@@ -8,8 +8,9 @@
 namespace mlir::qnt {
 
 /// `tensor.pad`, `insert`, `insert_slice`, `generate`, `splat` and
-/// `from_elements` become `linalg.generic`.
-void populateTensorToGenericPatterns(RewritePatternSet &patterns);
+/// `from_elements` become `linalg.generic`. With `keepInserts`, the second
+/// becomes the third, which stays.
+void populateTensorToGenericPatterns(RewritePatternSet &patterns, bool keepInserts);
 
 /// `linalg.softmax` and `math.fpowi` become simpler ops.
 void populateDecompositionPatterns(RewritePatternSet &patterns);

@@ -1,5 +1,6 @@
 //===- HoistWeights.cpp - Splitting off the work done once at load --------===//
 
+#include "Dialect/Qnt/IR/Donation.h"
 #include "Invariance.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -155,6 +156,12 @@ void Splitter::emitPrepacked() {
            function.front().getTerminator()->getOperands());
   SmallVector<DictionaryAttr> attributes = describeCrossing();
   attributes.resize(arguments.size());
+  for (auto [result, donor] : llvm::enumerate(findDonors(function)))
+    if (donor)
+      attributes[llvm::find(arguments, function.getArgument(*donor)) -
+                 arguments.begin()] =
+          builder.getDictionaryAttr(builder.getNamedAttr(
+              QntDialect::donateAttrName, builder.getI64IntegerAttr(result)));
   prepacked.setAllArgAttrs(attributes);
 }
 

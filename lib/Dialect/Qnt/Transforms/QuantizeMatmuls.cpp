@@ -4,6 +4,7 @@
 #include "Dialect/Qnt/IR/Constants.h"
 #include "Dialect/Qnt/IR/Layout.h"
 #include "Dialect/Qnt/IR/SchemeOptions.h"
+#include "Embeddings.h"
 #include "Folding.h"
 #include "Format/Panels.h"
 #include "Format/Rules.h"
@@ -110,7 +111,11 @@ private:
   bool wouldGrow(Value weight, int64_t sizeK) const;
   bool accepts(Operation *op, Value weight, int64_t sizeK);
   MatmulOp findMatmul(Operation *op);
-  FailureOr<Value> quantizeRows(MatmulOp op, std::string &outcome);
+  FailureOr<Value> quantizeRows(Operation *user, Value rows, bool kIsLast,
+                                std::string &outcome);
+  /// Each tensor is quantized once, whoever uses it.
+  FailureOr<Value> getQuantized(Operation *user, Value floats, bool kIsLast);
+  LogicalResult quantizeTable(Operation *lookup, Value table);
   LogicalResult quantizeWeights(MatmulOp op);
   LogicalResult checkRequest(Operation *root) const;
   void remark(Location loc, const Twine &text) const {
@@ -124,7 +129,7 @@ private:
   llvm::Regex skip;
   IRRewriter rewriter;
   DenseMap<std::pair<Value, int>, Value> done;
-  int64_t changed = 0, left = 0;
+  int64_t changed = 0, tables = 0, left = 0;
   bool hasSkipped = false;
 };
 
@@ -174,6 +179,10 @@ MatmulOp WeightQuantizer::findMatmul(Operation *op) {
                ? matmul
                : nullptr;
   }
+  if (auto convolution = Convolution::of(cast<linalg::LinalgOp>(op)))
+    return accepts(op, findWeight(convolution->getFilter()), convolution->getSizeK())
+               ? convolution->unfold(rewriter).replace(rewriter)
+               : nullptr;
   std::optional<Contraction> contraction =
       Contraction::of(cast<linalg::LinalgOp>(op), /*narrowWeights=*/true);
   if (!contraction)
@@ -185,17 +194,15 @@ MatmulOp WeightQuantizer::findMatmul(Operation *op) {
   return contraction->replace(rewriter);
 }
 
-FailureOr<Value> WeightQuantizer::quantizeRows(MatmulOp op,
-                                               std::string &outcome) {
-  Value rows = op.getRhs();
+FailureOr<Value> WeightQuantizer::quantizeRows(Operation *user, Value rows, bool kIsLast, std::string &outcome) {
   Location loc = findWeight(rows).getLoc();
   std::string name = describeWeight(findWeight(rows));
   rewriter.setInsertionPointAfterValue(rows);
   auto rank = int64_t(getLogicalShape(rows.getType()).size());
   if (failed(report(checkRank(scheme.getValue(), rank),
-                    [&] { return emitError(op.getLoc()); })))
+                    [&] { return emitError(user->getLoc()); })))
     return failure();
-  if (!op.getTransposeRhs()) {
+  if (!kIsLast) {
     Shape axes = llvm::to_vector(llvm::seq(rank));
     std::swap(axes[rank - 1], axes[rank - 2]);
     rows = PermuteOp::create(rewriter, loc, rows, axes);
@@ -220,32 +227,65 @@ FailureOr<Value> WeightQuantizer::quantizeRows(MatmulOp op,
   FailureOr<double> error =
       options.report ? measureError(later, floats->parts[0], quantized) : 0.0;
   if (failed(error) ||
-      failed(reportLoss(op.getLoc(), name,
+      failed(reportLoss(user->getLoc(), name,
                         reference::checkLoss(floats->parts[0], quantized,
                                              recipe, options.allowLoss))))
     return failure();
   outcome = llvm::formatv("with a relative error of {0:P2}", *error);
   Value constant = materialize(rewriter, loc, later.getType(), quantized);
   rewriter.eraseOp(later);
-  if (rows != op.getRhs())
+  if (!kIsLast)
     rewriter.eraseOp(rows.getDefiningOp());
   return constant;
 }
 
-LogicalResult WeightQuantizer::quantizeWeights(MatmulOp op) {
-  Value &weights = done[{op.getRhs(), op.getTransposeRhs()}];
+FailureOr<Value> WeightQuantizer::getQuantized(Operation *user, Value floats,
+                                               bool kIsLast) {
+  Value &weights = done[{floats, kIsLast}];
   if (!weights) {
     std::string outcome;
-    FailureOr<Value> quantized = quantizeRows(op, outcome);
+    FailureOr<Value> quantized = quantizeRows(user, floats, kIsLast, outcome);
     if (failed(quantized))
       return failure();
     weights = *quantized;
-    remark(op.getLoc(), "quantized " + describeWeight(findWeight(op.getRhs())) +
-                            " " + outcome);
+    remark(user->getLoc(),
+           "quantized " + describeWeight(findWeight(floats)) + " " + outcome);
   }
-  op.getRhsMutable().set(weights);
+  return weights;
+}
+
+LogicalResult WeightQuantizer::quantizeWeights(MatmulOp op) {
+  FailureOr<Value> weights = getQuantized(op, op.getRhs(), op.getTransposeRhs());
+  if (failed(weights))
+    return failure();
+  op.getRhsMutable().set(*weights);
   op.setTransposeRhs(true);
   ++changed;
+  return success();
+}
+
+LogicalResult WeightQuantizer::quantizeTable(Operation *lookup, Value table) {
+  Value weight = findWeight(table);
+  if (!weight || !accepts(lookup, weight, getLogicalShape(table.getType())[1]))
+    return success();
+  if (!done.contains({table, true}) && areRowsBroadcast(lookup)) {
+    remark(lookup->getLoc(), "left " + describeWeight(weight) +
+                                 ": its rows are broadcast, as those of a table "
+                                 "of positions are");
+    ++left;
+    return success();
+  }
+  SelectOp select = raiseLookup(lookup, table);
+  if (!select)
+    return success();
+  FailureOr<Value> quantized = getQuantized(select, table, /*kIsLast=*/true);
+  if (failed(quantized))
+    return failure();
+  rewriter.setInsertionPoint(select);
+  Value rows = SelectOp::create(rewriter, select.getLoc(), *quantized,
+                                select.getIndices(), 0);
+  rewriter.replaceOpWithNewOp<DequantizeOp>(select, select.getType(), rows);
+  ++tables;
   return success();
 }
 
@@ -257,7 +297,7 @@ LogicalResult WeightQuantizer::checkRequest(Operation *root) const {
     return emitError(root->getLoc(), "skip=")
            << options.skip
            << " matches the name of no weight; the remarks show the names";
-  if (changed == 0)
+  if (changed + tables == 0)
     return emitError(root->getLoc(),
                      "nothing was quantized; expected a float matmul by a "
                      "constant or a {qnt.weight} argument that skip and "
@@ -277,6 +317,14 @@ LogicalResult WeightQuantizer::run(Operation *root) {
   for (Operation *candidate : candidates)
     if (MatmulOp op = findMatmul(candidate); op && failed(quantizeWeights(op)))
       return failure();
+  candidates.clear();
+  root->walk([&](Operation *op) {
+    if (findTable(op))
+      candidates.push_back(op);
+  });
+  for (Operation *lookup : candidates)
+    if (failed(quantizeTable(lookup, findTable(lookup))))
+      return failure();
   // Float weights that nothing uses any more would still be written out.
   root->walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
     if (isa<arith::ConstantOp, linalg::LinalgOp, tensor::EmptyOp, tensor::DimOp,
@@ -286,8 +334,8 @@ LogicalResult WeightQuantizer::run(Operation *root) {
       op->erase();
   });
   remark(root->getLoc(),
-         llvm::formatv("quantized the weights of {0} matmuls, and left {1}",
-                       changed, left));
+         llvm::formatv("quantized the weights of {0} matmuls{1}, and left {2}",
+                       changed, tables ? " and " + std::to_string(tables) + " lookups" : "", left));
   return checkRequest(root);
 }
 

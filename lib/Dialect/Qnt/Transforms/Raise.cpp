@@ -155,6 +155,11 @@ static LogicalResult raiseOp(linalg::GenericOp op, const Raiser &raiser) {
 }
 
 static LogicalResult raiseOp(linalg::LinalgOp op, const Raiser &raiser) {
+  if (std::optional<Convolution> convolution = Convolution::of(op);
+      convolution && raiser.takes(op.getDpsInputs())) {
+    convolution->unfold(raiser.rewriter).replace(raiser.rewriter);
+    return success();
+  }
   std::optional<Contraction> contraction = Contraction::of(op);
   if (!contraction ||
       !raiser.takes({contraction->lhs.value, contraction->rhs.value}))

@@ -152,45 +152,38 @@ struct Window {
 };
 } // namespace
 
-static LogicalResult insert(Operation *op, Value destination,
-                            const Window &window, PatternRewriter &rewriter,
-                            Element getInserted) {
-  ImplicitLocOpBuilder builder(op->getLoc(), rewriter);
-  window.requireWithin(builder, destination);
-  return replaceByGeneric(
-      op, tensor::getMixedSizes(rewriter, op->getLoc(), destination), rewriter,
-      [&](ImplicitLocOpBuilder &body, ValueRange position) {
-        auto [isInside, within] = window.find(body, position);
-        Value inserted = getInserted(body, within);
-        return arith::SelectOp::create(body, isInside, inserted,
-                                       readOrZero(body, destination, position));
-      });
-}
-
 static LogicalResult generalizeInsertSlice(tensor::InsertSliceOp op,
                                            PatternRewriter &rewriter) {
   ImplicitLocOpBuilder builder(op.getLoc(), rewriter);
   Window window(builder, op.getMixedOffsets(), op.getMixedSizes(),
                 op.getMixedStrides());
-  return insert(op, op.getDest(), window, rewriter,
-                [&](ImplicitLocOpBuilder &body, ValueRange within) {
-                  SmallVector<Value> kept;
-                  for (auto [axis, at] : llvm::enumerate(within))
-                    if (!op.getDroppedDims()[axis])
-                      kept.push_back(at);
-                  return readOrZero(body, op.getSource(), kept);
-                });
+  window.requireWithin(builder, op.getDest());
+  return replaceByGeneric(
+      op, tensor::getMixedSizes(rewriter, op.getLoc(), op.getDest()), rewriter,
+      [&](ImplicitLocOpBuilder &body, ValueRange position) {
+        auto [isInside, within] = window.find(body, position);
+        SmallVector<Value> kept;
+        for (auto [axis, at] : llvm::enumerate(within))
+          if (!op.getDroppedDims()[axis])
+            kept.push_back(at);
+        Value inserted = readOrZero(body, op.getSource(), kept);
+        return arith::SelectOp::create(body, isInside, inserted,
+                                       readOrZero(body, op.getDest(), position));
+      });
 }
 
-static LogicalResult generalizeInsert(tensor::InsertOp op,
-                                      PatternRewriter &rewriter) {
-  ImplicitLocOpBuilder builder(op.getLoc(), rewriter);
-  SmallVector<OpFoldResult> ones(op.getIndices().size(),
-                                 rewriter.getIndexAttr(1));
-  return insert(
-      op, op.getDest(),
-      Window(builder, getAsOpFoldResult(op.getIndices()), ones), rewriter,
-      [&](ImplicitLocOpBuilder &, ValueRange) { return op.getScalar(); });
+static LogicalResult insertAsSlice(tensor::InsertOp op,
+                                   PatternRewriter &rewriter) {
+  size_t rank = op.getIndices().size();
+  SmallVector<OpFoldResult> ones(rank, rewriter.getIndexAttr(1));
+  Value element = tensor::SplatOp::create(rewriter, op.getLoc(), op.getScalar(),
+                                          Shape(rank, 1));
+  // As values, offsets that are out of range still verify.
+  rewriter.replaceOpWithNewOp<tensor::InsertSliceOp>(
+      op, element, op.getDest(),
+      SmallVector<OpFoldResult>(op.getIndices().begin(), op.getIndices().end()),
+      ones, ones);
+  return success();
 }
 
 static LogicalResult generalizePad(tensor::PadOp op,
@@ -263,8 +256,10 @@ static LogicalResult generalizeFromElements(tensor::FromElementsOp op,
       });
 }
 
-void qnt::populateTensorToGenericPatterns(RewritePatternSet &patterns) {
-  patterns.add(generalizeInsertSlice).add(generalizeInsert).add(generalizePad);
+void qnt::populateTensorToGenericPatterns(RewritePatternSet &patterns, bool keepInserts) {
+  if (!keepInserts)
+    patterns.add(generalizeInsertSlice);
+  patterns.add(insertAsSlice).add(generalizePad);
   patterns.add(generalizeGenerate)
       .add(generalizeSplat)
       .add(generalizeFromElements);

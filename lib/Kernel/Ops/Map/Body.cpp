@@ -48,6 +48,44 @@ Expr Body::load(size_t index, const Run &run, size_t axis) const {
                       e.firstLanes(run.lanes, run.count));
 }
 
+/// Whether the op tells what is under its second operand from the rest.
+static bool isThreshold(Operation *op) {
+  using Predicate = arith::CmpIPredicate;
+  auto test = dyn_cast<arith::CmpIOp>(op);
+  return test && llvm::is_contained({Predicate::ult, Predicate::uge,
+                                     Predicate::slt, Predicate::sge},
+                                    test.getPredicate());
+}
+
+int64_t Body::shortenRuns(size_t axis, int64_t lanes) const {
+  int64_t shortest = std::min<int64_t>(std::max<int64_t>(e.target.lanes, 4), 8);
+  int64_t length = extents[axis].getConstant().value_or(INT64_MAX);
+  // The values that are the loop's index, or a remainder of it.
+  DenseSet<Value> indices;
+  for (Operation &op : *block) {
+    if (auto index = dyn_cast<StorageIndexOp>(op); index && index.getAxis() == axis)
+      indices.insert(index);
+    if ((!isa<arith::RemUIOp, arith::DivUIOp>(op) && !isThreshold(&op)) ||
+        !indices.contains(op.getOperand(0)))
+      continue;
+    int64_t period = getConstantIntValue(op.getOperand(1)).value_or(0);
+    if (period <= 0 || period >= length || period % shortest != 0)
+      continue;
+    lanes = std::gcd(lanes, period);
+    if (isa<arith::RemUIOp>(op))
+      indices.insert(op.getResult(0));
+  }
+  return lanes;
+}
+
+void Body::withChecks(Schedule &schedule, function_ref<void()> kernels) {
+  if (llvm::any_of(*block, llvm::IsaPred<cf::AssertOp, StorageCheckOp>))
+    fault = schedule.getFault();
+  kernels();
+  if (fault)
+    schedule.raiseFault();
+}
+
 /// One pass through the body.
 class Body::Evaluation {
 public:
@@ -72,6 +110,9 @@ private:
     Expr bits, held;
     /// Set if lane `i` is `first + i`.
     Expr first;
+    /// Whether that, or else the one value of all lanes, is a multiple of the
+    /// run's length.
+    bool isAligned = false;
   };
 
   size_t getInput(Value argument) const {
@@ -89,6 +130,11 @@ private:
   }
   Known reinterpret(arith::BitcastOp op);
   Known compute(Operation *op);
+  /// Follows consecutive indices through an op, where that is known to work.
+  std::optional<Known> follow(Operation *op);
+  Known ascend(Expr first, bool isAligned) const {
+    return {{}, first + e.iota(run.lanes).to(e.i64), first, isAligned};
+  }
   void evaluate(Operation *op);
 
   const Body &body;
@@ -118,24 +164,31 @@ Body::Evaluation::Known Body::Evaluation::read(StorageReadOp op) {
   if (std::max(offsets.lanes(), exists.lanes()) == 1)
     return {data.gather(offsets, exists), {}, {}};
   Expr isInRun = e.firstLanes(run.lanes, run.count);
-  auto gather = [&] {
-    return data.gather(offsets.splat(run.lanes), exists & isInRun);
-  };
   Expr first = get(op.getOffset()).first;
   if (!first)
-    return {gather(), {}, {}};
-  return {e.choose(
-              all(exists | ~isInRun),
-              [&] { return (data + first).load(run.lanes, run.count); },
-              gather),
+    return {data.gather(offsets.splat(run.lanes), exists & isInRun), {}, {}};
+  auto loadAll = [&] { return (data + first).load(run.lanes, run.count); };
+  if (exists.lanes() == 1)
+    return {e.choose(exists, loadAll,
+                     [&] { return e.constant(data.getElementType(), 0, run.lanes); }),
+            {},
+            {}};
+  return {e.choose(all(exists | ~isInRun), loadAll,
+                   [&] { return (data + first).loadMasked(exists & isInRun); }),
           {},
           {}};
 }
 
 void Body::Evaluation::check(StorageCheckOp op) {
   Expr indices = getHeld(op.getIndex()), extent = getHeld(op.getExtent());
-  recordBadIndex(body.fault, indices,
-                 keepInRun((indices < 0) | (indices >= extent)), extent);
+  auto checkEach = [&] {
+    recordBadIndex(body.fault, indices,
+                   keepInRun((indices < 0) | (indices >= extent)), extent);
+  };
+  Expr first = get(op.getIndex()).first;
+  if (!first)
+    return checkEach();
+  e.when((first < 0) | (first > extent - run.lanes), checkEach);
 }
 
 void Body::Evaluation::check(cf::AssertOp op) {
@@ -171,15 +224,46 @@ Body::Evaluation::Known Body::Evaluation::compute(Operation *op) {
             {}};
   Exprs operands = llvm::map_to_vector<4>(
       op->getOperands(), [&](Value operand) { return getHeld(operand); });
+  if (std::optional<Known> known = follow(op))
+    return *known;
   Known result{{}, emitScalarOp(e, op, operands), {}};
-  if (isa<arith::AddIOp, arith::SubIOp>(op)) {
-    Expr a = get(op->getOperand(0)).first, b = get(op->getOperand(1)).first;
-    if (a && operands[1].lanes() == 1)
-      result.first = emitScalarOp(e, op, {a, operands[1]});
-    if (b && operands[0].lanes() == 1 && isa<arith::AddIOp>(op))
-      result.first = operands[0] + b;
-  }
+  if (!op->getResult(0).getType().isIndex() || result.held.lanes() > 1)
+    return result;
+  auto isAligned = [&](Value operand) { return get(operand).isAligned; };
+  result.isAligned = result.held.getConstant().value_or(1) % run.lanes == 0;
+  if (isa<arith::AddIOp, arith::SubIOp>(op))
+    result.isAligned |= llvm::all_of(op->getOperands(), isAligned);
+  if (isa<arith::MulIOp>(op))
+    result.isAligned |= llvm::any_of(op->getOperands(), isAligned);
   return result;
+}
+
+std::optional<Body::Evaluation::Known> Body::Evaluation::follow(Operation *op) {
+  if (op->getNumOperands() < 2 || !op->getOperand(1).getType().isIndex())
+    return std::nullopt;
+  Known a = get(op->getOperands().end()[-2]), b = get(op->getOperands().back());
+  if (auto choice = dyn_cast<arith::SelectOp>(op)) {
+    Expr condition = getHeld(choice.getCondition());
+    if (!a.first || !b.first || condition.lanes() > 1)
+      return std::nullopt;
+    return ascend(select(condition, a.first, b.first),
+                  a.isAligned && b.isAligned);
+  }
+  if (isa<arith::AddIOp>(op) && b.first)
+    std::swap(a, b);
+  if (!a.first || b.held.lanes() > 1)
+    return std::nullopt;
+  bool isAligned = a.isAligned && b.isAligned;
+  auto onFirst = [&] { return emitScalarOp(e, op, {a.first, b.held}); };
+  if (isa<arith::AddIOp, arith::SubIOp>(op))
+    return ascend(onFirst(), isAligned);
+  // No multiple of the second operand lies within an aligned run.
+  bool divides = isAligned && b.held.getConstant().value_or(0) > 0;
+  if (divides && isa<arith::RemUIOp>(op))
+    return ascend(onFirst(), true);
+  if ((divides && isa<arith::DivUIOp>(op)) || (isAligned && isThreshold(op)))
+    return Known{{}, onFirst(), {}};
+  return std::nullopt;
 }
 
 void Body::Evaluation::evaluate(Operation *op) {
@@ -193,7 +277,7 @@ void Body::Evaluation::evaluate(Operation *op) {
             Expr at = run.position[index.getAxis()];
             if (index.getAxis() != axis || run.lanes == 1)
               return {{}, at, {}};
-            return {{}, at + e.iota(run.lanes).to(e.i64), at};
+            return ascend(at, run.alignment % run.lanes == 0);
           })
           .Case([&](StorageReadOp readOp) { return read(readOp); })
           .Case([&](arith::BitcastOp bitcast) { return reinterpret(bitcast); })

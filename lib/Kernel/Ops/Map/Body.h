@@ -7,7 +7,9 @@
 
 namespace mlir::qnt {
 
-/// Computes the body of a `storage.map`, or the epilogue of a `storage.matmul`.
+class Schedule;
+
+/// Computes the body of a storage op.
 class Body {
 public:
   /// Must be made outside the kernel. `extents` are those of the loops.
@@ -15,19 +17,24 @@ public:
   Body(Emitter &e, OpTy op, ArrayRef<Expr> extents)
       : Body(e, op.getBody(), op.getBodyInputs(), op.getMaps(), extents) {}
 
+  Body(Emitter &e, Region &region, ValueRange values, ArrayAttr maps,
+       ArrayRef<Expr> extents);
+
   /// Gives a run of each output, in its memory type. The run lies along loop
   /// `axis`. `given` replaces the first arguments, in their memory types.
   Exprs compute(const Run &run, size_t axis, ArrayRef<Expr> given = {}) const;
   /// A run of one of the inputs, in its memory type.
   Expr load(size_t input, const Run &run, size_t axis) const;
 
-  /// The context's `qnt_rt_bad_index`, which a body with checks needs.
-  Pointer fault;
+  /// A length of runs along `axis` for which reads are consecutive. It is at
+  /// most `lanes`, which is a power of two.
+  int64_t shortenRuns(size_t axis, int64_t lanes) const;
+
+  /// Emits `kernels`, which may compute the body, and reports any check of it
+  /// that fails.
+  void withChecks(Schedule &schedule, function_ref<void()> kernels);
 
 private:
-  Body(Emitter &e, Region &region, ValueRange values, ArrayAttr maps,
-       ArrayRef<Expr> extents);
-
   struct Input {
     /// Null for a scalar.
     Pointer data;
@@ -40,6 +47,8 @@ private:
   Block *block;
   Exprs extents;
   SmallVector<Input, 2> inputs;
+  /// The context's `qnt_rt_bad_index`, if the body has checks.
+  Pointer fault;
 };
 
 } // namespace mlir::qnt

@@ -24,6 +24,7 @@ private:
                function_ref<Exprs(const Run &, const Exprs &)> step) const;
   void store(size_t output, const Run &run, Expr values) const;
   void emitAcrossLanes(Operation *combiner);
+  void emitLaneByLane();
 
   StorageMapOp op;
   Schedule &schedule;
@@ -88,7 +89,7 @@ void MapKernel::store(size_t output, const Run &run, Expr values) const {
 
 void MapKernel::emitAcrossLanes(Operation *combiner) {
   size_t last = loops.size() - 1;
-  int64_t lanes = schedule.chooseRunLanes(loops[last], 1);
+  int64_t lanes = body.shortenRuns(last, schedule.chooseRunLanes(loops[last], 1));
   Expr items = product(e, shape),
        terms = product(e, ArrayRef(loops).drop_front(rank));
   auto combine = [&](Expr a, Expr b) {
@@ -122,36 +123,74 @@ void MapKernel::emitAcrossLanes(Operation *combiner) {
       });
 }
 
+// Each lane keeps the order of its own terms.
+void MapKernel::emitLaneByLane() {
+  size_t axis = shape.size() - 1;
+  Shape cell(shape.size(), 1);
+  cell.back() = body.shortenRuns(axis, schedule.chooseRunLanes(shape[axis], 1));
+  schedule.forEachRun(shape, cell, [&](const Run &place) {
+    Run run = place;
+    run.position.resize(loops.size(), e.index(0));
+    Exprs initial;
+    for (size_t index : llvm::seq(op.getReductions() ? outputs.size() : 0))
+      initial.push_back(body.load(index, run, axis).splat(run.lanes));
+    Exprs results = reduce(run, rank, rank + op.getReductions(), initial,
+                           [&](const Run &at, const Exprs &sofar) {
+                             return body.compute(at, axis, sofar);
+                           });
+    for (auto [index, values] : llvm::enumerate(results))
+      store(index, place, values);
+  });
+}
+
 void MapKernel::emit() {
-  bool checks = llvm::any_of(op.getBody().front(),
-                             llvm::IsaPred<cf::AssertOp, StorageCheckOp>);
-  if (checks)
-    body.fault = schedule.getFault();
   Operation *combiner =
       op.getReductions() && reducesAlongLines() ? findCombiner() : nullptr;
-  if (combiner) {
-    emitAcrossLanes(combiner);
-  } else {
-    // Each lane keeps the order of its own terms.
-    schedule.forEachPlainRun(shape, 1, [&](const Run &place) {
-      size_t axis = shape.size() - 1;
-      Run run = place;
-      run.position.resize(loops.size(), e.index(0));
-      Exprs initial;
-      for (size_t index : llvm::seq(op.getReductions() ? outputs.size() : 0))
-        initial.push_back(body.load(index, run, axis).splat(run.lanes));
-      Exprs results = reduce(run, rank, rank + op.getReductions(), initial,
-                             [&](const Run &at, const Exprs &sofar) {
-                               return body.compute(at, axis, sofar);
-                             });
-      for (auto [index, values] : llvm::enumerate(results))
-        store(index, place, values);
-    });
+  body.withChecks(schedule, [&] {
+    combiner ? emitAcrossLanes(combiner) : emitLaneByLane();
+  });
+}
+
+/// Whether every input walks through loop `outer` and the next as through one.
+static bool canJoin(StorageMapOp op, unsigned outer) {
+  Builder builder(op);
+  return outer + 1 != op.getExtents().size() - op.getReductions() &&
+         llvm::all_of(
+             op.getMaps().getAsValueRange<AffineMapAttr>(), [&](AffineMap map) {
+               auto first = map.getResultPosition(builder.getAffineDimExpr(outer));
+               auto second =
+                   map.getResultPosition(builder.getAffineDimExpr(outer + 1));
+               return first ? second == *first + 1 : !second;
+             });
+}
+
+/// Short lines would leave lanes empty, so loops are joined where they can be.
+static void joinLoops(StorageMapOp op, Emitter &e) {
+  if (!op.getBody().getOps<StorageIndexOp>().empty())
+    return;
+  for (unsigned inner = op.getExtents().size(); inner-- > 1;) {
+    if (!canJoin(op, inner - 1))
+      continue;
+    SmallVector<Value> extents(op.getExtents());
+    llvm::SmallBitVector dropped(extents.size());
+    dropped.set(inner);
+    SmallVector<AffineMap> maps;
+    for (AffineMap map : op.getMaps().getAsValueRange<AffineMapAttr>()) {
+      if (auto axis = map.getResultPosition(e.getAffineDimExpr(inner)))
+        map = map.dropResult(*axis);
+      maps.push_back(compressDims(map, dropped));
+    }
+    if (inner >= extents.size() - op.getReductions())
+      op.setReductions(op.getReductions() - 1);
+    extents[inner - 1] =
+        e.createOrFold<arith::MulIOp>(extents[inner - 1], extents[inner]);
+    extents.erase(extents.begin() + inner);
+    op.getExtentsMutable().assign(extents);
+    op.setMapsAttr(e.getAffineMapArrayAttr(maps));
   }
-  if (checks)
-    schedule.raiseFault();
 }
 
 void qnt::generate(StorageMapOp op, Schedule &schedule) {
+  joinLoops(op, schedule.e);
   MapKernel(op, schedule).emit();
 }

@@ -17,6 +17,10 @@ Activations::Activations(Emitter &e, StorageMatmulOp op)
     scheme = &attribute.getValue();
     values.emplace(e, *scheme);
   }
+  if (buffers.empty()) {
+    prologue.emplace(e, op);
+    return;
+  }
   if (scheme && !op.getQuantizeLhs())
     codes.emplace(e, buffers.front(), *scheme, extents);
   else
@@ -25,6 +29,15 @@ Activations::Activations(Emitter &e, StorageMatmulOp op)
       op.getQuantizeLhs() ? op.getLhsParameters() : buffers.drop_front();
   if (!given.empty())
     parameters.emplace(e, given, *scheme, extents);
+}
+
+Activations Activations::compute(ArrayRef<Expr> line, Pointer room) const {
+  prologue->compute(line, room);
+  Activations result = *this;
+  // With extents of 0, a position's number is just its column.
+  result.floats.emplace(room, ElementKind::F32,
+                        Exprs(extents.size(), e.index(0)));
+  return result;
 }
 
 int64_t Activations::getKPerBlock() const {

@@ -7,6 +7,7 @@
 #ifndef QNT_LIB_KERNEL_OPS_MATMUL_MATMUL_H
 #define QNT_LIB_KERNEL_OPS_MATMUL_MATMUL_H
 
+#include "ComputedRows.h"
 #include "Kernel/Codec/Panels.h"
 #include "Product.h"
 
@@ -70,6 +71,11 @@ public:
   Expr areAligned() const;
   Activations assumeAligned() const;
 
+  bool hasPrologue() const { return bool(prologue); }
+  /// Runs the prologue for one line, into room for K floats. Gives activations
+  /// of which only that line can be read.
+  Activations compute(ArrayRef<Expr> line, Pointer room) const;
+
   Exprs extents;
 
 private:
@@ -81,6 +87,7 @@ private:
   std::optional<CodeView> codes;
   std::optional<ParameterView> parameters;
   std::optional<ValueCodec> values;
+  std::optional<ComputedRows> prologue;
 };
 
 /// A matmul by weights in panels, or by ternary ones that are read as panels.

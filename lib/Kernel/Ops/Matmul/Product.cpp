@@ -33,7 +33,8 @@ Product::Product(Emitter &e, StorageMatmulOp op)
   size_t batchAxes = rhsBatchExtents.empty() ? 0 : lines.size() - 1;
   batches = product(e, lines.take_front(batchAxes));
   rows = product(e, lines.drop_front(batchAxes));
-  columns = result.extents.back();
+  isPaired = op.getPaired();
+  columns = result.extents.back() * (isPaired ? 2 : 1);
   sizeK = lhsExtents.back();
   productKind = result.kind;
   if (op.getBody().empty())
@@ -70,14 +71,21 @@ void Product::storeColumns(Expr batch, Expr row, Expr column, Expr values,
 
 void Product::storeRounded(Expr batch, Expr row, Expr column, Expr values,
                            Expr count) const {
+  Exprs products = {values};
+  if (isPaired) {
+    int64_t half = values.lanes() / 2;
+    products = {values.slice(0, half, 2), values.slice(1, half, 2)};
+    column = column / 2;
+    count = max(count, 0) / 2;
+  }
   Expr line = batch * rows + row;
-  Pointer first = result.data + (line * columns + column);
+  Pointer first = result.data + (line * result.extents.back() + column);
   if (!epilogue)
     return first.store(values, count);
   Run run{delinearize(line, ArrayRef(result.extents).drop_back()),
-          values.lanes(), count, 1};
+          products[0].lanes(), count, 1};
   run.position.push_back(column);
-  first.store(epilogue->compute(run, run.position.size() - 1, values)[0],
+  first.store(epilogue->compute(run, run.position.size() - 1, products)[0],
               count);
 }
 

@@ -51,6 +51,7 @@ private:
 
   FloatView result;
   std::optional<Body> epilogue;
+  bool isPaired;
 };
 
 /// A matmul of any formats, whose operands are decoded as they are used.

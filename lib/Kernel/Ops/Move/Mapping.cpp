@@ -132,31 +132,12 @@ std::optional<Walk> Mapping::getLastWalk(const Source &source) const {
   return walk;
 }
 
-void qnt::recordBadIndex(Pointer fault, Expr indices, Expr isOutside,
-                         Expr extent) {
-  Emitter &e = indices.getEmitter();
-  e.when(~all(~isOutside), [&] {
-    fault.store(e.index(1));
-    (fault + 1).store(foldLanes(select(isOutside, indices, INT64_MIN),
-                                [](Expr a, Expr b) { return max(a, b); }));
-    (fault + 2).store(extent);
-  });
-}
-
 Pointer Mapping::checkIndices(Schedule &schedule) const {
   if (!indices)
     return {};
-  Pointer isBad = schedule.allocate(e.i32, 1), fault = schedule.getFault();
-  Expr extent = sources.front().extents[movement.getAxis()];
-  schedule.once([&] { isBad.store(e.constant(e.i32, 0)); });
-  schedule.forEachPlainRun(product(e, indexExtents), 1, [&](const Run &run) {
-    Expr values =
-        (indices + run.getColumn()).load(run.lanes, run.count).to(e.i64);
-    Expr isOutside = ((values < 0) | (values >= extent)) &
-                     e.firstLanes(run.lanes, run.count);
-    e.when(~all(~isOutside), [&] { isBad.store(e.constant(e.i32, 1)); });
-    recordBadIndex(fault, values, isOutside, extent);
-  });
-  schedule.raiseFault();
+  Pointer isBad = schedule.allocate(e.i32, 1);
+  qnt::checkIndices(schedule, indices, product(e, indexExtents),
+                    sources.front().extents[movement.getAxis()], QNT_RT_INDEX,
+                    isBad);
   return isBad;
 }

@@ -264,5 +264,5 @@ func.func @f(%a: !qnt.tensor<4x32xf32, #qnt.scheme<bitnet>, #qnt.panels<version 
 
 // -----
 
-// expected-error @below {{expected {qnt.weight} or}}
+// expected-error @below {{expected {qnt.weight}, }}
 func.func private @f(f32 {qnt.weights})
