@@ -26,7 +26,7 @@ Value qnt::countBytes(ImplicitLocOpBuilder &builder, MemRefType type,
 }
 
 /// The last op of the body that uses a buffer, or an address derived from it.
-/// A store into a closure stands for its task, since no buffer is made between.
+/// Filling a closure stands for its task, since no buffer is made between.
 static Operation *findLastUse(Block &body, Value value) {
   Operation *last = value.getDefiningOp();
   auto extend = [&](Operation *op) {

@@ -4,14 +4,36 @@
 
 #include <algorithm>
 #include <cinttypes>
+#include <utility>
 
 using namespace qnt::runtime;
 
 namespace {
+/// Host memory that entries share. A model's weights would otherwise lie on
+/// small pages, or waste the ends of huge ones.
+struct Slab {
+  static constexpr size_t bytes = size_t(32) << 20;
+
+  /// The last user frees it.
+  void leave() {
+    if (--users > 0)
+      return;
+    memory.release();
+    destroy(this);
+  }
+
+  Allocation memory;
+  size_t taken = 0, users = 1;
+};
+
 struct Entry {
+  void release() { slab ? slab->leave() : buffer.release(); }
+
   uint64_t key;
   Allocation buffer;
   int64_t extent;
+  /// What the buffer is a part of, if anything.
+  Slab *slab = nullptr;
 };
 } // namespace
 
@@ -19,6 +41,8 @@ struct Entry {
 struct qnt_prepacked {
   Entry *entries = nullptr;
   size_t count = 0;
+  /// The one that has room left.
+  Slab *slab = nullptr;
 
   Entry *end() const { return entries + count; }
   Entry *lowerBound(uint64_t key) const {
@@ -54,14 +78,14 @@ static qnt_status find(qnt_context *context, const qnt_prepacked *prepacked,
 static qnt_status store(qnt_context *context, qnt_prepacked *prepacked,
                         Entry fresh) {
   if (Entry *old = prepacked->find(fresh.key)) {
-    old->buffer.release();
+    old->release();
     *old = fresh;
     return QNT_OK;
   }
   void *grown =
       std::realloc(prepacked->entries, (prepacked->count + 1) * sizeof(Entry));
   if (!grown) {
-    fresh.buffer.release();
+    fresh.release();
     return fail(context, QNT_OUT_OF_MEMORY, "cannot grow prepacked weights");
   }
   prepacked->entries = static_cast<Entry *>(grown);
@@ -78,7 +102,9 @@ void qnt_prepacked_destroy(qnt_prepacked *prepacked) {
   if (!prepacked)
     return;
   for (size_t i = 0; i < prepacked->count; ++i)
-    prepacked->entries[i].buffer.release();
+    prepacked->entries[i].release();
+  if (prepacked->slab)
+    prepacked->slab->leave();
   std::free(prepacked->entries);
   destroy(prepacked);
 }
@@ -88,6 +114,27 @@ size_t qnt_prepacked_bytes(const qnt_prepacked *prepacked) {
   for (size_t i = 0; i < prepacked->count; ++i)
     bytes += prepacked->entries[i].buffer.bytes;
   return bytes;
+}
+
+static qnt_status placeInSlab(qnt_context *context, Slab *&slab, size_t bytes,
+                              Entry &entry) {
+  constexpr size_t cacheLine = 64;
+  if (!slab || slab->taken + bytes > Slab::bytes) {
+    auto *fresh = create<Slab>();
+    if (!fresh)
+      return fail(context, QNT_OUT_OF_MEMORY, "cannot allocate %zu bytes", bytes);
+    if (qnt_status status = fresh->memory.reset(context, QNT_HOST, Slab::bytes)) {
+      destroy(fresh);
+      return status;
+    }
+    if (Slab *full = std::exchange(slab, fresh))
+      full->leave();
+  }
+  entry.buffer = {static_cast<char *>(slab->memory.data) + slab->taken, bytes};
+  entry.slab = slab;
+  ++slab->users;
+  slab->taken += (bytes + cacheLine - 1) & ~(cacheLine - 1);
+  return QNT_OK;
 }
 
 qnt_status qnt_rt_prepacked_reserve(qnt_context *context,
@@ -102,11 +149,16 @@ qnt_status qnt_rt_prepacked_reserve(qnt_context *context,
     *data = old->buffer.data;
     return QNT_OK;
   }
-  Allocation buffer;
-  if (qnt_status status = buffer.reset(context, qnt_memory(memory), bytes))
+  Entry fresh{key, {}, 0};
+  // A few small weights aren't worth a huge page.
+  bool isShared = memory == QNT_HOST && size_t(bytes) <= Slab::bytes / 4 &&
+                  qnt_prepacked_bytes(prepacked) >= Slab::bytes / 8;
+  if (qnt_status status =
+          isShared ? placeInSlab(context, prepacked->slab, bytes, fresh)
+                   : fresh.buffer.reset(context, qnt_memory(memory), bytes))
     return status;
-  *data = buffer.data;
-  return store(context, prepacked, {key, buffer, 0});
+  *data = fresh.buffer.data;
+  return store(context, prepacked, fresh);
 }
 
 qnt_status qnt_rt_prepacked_set_extent(qnt_context *context,
