@@ -10,6 +10,7 @@
 // CHECK-NEXT: min_max abs_mean mx_floor ternary
 // CHECK-NEXT: nearest_even nearest_away nearest_toward_zero
 // CHECK-NEXT: up nearest
+// CHECK-NEXT: zeros nan mean
 // clang-format on
 
 #include "qnt/Format/Scheme.h"
@@ -40,4 +41,5 @@ int main() {
   printInOrder<Calibration>();
   printInOrder<Rounding>();
   printInOrder<ScaleRounding>();
+  printInOrder<Unseen>();
 }

@@ -7,10 +7,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from attention import add_attention
 from commands import run_tool
 from layouts import Move
 from programs import Program
 from schemes import FLOATS, NVFP4, TERNARY, Scheme
+from updates import add_update
 
 layer, scratch = sys.argv[1:]
 
@@ -34,6 +36,9 @@ program.returns(program.upstream(f"math.tanh {product.name} : $T", product.shape
 program.returns(program.cast(w, "f8E4M3FN"))
 six_bits = program.argument(FLOATS["f6E2M3FN"](1), is_scalar=True)
 program.returns(program.fill(six_bits, (100,), "f6E2M3FN"))
+heads, length = program.argument(np.zeros((1, 2, 8, 64), "f4"), (2,)), program.argument(np.int32(0))
+cache = add_update(program, program.quantize(heads, NVFP4), heads, length, 2)
+program.returns(add_attention(program, [heads, cache, heads], {"lengths": length}, {"causal": "true"}))
 Path(f"{scratch}.mlir").write_text(str(program))
 
 known = re.findall(r"sm_\w+", run_tool("ptxas", "--help").stdout)

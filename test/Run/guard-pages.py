@@ -6,6 +6,7 @@ import faulthandler
 import itertools
 
 import numpy as np
+from attention import draw_case
 from cases import sweep, targets
 from compare import assert_same_bits
 from draw import pick
@@ -13,6 +14,7 @@ from generator import draw_program
 from native import Native, run_guarded
 from programs import Program
 from schemes import DTYPES, FP8, INT4, INT8, NVFP4, TERNARY, Scheme
+from updates import draw_writes
 
 faulthandler.enable()
 CPUS = [flags for flags in targets() if flags[0].startswith("--cpu")]
@@ -46,7 +48,8 @@ def check_tails(scheme, flags):
 
 
 def check_program(rng):
-    program, flags = draw_program(rng), pick(rng, CPUS)
+    draw = pick(rng, [draw_program, lambda r: draw_case(r).program, lambda r: draw_writes(r, False)])
+    program, flags = draw(rng), pick(rng, CPUS)
     print(*flags, program, flush=True)
     like = program.reference()
     assert_same_bits(*run_guarded(Native(program, *flags), program.inputs, like), program)
@@ -55,4 +58,4 @@ def check_program(rng):
 for scheme, flags in zip(SCHEMES, itertools.cycle(CPUS)):
     print(scheme, *flags, flush=True)
     check_tails(scheme, flags)
-sweep(check_program, 30)
+sweep(check_program, 75)

@@ -1,6 +1,7 @@
 //===- SelectKernels.cpp - Choosing kernels with their weight layouts -----===//
 
 #include "Dialect/Host/Extents.h"
+#include "Dialect/Qnt/IR/Layout.h"
 #include "Dialect/Qnt/Transforms/Invariance.h"
 #include "Dialect/Storage/StorageOps.h"
 #include "Kernel/Passes.h"
@@ -14,29 +15,53 @@ namespace mlir::qnt {
 using namespace mlir;
 using namespace mlir::qnt;
 
+/// Whether quantized rows only move until they are read as floats of `element`,
+/// which the first reader sets.
+static bool areReadAsFloats(Value rows, Type &element) {
+  return llvm::all_of(rows.getUsers(), [&](Operation *user) {
+    if (auto layout = LayoutOperands::of(user))
+      return layout->sources.size() == 1 && areReadAsFloats(user->getResult(0), element);
+    if (!isa<DequantizeOp>(user))
+      return isa<DimOp>(user);
+    Type wanted = getElementTypeOrSelf(user->getResult(0));
+    element = element ? element : wanted;
+    return element == wanted;
+  });
+}
+
+static Type withFloats(Value quantized, Type element) {
+  return RankedTensorType::get(getLogicalShape(quantized.getType()), element);
+}
+
+/// Erases the op that gives `rows`, of which `areReadAsFloats` holds.
+static void replaceByFloats(Value rows, Value floats) {
+  while (!rows.use_empty()) {
+    Operation *user = *rows.user_begin();
+    ImplicitLocOpBuilder builder(user->getLoc(), user);
+    Value result = user->getResult(0);
+    if (auto layout = LayoutOperands::of(user)) {
+      layout->sources = {floats};
+      replaceByFloats(result, layout->create(builder, user->getLoc(), withFloats(result, getElementTypeOrSelf(floats))));
+    } else if (auto dim = dyn_cast<DimOp>(user)) {
+      IRRewriter(user).replaceOp(user, getExtents(builder, floats)[dim.getAxis()]);
+    } else {
+      IRRewriter(user).replaceOp(user, builder.createOrFold<tensor::CastOp>(result.getType(), floats));
+    }
+  }
+  rows.getDefiningOp()->erase();
+}
+
 /// Lets an embedding that is tied to a matmul's weights read their panels, so
 /// that the table is held once.
 static void lookUpInPanels(SelectOp op, Value panels) {
   auto type = cast<QuantizedTensorType>(panels.getType());
+  Type element;
   // Panels spread a NaN of `e4m3` over its block.
   if (op.getAxis() != 0 || type.getRank() != 2 || !type.getLayoutAttr().getKIsLast() ||
-      type.getScheme().value == ValueKind::E4M3 || op->use_empty() ||
-      !llvm::all_of(op->getUsers(), llvm::IsaPred<DequantizeOp, DimOp>))
+      type.getScheme().value == ValueKind::E4M3 || !areReadAsFloats(op, element) || !element)
     return;
   ImplicitLocOpBuilder builder(op.getLoc(), op);
-  for (Operation *user : llvm::make_early_inc_range(op->getUsers())) {
-    Value result;
-    if (auto dim = dyn_cast<DimOp>(user)) {
-      Extents extents = getExtents(builder, op.getIndices());
-      extents.push_back(getExtents(builder, panels).back());
-      result = extents[dim.getAxis()];
-    } else {
-      result = LookupOp::create(builder, user->getResult(0).getType(), panels,
-                                op.getIndices());
-    }
-    IRRewriter(user).replaceOp(user, result);
-  }
-  op.erase();
+  replaceByFloats(op, LookupOp::create(builder, withFloats(op, element), panels, op.getIndices()));
 }
 
 namespace {

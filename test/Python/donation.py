@@ -1,0 +1,48 @@
+# REQUIRES: numpy, python-package
+# RUN: %preload %python %s
+"""A donated array is updated and returned, and a refused call leaves it whole."""
+
+import numpy as np
+import qnt
+from compare import assert_same_bits
+from expect import raises
+
+
+def compile_append(cache, attribute="qnt.donate = 0"):
+    return qnt.compile(f"""
+      func.func @main(%cache: {cache} {{{attribute}}}, %rows: tensor<2x?x32xf32>,
+                      %starts: tensor<2xi32>) -> {cache} {{
+        %new = qnt.update %cache, %rows at(%starts) axis = 1
+            : ({cache}, tensor<2x?x32xf32>, tensor<2xi32>) -> {cache}
+        return %new : {cache}
+      }}""")
+
+
+rng = np.random.default_rng(0)
+old, rows = rng.standard_normal((2, 8, 32), "f4"), rng.standard_normal((2, 3, 32), "f4")
+starts, new = np.int32([0, 5]), old.copy()
+new[0, :3], new[1, 5:] = rows
+
+for attribute in ("qnt.donate = 0", "tf.aliasing_output = 0 : i32"):
+    append, cache = compile_append("tensor<2x8x32xf32>", attribute), old.copy()
+    with raises("start"):
+        append(cache, rows, np.int32([0, 6]))
+    assert_same_bits([cache], [old])
+    assert append(cache, rows, starts) is cache
+    assert_same_bits([cache], [new])
+
+frozen = old.copy()
+frozen.flags.writeable = False
+for copied in (frozen, np.asfortranarray(old), old.tolist(), old.astype(">f4")):
+    with raises("is donated"):
+        append(copied, rows, starts)
+with raises("expected elements of f32"):
+    append(np.float64(old), rows, starts)
+with raises("overlap"):
+    append(cache, cache, np.int32([0, 0]))
+
+cache = qnt.quantize(old, "int8")
+append = compile_append("!qnt.tensor<2x8x32xf32, #qnt.scheme<int8>>")
+assert append(cache, rows, starts) is cache
+assert_same_bits(cache.storage, qnt.quantize(new, "int8").storage)
+assert_same_bits([cache.dequantize()], [qnt.quantize(new, "int8").dequantize()])
