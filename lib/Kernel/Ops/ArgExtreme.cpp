@@ -20,31 +20,38 @@ static Exprs keepBetter(const Exprs &best, Expr keys, Expr indices) {
 
 void qnt::generate(StorageArgExtremeOp op, Schedule &schedule) {
   Emitter &e = schedule.e;
-  Exprs extents = getExtents(e, op.getExtents()), lines = extents;
+  Exprs extents = getExtents(e, op.getExtents());
+  size_t axis = op.getAxis();
+  while (!op.getSchemeAttr() && axis + 1 < extents.size() && extents.back().getConstant() == 1)
+    extents.pop_back();
+  Exprs lines = extents;
   SourceView source(e, op.getSource(), getSchemeOrNull(op.getSchemeAttr()),
                     extents);
   Pointer result = getPointer(e, op.getOutputs().front());
-  size_t axis = op.getAxis();
   lines[axis] = e.index(1);
   auto getWorst = [&](int64_t lanes) {
     return Exprs{e.constant(e.i32, INT32_MIN, lanes),
                  e.constant(e.i64, 0, lanes)};
   };
 
+  auto searchColumns = [&](const Run &run) {
+    auto visit = [&](Expr index, const Exprs &best) {
+      Run line = run;
+      line.position[axis] = index;
+      return keepBetter(best, getOrderKeys(source.load(line), op.getLeast()), index);
+    };
+    Expr found = e.loop(0, extents[axis], 1, getWorst(run.lanes), visit)[1];
+    (result + linearize(e, run.position, lines))
+        .store(found.to(result.getElementType()), run.count);
+  };
+  if (axis + 1 < extents.size() && op.getSchemeAttr())
+    return schedule.forEachPlainRun(lines, source.getUnitWidth(), searchColumns);
   if (axis + 1 < extents.size())
-    return schedule.forEachPlainRun(
-        lines, source.getUnitWidth(), [&](const Run &run) {
-          auto visit = [&](Expr index, const Exprs &best) {
-            Run line = run;
-            line.position[axis] = index;
-            return keepBetter(
-                best, getOrderKeys(source.load(line), op.getLeast()), index);
-          };
-          Expr found =
-              e.loop(0, extents[axis], 1, getWorst(run.lanes), visit)[1];
-          (result + linearize(e, run.position, lines))
-              .store(found.to(result.getElementType()), run.count);
-        });
+    return schedule.forEachWidth(lines.back(), [&](int64_t lanes) {
+      Shape cell(lines.size(), 1);
+      cell.back() = lanes;
+      schedule.forEachRun(lines, cell, searchColumns);
+    });
 
   source.getData() = source.getData().streaming();
   Expr items = product(e, lines), length = extents.back();

@@ -22,6 +22,14 @@ int64_t Schedule::chooseRunLanes(Expr lineLength, int64_t unitWidth) const {
   return std::lcm(lanes, unitWidth);
 }
 
+void Schedule::forEachWidth(Expr lineLength, function_ref<void(int64_t)> kernel) {
+  constexpr int64_t narrow = 8;
+  int64_t wide = chooseRunLanes(lineLength, 1);
+  if (lineLength.getConstant() || e.target.lanes < narrow)
+    return kernel(wide);
+  e.when(lineLength <= narrow, [&] { kernel(narrow); }, [&] { kernel(wide); });
+}
+
 void Schedule::forEachPlainRun(ArrayRef<Expr> extents, int64_t unitWidth,
                                function_ref<void(const Run &)> body) {
   Shape cell(extents.size(), 1);

@@ -65,6 +65,21 @@ Expr CpuTarget::roundEven(Expr values) const {
                      values);
 }
 
+// x86 gives the second operand for a NaN or a pair of zeros. Both orders
+// together hold the NaN's bits and both signs, in half of LLVM's instructions.
+Expr CpuTarget::chooseExtreme(Expr a, Expr b, bool isGreater) const {
+  if (!isX86)
+    return Target::chooseExtreme(a, b, isGreater);
+  unsigned width = a.getElementType().getIntOrFloatBitWidth();
+  auto choose = [&](Expr x, Expr y) {
+    return (isGreater ? max(x, y) : min(x, y)).bitcast(a.getEmitter().getIntegerType(width));
+  };
+  Expr first = choose(a, b), second = choose(b, a), both = first | second;
+  if (isGreater)
+    both = both ^ ((first ^ second) & llvm::minIntN(width));
+  return both.bitcast(a.getElementType());
+}
+
 bool CpuTarget::packsToBytes(Expr words) const {
   return isX86 && words.lanes() == 4 * lanes &&
          words.getElementType().isInteger(32);

@@ -40,6 +40,7 @@ public:
   Expr lookup(Expr table, Expr indices) const override;
   Expr lookupBytes(ArrayRef<uint8_t> table, Expr indices) const override;
   Expr roundEven(Expr values) const override;
+  Expr chooseExtreme(Expr a, Expr b, bool isGreater) const override;
   bool packsToBytes(Expr words) const override;
   Expr narrowToBytes(Expr words, bool isSigned) const override;
   Expr packLanes(Expr values) const override;

@@ -32,6 +32,11 @@ Expr Target::roundEven(Expr values) const {
   return (values + magic).bitcast(e.i32) - magic.bitcast(e.i32);
 }
 
+Expr Target::chooseExtreme(Expr a, Expr b, bool isGreater) const {
+  return a.getEmitter().intrinsic(isGreater ? "llvm.maximum" : "llvm.minimum",
+                                  a.get().getType(), {a, b});
+}
+
 Expr Target::narrowToBytes(Expr words, bool) const {
   return words.to(words.getEmitter().i8);
 }

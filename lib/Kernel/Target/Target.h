@@ -22,6 +22,8 @@ public:
 
   /// Rounds `f32` of a magnitude under 2^22 to the nearest even `i32`.
   virtual Expr roundEven(Expr values) const;
+  /// The greater or lesser of floats, as in IEEE 754: NaN wins, and -0 < 0.
+  virtual Expr chooseExtreme(Expr a, Expr b, bool isGreater) const;
 
   /// The low bytes of `i32` lanes whose values fit in a byte of that sign.
   virtual Expr narrowToBytes(Expr words, bool isSigned) const;

@@ -78,8 +78,12 @@ int64_t Body::shortenRuns(size_t axis, int64_t lanes) const {
   return lanes;
 }
 
+bool Body::hasChecks() const {
+  return llvm::any_of(*block, llvm::IsaPred<cf::AssertOp, StorageCheckOp>);
+}
+
 void Body::withChecks(Schedule &schedule, function_ref<void()> kernels) {
-  if (llvm::any_of(*block, llvm::IsaPred<cf::AssertOp, StorageCheckOp>))
+  if (hasChecks())
     fault = schedule.getFault();
   kernels();
   if (fault)

@@ -30,6 +30,7 @@ public:
   /// most `lanes`, which is a power of two.
   int64_t shortenRuns(size_t axis, int64_t lanes) const;
 
+  bool hasChecks() const;
   /// Emits `kernels`, which may compute the body, and reports any check of it
   /// that fails.
   void withChecks(Schedule &schedule, function_ref<void()> kernels);

@@ -19,12 +19,16 @@ private:
   /// order.
   Operation *findCombiner();
   bool reducesAlongLines();
+  /// Whether few terms change the outputs, as in an argmax.
+  bool isSearch();
   /// Carries values through the reductions from loop `first` up to `end`.
   Exprs reduce(Run run, size_t first, size_t end, const Exprs &initial,
                function_ref<Exprs(const Run &, const Exprs &)> step) const;
   void store(size_t output, const Run &run, Expr values) const;
   void emitAcrossLanes(Operation *combiner);
-  void emitLaneByLane();
+  void emitLaneByLane(int64_t lanes);
+  Exprs search(Exprs position, Expr end, int64_t lanes, const Exprs &initial);
+  void emitSearch();
 
   StorageMapOp op;
   Schedule &schedule;
@@ -55,8 +59,21 @@ Operation *MapKernel::findCombiner() {
     return nullptr;
   // Sums in `f64` keep their order, which `abs_mean` relies on.
   Type type = combiner->getResult(0).getType();
-  return type.isF32() || type.isInteger(32) || type.isInteger(64) ? combiner
-                                                                  : nullptr;
+  bool rounds = isa<arith::AddFOp, arith::MulFOp>(combiner);
+  return type.isF32() || isa<IntegerType>(type) || (type.isF64() && !rounds) ? combiner : nullptr;
+}
+
+bool MapKernel::isSearch() {
+  Block &block = op.getBody().front();
+  auto onlyChooses = [](Value carried) {
+    return llvm::all_of(
+        carried.getUsers(),
+        llvm::IsaPred<arith::CmpFOp, arith::CmpIOp, arith::SelectOp, arith::MaximumFOp,
+                      arith::MinimumFOp, arith::MaxNumFOp, arith::MinNumFOp,
+                      arith::MaxSIOp, arith::MinSIOp, arith::MaxUIOp, arith::MinUIOp>);
+  };
+  return e.target.lanes > 1 && !body.hasChecks() &&
+         llvm::all_of(block.getArguments().take_front(outputs.size()), onlyChooses);
 }
 
 bool MapKernel::reducesAlongLines() {
@@ -124,10 +141,10 @@ void MapKernel::emitAcrossLanes(Operation *combiner) {
 }
 
 // Each lane keeps the order of its own terms.
-void MapKernel::emitLaneByLane() {
+void MapKernel::emitLaneByLane(int64_t lanes) {
   size_t axis = shape.size() - 1;
   Shape cell(shape.size(), 1);
-  cell.back() = body.shortenRuns(axis, schedule.chooseRunLanes(shape[axis], 1));
+  cell.back() = body.shortenRuns(axis, lanes);
   schedule.forEachRun(shape, cell, [&](const Run &place) {
     Run run = place;
     run.position.resize(loops.size(), e.index(0));
@@ -143,11 +160,61 @@ void MapKernel::emitLaneByLane() {
   });
 }
 
+// Each lane tries its term on the outputs so far. If none changes them, neither
+// would the terms in order, so the run is skipped. Others are taken in parts.
+Exprs MapKernel::search(Exprs position, Expr end, int64_t lanes, const Exprs &initial) {
+  size_t last = loops.size() - 1;
+  return e.loop(position[last], end, lanes, initial, [&](Expr at, const Exprs &sofar) {
+    position[last] = at;
+    Run run = makeRun(position, lanes, loops[last], lanes);
+    Exprs before = llvm::map_to_vector<4>(sofar, [&](Expr x) { return x.splat(lanes); });
+    Exprs after = body.compute(run, last, before);
+    if (lanes == 1)
+      return after;
+    Expr isSame = e.constant(e.getI1Type(), 1, lanes);
+    for (auto [a, b] : llvm::zip_equal(after, before)) {
+      Type bits = e.getIntegerType(a.getElementType().getIntOrFloatBitWidth());
+      isSame = isSame & equal(a.bitcast(bits), b.bitcast(bits));
+    }
+    return e.chooseAll(
+        all(isSame | ~e.firstLanes(lanes, run.count)), [&] { return sofar; },
+        [&] {
+          return search(position, min(at + lanes, end), std::max<int64_t>(lanes / 8, 1), sofar);
+        });
+  });
+}
+
+void MapKernel::emitSearch() {
+  size_t last = loops.size() - 1;
+  int64_t lanes = body.shortenRuns(last, schedule.chooseRunLanes(loops[last], 1));
+  Expr terms = product(e, ArrayRef(loops).drop_front(rank));
+  schedule.forEachItem(product(e, shape), terms, 1, [&](Expr item, const Team &) {
+    Run place{delinearize(item, shape), 1, e.index(1), 1}, line = place;
+    line.position.resize(loops.size(), e.index(0));
+    Exprs initial;
+    for (size_t index : llvm::seq(outputs.size()))
+      initial.push_back(body.load(index, line, last));
+    Exprs found = reduce(line, rank, last, initial, [&](const Run &outer, const Exprs &sofar) {
+      return search(outer.position, loops[last], lanes, sofar);
+    });
+    for (auto [index, value] : llvm::enumerate(found))
+      store(index, place, value);
+  });
+}
+
 void MapKernel::emit() {
-  Operation *combiner =
-      op.getReductions() && reducesAlongLines() ? findCombiner() : nullptr;
+  // Longer bodies hide what empty lanes cost, and take long to compile twice.
+  constexpr size_t mostOpsTwice = 4;
+  bool isAlongLines = op.getReductions() && reducesAlongLines();
   body.withChecks(schedule, [&] {
-    combiner ? emitAcrossLanes(combiner) : emitLaneByLane();
+    if (Operation *combiner = isAlongLines ? findCombiner() : nullptr)
+      emitAcrossLanes(combiner);
+    else if (isAlongLines && isSearch())
+      emitSearch();
+    else if (shape.size() > 1 && op.getBody().front().getOperations().size() <= mostOpsTwice)
+      schedule.forEachWidth(shape.back(), [&](int64_t lanes) { emitLaneByLane(lanes); });
+    else
+      emitLaneByLane(schedule.chooseRunLanes(shape.back(), 1));
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include "ScalarOps.h"
 
+#include "Kernel/Target/Target.h"
 #include "Kernel/Codec/Views.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -94,8 +95,9 @@ static Expr emit(Emitter &e, Operation *op, ArrayRef<Expr> x) {
       .Case<arith::ExtFOp, arith::TruncFOp, arith::IndexCastOp>(
           [&](Operation *) { return x[0].to(type); })
       .Case([&](arith::IndexCastUIOp) { return x[0].toUnsigned(type); })
-      .Case<arith::MaximumFOp>(intrinsic("maximum"))
-      .Case<arith::MinimumFOp>(intrinsic("minimum"))
+      .Case<arith::MaximumFOp, arith::MinimumFOp>([&](Operation *) {
+        return e.target.chooseExtreme(x[0], x[1], isa<arith::MaximumFOp>(op));
+      })
       .Case<math::CopySignOp>(intrinsic("copysign"))
       .Case<math::SqrtOp>(intrinsic("sqrt"))
       .Case([&](arith::MaxNumFOp) {
