@@ -109,6 +109,7 @@ private:
   Value readChecked(Value tensor, ValueRange indices, bool isLenient);
 
   unsigned givenCount = 0;
+  int64_t inlinedSize = 0;
   DenseMap<Value, Value> defined, imported;
   DenseMap<AffineExpr, Value> indices;
 };

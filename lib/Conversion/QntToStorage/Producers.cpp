@@ -1,6 +1,7 @@
 //===- Producers.cpp - How a body reads through other ops -----------------===//
 
 #include "BodyBuilder.h"
+#include "Dialect/Qnt/Transforms/Generalize.h"
 #include "Lowerings.h"
 
 using namespace mlir;
@@ -10,9 +11,6 @@ using Coverage = Access::Coverage;
 
 /// Stretches of a line that are a multiple of this long are read as vectors.
 static constexpr int64_t shortestStretch = 8;
-
-/// Larger bodies take LLVM more than linear time.
-static constexpr size_t mostOps = 512;
 
 bool BodyBuilder::shouldInline(Operation *op, Access access) const {
   auto generic = dyn_cast<linalg::GenericOp>(op);
@@ -58,9 +56,7 @@ bool BodyBuilder::canEnter(Value tensor, Access access) const {
         return generic.getNumResults() == 1 && shouldInline(op, access) &&
                !errorToBool(checkComputable(op)) &&
                errorToBool(Epilogue::of(op).takeError()) &&
-               inner.getBlock()->getOperations().size() +
-                       generic.getBody()->getOperations().size() <
-                   mostOps;
+               inlinedSize + estimateSize(op) <= largestBody;
       })
       .Case([&](ConcatOp concat) {
         constexpr size_t mostSources = 4;
@@ -98,6 +94,7 @@ bool BodyBuilder::canEnter(Value tensor, Access access) const {
 
 Value BodyBuilder::readGeneric(linalg::GenericOp op, const Position &position,
                                Access access) {
+  inlinedSize += estimateSize(op);
   if (op.getNumReductionLoops() != 0) {
     Value sum = reduce(op, position);
     return sum ? sum : load(op.getResult(0), position, access);

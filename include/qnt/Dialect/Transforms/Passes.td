@@ -44,6 +44,15 @@ def GeneralizePass : Pass<"qnt-generalize"> {
       raisedDialects # ["cf::ControlFlowDialect", "math::MathDialect"];
 }
 
+def ResolveDimsPass : Pass<"qnt-resolve-dims"> {
+  let summary = "Makes each `tensor.dim` of a result ask the op's operands";
+  let description = [{
+    It finds each extent once. `--resolve-shaped-type-result-dims` follows each
+    back through a whole chain of ops, which takes quadratic time.
+  }];
+  let dependentDialects = raisedDialects # ["affine::AffineDialect"];
+}
+
 def RaiseAttentionPass : Pass<"qnt-raise-attention"> {
   let summary = "Finds attention, and writes into caches, among generics";
   let description = [{

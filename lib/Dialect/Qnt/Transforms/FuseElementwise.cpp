@@ -1,5 +1,6 @@
 //===- FuseElementwise.cpp - Chains of generics as one --------------------===//
 
+#include "Generalize.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/Tensor/Transforms/Transforms.h"
@@ -31,19 +32,19 @@ static bool staysComputable(OpOperand *use) {
          user.getMatchingIndexingMap(use) == user.getIndexingMapsArray().back();
 }
 
-/// Each fusion copies the whole body, and LLVM's time for a kernel grows faster
-/// than its size. A transcendental function becomes tens of ops.
-static bool staysSmall(OpOperand *use) {
-  constexpr int64_t mostOps = 256, opsPerFunction = 16;
+int64_t qnt::estimateSize(Operation *op) {
+  constexpr int64_t opsPerFunction = 16;
   int64_t size = 0;
-  for (Operation *op : {use->get().getDefiningOp(), use->getOwner()})
-    op->walk([&](Operation *inner) {
-      size += isa_and_present<math::MathDialect>(inner->getDialect())
-                  ? opsPerFunction
-                  : 1;
-    });
-  return size <= mostOps || !isa<linalg::GenericOp>(use->get().getDefiningOp()) ||
-         !isa<linalg::GenericOp>(use->getOwner());
+  op->walk([&](Operation *inner) {
+    size += isa_and_present<math::MathDialect>(inner->getDialect()) ? opsPerFunction : 1;
+  });
+  return size;
+}
+
+static bool staysSmall(OpOperand *use) {
+  Operation *source = use->get().getDefiningOp(), *user = use->getOwner();
+  return !isa<linalg::GenericOp>(source) || !isa<linalg::GenericOp>(user) ||
+         estimateSize(source) + estimateSize(user) <= largestBody;
 }
 
 static bool mayFuse(OpOperand *use) {

@@ -22,6 +22,12 @@ void populateImpliedAssertionPatterns(RewritePatternSet &patterns);
 /// the host would need a tensor's data or a library.
 void populateScalarSinkingPatterns(RewritePatternSet &patterns);
 
+/// Each fusion copies the whole body, and LLVM's time for a kernel grows faster
+/// than its size. So fusion stops at this size.
+constexpr int64_t largestBody = 256;
+/// The ops of a generic, where a transcendental function counts as many.
+int64_t estimateSize(Operation *op);
+
 /// Moves work on weights out of loops and branches. Only work at the top level
 /// of a function can be done once, at load.
 void hoistWeightsOutOfRegions(Operation *root);

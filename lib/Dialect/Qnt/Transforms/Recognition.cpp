@@ -3,7 +3,6 @@
 #include "Recognition.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Dialect/Linalg/Passes.h"
-#include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Transforms/Passes.h"
 #include "qnt/Dialect/Transforms/Passes.h"
 
@@ -12,7 +11,7 @@ using namespace mlir::qnt;
 
 void qnt::addGenerics(OpPassManager &pm) {
   pm.addPass(createLinalgGeneralizeNamedOpsPass());
-  pm.addPass(memref::createResolveShapedTypeResultDimsPass());
+  pm.addPass(createResolveDimsPass());
   pm.addPass(createGeneralizePass({/*keepInserts=*/true}));
   pm.addPass(createLowerAffinePass());
   pm.addPass(createCanonicalizePass());
