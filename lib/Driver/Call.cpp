@@ -56,7 +56,10 @@ Expected<Frame> Call::placeInputs(qnt_prepacked *weights, bool areWeights) {
        llvm::zip(inputs, signature.type.getInputs(), signature.isWeight)) {
     frame.inputs.push_back({input.shape, {}, input.layout});
     if (isWeight == areWeights)
-      if (Error error = place(input, type, isBuffer(type) || signature.isDonated(frame.inputs.size() - 1), frame.inputs.back()))
+      if (Error error = place(input, type,
+                              isBuffer(type) ||
+                                  signature.isDonated(frame.inputs.size() - 1),
+                              frame.inputs.back()))
         return error;
   }
   return frame;
@@ -75,8 +78,9 @@ Error Call::finish(qnt_prepacked *weights, Allocator allocate) {
     return frame.takeError();
   if (Error error = invoker.shapeOutputs(*frame))
     return error;
-  for (auto [type, operand, donor] : llvm::zip_equal(
-           signature.getResults(), frame->outputs, executable->signature.donors)) {
+  for (auto [type, operand, donor] :
+       llvm::zip_equal(signature.getResults(), frame->outputs,
+                       executable->signature.donors)) {
     if (donor) {
       outputs.push_back(inputs[*donor]);
       continue;

@@ -42,7 +42,7 @@ static std::string declare(const Signature &signature,
                : llvm::formatv("int64_t {0}_stride{1}", name, parameter.index)
                      .str();
   if (isBuffer(type) ||
- (!parameter.isOutput && signature.isDonated(parameter.value)))
+      (!parameter.isOutput && signature.isDonated(parameter.value)))
     qualifier = "";
   StoragePart part = getStorageParts(type)[parameter.index];
   if (parameter.kind == Parameter::Kind::Scalar)

@@ -225,8 +225,8 @@ Expected<Shape> qnt::inferAttentionShape(AttentionShapes<Shape> shapes) {
     Shape result = all.inferResult(algebra);
     return algebra.fits ? std::optional(result) : std::nullopt;
   };
-  AttentionShapes<Shape> bare{shapes.queries, shapes.keys, shapes.values,
-                              {},             {},          {}};
+  AttentionShapes<Shape> bare{
+      shapes.queries, shapes.keys, shapes.values, {}, {}, {}};
   if (bare.queries.size() != 4 || bare.keys.size() != 4 ||
       bare.values.size() != 4 || !infer(bare))
     return makeError("got {0}; expected [B, H, T, D], [B, G, S, D] and "

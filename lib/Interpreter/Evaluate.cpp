@@ -467,7 +467,8 @@ FailureOr<HostValues> qnt::evaluate(Operation *op,
           .Case<CalibrateOp, QuantizeOp, DequantizeOp, PackOp, UnpackOp,
                 RepackOp, AssembleOp, DisassembleOp, ConstantOp, DimOp, FillOp,
                 CastOp, ArgmaxOp, ArgminOp, MatmulOp, tensor::EmptyOp,
-                TernaryMatmulOp, UpdateOp, AttentionOp, tensor::CastOp, tensor::DimOp>(run)
+                TernaryMatmulOp, UpdateOp, AttentionOp, tensor::CastOp,
+                tensor::DimOp>(run)
           .Default(runOther);
   if (!results)
     return op->emitOpError(toString(results.takeError()));

@@ -5,8 +5,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "Buffers.h"
-#include "Dialect/Qnt/IR/Donation.h"
 #include "Dialect/Host/Scalars.h"
+#include "Dialect/Qnt/IR/Donation.h"
 #include "Dialect/Storage/StorageOps.h"
 #include "Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -171,7 +171,8 @@ Passed Rewriter::addArguments(Type type, bool isOutput) {
 }
 
 /// `holds` is the result that lives in it, if any.
-Value Rewriter::readInput(Type type, unsigned index, std::optional<unsigned> holds) {
+Value Rewriter::readInput(Type type, unsigned index,
+                          std::optional<unsigned> holds) {
   Passed passed = addArguments(type, /*isOutput=*/false);
   if (passed.scalar)
     return fromPassed(builder, passed.scalar, type);
@@ -183,15 +184,16 @@ Value Rewriter::readInput(Type type, unsigned index, std::optional<unsigned> hol
                          *size++);
   auto buffer = dyn_cast<MemRefType>(type);
   if (!buffer || buffer.getLayout().isIdentity())
-    addSpans(buffer || holds ? writtenSpans : readSpans, type, index, passed.addresses,
-             passed.sizes);
+    addSpans(buffer || holds ? writtenSpans : readSpans, type, index,
+             passed.addresses, passed.sizes);
   else
     addStridedSpan(buffer, index, passed);
   if (buffer)
     return readBuffer(buffer, passed);
   if (holds)
     donated[*holds] = passed;
-  return readBuffers(builder, type, passed.addresses, passed.sizes, bool(holds));
+  return readBuffers(builder, type, passed.addresses, passed.sizes,
+                     bool(holds));
 }
 
 Value Rewriter::readBuffer(MemRefType type, const Passed &passed) {
@@ -215,7 +217,8 @@ void Rewriter::checkOutput(Value value, unsigned index, ValueRange sizes) {
            getLogicalShape(value.getType()), getExtents(builder, value))) {
     if (known != dynamicExtent)
       continue;
-    requireEqual(builder, "extent " + Twine(axis) + " of output " + Twine(index),
+    requireEqual(builder,
+                 "extent " + Twine(axis) + " of output " + Twine(index),
                  *size++, extent);
     outputExtents.push_back(extent);
   }

@@ -22,7 +22,8 @@ static void findRoots(Value value, Roots &roots) {
     findRoots(loop.getConditionOp().getArgs()[index], roots);
   } else if (auto branch = dyn_cast_if_present<scf::IfOp>(op)) {
     for (scf::YieldOp yield : {branch.thenYield(), branch.elseYield()})
-      findRoots(yield.getOperand(cast<OpResult>(value).getResultNumber()), roots);
+      findRoots(yield.getOperand(cast<OpResult>(value).getResultNumber()),
+                roots);
   } else if (isa_and_present<arith::SelectOp>(op)) {
     for (Value side : op->getOperands().drop_front())
       findRoots(side, roots);

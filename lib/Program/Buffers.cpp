@@ -70,14 +70,16 @@ void qnt::writeBuffers(ImplicitLocOpBuilder &builder, Value value,
 SmallVector<Value> qnt::claimBuffers(ImplicitLocOpBuilder &builder,
                                      Value value) {
   return llvm::map_to_vector(getTensors(builder, value), [&](Value tensor) {
-    return toAddress(builder, ClaimOp::create(
-                                  builder, getBufferType(tensor.getType()), tensor));
+    return toAddress(
+        builder,
+        ClaimOp::create(builder, getBufferType(tensor.getType()), tensor));
   });
 }
 
 void Assignment::add(Value value, ValueRange addresses, ValueRange extents) {
-  for (auto [part, tensor, address] : llvm::zip_equal(
-           getStorageParts(value.getType()), getTensors(builder, value), addresses)) {
+  for (auto [part, tensor, address] :
+       llvm::zip_equal(getStorageParts(value.getType()),
+                       getTensors(builder, value), addresses)) {
     sources.push_back(tensor);
     targets.push_back(toBuffer(builder, address, tensor.getType(),
                                getExtents(builder, part, extents)));

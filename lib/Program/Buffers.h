@@ -3,14 +3,14 @@
 #ifndef QNT_LIB_PROGRAM_BUFFERS_H
 #define QNT_LIB_PROGRAM_BUFFERS_H
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "Dialect/Host/Extents.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace mlir::qnt {
 
-/// A plain or quantized tensor over buffers that nothing else writes while it is
-/// in use. `sizes` are its dynamic extents. If it `isOwned`, updates of it may
-/// work in place.
+/// A plain or quantized tensor over buffers that nothing else writes while it
+/// is in use. `sizes` are its dynamic extents. If it `isOwned`, updates of it
+/// may work in place.
 Value readBuffers(ImplicitLocOpBuilder &builder, Type type,
                   ValueRange addresses, ValueRange sizes, bool isOwned = false);
 

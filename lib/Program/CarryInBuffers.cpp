@@ -149,8 +149,7 @@ static void lowerFor(scf::ForOp op) {
   Values results =
       withResults(builder, op, yield->getOperandTypes())->getResults();
   for (const Carried &carried : all)
-    results.insert(results.begin() + carried.index,
-                   carried.read(builder));
+    results.insert(results.begin() + carried.index, carried.read(builder));
   builder.replace(results);
 }
 
@@ -159,7 +158,8 @@ static void lowerWhile(scf::WhileOp op) {
   carry(builder, op, *op.getBeforeBody(), op.getYieldOp());
   scf::ConditionOp condition = op.getConditionOp();
   builder.setInsertionPoint(condition);
-  condition.getArgsMutable().assign(flatten(builder, condition.getArgs(), Form::Addresses));
+  condition.getArgsMutable().assign(
+      flatten(builder, condition.getArgs(), Form::Addresses));
   SmallVector<Type> types(condition.getArgs().getTypes());
 
   Block &after = *op.getAfterBody();
@@ -191,7 +191,8 @@ struct CarryInBuffersPass
         return;
       // Upstream bufferizes branches over plain tensors.
       if (isa<scf::IfOp, arith::SelectOp>(op) &&
-          llvm::none_of(op->getResultTypes(), llvm::IsaPred<QuantizedTensorType>))
+          llvm::none_of(op->getResultTypes(),
+                        llvm::IsaPred<QuantizedTensorType>))
         return;
       TypeSwitch<Operation *>(op)
           .Case(lowerIf)

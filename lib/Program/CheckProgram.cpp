@@ -115,8 +115,8 @@ static LogicalResult checkOp(Operation *op) {
       (isScalarArith(op) && !computesOnMinifloats(op)) ||
       (isa_and_present<QntDialect>(op->getDialect()) &&
        !isa<StorageOpInterface, StorageYieldOp, StorageIndexOp, StorageReadOp,
-            StorageCheckOp, ViewOp, ClaimOp, AssignOp, HostBufferOp, HostAddressOp, HostRequireOp,
-            RuntimeCallInterface>(op)))
+            StorageCheckOp, ViewOp, ClaimOp, AssignOp, HostBufferOp,
+            HostAddressOp, HostRequireOp, RuntimeCallInterface>(op)))
     return success();
   return op->emitOpError("can't be compiled; expected ") << supportedOps;
 }

@@ -15,9 +15,11 @@ namespace mlir::qnt {
 using namespace mlir;
 using namespace mlir::qnt;
 
-static Value countBytes(ImplicitLocOpBuilder &builder, Type type, Extents shape) {
+static Value countBytes(ImplicitLocOpBuilder &builder, Type type,
+                        Extents shape) {
   shape.push_back(arith::ConstantIndexOp::create(
-      builder, getInfo(getStorageParts(getElementTypeOrSelf(type))[0].element).bytes));
+      builder,
+      getInfo(getStorageParts(getElementTypeOrSelf(type))[0].element).bytes));
   return multiply(builder, shape);
 }
 
@@ -31,7 +33,8 @@ static Value countBytes(ImplicitLocOpBuilder &builder, StorageOpInterface op) {
   for (Value buffer : op->getOperands()) {
     if (!isa<MemRefType>(buffer.getType()))
       continue;
-    Value bytes = countBytes(builder, buffer.getType(), getExtents(builder, buffer));
+    Value bytes =
+        countBytes(builder, buffer.getType(), getExtents(builder, buffer));
     if (takesPart)
       bytes = builder.createOrFold<arith::MinUIOp>(
           bytes, countBytes(builder, buffer.getType(), op.getExtents()));
@@ -56,8 +59,10 @@ struct MarkKernelsPass : qnt::impl::MarkKernelsPassBase<MarkKernelsPass> {
                                place.getLine(), place.getColumn());
       HostMarkOp::create(
           builder,
-          LLVM::AddressOfOp::create(builder, data.getString(op->getLoc(), label)),
-          copy ? builder.createOrFold<arith::AddIOp>(copy.getBytes(), copy.getBytes())
+          LLVM::AddressOfOp::create(builder,
+                                    data.getString(op->getLoc(), label)),
+          copy ? builder.createOrFold<arith::AddIOp>(copy.getBytes(),
+                                                     copy.getBytes())
                : countBytes(builder, cast<StorageOpInterface>(op)));
     });
   }

@@ -89,7 +89,8 @@ void Outliner::outline(gpu::LaunchOp launch, StringRef stem) {
       passAsByte(value, launch);
   SmallVector<Value> operands;
   OpBuilder builder(launch);
-  gpu::GPUFuncOp kernel = outlineKernelFunc(launch, ("qnt_kernel_" + stem).str(), operands);
+  gpu::GPUFuncOp kernel =
+      outlineKernelFunc(launch, ("qnt_kernel_" + stem).str(), operands);
   // Otherwise ptxas saves registers by having fewer loads in flight.
   kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
                   launch->hasAttr(residentAttrName)

@@ -47,7 +47,8 @@ static LLVM::LLVMFuncOp outline(scf::ParallelOp loop, ArrayRef<Value> captured,
 
 /// Makes `void fill(closure, values...)`. One call at each launch compiles far
 /// faster than a store for each value.
-static LLVM::LLVMFuncOp makeFiller(Location loc, LLVM::LLVMStructType closureType) {
+static LLVM::LLVMFuncOp makeFiller(Location loc,
+                                   LLVM::LLVMStructType closureType) {
   ImplicitLocOpBuilder builder(loc, loc.getContext());
   SmallVector<Type> types = {builder.getType<LLVM::LLVMPointerType>()};
   llvm::append_range(types, closureType.getBody());
@@ -59,13 +60,15 @@ static LLVM::LLVMFuncOp makeFiller(Location loc, LLVM::LLVMStructType closureTyp
   Block *body = filler.addEntryBlock(builder);
   builder.setInsertionPointToStart(body);
   for (auto [index, value] : llvm::enumerate(body->getArguments().drop_front()))
-    LLVM::StoreOp::create(builder, value,
-                          locateField(builder, closureType, body->getArgument(0), index));
+    LLVM::StoreOp::create(
+        builder, value,
+        locateField(builder, closureType, body->getArgument(0), index));
   LLVM::ReturnOp::create(builder, ValueRange());
   return filler;
 }
 
-static LogicalResult replaceLoop(scf::ParallelOp loop, StringRef stem, KernelSet &kernels) {
+static LogicalResult replaceLoop(scf::ParallelOp loop, StringRef stem,
+                                 KernelSet &kernels) {
   SetVector<Value> captured = captureValues(loop.getRegion());
   if (!llvm::all_of(captured, [](Value value) {
         return LLVM::isCompatibleType(getLLVMType(value.getType()));
@@ -73,15 +76,17 @@ static LogicalResult replaceLoop(scf::ParallelOp loop, StringRef stem, KernelSet
     return loop.emitOpError("uses a value that can't be passed to a thread; "
                             "expected only scalars and pointers");
   ImplicitLocOpBuilder builder(loop.getLoc(), loop);
-  SmallVector<Value> arguments = llvm::map_to_vector(captured, [&](Value value) {
-    return castIndex(builder, value, getLLVMType(value.getType()));
-  });
+  SmallVector<Value> arguments =
+      llvm::map_to_vector(captured, [&](Value value) {
+        return castIndex(builder, value, getLLVMType(value.getType()));
+      });
   auto closureType = LLVM::LLVMStructType::getLiteral(
       loop.getContext(), llvm::to_vector(ValueRange(arguments).getTypes()));
   Value closure = allocateOnStack(builder, closureType);
   arguments.insert(arguments.begin(), closure);
   LLVM::CallOp::create(builder, TypeRange(),
-                       kernels.insert(makeFiller(loop.getLoc(), closureType)), arguments);
+                       kernels.insert(makeFiller(loop.getLoc(), closureType)),
+                       arguments);
   StringAttr name =
       kernels.insert(outline(loop, captured.getArrayRef(), closureType, stem));
   Value body = LLVM::AddressOfOp::create(builder, closure.getType(), name);
@@ -90,7 +95,8 @@ static LogicalResult replaceLoop(scf::ParallelOp loop, StringRef stem, KernelSet
   return success();
 }
 
-LogicalResult qnt::outlineTaskLoops(Operation *function, StringRef name, KernelSet &kernels) {
+LogicalResult qnt::outlineTaskLoops(Operation *function, StringRef name,
+                                    KernelSet &kernels) {
   WalkResult walked = function->walk([&](scf::ParallelOp loop) -> WalkResult {
     return isTaskLoop(loop) ? replaceLoop(loop, name, kernels) : success();
   });

@@ -58,7 +58,8 @@ private:
 };
 
 /// Replaces each `scf.parallel` over tasks by a call of the thread pool.
-LogicalResult outlineTaskLoops(Operation *function, StringRef name, KernelSet &kernels);
+LogicalResult outlineTaskLoops(Operation *function, StringRef name,
+                               KernelSet &kernels);
 
 } // namespace mlir::qnt
 

@@ -15,8 +15,8 @@ using namespace mlir;
 using namespace mlir::qnt;
 
 static Value getAddress(ImplicitLocOpBuilder &builder, Value buffer) {
-  return HostAddressOp::create(builder, builder.getType<LLVM::LLVMPointerType>(),
-                               buffer);
+  return HostAddressOp::create(
+      builder, builder.getType<LLVM::LLVMPointerType>(), buffer);
 }
 
 /// Each memref becomes its address and its dynamic extents.
@@ -26,8 +26,8 @@ static Values flatten(ImplicitLocOpBuilder &builder, ValueRange values) {
     flat.push_back(isa<MemRefType>(value.getType()) ? getAddress(builder, value)
                                                     : value);
     if (auto type = dyn_cast<MemRefType>(value.getType()))
-      llvm::append_range(flat,
-                         getDynamic(type.getShape(), getExtents(builder, value)));
+      llvm::append_range(
+          flat, getDynamic(type.getShape(), getExtents(builder, value)));
   }
   return flat;
 }
@@ -74,9 +74,9 @@ static void lowerLoad(memref::LoadOp op) {
         builder.createOrFold<arith::MulIOp>(offset, extent), at);
   Value bytes =
       builder.getIndex(getInfo(getStorageParts(op.getType())[0].element).bytes);
-  Value bits = HostReadOp::create(builder, builder.getI64Type(),
-                                  builder.getIndex(getMemory(op)),
-                                  getAddress(builder, op.getMemRef()), offset, bytes);
+  Value bits = HostReadOp::create(
+      builder, builder.getI64Type(), builder.getIndex(getMemory(op)),
+      getAddress(builder, op.getMemRef()), offset, bytes);
   builder.replace(op.getType().isIndex()
                       ? arith::IndexCastOp::create(builder, op.getType(), bits)
                       : fromPassed(builder, bits, op.getType()));
@@ -92,8 +92,8 @@ struct PassAddressesPass : qnt::impl::PassAddressesPassBase<PassAddressesPass> {
       if (auto load = dyn_cast<memref::LoadOp>(op);
           load && isRowMajor(load.getMemRefType()))
         return lowerLoad(load);
-      auto buffers =
-          llvm::filter_to_vector(op->getResultTypes(), llvm::IsaPred<BaseMemRefType>);
+      auto buffers = llvm::filter_to_vector(op->getResultTypes(),
+                                            llvm::IsaPred<BaseMemRefType>);
       if (!buffers.empty() && llvm::all_of(buffers, isRowMajor))
         TypeSwitch<Operation *>(op).Case(lowerIf).Case(lowerSelect);
     });

@@ -96,8 +96,9 @@ static memref::AllocOp findWholeAllocation(Value buffer) {
   if (!view)
     return skipCasts(buffer).getDefiningOp<memref::AllocOp>();
   auto address = view.getAddress().getDefiningOp<HostAddressOp>();
-  auto alloc = address ? skipCasts(address.getBuffer()).getDefiningOp<memref::AllocOp>()
-                       : nullptr;
+  auto alloc =
+      address ? skipCasts(address.getBuffer()).getDefiningOp<memref::AllocOp>()
+              : nullptr;
   auto countStatic = [](MemRefType type) {
     Shape shape(type.getShape());
     llvm::erase(shape, dynamicExtent);

@@ -11,7 +11,8 @@ using namespace mlir::qnt;
 using Kind = Parameter::Kind;
 
 Signature::Signature(func::FuncOp function)
-    : name(function.getName()), type(function.getFunctionType()), donors(findDonors(function)) {
+    : name(function.getName()), type(function.getFunctionType()),
+      donors(findDonors(function)) {
   for (unsigned index : llvm::seq(function.getNumArguments()))
     isWeight.push_back(
         bool(function.getArgAttr(index, QntDialect::weightAttrName)));

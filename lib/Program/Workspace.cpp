@@ -78,10 +78,12 @@ FailureOr<Value> qnt::placeInWorkspace(func::FuncOp function,
     for (memref::AllocOp alloc : slot) {
       // Layers repeat their sizes.
       constexpr size_t mostCompared = 32;
-      if (llvm::any_of(ArrayRef(distinct).take_back(mostCompared), [&](memref::AllocOp other) {
-            return other.getType() == alloc.getType() &&
-                   llvm::equal(other.getDynamicSizes(), alloc.getDynamicSizes());
-          }))
+      if (llvm::any_of(ArrayRef(distinct).take_back(mostCompared),
+                       [&](memref::AllocOp other) {
+                         return other.getType() == alloc.getType() &&
+                                llvm::equal(other.getDynamicSizes(),
+                                            alloc.getDynamicSizes());
+                       }))
         continue;
       distinct.push_back(alloc);
       for (Value extent : alloc.getDynamicSizes())

@@ -116,8 +116,9 @@ static Error checkLengths(const AttentionOptions &options, int64_t capacity) {
   for (int64_t entry : llvm::seq(options.lengths->size()))
     if (int64_t length = options.lengths->getInteger(entry);
         length < 0 || length > capacity)
-      return makeError("length {0} is out of range; expected 0 <= length <= {1}",
-                       length, capacity);
+      return makeError(
+          "length {0} is out of range; expected 0 <= length <= {1}", length,
+          capacity);
   return Error::success();
 }
 

@@ -122,8 +122,10 @@ static qnt_status placeInSlab(qnt_context *context, Slab *&slab, size_t bytes,
   if (!slab || slab->taken + bytes > Slab::bytes) {
     auto *fresh = create<Slab>();
     if (!fresh)
-      return fail(context, QNT_OUT_OF_MEMORY, "cannot allocate %zu bytes", bytes);
-    if (qnt_status status = fresh->memory.reset(context, QNT_HOST, Slab::bytes)) {
+      return fail(context, QNT_OUT_OF_MEMORY, "cannot allocate %zu bytes",
+                  bytes);
+    if (qnt_status status =
+            fresh->memory.reset(context, QNT_HOST, Slab::bytes)) {
       destroy(fresh);
       return status;
     }

@@ -38,7 +38,14 @@ six_bits = program.argument(FLOATS["f6E2M3FN"](1), is_scalar=True)
 program.returns(program.fill(six_bits, (100,), "f6E2M3FN"))
 heads, length = program.argument(np.zeros((1, 2, 8, 64), "f4"), (2,)), program.argument(np.int32(0))
 cache = add_update(program, program.quantize(heads, NVFP4), heads, length, 2)
-program.returns(add_attention(program, [heads, cache, heads], {"lengths": length}, {"causal": "true"}))
+program.returns(
+    add_attention(
+        program,
+        [program.cast(heads, "bf16"), cache, heads],
+        {"lengths": length},
+        {"causal": "true"},
+    )
+)
 Path(f"{scratch}.mlir").write_text(str(program))
 
 known = re.findall(r"sm_\w+", run_tool("ptxas", "--help").stdout)

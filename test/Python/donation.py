@@ -46,3 +46,25 @@ append = compile_append("!qnt.tensor<2x8x32xf32, #qnt.scheme<int8>>")
 assert append(cache, rows, starts) is cache
 assert_same_bits(cache.storage, qnt.quantize(new, "int8").storage)
 assert_same_bits([cache.dequantize()], [qnt.quantize(new, "int8").dequantize()])
+
+step = qnt.compile("""
+  func.func @main(%x: tensor<4xf32>, %w: tensor<4xf32> {qnt.weight}, %gain: tensor<4xf32>,
+                  %sum: tensor<4xf32> {qnt.donate = 1}) -> (tensor<4xf32>, tensor<4xf32>) {
+    %y = arith.mulf %x, %w : tensor<4xf32>
+    %z = arith.mulf %y, %gain : tensor<4xf32>
+    %more = arith.addf %sum, %z : tensor<4xf32>
+    return %y, %more : tensor<4xf32>, tensor<4xf32>
+  }""").prepack(np.float32([1, 2, 3, 4]))
+ones = np.ones(4, "f4")
+for gain in (np.ones(4, "f4"), np.ones(8, "f4")[::2]):
+    total = np.zeros(4, "f4")
+    bound = step.bind(gain, total)
+    assert bound(ones)[1] is total
+    gain *= 10
+    assert list(bound(ones)[0]) == [1, 2, 3, 4] and list(total) == [11, 22, 33, 44]
+with raises("is donated"):
+    step.bind(np.ones(8, "f4")[::2])(ones, ones)
+with raises("expected shape"):
+    step.bind(np.ones(5, "f4"))
+with raises("expected 1 arguments", TypeError):
+    bound()

@@ -48,7 +48,9 @@ def check_tails(scheme, flags):
 
 
 def check_program(rng):
-    draw = pick(rng, [draw_program, lambda r: draw_case(r).program, lambda r: draw_writes(r, False)])
+    draw = pick(
+        rng, [draw_program, lambda r: draw_case(r).program, lambda r: draw_writes(r, False)]
+    )
     program, flags = draw(rng), pick(rng, CPUS)
     print(*flags, program, flush=True)
     like = program.reference()

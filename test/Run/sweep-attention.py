@@ -13,7 +13,7 @@ def check(rng):
     assert_within_bound(case, exact, keys, values)
     for flags in draw_targets(rng):
         result = case.program.run(*flags)[0]
-        assert_within_bound(case, result, keys, values)
+        assert_within_bound(case, result, keys, values, "--target=cuda" in flags)
         if flags[0].startswith("--cpu") and rng.random() < 0.3:
             assert_same_bits(case.program.run(*flags, "--threads=5")[:1], [result], case.program)
 

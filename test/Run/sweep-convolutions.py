@@ -25,7 +25,12 @@ SCHEME = "value = q4s, level = block<[32]>, scale = ue8m0, store = packed_u32"
 
 def draw_convolution(rng, name):
     program, (image_axes, filter_axes, result_axes) = Program(), FORMS[name]
-    shared = {"n": pick(rng, [1, 1, 2]), "g": 2, "c": pick(rng, [3, 8, 40]), "f": pick(rng, [16, 35])}
+    shared = {
+        "n": pick(rng, [1, 1, 2]),
+        "g": 2,
+        "c": pick(rng, [3, 8, 40]),
+        "f": pick(rng, [16, 35]),
+    }
     places = [axis for axis in "hw" if axis in image_axes]
     window, strides, dilations, counts = (
         {axis: pick(rng, choices) for axis in places}

@@ -42,11 +42,20 @@ class Chain(Function):
     def regroup(self, x):
         rest = math.prod(x.shape[1:])
         first = pick(self.rng, [n for n in (1, 2, 3, 4) if rest % n == 0])
-        return self.reshape(x, x.shape[0], *pick(self.rng, [(rest,), (first, rest // first), (first, 1, rest // first)]))
+        return self.reshape(
+            x,
+            x.shape[0],
+            *pick(self.rng, [(rest,), (first, rest // first), (first, 1, rest // first)]),
+        )
 
     def turn(self, x):
         axes = [0, *map(int, 1 + self.rng.permutation(len(x.shape) - 2)), len(x.shape) - 1]
-        return self.permute(self.permute(x, *axes[1:-1], 0, axes[-1]), len(axes) - 2, *range(len(axes) - 2), len(axes) - 1)
+        return self.permute(
+            self.permute(x, *axes[1:-1], 0, axes[-1]),
+            len(axes) - 2,
+            *range(len(axes) - 2),
+            len(axes) - 1,
+        )
 
     def cut(self, x):
         axis = self.rng.integers(1, len(x.shape))
@@ -54,7 +63,12 @@ class Chain(Function):
         shape[axis], steps[axis] = max(shape[axis] // 2, 1), pick(self.rng, [1, 1, 1, -1, 2])
         offsets[axis] = {1: x.shape[axis] - shape[axis], -1: x.shape[axis] - 1, 2: 0}[steps[axis]]
         sizes = ", ".join("%tokens" if n is None else str(n) for n in shape)
-        return self.qnt(f"slice {{}} {offsets} [{sizes}] {steps}", [x], Value("", tuple(shape)), shape.count(None))
+        return self.qnt(
+            f"slice {{}} {offsets} [{sizes}] {steps}",
+            [x],
+            Value("", tuple(shape)),
+            shape.count(None),
+        )
 
     def join(self, x):
         axis = self.rng.integers(1, len(x.shape))
@@ -90,7 +104,16 @@ class Chain(Function):
         scheme, columns = pick(self.rng, WEIGHTS), pick(self.rng, [1, 7, 16, 48, 300])
         lhs = x
         if self.rng.random() < 0.6:
-            lhs = self.qnt("quantize {}", [x], Value("", x.shape, "f32", f"value = q8s, level = block<[{pick(self.rng, ['32', '*'])}]>, {POWERS}native"))
+            lhs = self.qnt(
+                "quantize {}",
+                [x],
+                Value(
+                    "",
+                    x.shape,
+                    "f32",
+                    f"value = q8s, level = block<[{pick(self.rng, ['32', '*'])}]>, {POWERS}native",
+                ),
+            )
         is_transposed, products = self.rng.random() < 0.8, []
         for _ in range(self.rng.integers(1, 4)):
             shape = (columns, x.shape[-1])[:: 1 if is_transposed else -1]
@@ -104,11 +127,16 @@ class Chain(Function):
 
     def write(self):
         x = self.integers(pick(self.rng, [None, self.count]), pick(self.rng, [24, 64, 96, 256]))
-        self.lines += ["%c0 = arith.constant 0 : index", f"%tokens = tensor.dim {x.name}, %c0 : {x.type}"]
+        self.lines += [
+            "%c0 = arith.constant 0 : index",
+            f"%tokens = tensor.dim {x.name}, %c0 : {x.type}",
+        ]
         steps = [self.regroup, self.turn, self.cut, self.join, self.negate, self.add_position]
         made = [x]
         for _ in range(self.rng.integers(2, 9)):
-            made.append(pick(self.rng, [*steps, self.regroup, self.project, self.project])(made[-1]))
+            made.append(
+                pick(self.rng, [*steps, self.regroup, self.project, self.project])(made[-1])
+            )
         results = [value for value in made[1:-1] if self.rng.random() < 0.1] + made[-1:]
         return Text(self.finish(results), self.arrays, len(results))
 

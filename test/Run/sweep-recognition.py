@@ -30,7 +30,9 @@ class Speller(Function):
 
     def given(self, array, shape=None):
         self.arrays.append(array)
-        element = {"f": f"f{8 * array.itemsize}", "i": f"i{8 * array.itemsize}", "b": "i1"}[array.dtype.kind]
+        element = {"f": f"f{8 * array.itemsize}", "i": f"i{8 * array.itemsize}", "b": "i1"}[
+            array.dtype.kind
+        ]
         return self.take(Value(f"%a{len(self.arrays)}", shape or array.shape, element))
 
     def floats(self, *shape, dtype="f4"):
@@ -53,7 +55,9 @@ class Speller(Function):
             cache = self.qnt("expand {}", [cache], Value("", repeated))
         else:
             out = self.empty(repeated)
-            text = f"linalg.broadcast ins({cache.name} : {cache.type}) outs({out.name} : {out.type})"
+            text = (
+                f"linalg.broadcast ins({cache.name} : {cache.type}) outs({out.name} : {out.type})"
+            )
             cache = Value(f"%{len(self.lines)}", repeated)
             self.lines.append(f"{cache.name} = {text} dimensions = [2]")
         self.unwanted.append("x".join(map(str, repeated)) + "x" if self.share > 1 else "expand")
@@ -76,7 +80,13 @@ class Speller(Function):
         first = pick(self.rng, [0, 0, -3])
         starts = self.given(self.rng.integers(first, self.keys + 3, self.batches).astype("i8"))
         ranges = [
-            self.map("->a", [], "%i = linalg.index 0 : index; %y = arith.index_cast %i : index to i64", (n,), "i64")
+            self.map(
+                "->a",
+                [],
+                "%i = linalg.index 0 : index; %y = arith.index_cast %i : index to i64",
+                (n,),
+                "i64",
+            )
             for n in (self.tokens, self.keys)
         ]
         form = pick(self.rng, ["causal", "window", "length", "unsigned"])
@@ -90,7 +100,9 @@ class Speller(Function):
         }[form]
         self.wanted += ["lengths(", *["window = 7"] * (form == "window")]
         self.unwanted.append("mask(")
-        return self.map("b,t,s->bts", [starts, *ranges], body, (self.batches, *self.shape[2:]), "i1")
+        return self.map(
+            "b,t,s->bts", [starts, *ranges], body, (self.batches, *self.shape[2:]), "i1"
+        )
 
     def mask(self, scores):
         form = pick(self.rng, ["none", "band", "band", "added band", "given", "added"])
@@ -101,7 +113,9 @@ class Speller(Function):
             return self.add(scores, self.floats(*self.shape[1:]))
         if form == "given":
             self.wanted.append("mask(")
-            seen = self.rng.random((self.batches, self.count, self.keys)) < pick(self.rng, [0.02, 0.8])
+            seen = self.rng.random((self.batches, self.count, self.keys)) < pick(
+                self.rng, [0.02, 0.8]
+            )
             seen = self.given(seen, (self.batches, *self.shape[2:]))
         else:
             seen = self.draw_band()
@@ -109,7 +123,9 @@ class Speller(Function):
         if form == "added band":
             body = f"{lowest}; %z = arith.constant 0.0; %y = arith.select %x0, %z, %low"
             bias = self.map("bts->bts", [seen], body, seen.shape)
-            return self.map("bhts,bts->bhts", [scores, bias], "%y = arith.addf %x1, %x0", self.shape)
+            return self.map(
+                "bhts,bts->bhts", [scores, bias], "%y = arith.addf %x1, %x0", self.shape
+            )
         body = f"{lowest}; %y = arith.select %x1, %x0, %low"
         if self.rng.random() < 0.5:
             body = f"""{lowest}; %t = arith.constant 1 : i1; %n = arith.xori %x1, %t : i1;
@@ -126,7 +142,9 @@ class Speller(Function):
             kept = self.reshape(totals, *self.shape[:3], 1)
             return self.map("bhts,bht0->bhts", [terms, kept], body, self.shape)
 
-        peaks = self.map("bhts->bht", [scores], "%y = arith.maximumf %x0, %sum", self.shape[:3], start=LOWEST[0])
+        peaks = self.map(
+            "bhts->bht", [scores], "%y = arith.maximumf %x0, %sum", self.shape[:3], start=LOWEST[0]
+        )
         powers = self.apply("%y = math.exp %x0", spread("%y = arith.subf %x0, %x1", scores, peaks))
         totals = self.map("bhts->bht", [powers], "%y = arith.addf %x0, %sum", self.shape[:3])
         return spread("%y = arith.divf %x0, %x1", powers, totals)

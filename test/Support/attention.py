@@ -40,7 +40,7 @@ def add_attention(program, operands, optional=None, options=None, element="f32")
 def draw_cache(rng, program, shape, lengths, dynamic):
     floats = rng.standard_normal(shape)
     scheme = pick(rng, [None, None, None, INT8, INT4, FP8, draw_scheme(rng, 4)])
-    if not scheme or len(scheme.block) == 1 and not scheme.global_scale:
+    if not scheme or (len(scheme.block) == 1 and not scheme.global_scale):
         for entry, length in enumerate(lengths):
             floats[entry, :, length:] = np.nan
     cache = program.argument(floats.astype(FLOATS[pick(rng, ["f32", "f16", "bf16"])]), dynamic)
@@ -50,12 +50,12 @@ def draw_cache(rng, program, shape, lengths, dynamic):
     return cache, program.dequantize(cache)
 
 
-def draw_case(rng):
+def draw_case(rng, widths=(1, 7, 32, 64, 64, 80, 128, 160), may_hide="BHTGSDE"):
     batches, groups = pick(rng, [1, 1, 2, 3]), pick(rng, [1, 2, 3])
     heads, count = groups * pick(rng, [1, 2, 3, 4, 5, 8]), pick(rng, [0, 1, 1, 1, 2, 7, 50, 131])
     capacity = pick(rng, [0, 1, 5, 48, 70, 256, 300, 600])
-    width, value_width = (pick(rng, [1, 7, 32, 64, 64, 80, 128, 160]) for _ in range(2))
-    axes = [name for name in "BHTGSDE" if rng.random() < 0.5] if rng.random() < 0.5 else []
+    width, value_width = (pick(rng, widths) for _ in range(2))
+    axes = [name for name in may_hide if rng.random() < 0.5] if rng.random() < 0.5 else []
 
     def hidden(names):
         return [axis for axis, name in enumerate(names) if name in axes]
@@ -73,7 +73,9 @@ def draw_case(rng):
         mask = rng.random(shape) < pick(rng, [0.002, 0.5, 0.9])
         bias = np.where(mask, 0, -np.inf)
         if rng.random() < 0.5:
-            mask = bias = (bias + rng.standard_normal(shape)).astype(FLOATS[pick(rng, ["f32", "f16"])])
+            mask = bias = (bias + rng.standard_normal(shape)).astype(
+                FLOATS[pick(rng, ["f32", "f16"])]
+            )
         optional["mask"] = take_mask(program, mask, hidden("BHTS"[4 - len(shape) :]))
     if rng.random() < 0.25:
         sinks = np.float32(3 * rng.standard_normal(heads))
@@ -98,7 +100,7 @@ def draw_case(rng):
     return Case(program, queries, lengths, bias, sinks, options)
 
 
-def assert_within_bound(case, actual, keys, values):
+def assert_within_bound(case, actual, keys, values, on_gpu=False):
     """The bound of docs/numerics.md."""
     queries, options = np.float64(case.queries), case.options
     _, heads, count, width = queries.shape
@@ -123,9 +125,15 @@ def assert_within_bound(case, actual, keys, values):
     terms = np.abs(queries) @ np.abs(keys).swapaxes(2, 3) * abs(scale) + np.abs(scores)
     largest = np.where(scores > -np.inf, terms, 0).max(3, keepdims=True, initial=0)
     relative = 2.0**-23 * (len(places) + 32 + (width + 16) * largest)
+    floor = 2.0**-100
+    if on_gpu and case.queries.itemsize == 2:
+        narrow = ml_dtypes.finfo(case.queries.dtype)
+        floor = max(floor, float(narrow.smallest_subnormal))
+        relative += float(narrow.eps) * (2 + largest)
+        relative += floor * abs(scale) * np.abs(queries).sum(3, keepdims=True)
     info = ml_dtypes.finfo(actual.dtype)
     bound = relative * (shares @ np.abs(values)) + np.abs(exact) * float(info.eps) / 2
-    bound += 2.0**-100 * np.abs(values).sum(2, keepdims=True)
+    bound += floor * (np.abs(values).sum(2, keepdims=True) + (floor > 2.0**-100))
     wrong = np.argwhere(~(np.abs(np.float64(actual) - exact) <= bound))
     assert not len(wrong), (
         f"{len(wrong)} of {exact.size} differ; at {wrong[0]}, got {actual[tuple(wrong[0])]} and "

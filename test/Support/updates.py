@@ -10,7 +10,9 @@ from schemes import FP8, INT4, INT8, NVFP4
 
 def add_update(program, target, rows, starts, axis, options=""):
     text = f"update {target.name}, {rows.name} at({starts.name}) axis = {axis} {options}"
-    return program.emit(text, [target, rows, starts], (target.shape, target.element, target.scheme))[0]
+    return program.emit(
+        text, [target, rows, starts], (target.shape, target.element, target.scheme)
+    )[0]
 
 
 def donate(program, argument, result):
@@ -40,7 +42,9 @@ class Writer:
         self.count = 0
 
     def floats(self, shape):
-        return self.program.argument(draw_floats(self.rng, tuple(shape), self.element), self.dynamic)
+        return self.program.argument(
+            draw_floats(self.rng, tuple(shape), self.element), self.dynamic
+        )
 
     def start(self):
         if self.scheme:
@@ -64,11 +68,19 @@ class Writer:
         if self.scheme:
             options += f"{draw_calibration(self.rng, self.scheme)} {draw_rounding(self.rng)}"
         starts = self.program.argument(starts.astype(pick(self.rng, ["i4", "i8"])))
-        return add_update(self.program, pick(self.rng, pool), self.floats(shape), starts, axis, options)
+        return add_update(
+            self.program, pick(self.rng, pool), self.floats(shape), starts, axis, options
+        )
 
     def draw_window(self, sizes):
-        steps = [pick(self.rng, [1, 1, 2]) if 2 * n <= m else 1 for n, m in zip(sizes, self.shape, strict=True)]
-        offsets = [self.index(m - (n - 1) * step) for n, m, step in zip(sizes, self.shape, steps, strict=True)]
+        steps = [
+            pick(self.rng, [1, 1, 2]) if 2 * n <= m else 1
+            for n, m in zip(sizes, self.shape, strict=True)
+        ]
+        offsets = [
+            self.index(m - (n - 1) * step)
+            for n, m, step in zip(sizes, self.shape, steps, strict=True)
+        ]
         return f"[{', '.join(offsets)}] {sizes} {steps}"
 
     def move_slice(self, pool):
@@ -81,23 +93,36 @@ class Writer:
         if self.rng.random() < 0.5:
             part = self.upstream(f"arith.negf {part.name} : $T", part)
         window = self.draw_window(sizes)
-        return self.upstream(f"tensor.insert_slice {part.name} into {target.name}{window} : {part.type} into $T", target)
+        return self.upstream(
+            f"tensor.insert_slice {part.name} into {target.name}{window} : {part.type} into $T",
+            target,
+        )
 
     def move_element(self, pool):
         source, target = pick(self.rng, pool), pick(self.rng, pool)
         places = [", ".join(map(self.index, self.shape)) for _ in range(2)]
-        element = self.upstream(f"tensor.extract {source.name}[{places[0]}] : {source.type}", source)
-        return self.upstream(f"tensor.insert {element.name} into {target.name}[{places[1]}] : $T", target)
+        element = self.upstream(
+            f"tensor.extract {source.name}[{places[0]}] : {source.type}", source
+        )
+        return self.upstream(
+            f"tensor.insert {element.name} into {target.name}[{places[1]}] : $T", target
+        )
 
     def scatter(self, pool):
         target, axes = pick(self.rng, pool), pick(self.rng, [[0], [1], [2], [0, 1], [0, 1, 2]])
         places = self.rng.permutation(list(np.ndindex(*(self.shape[axis] for axis in axes))))[:3]
         kept = [axis for axis in range(3) if axis not in axes or self.count % 2]
         sizes = [1 if axis in axes else self.shape[axis] for axis in kept]
-        dynamic = [1 + i for i, axis in enumerate(kept) if axis in self.dynamic and axis not in axes]
-        source = self.program.argument(draw_floats(self.rng, (len(places), *sizes), self.element), dynamic)
+        dynamic = [
+            1 + i for i, axis in enumerate(kept) if axis in self.dynamic and axis not in axes
+        ]
+        source = self.program.argument(
+            draw_floats(self.rng, (len(places), *sizes), self.element), dynamic
+        )
         indices = self.program.argument(places.astype("i4"))
-        text = f"tensor.scatter {source.name} into {target.name}[{indices.name}] scatter_dims({axes})"
+        text = (
+            f"tensor.scatter {source.name} into {target.name}[{indices.name}] scatter_dims({axes})"
+        )
         return self.upstream(f"{text} unique : ({source.type}, $T, {indices.type}) -> $T", target)
 
     def view(self, pool):
@@ -107,7 +132,11 @@ class Writer:
             return source
         lines = (self.shape[0] * self.shape[1], self.shape[2])
         if self.rng.random() < 0.5 and not self.scheme:
-            bits = self.program.upstream(f"tensor.bitcast {source.name} : {source.type} to $T", source.shape, "i" + self.element[1:])
+            bits = self.program.upstream(
+                f"tensor.bitcast {source.name} : {source.type} to $T",
+                source.shape,
+                "i" + self.element[1:],
+            )
             return self.upstream(f"tensor.bitcast {bits.name} : {bits.type} to $T", source)
         kind = (source.element, source.scheme)
         (flat,) = self.program.emit(f"reshape {source.name}", [source], (lines, *kind))
@@ -127,7 +156,9 @@ class Writer:
     def finish_region(self, pool, depth, count):
         """The values that a region gives, and their types."""
         pool = self.grow(pool, depth + 1, self.rng.integers(3))
-        given = [pick(self.rng, pool[-3:] if self.rng.random() < 0.8 else pool) for _ in range(count)]
+        given = [
+            pick(self.rng, pool[-3:] if self.rng.random() < 0.8 else pool) for _ in range(count)
+        ]
         return ", ".join(v.name for v in given)
 
     def control(self, pool, depth):
@@ -141,24 +172,36 @@ class Writer:
         form = pick(self.rng, ["if", "select", "for", "for", "while"])
         if form == "select":
             a, b = pick(self.rng, pool), pick(self.rng, pool)
-            lines.append(f"{results[0].name} = arith.select {tag}test, {a.name}, {b.name} : {a.type}")
+            lines.append(
+                f"{results[0].name} = arith.select {tag}test, {a.name}, {b.name} : {a.type}"
+            )
             return results[:1]
         if form == "if":
             lines.append(f"{names} = scf.if {tag}test -> ({types}) {{")
             for end in ("else {", ""):
-                lines.append(f"scf.yield {self.finish_region(pool, depth, count)} : {types} }} {end}")
+                lines.append(
+                    f"scf.yield {self.finish_region(pool, depth, count)} : {types} }} {end}"
+                )
         elif form == "for":
-            lines.append(f"{names} = scf.for {tag}i = {tag}zero to {trips} step {tag}one iter_args({starts}) -> ({types}) {{")
-            lines.append(f"scf.yield {self.finish_region(pool + carried, depth, count)} : {types} }}")
+            lines.append(
+                f"{names} = scf.for {tag}i = {tag}zero to {trips} step {tag}one iter_args({starts}) -> ({types}) {{"
+            )
+            lines.append(
+                f"scf.yield {self.finish_region(pool + carried, depth, count)} : {types} }}"
+            )
         else:
             kinds = f"{types}, index"
-            lines.append(f"{names}, {tag}end = scf.while ({starts}, {tag}i = {tag}zero) : ({kinds}) -> ({kinds}) {{")
+            lines.append(
+                f"{names}, {tag}end = scf.while ({starts}, {tag}i = {tag}zero) : ({kinds}) -> ({kinds}) {{"
+            )
             passed = self.finish_region(pool + carried, depth, count)
             lines.append(f"{tag}more = arith.cmpi ult, {tag}i, {trips} : index")
             lines.append(f"scf.condition({tag}more) {passed}, {tag}i : {kinds} }} do {{")
             lines.append(f"^bb0({', '.join(f'{v.name}: {v.type}' for v in after)}, {tag}j: index):")
             lines.append(f"{tag}next = arith.addi {tag}j, {tag}one : index")
-            lines.append(f"scf.yield {self.finish_region(pool + after, depth, count)}, {tag}next : {kinds} }}")
+            lines.append(
+                f"scf.yield {self.finish_region(pool + after, depth, count)}, {tag}next : {kinds} }}"
+            )
         return list(results)
 
     def grow(self, pool, depth, count):
@@ -167,7 +210,9 @@ class Writer:
         for _ in range(count):
             recent = pool[-2:] if self.rng.random() < 0.6 else pool
             is_control = depth < 2 and self.rng.random() < 0.3
-            pool = pool + (self.control(recent, depth) if is_control else [pick(self.rng, steps)(recent)])
+            pool = pool + (
+                self.control(recent, depth) if is_control else [pick(self.rng, steps)(recent)]
+            )
         return pool
 
 
@@ -176,7 +221,9 @@ def draw_writes(rng, may_donate=True):
     pool = writer.grow(writer.start(), 0, rng.integers(1, 7))
     program = writer.program.returns(pool[-1], *(pick(rng, pool) for _ in range(rng.integers(3))))
     if may_donate and not writer.scheme:
-        for argument, result in zip(writer.arguments, rng.permutation(len(program.results)), strict=False):
+        for argument, result in zip(
+            writer.arguments, rng.permutation(len(program.results)), strict=False
+        ):
             if rng.random() < 0.7:
                 donate(program, argument, result)
     return program

@@ -20,11 +20,12 @@ struct Flags : ToolFlags {
   cl::list<std::string> bitNet{
       "bitnet", cl::desc("A library with bitnet.cpp's I2_S kernels; repeats"),
       cl::cat(category)};
-  cl::list<std::string> suites{"suite",
-                               cl::desc("matmul, floats, presets, threads, "
-                                        "codec, layout, memory or sweep; repeats. By "
-                                        "default all but sweep"),
-                               cl::cat(category)};
+  cl::list<std::string> suites{
+      "suite",
+      cl::desc("matmul, floats, presets, threads, "
+               "codec, layout, memory or sweep; repeats. By "
+               "default all but sweep"),
+      cl::cat(category)};
   cl::list<int64_t> rows{
       "rows",
       cl::desc("An M for matmuls, or 0 for M=1 on cold weights; repeats"),
@@ -45,8 +46,9 @@ struct Flags : ToolFlags {
 };
 } // namespace
 
-static constexpr StringLiteral suites[] = {
-    "matmul", "floats", "presets", "threads", "codec", "layout", "memory", "sweep"};
+static constexpr StringLiteral suites[] = {"matmul",  "floats", "presets",
+                                           "threads", "codec",  "layout",
+                                           "memory",  "sweep"};
 
 int main(int argc, char **argv) {
   ToolProcess process(argc, argv);
@@ -98,9 +100,11 @@ int main(int argc, char **argv) {
     runSweepSuite(harness, matmul);
   if (isWanted("memory")) {
     int threads = Harness::mostThreads;
-    double seconds = harness.race(makeMemoryReader(harness.getContext(threads), threads))[0];
+    double seconds =
+        harness.race(makeMemoryReader(harness.getContext(threads), threads))[0];
     llvm::outs() << llvm::formatv("\nTwo threads read DRAM at {0:F1} GB/s.\n",
-                                  double(threads * bytesReadByThread) / seconds / 1e9);
+                                  double(threads * bytesReadByThread) /
+                                      seconds / 1e9);
   }
   if (isWanted("codec"))
     runCodecSuite(harness, flags.filter);

@@ -2,9 +2,9 @@
 
 #include "Checkpoint/OutputFiles.h"
 #include "Files.h"
-#include "Profile.h"
 #include "Kernel/Target/CpuTarget.h"
 #include "Kernel/Target/GpuTarget.h"
+#include "Profile.h"
 #include "common/Tool.h"
 #include "qnt/Driver/Executable.h"
 #include "qnt/Driver/Interpreter.h"
@@ -46,9 +46,9 @@ struct Flags : ToolFlags {
   cl::opt<bool> bench{"bench",
                       cl::desc("Time the call, and end with a line of JSON"),
                       cl::cat(category)};
-  cl::opt<bool> profile{"profile",
-                        cl::desc("Print each kernel's time, bytes and location"),
-                        cl::cat(category)};
+  cl::opt<bool> profile{
+      "profile", cl::desc("Print each kernel's time, bytes and location"),
+      cl::cat(category)};
   cl::opt<bool> allowLoss{"allow-loss",
                           cl::desc("Only warn where quantizing ruins weights"),
                           cl::cat(category)};

@@ -41,20 +41,23 @@ std::string Profile::format() const {
   Entry total;
   for (const auto &[label, entry] : entries)
     for (Entry *sum : {&joined[label], &total})
-      *sum = {sum->time + entry.time, sum->runs + entry.runs, sum->bytes + entry.bytes};
+      *sum = {sum->time + entry.time, sum->runs + entry.runs,
+              sum->bytes + entry.bytes};
   auto rows = joined.takeVector();
   llvm::sort(rows, [](const auto &a, const auto &b) {
     return a.second.time > b.second.time;
   });
   rows.emplace_back("total", total);
-  std::string text = "        us  share   runs         bytes    GB/s  kernel and location";
+  std::string text =
+      "        us  share   runs         bytes    GB/s  kernel and location";
   for (const auto &[label, entry] : rows) {
     double time = std::chrono::duration<double, std::micro>(entry.time).count();
     auto ticks = double(std::max<int64_t>(total.time.count(), 1));
-    text += llvm::formatv("\n{0,10:F2} {1,6:P1} {2,6} {3,13} {4,7:F1}  {5}",
-                          time / double(calls), double(entry.time.count()) / ticks,
-                          entry.runs / calls, entry.bytes / calls,
-                          double(entry.bytes) / std::max(time, 1e-3) / 1e3, label);
+    text +=
+        llvm::formatv("\n{0,10:F2} {1,6:P1} {2,6} {3,13} {4,7:F1}  {5}",
+                      time / double(calls), double(entry.time.count()) / ticks,
+                      entry.runs / calls, entry.bytes / calls,
+                      double(entry.bytes) / std::max(time, 1e-3) / 1e3, label);
   }
   return text;
 }

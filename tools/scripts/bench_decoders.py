@@ -31,7 +31,9 @@ class Case:
     cache: str = "f16"
 
     def __str__(self) -> str:
-        return f"{self.model} {'prompt' if self.is_prompt else 'context'} {self.length} {self.cache}"
+        return (
+            f"{self.model} {'prompt' if self.is_prompt else 'context'} {self.length} {self.cache}"
+        )
 
 
 def list_cases() -> list[Case]:
@@ -66,17 +68,16 @@ class Ours:
         function = qnt.compile(decoder.text, cpu=cpu)
         self.compile_seconds = time.perf_counter() - start
         weights = [draw_weight(value.shape, value.scheme) for value in decoder.weights]
-        self.function = function.prepack(*weights)
         angles = np.arange(capacity * self.model.head, dtype=np.float32).reshape(capacity, -1)
         caches = [draw_cache(value) for value in decoder.inputs[4:]]
-        self.state = [np.cos(angles), np.sin(angles), *caches]
+        self.function = function.prepack(*weights).bind(np.cos(angles), np.sin(angles), *caches)
         # What a step in the middle of the run reads.
         self.bytes = sum(w.nbytes for w in weights)
         self.bytes += sum(c.nbytes for c in caches) * (case.length + STEPS // 2) // capacity
 
     def append(self, count: int, position: int) -> None:
         ids = np.arange(position, position + count, dtype=np.int32)
-        logits = self.function(ids, np.array(position, np.int32), *self.state)[0]
+        logits = self.function(ids, np.array(position, np.int32))[0]
         if not np.isfinite(logits[0, 0]):
             raise SystemExit(f"{self.case}: the logits aren't finite")
 
@@ -112,7 +113,9 @@ def race(case: Case, options: argparse.Namespace, folder: Path) -> str:
     line = f"{case!s:34} {statistics.median(r['ours'] for r in rounds):8.1f}"
     for name in list(contenders)[1:]:
         speed = statistics.median(r[name] for r in rounds)
-        line += f"  {name} {speed:.1f} ({statistics.median(r['ours'] / r[name] for r in rounds):.2f}x)"
+        line += (
+            f"  {name} {speed:.1f} ({statistics.median(r['ours'] / r[name] for r in rounds):.2f}x)"
+        )
     return f"{line}  compiled in {ours.compile_seconds:.1f} s"
 
 

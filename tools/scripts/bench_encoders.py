@@ -34,7 +34,9 @@ class Eager:
         if self.taken == len(self.weights):
             generator = torch.Generator().manual_seed(self.taken)
             spread = math.prod(shape[1:]) ** -0.5 if len(shape) > 1 else 0.1
-            self.weights.append(self.arrange(torch.randn(shape, generator=generator) * spread + offset))
+            self.weights.append(
+                self.arrange(torch.randn(shape, generator=generator) * spread + offset)
+            )
         self.taken += 1
         return self.weights[self.taken - 1]
 
@@ -79,7 +81,9 @@ class Linalg(Function):
         text = f"linalg.{op} ins({names} : {types}) outs({out.name} : {out.type}) ->"
         return self.define(text, out.shape)
 
-    def slide(self, op: str, x: Any, window: Value, stride: int, out: Callable[..., Value]) -> Value:
+    def slide(
+        self, op: str, x: Any, window: Value, stride: int, out: Callable[..., Value]
+    ) -> Value:
         """Pads by half a window, with the value that `op` ignores."""
         size: Any = window.shape[-1]
         rank, margins = len(x.shape) - 2, [0, 0] + [size // 2] * (len(x.shape) - 2)
@@ -119,7 +123,9 @@ class Linalg(Function):
         return self.map(axes, [a, b], "%p = arith.mulf %x0, %x1; %y = arith.addf %sum, %p", shape)
 
     def linear(self, x: Value, width: int) -> Value:
-        product = self.multiply("mk,nk->mn", x, self.new_weight(width, x.shape[1]), x.shape[0], width)
+        product = self.multiply(
+            "mk,nk->mn", x, self.new_weight(width, x.shape[1]), x.shape[0], width
+        )
         return self.add(product, self.new_weight(width))
 
     def normalize(self, x: Value) -> Value:

@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 
 import torch
+from gpu_attention import compare_attention
 from gpu_codec import compare_quantizing
 from gpu_floats import compare_floats
 from gpu_harness import (
@@ -30,7 +31,7 @@ from gpu_matmul import FORMATS, SHAPES, compare_formats, sweep_rows, tune
 
 BITNET_SHAPES = [(2560, 2560), (3840, 2560), (13824, 2560), (2560, 6912), (3200, 3200)]
 BITNET_SHAPES += [(4800, 3200), (3200, 10240), (20480, 3200), (5120, 27648), (55296, 5120)]
-SUITES = ["bitnet", "matmul", "floats", "sweep", "codec"]
+SUITES = ["bitnet", "matmul", "floats", "sweep", "codec", "attention"]
 WEIGHT_SCALE = 0.03125
 
 Shape = tuple[int, int]
@@ -158,6 +159,8 @@ def main() -> None:
         sweep_rows(names, shapes[min(1, len(shapes) - 1)])
     if "codec" in suites:
         compare_quantizing(bandwidth)
+    if "attention" in suites:
+        compare_attention(bandwidth)
 
 
 if __name__ == "__main__":

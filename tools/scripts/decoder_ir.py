@@ -127,7 +127,9 @@ class Decoder(Function):
     ) -> tuple[Value, Value, Value]:
         model = self.model
         scheme = "bitnet" if model.is_bitnet else "int4"
-        w = {n: self.weight(prefix + n, shape, scheme) for n, shape in model.list_matrices().items()}
+        w = {
+            n: self.weight(prefix + n, shape, scheme) for n, shape in model.list_matrices().items()
+        }
         w |= {n: self.weight(prefix + n, (size,)) for n, size in model.list_norms().items()}
         normal = self.normalize(x, w["attn_norm"])
         q = self.rotate(self.split_heads(self.project(normal, w["attn_q"]), model.heads))

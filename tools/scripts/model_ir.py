@@ -79,7 +79,13 @@ class Function:
         return self.map("->" + "abcde"[: len(shape)], [], f"%y = arith.constant {number}", shape)
 
     def map(
-        self, axes: str, inputs: Sequence[Value], body: str, shape: Shape, element: str = "f32", start: str = "0.0"
+        self,
+        axes: str,
+        inputs: Sequence[Value],
+        body: str,
+        shape: Shape,
+        element: str = "f32",
+        start: str = "0.0",
     ) -> Value:
         """The body's ops, between `;`, take %x0, %x1... and %sum, and define %y.
 

@@ -18,10 +18,11 @@ static AttentionShapes<Extents> checkShapes(StorageBuilder &builder,
   Value groups = shapes.keys[1], one = builder.getIndex(1);
   require(builder, builder.describe("G of the keys must be at least"),
           arith::CmpIPredicate::sge, groups, one);
-  requireEqual(builder, builder.describe("H of the queries, modulo G,"),
-               builder.createOrFold<arith::RemUIOp>(
-                   result[1], builder.createOrFold<arith::MaxUIOp>(groups, one)),
-               builder.getIndex(0));
+  requireEqual(
+      builder, builder.describe("H of the queries, modulo G,"),
+      builder.createOrFold<arith::RemUIOp>(
+          result[1], builder.createOrFold<arith::MaxUIOp>(groups, one)),
+      builder.getIndex(0));
   if (op.getMask())
     shapes.mask.insert(shapes.mask.begin(), 4 - shapes.mask.size(), one);
   return shapes;

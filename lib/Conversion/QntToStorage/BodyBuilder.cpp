@@ -175,9 +175,9 @@ Value BodyBuilder::readChecked(Value tensor, ValueRange at, bool isLenient) {
     position.push_back(getSymbol(index));
     if (!isLenient)
       StorageCheckOp::create(inner, index, import(size));
-    access.exists = conjoin(
-        access.exists,
-        compare(arith::CmpIPredicate::ult, position.back(), getSymbol(size)));
+    access.exists =
+        conjoin(access.exists, compare(arith::CmpIPredicate::ult,
+                                       position.back(), getSymbol(size)));
   }
   return read(tensor, position, access);
 }
@@ -205,7 +205,8 @@ Value BodyBuilder::readOperand(linalg::GenericOp op, OpOperand &operand,
   if (!staysInside(op, operand)) {
     Values at = llvm::map_to_vector<4>(
         loops, [&](AffineExpr loop) { return getValue(loop); });
-    return readChecked(tensor, *affine::expandAffineMap(inner, op.getLoc(), map, at),
+    return readChecked(tensor,
+                       *affine::expandAffineMap(inner, op.getLoc(), map, at),
                        /*isLenient=*/false);
   }
   for (auto [loop, extent] : llvm::enumerate(loopExtents))

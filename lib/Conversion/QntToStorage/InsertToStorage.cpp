@@ -13,8 +13,8 @@ static Values insert(BodyBuilder &body, Value element, const Position &position,
                      Value isWritten, ValueRange planes, ValueRange extents,
                      Value step, ValueRange parameters = {},
                      function_ref<void(StorageInsertOp)> configure = nullptr) {
-  body.yield({element, body.getValue(linearize(body, position, extents)),
-              isWritten});
+  body.yield(
+      {element, body.getValue(linearize(body, position, extents)), isWritten});
   return body.outer.emit<StorageInsertOp>(
       {parameters, step, body.inputs, extents}, planes, body.extents,
       [&](StorageInsertOp op) {
@@ -216,8 +216,8 @@ Values UpdateLowering::emitSlices(ValueRange sources, ValueRange planes) {
       if (entry) {
         offsets[0] = entry;
         sizes[0] = builder.getIndexAttr(1);
-        part =
-            tensor::ExtractSliceOp::create(builder, part, offsets, sizes, steps);
+        part = tensor::ExtractSliceOp::create(builder, part, offsets, sizes,
+                                              steps);
       }
       offsets[axis] = start;
       after.push_back(tensor::InsertSliceOp::create(builder, part, plane,
@@ -256,8 +256,8 @@ void UpdateLowering::run(bool hasKernels) {
   planes.erase(firstKept, planes.end());
 
   QuantizeOp quantize;
-  bool isOneKernel = type && hasKernels &&
-                     quantizesOnInsertion(type, axis, op.getRecipe());
+  bool isOneKernel =
+      type && hasKernels && quantizesOnInsertion(type, axis, op.getRecipe());
   if (type && !isOneKernel) {
     quantize = QuantizeOp::create(
         builder,
@@ -276,7 +276,8 @@ void UpdateLowering::run(bool hasKernels) {
   if (!hasKernels)
     planes = emitSlices(sources, planes);
   else if (isOneKernel)
-    planes = emitKernel(op.getRows(), planes, target, type.getSchemeAttr(), kept);
+    planes =
+        emitKernel(op.getRows(), planes, target, type.getSchemeAttr(), kept);
   else
     for (auto [source, plane] : llvm::zip(sources, planes))
       plane = emitKernel(source, plane, getExtents(builder, plane))[0];

@@ -61,8 +61,8 @@ Value Prologue::Step::reduce(linalg::GenericOp op, const Position &position) {
     loops.back() = getLoops().back();
     StorageBuilder checker(op);
     // Adding -0 changes nothing, so this leaves the term.
-    Value nothing = arith::ConstantOp::create(step->inner,
-                                              outer.getF32FloatAttr(-0.0F));
+    Value nothing =
+        arith::ConstantOp::create(step->inner, outer.getF32FloatAttr(-0.0F));
     Value term = step->compute(op, loops, getLoopExtents(checker, op),
                                {Access::Coverage::Repeated, false}, nothing)[0];
     finish(std::move(step), term);
@@ -89,10 +89,10 @@ void Prologue::findGroup(Value floats) {
         (tensor != floats && !llvm::all_of(getElementUses(tensor), isInGroup)))
       continue;
     auto generic = dyn_cast<linalg::GenericOp>(op);
-    bool joins = generic ? !hasChecks(generic) &&
-                               (generic.getNumReductionLoops() == 0 ||
-                                sumsLines(generic))
-                         : isa<ReshapeOp>(op);
+    bool joins =
+        generic ? !hasChecks(generic) && (generic.getNumReductionLoops() == 0 ||
+                                          sumsLines(generic))
+                : isa<ReshapeOp>(op);
     if (joins && group.insert(op).second)
       llvm::append_range(pending, op->getOperands());
   }

@@ -1,8 +1,8 @@
 //===- SplitTypes.cpp - Passing quantized tensors as their storage --------===//
 
 #include "Conversion/Passes.h"
-#include "Dialect/Qnt/IR/Donation.h"
 #include "Dialect/Host/Extents.h"
+#include "Dialect/Qnt/IR/Donation.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Func/Transforms/FuncConversions.h"
 #include "mlir/Dialect/SCF/Transforms/Patterns.h"
@@ -102,7 +102,8 @@ static ArrayAttr spreadArguments(func::FuncOp function,
       for (StringRef name : donationAttrNames)
         if (auto old = dyn_cast_if_present<IntegerAttr>(own.erase(name));
             old && part < getStorageParts(arguments[*donor]).size())
-          own.set(name, builder.getIntegerAttr(old.getType(), int64_t(to + part)));
+          own.set(name,
+                  builder.getIntegerAttr(old.getType(), int64_t(to + part)));
       attributes[from + part] = own.getDictionary(function.getContext());
     }
   }

@@ -157,7 +157,8 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
       if (op->getParentOfType<StorageOpInterface>())
         return;
       if (isa_and_present<QntDialect>(op->getDialect()) ||
-          isa<tensor::CastOp, linalg::GenericOp, tensor::InsertSliceOp>(op) || isBufferOp(op) || isScatter(op))
+          isa<tensor::CastOp, linalg::GenericOp, tensor::InsertSliceOp>(op) ||
+          isBufferOp(op) || isScatter(op))
         ops.push_back(op);
     });
     // Users go first, so that they can still see and fuse their producers.
@@ -172,9 +173,9 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
   void lower(Operation *op) {
     if (isOpTriviallyDead(op) && !isa<memref::SubViewOp>(op))
       return op->erase();
-    if (op->getNumResults() == 1 && isa<TensorType>(op->getResult(0).getType()) &&
-        !op->use_empty() && getElementUses(op->getResult(0)).empty() &&
-        dropAllButExtents(op))
+    if (op->getNumResults() == 1 &&
+        isa<TensorType>(op->getResult(0).getType()) && !op->use_empty() &&
+        getElementUses(op->getResult(0)).empty() && dropAllButExtents(op))
       return;
     TypeSwitch<Operation *>(op)
         .Case(lowerCalibrate)

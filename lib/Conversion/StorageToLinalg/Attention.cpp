@@ -60,18 +60,18 @@ static Expr readFloat(Emitter &e, Value tensor, ArrayRef<Expr> position) {
 
 Value PortableAttention::score() const {
   Exprs shape = withLast(rules.capacity);
-  Value products =
-      reduce(shape, rules.keyWidth, 0, add, [&](const Exprs &at) {
-        return readFloat(e, op.getQueries(), {at[0], at[1], at[2], at[4]}) *
-               keys.read({at[0], at[1] / rules.groupSize, at[3], at[4]});
-      });
+  Value products = reduce(shape, rules.keyWidth, 0, add, [&](const Exprs &at) {
+    return readFloat(e, op.getQueries(), {at[0], at[1], at[2], at[4]}) *
+           keys.read({at[0], at[1] / rules.groupSize, at[3], at[4]});
+  });
   return Generic{e, shape, {e.f32}}.emit([&](const Exprs &at) {
     Expr scores = rules.cap(readElement(e, products, at) * rules.getScale());
     if (Value mask = op.getMask()) {
       Exprs position = rules.locateInMask(at);
       size_t rank = getLogicalShape(mask.getType()).size();
-      scores = addBias(scores, rules.toBias(readElement(
-                                   e, mask, ArrayRef(position).take_back(rank))));
+      scores =
+          addBias(scores, rules.toBias(readElement(
+                              e, mask, ArrayRef(position).take_back(rank))));
     }
     KeyRange seen = rules.findKeys(readLength(at[0]), at[2]);
     return select((at[3] >= seen.begin) & (at[3] < seen.end), scores,

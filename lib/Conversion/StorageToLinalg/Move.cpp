@@ -15,7 +15,7 @@ using Moved = std::function<Expr(const Exprs &)>;
 
 /// `subject` is as in "an index".
 static void requireInRange(Emitter &e, Value indices, Expr extent,
-                         StringRef subject) {
+                           StringRef subject) {
   Tensors ends = Generic{e, {}, {e.i64, e.i64}, getShape(e, indices)}.emit(
       [&](const Exprs &at, const Exprs &, const Exprs &sofar) {
         Expr index =
@@ -76,7 +76,9 @@ static Value moveParameter(Emitter &e, const Mapping &mapping,
 Tensors qnt::lowerToGenerics(Emitter &e, StorageMoveOp op) {
   Mapping mapping(e, op);
   if (mapping.indexTensor)
-    requireInRange(e, mapping.indexTensor, mapping.sources[0].extents[mapping.movement.getAxis()], "an index");
+    requireInRange(e, mapping.indexTensor,
+                   mapping.sources[0].extents[mapping.movement.getAxis()],
+                   "an index");
   std::vector<TensorReader> sources;
   for (const Mapping::Source &source : mapping.sources)
     sources.emplace_back(e, source.storage, source.scheme, source.extents);
@@ -143,7 +145,7 @@ Tensors qnt::lowerToGenerics(Emitter &e, StorageArgExtremeOp op) {
 
 Tensors qnt::lowerToGenerics(Emitter &e, StorageCheckIndicesOp op) {
   requireInRange(e, op.getIndices(), e.index(e.wrap(op.getLimits()[0])),
-               op.getSubject() == QNT_RT_LENGTH ? "a length" : "an index");
+                 op.getSubject() == QNT_RT_LENGTH ? "a length" : "an index");
   return {Generic::like(e, op.getOutputs()).emit([&](const Exprs &) {
     return e.constant(e.i32, 0);
   })};

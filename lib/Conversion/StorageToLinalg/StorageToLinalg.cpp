@@ -148,7 +148,8 @@ static Tensors lowerToGenerics(Emitter &e, StorageFillQuantizedOp op) {
 /// Only the pipelines that generate kernels make these.
 template <typename OpTy>
 static constexpr bool needsKernels =
-    llvm::is_one_of<OpTy, StorageRepackOp, StorageMapOp, StorageInsertOp, StorageLookupOp>::value;
+    llvm::is_one_of<OpTy, StorageRepackOp, StorageMapOp, StorageInsertOp,
+                    StorageLookupOp>::value;
 
 static bool isPortable(StorageOpInterface op) {
   auto matmul = dyn_cast<StorageMatmulOp>(*op);

@@ -97,10 +97,12 @@ struct ViewModel : ReadingModel<ViewModel, ViewOp> {
     Type pointer = builder.getType<LLVM::LLVMPointerType>();
     Value address = HostAddressOp::create(builder, pointer, *source);
     if (!matchPattern(view.getOffset(), m_Zero())) {
-      unsigned bytes = getInfo(getStorageParts(view.getType())[0].element).bytes;
+      unsigned bytes =
+          getInfo(getStorageParts(view.getType())[0].element).bytes;
       address = LLVM::GEPOp::create(
           builder, pointer, builder.getIntegerType(8 * bytes), address,
-          ValueRange(castIndex(builder, view.getOffset(), builder.getI64Type())));
+          ValueRange(
+              castIndex(builder, view.getOffset(), builder.getI64Type())));
     }
     replaceOpWithNewBufferizedOp<HostBufferOp>(
         rewriter, op, getMemRefTypeWithStaticIdentityLayout(view.getType()),

@@ -109,7 +109,8 @@ std::optional<double> qnt::findConstant(Value value) {
   }
   Operation *op = value.getDefiningOp();
   if (isa<ReshapeOp, ExpandOp, tensor::CastOp, arith::ExtFOp>(op) ||
- (isa<linalg::FillOp>(op) && op->getOperand(0).getType() == getElementTypeOrSelf(value)))
+      (isa<linalg::FillOp>(op) &&
+       op->getOperand(0).getType() == getElementTypeOrSelf(value)))
     return findConstant(op->getOperand(0));
   if (isa<arith::TruncFOp>(op) && value.getType().isF32())
     if (std::optional<double> wide = findConstant(op->getOperand(0)))
@@ -125,7 +126,8 @@ bool qnt::hasChecks(linalg::GenericOp op) {
   return llvm::any_of(*op.getBody(),
                       [](Operation &inner) {
                         return isa<cf::AssertOp>(inner) ||
-                               (isa<tensor::ExtractOp>(inner) && inner.getNumOperands() > 1 &&
+                               (isa<tensor::ExtractOp>(inner) &&
+                                inner.getNumOperands() > 1 &&
                                 !inner.hasAttr(QntDialect::lenientAttrName));
                       }) ||
          llvm::any_of(op->getOpOperands(), [&](OpOperand &operand) {
@@ -138,25 +140,26 @@ bool qnt::staysInside(linalg::GenericOp op, OpOperand &operand) {
   SmallVector<std::optional<int64_t>> first(op.getNumLoops(), 0), last;
   for (int64_t extent : op.getStaticLoopRanges())
     last.push_back(extent > 0 ? std::optional(extent - 1) : std::nullopt);
-  return llvm::all_of(
-      llvm::zip(map.getResults(), op.getShape(&operand)), [&](auto axis) {
-        auto [place, extent] = axis;
-        if (isa<AffineDimExpr>(place))
-          return true;
-        // Kernels divide without a sign, so only sums and products count.
-        bool divides = false;
-        place.walk([&](AffineExpr part) {
-          divides |= isa<AffineBinaryOpExpr>(part) &&
-                     part.getKind() != AffineExprKind::Add &&
-                     part.getKind() != AffineExprKind::Mul;
-        });
-        auto findBound = [&, place = place](bool isUpper) {
-          return getBoundForAffineExpr(place, map.getNumDims(), 0, first, last,
-                                       isUpper);
-        };
-        return !divides && findBound(false).value_or(-1) >= 0 &&
-               findBound(true).value_or(INT64_MAX) < extent;
-      });
+  return llvm::all_of(llvm::zip(map.getResults(), op.getShape(&operand)),
+                      [&](auto axis) {
+                        auto [place, extent] = axis;
+                        if (isa<AffineDimExpr>(place))
+                          return true;
+                        // Kernels divide without a sign, so only sums and
+                        // products count.
+                        bool divides = false;
+                        place.walk([&](AffineExpr part) {
+                          divides |= isa<AffineBinaryOpExpr>(part) &&
+                                     part.getKind() != AffineExprKind::Add &&
+                                     part.getKind() != AffineExprKind::Mul;
+                        });
+                        auto findBound = [&, place = place](bool isUpper) {
+                          return getBoundForAffineExpr(place, map.getNumDims(),
+                                                       0, first, last, isUpper);
+                        };
+                        return !divides && findBound(false).value_or(-1) >= 0 &&
+                               findBound(true).value_or(INT64_MAX) < extent;
+                      });
 }
 
 Error qnt::checkElementwise(Operation *op) {

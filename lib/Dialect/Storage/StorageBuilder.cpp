@@ -126,6 +126,7 @@ void qnt::replaceDims(Value tensor, ValueRange extents) {
   for (Operation *user : llvm::make_early_inc_range(tensor.getUsers()))
     if (auto dim = dyn_cast<tensor::DimOp>(user))
       if (uint64_t axis = dim.getConstantIndex().value_or(-1);
-          axis < extents.size() && !llvm::is_contained(extents, dim.getResult()))
+          axis < extents.size() &&
+          !llvm::is_contained(extents, dim.getResult()))
         StorageBuilder(dim).replace(extents[axis]);
 }

@@ -40,7 +40,8 @@ public:
   /// a range for each of its named operands before the outputs.
   template <typename OpTy>
   Values emit(std::initializer_list<ValueRange> inputs, ValueRange outputs,
-              ValueRange extents, function_ref<void(OpTy)> configure, unsigned moreRegions = 0) {
+              ValueRange extents, function_ref<void(OpTy)> configure,
+              unsigned moreRegions = 0) {
     SmallVector<ValueRange, 8> segments(inputs);
     segments.append({outputs, extents});
     typename OpTy::Properties properties;

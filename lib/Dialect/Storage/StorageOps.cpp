@@ -251,7 +251,9 @@ LogicalResult StorageMatmulOp::verify() {
   return failure(
       failed(verifyPrologue(*this)) ||
       failed(verifyCount(*this, "lhs", getLhs().size(),
-                         !getPrologue().empty() ? 0 : getQuantizeLhs() ? 1 : lhsPlanes)) ||
+                         !getPrologue().empty() ? 0
+                         : getQuantizeLhs()     ? 1
+                                                : lhsPlanes)) ||
       failed(verifyCount(*this, "lhs_parameters", getLhsParameters().size(),
                          hasParameters ? lhsPlanes - 1 : 0)) ||
       failed(verifyCount(*this, "rhs", getRhs().size(),
@@ -285,7 +287,7 @@ void StorageMatmulOp::getCanonicalizationPatterns(RewritePatternSet &patterns,
   patterns.add(foldCasts<StorageMatmulOp>, /*benefit=*/2);
 }
 
-void StorageAttentionOp::getCanonicalizationPatterns(RewritePatternSet &patterns,
-                                                  MLIRContext *) {
+void StorageAttentionOp::getCanonicalizationPatterns(
+    RewritePatternSet &patterns, MLIRContext *) {
   patterns.add(foldCasts<StorageAttentionOp>, /*benefit=*/2);
 }

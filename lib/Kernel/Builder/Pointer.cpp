@@ -113,8 +113,8 @@ Expr Pointer::load(int64_t lanes, Expr count) const {
 Expr Pointer::loadMasked(Expr mask) const {
   Emitter &e = address.getEmitter();
   Value zero = e.constant(element, 0, mask.lanes()).get();
-  return e.wrap(LLVM::MaskedLoadOp::create(e, zero.getType(), address.get(),
-                                           mask.get(), zero, getBytes(element)));
+  return e.wrap(LLVM::MaskedLoadOp::create(
+      e, zero.getType(), address.get(), mask.get(), zero, getBytes(element)));
 }
 
 void Pointer::store(Expr value, Expr count) const {

@@ -57,9 +57,9 @@ static void computeRowsFirst(CpuSchedule &schedule, StorageMatmulOp op) {
   Emitter &e = schedule.e;
   Exprs lines = getExtents(e, op.getLhsExtents());
   Expr sizeK = lines.pop_back_val(), count = product(e, lines);
-  Value buffer = memref::AllocOp::create(
-      e, MemRefType::get(dynamicExtent, e.f32),
-      (count * sizeK).to(e.getIndexType()).get());
+  Value buffer =
+      memref::AllocOp::create(e, MemRefType::get(dynamicExtent, e.f32),
+                              (count * sizeK).to(e.getIndexType()).get());
   ComputedRows rows(e, op);
   Pointer first = getPointer(e, buffer);
   schedule.forEachItem(count, sizeK, 1, [&](Expr line, const Team &) {

@@ -43,7 +43,8 @@ public:
 
 private:
   Exprs locate(const Piece &piece, Expr key, Operand column = 0) const {
-    return {piece.batch, piece.group, piece.begin + key, attention.e.index(column)};
+    return {piece.batch, piece.group, piece.begin + key,
+            attention.e.index(column)};
   }
 
   const Attention &attention;
@@ -110,11 +111,11 @@ Expr Cache::scale(Expr numbers, const Piece &piece, Expr first) const {
     return numbers;
   const ParameterView &parameters = view.quantized->parameters;
   Expr block = parameters.blocks.find(locate(piece, first));
-  return numbers *
-         (parameters.scheme.level == LevelKind::Tensor
-              ? parameters.loadBlocks(block)
-              : parameters.loadBlocks(block, numbers.lanes(), piece.count - first))
-             .scale;
+  return numbers * (parameters.scheme.level == LevelKind::Tensor
+                        ? parameters.loadBlocks(block)
+                        : parameters.loadBlocks(block, numbers.lanes(),
+                                                piece.count - first))
+                       .scale;
 }
 
 void Cache::prefetch(const Piece &piece, Expr key) const {
@@ -124,8 +125,9 @@ void Cache::prefetch(const Piece &piece, Expr key) const {
   Pointer first = view.floats ? view.floats->locate(position)
                               : view.quantized->codes.data +
                                     view.quantized->codes.units.find(position);
-  Expr bytes = (view.floats ? width : view.quantized->codes.units.counts.back()) *
-               (first.getElementType().getIntOrFloatBitWidth() / 8);
+  Expr bytes =
+      (view.floats ? width : view.quantized->codes.units.counts.back()) *
+      (first.getElementType().getIntOrFloatBitWidth() / 8);
   int64_t known = std::min<int64_t>(bytes.getConstant().value_or(128), 1024);
   for (int64_t offset = 0; offset < known; offset += cacheLine)
     (first.as(e.i8) + offset).prefetch();
@@ -148,10 +150,12 @@ FewQueries::FewQueries(CpuSchedule &schedule, const Attention &attention,
       mostPieces(ceilDiv(attention.capacity, pieceLength)),
       paddedHeads(ceilDiv(attention.groupSize, heads) * heads),
       tasks(countTasks(schedule, attention, queries,
-                       attention.batches * attention.groups * queries * mostPieces)),
+                       attention.batches * attention.groups * queries *
+                           mostPieces)),
       parts(schedule.allocate(e.f32, attention.batches * attention.heads *
                                          queries * mostPieces * partStride)),
-      prepared(schedule.allocateForTasks(tasks, e.f32, paddedHeads * keyStride)),
+      prepared(
+          schedule.allocateForTasks(tasks, e.f32, paddedHeads * keyStride)),
       scores(schedule.allocateForTasks(tasks, e.f32, heads * pieceLength)) {}
 
 /// Heads past the group's last repeat it.
@@ -161,9 +165,10 @@ Query FewQueries::getQuery(const Piece &piece, Operand head) const {
 }
 
 Pointer FewQueries::locatePart(const Query &query, Expr number) const {
-  return parts + linearize(e, {query.batch, query.head, query.index, number},
-                           {attention.batches, attention.heads, queries, mostPieces}) *
-                     partStride;
+  return parts +
+         linearize(e, {query.batch, query.head, query.index, number},
+                   {attention.batches, attention.heads, queries, mostPieces}) *
+             partStride;
 }
 
 void FewQueries::prepareQueries(const Piece &piece) const {
@@ -180,11 +185,13 @@ Expr FewQueries::isAnyKeySeen(const Piece &piece) const {
   if (!attention.hasMask())
     return yes;
   return ~e.loop(0, heads, 1, yes, [&](Expr head, const Exprs &before) {
-    return e.loop(0, piece.count, lanes, before, [&](Expr key, Exprs areHidden) {
-      Expr biases = attention.loadBias(getQuery(piece, head), piece.begin + key,
-                                       lanes, piece.count - key);
-      return Exprs{areHidden[0] & all(equal(biases, -INFINITY))};
-    });
+    return e.loop(0, piece.count, lanes, before,
+                  [&](Expr key, Exprs areHidden) {
+                    Expr biases = attention.loadBias(getQuery(piece, head),
+                                                     piece.begin + key, lanes,
+                                                     piece.count - key);
+                    return Exprs{areHidden[0] & all(equal(biases, -INFINITY))};
+                  });
   })[0];
 }
 
@@ -212,7 +219,8 @@ void FewQueries::scoreKeys(const Piece &piece) const {
   auto scoreStep = [&](Expr first, bool isWhole) {
     // So many sums at a time as leave registers for the operands.
     int64_t together = std::min<int64_t>(
-        keysPerStep, llvm::bit_floor<uint64_t>(schedule.cpu.vectorRegisters * 3 / 4 / heads));
+        keysPerStep, llvm::bit_floor<uint64_t>(schedule.cpu.vectorRegisters *
+                                               3 / 4 / heads));
     SmallVector<Exprs> sums(heads);
     for (int64_t done = 0; done < keysPerStep; done += together) {
       auto addVector = [&](Expr column, Exprs sofar) {
@@ -231,9 +239,9 @@ void FewQueries::scoreKeys(const Piece &piece) const {
         }
         return sofar;
       };
-      Exprs some = forEachVector(schedule.cpu,
-          keys.width, Exprs(heads * together, e.constant(e.f32, -0.0, lanes)),
-          addVector);
+      Exprs some = forEachVector(
+          schedule.cpu, keys.width,
+          Exprs(heads * together, e.constant(e.f32, -0.0, lanes)), addVector);
       for (auto [index, sum] : llvm::enumerate(some))
         sums[index / together].push_back(sum);
     }
@@ -263,9 +271,10 @@ void FewQueries::findShares(const Piece &piece, Expr head) const {
     (line + key).store(some);
     return Exprs{max(some, peaks[0])};
   };
-  Expr peak = foldLanes(e.loop(0, piece.count, lanes,
-                               e.constant(e.f32, lowestPeak, lanes), finishScores)[0],
-                        [](Expr a, Expr b) { return max(a, b); });
+  Expr peak =
+      foldLanes(e.loop(0, piece.count, lanes,
+                       e.constant(e.f32, lowestPeak, lanes), finishScores)[0],
+                [](Expr a, Expr b) { return max(a, b); });
   auto share = [&](Expr key, const Exprs &totals) {
     Expr shares = getShare((line + key).load(lanes), peak);
     (line + key).store(values.scale(shares, piece, key));
@@ -293,8 +302,9 @@ void FewQueries::weighValues(const Piece &piece, Expr column,
     }
     return sums;
   };
-  Exprs sums = e.loop(0, piece.count, 1,
-                      Exprs(heads * vectors, e.constant(e.f32, 0, lanes)), addKey);
+  Exprs sums =
+      e.loop(0, piece.count, 1,
+             Exprs(heads * vectors, e.constant(e.f32, 0, lanes)), addKey);
   for (int64_t head : llvm::seq(heads))
     (locatePart(getQuery(piece, head), piece.number) + (lanes + column))
         .store(concat(ArrayRef(sums).slice(head * vectors, vectors)));
@@ -315,7 +325,8 @@ void FewQueries::emitPiece(Piece piece) const {
     e.loop(0, inTiles * lanes, vectors * lanes,
            [&](Expr column) { weighValues(piece, column, vectors); });
     int64_t rest = (allVectors - inTiles).getConstant().value_or(1);
-    e.loop(inTiles * lanes, allVectors * lanes, std::max<int64_t>(rest, 1) * lanes,
+    e.loop(inTiles * lanes, allVectors * lanes,
+           std::max<int64_t>(rest, 1) * lanes,
            [&](Expr column) { weighValues(piece, column, rest); });
   });
 }
@@ -340,22 +351,24 @@ void FewQueries::joinPieces(Expr item) const {
     return multiplyAdd((part + 1).load(), share, sofar);
   });
   e.loop(0, values.width, lanes, [&](Expr column) {
-    Expr sums = fold(e.constant(e.f32, 0, lanes), [&](Pointer part, Expr sofar) {
-      return multiplyAdd((part + (lanes + column)).load(lanes), part.load(), sofar);
-    });
+    Expr sums =
+        fold(e.constant(e.f32, 0, lanes), [&](Pointer part, Expr sofar) {
+          return multiplyAdd((part + (lanes + column)).load(lanes), part.load(),
+                             sofar);
+        });
     attention.finish(query, column, sums, peak, total);
   });
 }
 
 void FewQueries::emit() const {
   // The host finds the longest entry, so that threads share only real work.
-  Expr longest =
-      e.loop(0, attention.batches * queries, 1, e.index(0),
-             [&](Expr row, const Exprs &sofar) {
-               Exprs at = delinearize(row, {attention.batches, queries});
-               KeyRange seen = attention.findKeys(at[0], at[1]);
-               return Exprs{max(seen.end - seen.begin, sofar[0])};
-             })[0];
+  Expr longest = e.loop(0, attention.batches * queries, 1, e.index(0),
+                        [&](Expr row, const Exprs &sofar) {
+                          Exprs at =
+                              delinearize(row, {attention.batches, queries});
+                          KeyRange seen = attention.findKeys(at[0], at[1]);
+                          return Exprs{max(seen.end - seen.begin, sofar[0])};
+                        })[0];
   Exprs lines = {attention.batches, attention.groups, queries};
   auto getPiece = [&](Expr task, Expr line) {
     Exprs at = delinearize(line, lines);

@@ -14,7 +14,8 @@ void FloatTile::forEachHeight(Expr rows,
 }
 
 Exprs FloatTile::multiply(const CpuTarget &cpu, Expr length,
-                          function_ref<void(Expr)> eachStep, function_ref<Exprs()> initial) const {
+                          function_ref<void(Expr)> eachStep,
+                          function_ref<Exprs()> initial) const {
   Emitter &e = length.getEmitter();
   auto addStep = [&](Expr first, Exprs sums) {
     if (eachStep)
@@ -27,8 +28,10 @@ Exprs FloatTile::multiply(const CpuTarget &cpu, Expr length,
                 .load(cpu.lanes));
       Expr *sum = sums.begin();
       for (int64_t row : llvm::seq(rows)) {
-        Expr value =
-            (lhs + first * lhsStep + (row * e.index(lhsStride) + k * e.index(lhsStep))).load().splat(cpu.lanes);
+        Expr value = (lhs + first * lhsStep +
+                      (row * e.index(lhsStride) + k * e.index(lhsStep)))
+                         .load()
+                         .splat(cpu.lanes);
         for (Expr factor : factors) {
           *sum = cpu.pin(multiplyAdd(factor, value, *sum));
           ++sum;
@@ -39,6 +42,8 @@ Exprs FloatTile::multiply(const CpuTarget &cpu, Expr length,
   };
   cpu.vacateRegisters(e);
   return e.loop(0, length, unroll,
-                initial ? initial() : Exprs(rows * vectors, e.constant(e.f32, 0, cpu.lanes)),
+                initial
+                    ? initial()
+                    : Exprs(rows * vectors, e.constant(e.f32, 0, cpu.lanes)),
                 addStep);
 }

@@ -13,7 +13,8 @@
 //   scores[key][row]  = sum of keys[key][d] * queries[d][row]
 //   sums[column][row] += sum of values[key][column] * shares[key][row]
 //
-// A task takes a *block* of rows, and walks through its keys a *stage* at a time.
+// A task takes a *block* of rows, and walks through its keys a *stage* at a
+// time.
 //
 //===----------------------------------------------------------------------===//
 
@@ -57,11 +58,13 @@ private:
   }
 
   /// Writes line `i` of a tile from lane `i` of what `load` gives for each row.
-  void transposeIn(const Block &block, Expr firstRow, Pointer lines, Expr length,
+  void transposeIn(const Block &block, Expr firstRow, Pointer lines,
+                   Expr length,
                    function_ref<Expr(const Query &, Expr)> load) const;
   void startBlock(const Block &block) const;
-  void stageLines(const Block &block, const Stage &stage, const SourceView &cache,
-                  Expr width, Pointer to, Expr stride) const;
+  void stageLines(const Block &block, const Stage &stage,
+                  const SourceView &cache, Expr width, Pointer to,
+                  Expr stride) const;
   /// Gives whether the mask lets any row see any key.
   Expr stageBiases(const Block &block, Expr row, const Stage &stage) const;
   void scoreKeys(const Block &block, Expr row, Expr count) const;
@@ -89,10 +92,10 @@ private:
 
 ManyQueries::ManyQueries(CpuSchedule &schedule, const Attention &attention,
                          Expr count)
-    : schedule(schedule), cpu(schedule.cpu), e(schedule.e), attention(attention),
-      lanes(cpu.lanes), vectors(FloatTile::countVectors(cpu)),
-      tileRows(countTileQueries(cpu)), rows(count * attention.groupSize),
-      blocks(ceilDiv(rows, blockRows)),
+    : schedule(schedule), cpu(schedule.cpu), e(schedule.e),
+      attention(attention), lanes(cpu.lanes),
+      vectors(FloatTile::countVectors(cpu)), tileRows(countTileQueries(cpu)),
+      rows(count * attention.groupSize), blocks(ceilDiv(rows, blockRows)),
       tasks(countTasks(schedule, attention, count,
                        attention.batches * attention.groups * blocks)),
       keyStride(ceilDiv(attention.keyWidth, lanes) * lanes),
@@ -164,10 +167,12 @@ void ManyQueries::startBlock(const Block &block) const {
                   return attention.loadQuery(query, column, lanes);
                 });
     Expr zeros = e.constant(e.f32, 0, tileRows);
-    locateTile(peaks, block, row).store(e.constant(e.f32, lowestPeak, tileRows));
+    locateTile(peaks, block, row)
+        .store(e.constant(e.f32, lowestPeak, tileRows));
     locateTile(totals, block, row).store(zeros);
     e.loop(0, valueStride, 1, [&](Expr column) {
-      (locateTile(sums, block, row, valueStride) + column * tileRows).store(zeros);
+      (locateTile(sums, block, row, valueStride) + column * tileRows)
+          .store(zeros);
     });
   });
 }
@@ -180,8 +185,8 @@ void ManyQueries::stageLines(const Block &block, const Stage &stage,
     Expr key = stage.begin + min(line, stage.count - 1);
     forEachVector(cpu, width, {}, [&](Expr column, const Exprs &) {
       (to + (line * stride + column))
-          .store(attention.loadLine(cache, block.batch, block.group, key, column,
-                                    lanes));
+          .store(attention.loadLine(cache, block.batch, block.group, key,
+                                    column, lanes));
       return Exprs();
     });
   });
@@ -193,22 +198,30 @@ Expr ManyQueries::stageBiases(const Block &block, Expr row,
   if (!attention.hasMask())
     return yes;
   Pointer lines = biases.get(block.task);
-  transposeIn(block, row, lines, stage.count, [&](const Query &query, Expr key) {
-    return attention.loadBias(query, stage.begin + key, lanes, stage.count - key);
-  });
+  transposeIn(block, row, lines, stage.count,
+              [&](const Query &query, Expr key) {
+                return attention.loadBias(query, stage.begin + key, lanes,
+                                          stage.count - key);
+              });
   return ~e.loop(0, stage.count * tileRows, lanes, yes,
                  [&](Expr at, const Exprs &areHidden) {
-                   return Exprs{areHidden[0] &
-                                all(equal((lines + at).load(lanes), -INFINITY))};
+                   return Exprs{
+                       areHidden[0] &
+                       all(equal((lines + at).load(lanes), -INFINITY))};
                  })[0];
 }
 
 void ManyQueries::scoreKeys(const Block &block, Expr row, Expr count) const {
   e.loop(0, count, FloatTile::tall, [&](Expr key) {
-    FloatTile tile{FloatTile::tall, vectors, keys.get(block.task) + key * keyStride,
-                   locateTile(queries, block, row, keyStride), keyStride, tileRows};
+    FloatTile tile{FloatTile::tall,
+                   vectors,
+                   keys.get(block.task) + key * keyStride,
+                   locateTile(queries, block, row, keyStride),
+                   keyStride,
+                   tileRows};
     Pointer to = scores.get(block.task) + key * tileRows;
-    for (auto [index, sum] : llvm::enumerate(tile.multiply(cpu, attention.keyWidth)))
+    for (auto [index, sum] :
+         llvm::enumerate(tile.multiply(cpu, attention.keyWidth)))
       (to + index * lanes).store(sum);
   });
 }
@@ -226,7 +239,8 @@ void ManyQueries::findShares(const Block &block, Expr row, const Stage &stage,
   auto findPeaks = [&](bool isWhollySeen) {
     Expr begin = withinStage(begins), end = withinStage(ends);
     return e.loop(0, count, 1, before, [&](Expr key, const Exprs &sofar) {
-      Expr given = locate(scores, key).load(tileRows), line = attention.cap(given);
+      Expr given = locate(scores, key).load(tileRows),
+           line = attention.cap(given);
       if (attention.hasMask())
         line = addBias(line, locate(biases, key).load(tileRows));
       if (!isWhollySeen)
@@ -259,16 +273,24 @@ void ManyQueries::findShares(const Block &block, Expr row, const Stage &stage,
 
 void ManyQueries::weighValues(const Block &block, Expr row, Expr count) const {
   FloatTile::forEachHeight(
-      FloatTile::padRows(attention.valueWidth), [&](Expr column, int64_t height) {
-        FloatTile tile{height, vectors, values.get(block.task) + column,
-                       scores.get(block.task), 1, tileRows, valueStride};
-        Pointer own = locateTile(sums, block, row, valueStride) + column * tileRows;
+      FloatTile::padRows(attention.valueWidth),
+      [&](Expr column, int64_t height) {
+        FloatTile tile{height,
+                       vectors,
+                       values.get(block.task) + column,
+                       scores.get(block.task),
+                       1,
+                       tileRows,
+                       valueStride};
+        Pointer own =
+            locateTile(sums, block, row, valueStride) + column * tileRows;
         auto rescale = [&] {
           Exprs before;
           for (int64_t index : llvm::seq(height * vectors))
             before.push_back(
                 (own + index * lanes).load(lanes) *
-                (locateTile(kept, block, row) + index % vectors * lanes).load(lanes));
+                (locateTile(kept, block, row) + index % vectors * lanes)
+                    .load(lanes));
           return before;
         };
         for (auto [index, sum] :
@@ -280,8 +302,9 @@ void ManyQueries::weighValues(const Block &block, Expr row, Expr count) const {
 void ManyQueries::finishBlock(const Block &block) const {
   Pointer held = square.get(block.task);
   e.loop(0, block.rowCount, lanes, [&](Expr first) {
-    Pointer lines = locateTile(sums, block, first - first % tileRows, valueStride) +
-                    first % tileRows;
+    Pointer lines =
+        locateTile(sums, block, first - first % tileRows, valueStride) +
+        first % tileRows;
     e.loop(0, attention.valueWidth, lanes, [&](Expr column) {
       transposeSquare(lines + column * tileRows, tileRows, held, lanes, lanes);
       e.loop(0, min(block.rowCount - first, lanes), 1, [&](Expr lane) {
@@ -328,7 +351,8 @@ void ManyQueries::emit() const {
         e.loop(begin, end, 1, [&](Expr turn) {
           // Under causality late blocks cost more, so the two ends alternate.
           Expr first =
-              select(equal(turn % 2, 0), turn / 2, blocks - 1 - turn / 2) * blockRows;
+              select(equal(turn % 2, 0), turn / 2, blocks - 1 - turn / 2) *
+              blockRows;
           emitBlock({task, at[0], at[1], first, min(rows - first, blockRows)});
         });
       });

@@ -68,8 +68,9 @@ Expr PreparedRows::loadSum(Expr task, Expr row, Expr segment) const {
   return locate(sums, task, row, segment).load();
 }
 
-void PreparedRows::prepareSegment(const Activations &lhs, Expr task, Expr row, ArrayRef<Expr> line,
-                                  Expr segment, Expr scale) const {
+void PreparedRows::prepareSegment(const Activations &lhs, Expr task, Expr row,
+                                  ArrayRef<Expr> line, Expr segment,
+                                  Expr scale) const {
   Emitter &e = matmul.e;
   const Segments &segments = matmul.segments;
   int64_t kPerWord = segments.kPerWord, lanes = slotsPerRun * kPerWord;

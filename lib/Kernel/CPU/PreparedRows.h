@@ -43,8 +43,8 @@ private:
   Pointer locate(const TaskMemory &memory, Expr task, Expr row,
                  Expr segment) const;
   void prepareRow(Expr task, Expr row, ArrayRef<Expr> line) const;
-  void prepareSegment(const Activations &lhs, Expr task, Expr row, ArrayRef<Expr> line, Expr segment,
-                      Expr scale) const;
+  void prepareSegment(const Activations &lhs, Expr task, Expr row,
+                      ArrayRef<Expr> line, Expr segment, Expr scale) const;
 
   const CpuTarget &cpu;
   const Matmul &matmul;

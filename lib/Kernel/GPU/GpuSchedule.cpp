@@ -2,6 +2,7 @@
 
 #include "GpuSchedule.h"
 
+#include "AttentionKernels.h"
 #include "Dialect/Host/HostCode.h"
 #include "Dialect/Storage/StorageOps.h"
 #include "Runtime/Internal.h"
@@ -149,6 +150,14 @@ void GpuSchedule::forEachRun(ArrayRef<Expr> extents, ArrayRef<int64_t> cell,
 
 Expr GpuSchedule::reduceInTeam(Expr value, Combine combine, Expr thread,
                                int64_t teamSize) {
+  // Threads exchange whole words.
+  if (Type type = value.getElementType(); type.getIntOrFloatBitWidth() < 32) {
+    auto combineWords = [&](Expr a, Expr b) {
+      return combine(a.toUnsigned(type), b.toUnsigned(type)).toUnsigned(e.i32);
+    };
+    return reduceInTeam(value.toUnsigned(e.i32), combineWords, thread, teamSize)
+        .toUnsigned(type);
+  }
   auto reduceLanes = [&](int64_t count) {
     for (int64_t mask = count / 2; mask > 0; mask /= 2)
       value = combine(value, gpu.shuffleXor(value, mask));
@@ -179,6 +188,16 @@ void GpuSchedule::forEachItem(Expr items, Expr, int64_t teamSize,
               }};
     // Spare teams repeat the last item, so every thread reaches each exchange.
     body(min(block * teams + thread / teamSize, items - 1), team);
+  });
+}
+
+void GpuSchedule::emitAttention(StorageAttentionOp op) {
+  Attention attention(e, op);
+  attention.withChecks(*this, [&] {
+    Expr isTaken = suitsTensorCores(gpu, attention)
+                       ? emitMmaAttention(*this, attention)
+                       : e.constant(e.getI1Type(), 0);
+    emitScalarAttention(*this, attention, ~isTaken);
   });
 }
 

@@ -22,7 +22,8 @@ void qnt::generate(StorageArgExtremeOp op, Schedule &schedule) {
   Emitter &e = schedule.e;
   Exprs extents = getExtents(e, op.getExtents());
   size_t axis = op.getAxis();
-  while (!op.getSchemeAttr() && axis + 1 < extents.size() && extents.back().getConstant() == 1)
+  while (!op.getSchemeAttr() && axis + 1 < extents.size() &&
+         extents.back().getConstant() == 1)
     extents.pop_back();
   Exprs lines = extents;
   SourceView source(e, op.getSource(), getSchemeOrNull(op.getSchemeAttr()),
@@ -38,14 +39,16 @@ void qnt::generate(StorageArgExtremeOp op, Schedule &schedule) {
     auto visit = [&](Expr index, const Exprs &best) {
       Run line = run;
       line.position[axis] = index;
-      return keepBetter(best, getOrderKeys(source.load(line), op.getLeast()), index);
+      return keepBetter(best, getOrderKeys(source.load(line), op.getLeast()),
+                        index);
     };
     Expr found = e.loop(0, extents[axis], 1, getWorst(run.lanes), visit)[1];
     (result + linearize(e, run.position, lines))
         .store(found.to(result.getElementType()), run.count);
   };
   if (axis + 1 < extents.size() && op.getSchemeAttr())
-    return schedule.forEachPlainRun(lines, source.getUnitWidth(), searchColumns);
+    return schedule.forEachPlainRun(lines, source.getUnitWidth(),
+                                    searchColumns);
   if (axis + 1 < extents.size())
     return schedule.forEachWidth(lines.back(), [&](int64_t lanes) {
       Shape cell(lines.size(), 1);

@@ -148,15 +148,23 @@ KeyRange Attention::findKeys(Expr batch, Expr index) const {
                                   index);
 }
 
-Expr Attention::loadQuery(const Query &query, Expr column,
-                          int64_t lanes) const {
+ElementKind Attention::getQueryKind() const {
+  return body ? getKind(op.getBody().front().back().getOperand(0).getType())
+              : givenQueries->kind;
+}
+
+Expr Attention::loadUnscaledQuery(const Query &query, Expr column,
+                                  int64_t lanes) const {
   Run run = makeRun({query.batch, query.head, query.index, column}, lanes,
                     keyWidth, lanes);
-  Expr elements =
-      body ? decodeFloat(body->compute(run, 3)[0],
-                         getKind(op.getBody().front().back().getOperand(0).getType()))
-           : givenQueries->load(run);
-  return run.fillTail(elements * getScale(), 0);
+  return body ? decodeFloat(body->compute(run, 3)[0], getQueryKind())
+              : givenQueries->load(run);
+}
+
+Expr Attention::loadQuery(const Query &query, Expr column,
+                          int64_t lanes) const {
+  return makeRun({column}, lanes, keyWidth, lanes)
+      .fillTail(loadUnscaledQuery(query, column, lanes) * getScale(), 0);
 }
 
 Expr Attention::loadLine(const SourceView &cache, Expr batch, Expr group,
@@ -169,8 +177,9 @@ Expr Attention::loadLine(const SourceView &cache, Expr batch, Expr group,
 Expr Attention::loadBias(const Query &query, Expr first, int64_t lanes,
                          Expr count) const {
   Pointer start =
-      mask + linearize(e, locateInMask({query.batch, query.head, query.index, first}),
-                       maskExtents);
+      mask +
+      linearize(e, locateInMask({query.batch, query.head, query.index, first}),
+                maskExtents);
   Expr elements = e.choose(
       equal(maskExtents[3], 1), [&] { return start.load().splat(lanes); },
       [&] { return start.load(lanes, count); });
@@ -185,12 +194,14 @@ void Attention::finish(const Query &query, Expr column, Expr sums, Expr peak,
     return sums * getNormalizer(peak, total, sink);
   };
   auto addValue = [&](Expr key, const Exprs &sofar) {
-    return Exprs{sofar[0] + loadLine(values, query.batch, query.head / groupSize,
-                                     key, column, lanes)};
+    return Exprs{sofar[0] + loadLine(values, query.batch,
+                                     query.head / groupSize, key, column,
+                                     lanes)};
   };
   auto seeNothing = [&] {
     Expr count = op.getUnseen() == Unseen::Mean ? capacity : e.index(0);
-    return getUnseen(e.loop(0, count, 1, e.constant(e.f32, 0, lanes), addValue)[0])
+    return getUnseen(
+               e.loop(0, count, 1, e.constant(e.f32, 0, lanes), addValue)[0])
         .splat(lanes);
   };
   Exprs position = {query.batch, query.head, query.index, column};

@@ -82,6 +82,9 @@ public:
   void unlessBad(function_ref<void()> body) const;
 
   KeyRange findKeys(Expr batch, Expr index) const;
+  ElementKind getQueryKind() const;
+  /// Lanes past D are unspecified.
+  Expr loadUnscaledQuery(const Query &query, Expr column, int64_t lanes) const;
   /// Scaled. Lanes past D are zero.
   Expr loadQuery(const Query &query, Expr column, int64_t lanes) const;
   /// A run of a line of `keys` or of `values`. Lanes past its end are zero.

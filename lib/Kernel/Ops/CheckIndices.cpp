@@ -24,7 +24,8 @@ void qnt::checkIndices(Schedule &schedule, Pointer indices, Expr count,
   auto check = [&](const Run &run) {
     Expr values =
         (indices + run.getColumn()).load(run.lanes, run.count).to(e.i64);
-    Expr which = (run.getColumn() + e.iota(run.lanes).to(e.i64)) % limits.size();
+    Expr which =
+        (run.getColumn() + e.iota(run.lanes).to(e.i64)) % limits.size();
     Expr isAnyBad = e.constant(e.getI1Type(), 0);
     for (auto [index, limit] : llvm::enumerate(limits)) {
       Expr isOutside = ((values < 0) | (values >= limit)) &

@@ -71,7 +71,8 @@ void InsertKernel::forEachRun(int64_t length,
 void InsertKernel::emitPlain() {
   Pointer target = getPointer(e, op.getOutputs().front());
   Expr step = e.index(e.wrap(op.getStep()));
-  int64_t lanes = body.shortenRuns(axis, schedule.chooseRunLanes(loops[axis], 1));
+  int64_t lanes =
+      body.shortenRuns(axis, schedule.chooseRunLanes(loops[axis], 1));
   forEachRun(lanes, [&](const Run &run, Expr first) {
     Expr values = body.compute(run, axis)[0];
     e.when(
@@ -104,11 +105,13 @@ void InsertKernel::emitQuantized() {
   const Scheme &scheme = op.getSchemeAttr().getValue();
   Exprs extents = getExtents(e, op.getTargetExtents());
   QuantizedView target(
-      e, llvm::to_vector(llvm::concat<Value>(op.getOutputs(), op.getParameters())),
+      e,
+      llvm::to_vector(llvm::concat<Value>(op.getOutputs(), op.getParameters())),
       scheme, extents);
   const ParameterView &parameters = target.parameters;
   Calibrator calibrator(e, scheme, op.getRecipe());
-  int64_t width = getBlockWidth(scheme, extents.back().getConstant().value_or(1));
+  int64_t width =
+      getBlockWidth(scheme, extents.back().getConstant().value_or(1));
   forEachRun(width, [&](const Run &source, Expr first) {
     Expr values = computeBlock(source.position, width);
     Run run{delinearize(first, extents), values.lanes(), e.index(width), width};

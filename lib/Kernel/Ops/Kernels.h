@@ -3,8 +3,8 @@
 #ifndef QNT_LIB_KERNEL_OPS_KERNELS_H
 #define QNT_LIB_KERNEL_OPS_KERNELS_H
 
-#include "Runtime/Internal.h"
 #include "Dialect/Storage/StorageOps.h"
+#include "Runtime/Internal.h"
 #include "Schedule.h"
 
 namespace mlir::qnt {

@@ -31,8 +31,8 @@ void qnt::generate(StorageLookupOp op, Schedule &schedule) {
   const Scheme &scheme = op.getScheme().getValue();
   PanelLayout layout = op.getLayout().getValue(scheme);
   Exprs extents = getExtents(e, op.getExtents());
-  PanelView table(e, op.getSource(), scheme, getExtents(e, op.getSourceExtents()),
-                  layout);
+  PanelView table(e, op.getSource(), scheme,
+                  getExtents(e, op.getSourceExtents()), layout);
   ValueCodec values(e, scheme);
   Pointer indices = getPointer(e, op.getIndices()),
           isBad = getPointer(e, op.getIsBad());
@@ -43,16 +43,15 @@ void qnt::generate(StorageLookupOp op, Schedule &schedule) {
     e.when(equal(isBad.load(), 0), [&] {
       Expr row = (indices + run.position[0]).load().to(e.i64);
       Expr k = min(run.getColumn() + e.iota(run.lanes).to(e.i64), shape[1] - 1);
-      Expr blocks =
-          table.findBlock(row / PanelLayout::width, row % PanelLayout::width,
-                          e.index(0)) +
-          k / kPerBlock * PanelLayout::width;
+      Expr blocks = table.findBlock(row / PanelLayout::width,
+                                    row % PanelLayout::width, e.index(0)) +
+                    k / kPerBlock * PanelLayout::width;
       const ParameterView &stored = table.parameters;
-      Parameters parameters = stored.decode(
-          stored.scales.gather(blocks),
-          stored.zeros ? stored.zeros.gather(blocks) : Expr());
-      result.store(run,
-                   values.decode(gatherCodes(table, layout, row, k), parameters));
+      Parameters parameters =
+          stored.decode(stored.scales.gather(blocks),
+                        stored.zeros ? stored.zeros.gather(blocks) : Expr());
+      result.store(
+          run, values.decode(gatherCodes(table, layout, row, k), parameters));
     });
   });
 }

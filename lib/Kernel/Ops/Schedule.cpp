@@ -22,7 +22,8 @@ int64_t Schedule::chooseRunLanes(Expr lineLength, int64_t unitWidth) const {
   return std::lcm(lanes, unitWidth);
 }
 
-void Schedule::forEachWidth(Expr lineLength, function_ref<void(int64_t)> kernel) {
+void Schedule::forEachWidth(Expr lineLength,
+                            function_ref<void(int64_t)> kernel) {
   constexpr int64_t narrow = 8;
   int64_t wide = chooseRunLanes(lineLength, 1);
   if (lineLength.getConstant() || e.target.lanes < narrow)

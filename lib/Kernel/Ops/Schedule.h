@@ -50,8 +50,8 @@ public:
 
   /// A length of runs that suits the machine, a line and the units along it.
   int64_t chooseRunLanes(Expr lineLength, int64_t unitWidth) const;
-  /// Emits a kernel with that length of runs. Where lines may turn out short, it
-  /// emits another for those, and chooses at run time.
+  /// Emits a kernel with that length of runs. Where lines may turn out short,
+  /// it emits another for those, and chooses at run time.
   void forEachWidth(Expr lineLength, function_ref<void(int64_t)> kernel);
   /// Visits every run of a tensor. Runs suit units of `unitWidth`.
   void forEachPlainRun(ArrayRef<Expr> extents, int64_t unitWidth,

@@ -194,7 +194,9 @@ struct ExplainPass : qnt::impl::ExplainPassBase<ExplainPass> {
               explain(quantize, *machine);
           })
           .Case([&](AttentionOp attention) { explain(attention, *machine); })
-          .Case([](UpdateOp update) { explainInPlace(update.getTargetMutable()); })
+          .Case([](UpdateOp update) {
+            explainInPlace(update.getTargetMutable());
+          })
           .Case<tensor::InsertSliceOp, tensor::InsertOp, tensor::ScatterOp>(
               [](auto insert) { explainInPlace(insert.getDestMutable()); })
           .Case<CalibrateOp, DequantizeOp, PackOp, UnpackOp, FillOp, CastOp,

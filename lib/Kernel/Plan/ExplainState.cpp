@@ -37,7 +37,8 @@ static Operation *findLaterReader(Value tensor, OpOperand &write) {
       block = block->getParentOp()->getBlock();
     Operation *reading = block->findAncestorOpInBlock(*user),
               *writing = block->findAncestorOpInBlock(*writer);
-    if (reading == writing ? !isa<scf::IfOp>(reading) : writing->isBeforeInBlock(reading))
+    if (reading == writing ? !isa<scf::IfOp>(reading)
+                           : writing->isBeforeInBlock(reading))
       return user;
   }
   return nullptr;

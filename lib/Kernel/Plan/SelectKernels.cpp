@@ -20,7 +20,8 @@ using namespace mlir::qnt;
 static bool areReadAsFloats(Value rows, Type &element) {
   return llvm::all_of(rows.getUsers(), [&](Operation *user) {
     if (auto layout = LayoutOperands::of(user))
-      return layout->sources.size() == 1 && areReadAsFloats(user->getResult(0), element);
+      return layout->sources.size() == 1 &&
+             areReadAsFloats(user->getResult(0), element);
     if (!isa<DequantizeOp>(user))
       return isa<DimOp>(user);
     Type wanted = getElementTypeOrSelf(user->getResult(0));
@@ -41,11 +42,16 @@ static void replaceByFloats(Value rows, Value floats) {
     Value result = user->getResult(0);
     if (auto layout = LayoutOperands::of(user)) {
       layout->sources = {floats};
-      replaceByFloats(result, layout->create(builder, user->getLoc(), withFloats(result, getElementTypeOrSelf(floats))));
+      replaceByFloats(
+          result,
+          layout->create(builder, user->getLoc(),
+                         withFloats(result, getElementTypeOrSelf(floats))));
     } else if (auto dim = dyn_cast<DimOp>(user)) {
-      IRRewriter(user).replaceOp(user, getExtents(builder, floats)[dim.getAxis()]);
+      IRRewriter(user).replaceOp(user,
+                                 getExtents(builder, floats)[dim.getAxis()]);
     } else {
-      IRRewriter(user).replaceOp(user, builder.createOrFold<tensor::CastOp>(result.getType(), floats));
+      IRRewriter(user).replaceOp(
+          user, builder.createOrFold<tensor::CastOp>(result.getType(), floats));
     }
   }
   rows.getDefiningOp()->erase();
@@ -57,11 +63,14 @@ static void lookUpInPanels(SelectOp op, Value panels) {
   auto type = cast<QuantizedTensorType>(panels.getType());
   Type element;
   // Panels spread a NaN of `e4m3` over its block.
-  if (op.getAxis() != 0 || type.getRank() != 2 || !type.getLayoutAttr().getKIsLast() ||
-      type.getScheme().value == ValueKind::E4M3 || !areReadAsFloats(op, element) || !element)
+  if (op.getAxis() != 0 || type.getRank() != 2 ||
+      !type.getLayoutAttr().getKIsLast() ||
+      type.getScheme().value == ValueKind::E4M3 ||
+      !areReadAsFloats(op, element) || !element)
     return;
   ImplicitLocOpBuilder builder(op.getLoc(), op);
-  replaceByFloats(op, LookupOp::create(builder, withFloats(op, element), panels, op.getIndices()));
+  replaceByFloats(op, LookupOp::create(builder, withFloats(op, element), panels,
+                                       op.getIndices()));
 }
 
 namespace {

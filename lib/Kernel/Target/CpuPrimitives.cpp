@@ -72,7 +72,8 @@ Expr CpuTarget::chooseExtreme(Expr a, Expr b, bool isGreater) const {
     return Target::chooseExtreme(a, b, isGreater);
   unsigned width = a.getElementType().getIntOrFloatBitWidth();
   auto choose = [&](Expr x, Expr y) {
-    return (isGreater ? max(x, y) : min(x, y)).bitcast(a.getEmitter().getIntegerType(width));
+    return (isGreater ? max(x, y) : min(x, y))
+        .bitcast(a.getEmitter().getIntegerType(width));
   };
   Expr first = choose(a, b), second = choose(b, a), both = first | second;
   if (isGreater)

@@ -97,6 +97,12 @@ Expr GpuTarget::encodeFloat(Expr values, ElementKind kind) const {
   return concat(pairs).bitcast(e.i8);
 }
 
+Expr GpuTarget::powerOfTwo(Expr x) const {
+  Emitter &e = x.getEmitter();
+  return assemble(e, "ex2.approx.ftz.f32 $0, $1;", e.f32, x,
+                  /*isPure=*/true)[0];
+}
+
 void GpuTarget::finishLoads(Emitter &e) const {
   NVVM::SyncWarpOp::create(e, e.constant(e.i32, -1).get());
 }

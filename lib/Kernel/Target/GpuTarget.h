@@ -28,6 +28,8 @@ public:
   Expr roundEven(Expr values) const override;
   Expr encodeFloat(Expr values, ElementKind kind) const override;
 
+  /// 2^x of an `f32`, within 2 units in the last place. Subnormals become 0.
+  Expr powerOfTwo(Expr x) const;
   /// Keeps the loads before it from being put off until their first use.
   void finishLoads(Emitter &e) const;
   /// Adds the four products of unsigned and signed bytes to an `i32`.

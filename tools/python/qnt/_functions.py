@@ -88,6 +88,15 @@ class Kernel:
         arguments = export(home, self.others, values)
         for place in self.donated:
             prepare_to_update(values[place], place, self.others[place].element)
+        return self.run_in_place(home, values, arguments, weights)
+
+    def run_in_place(
+        self,
+        home: NumPy,
+        values: Sequence[Any],
+        arguments: list[Any],
+        weights: _native.Weights | None,
+    ) -> Any:
         results = self.run(home, arguments, weights)
         results = [results] if len(self.results) == 1 else list(results)
         for place, index in self.donated.items():
@@ -214,6 +223,45 @@ class Prepacked:
     def __call__(self, *arguments: Any) -> Any:
         home = self._home if self._home.chip else find_home(arguments)
         return self._kernel.call(home, arguments, self._weights)
+
+    def bind(self, *state: Any) -> Bound:
+        """Takes the last arguments, and gives a function of those before them."""
+        return Bound(self._kernel, self._home, self._weights, state)
+
+
+class Bound:
+    """Checks NumPy's arrays once. Other values may change their storage, so each call reads them."""
+
+    def __init__(
+        self, kernel: Kernel, home: NumPy, weights: _native.Weights, state: Sequence[Any]
+    ) -> None:
+        if len(state) > len(kernel.others):
+            raise TypeError(
+                f"expected at most {len(kernel.others)} arguments, but got {len(state)}"
+            )
+        self._kernel, self._home, self._weights, self._state = kernel, home, weights, state
+        self._count = len(kernel.others) - len(state)
+        indices = list(compress(range(len(kernel.arguments)), kernel.are_others))
+        self._arguments: list[Any] = [None] * len(indices)
+        for place, value in enumerate(state, self._count):
+            if home is NUMPY and type(value) is np.ndarray and NUMPY.start_update(value):
+                (exported,) = export(home, [kernel.others[place]], [value])
+                if np.may_share_memory(exported, value):
+                    self._arguments[place] = kernel.native.bind(indices[place], value)
+        self._unbound = [place for place, bound in enumerate(self._arguments) if bound is None]
+
+    def __call__(self, *arguments: Any) -> Any:
+        if len(arguments) != self._count:
+            raise TypeError(f"expected {self._count} arguments, but got {len(arguments)}")
+        kernel, values, exported = self._kernel, (*arguments, *self._state), list(self._arguments)
+        unbound = [values[place] for place in self._unbound]
+        home = self._home if self._home.chip else find_home(unbound)
+        slots = [kernel.others[place] for place in self._unbound]
+        for place, argument in zip(self._unbound, export(home, slots, unbound), strict=True):
+            exported[place] = argument
+            if place in kernel.donated:
+                prepare_to_update(values[place], place, kernel.others[place].element)
+        return kernel.run_in_place(home, values, exported, self._weights)
 
 
 def compile(

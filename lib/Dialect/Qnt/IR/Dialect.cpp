@@ -1,7 +1,7 @@
 //===- Dialect.cpp - The qnt dialect --------------------------------------===//
 
-#include "Donation.h"
 #include "Constants.h"
+#include "Donation.h"
 #include "Layout.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
@@ -67,7 +67,8 @@ LogicalResult QntDialect::verifyRegionArgAttribute(Operation *op, unsigned,
   return op->emitOpError() << "argument " << argument << " has attribute "
                            << attribute.getName() << " = "
                            << attribute.getValue()
-                           << "; expected {qnt.weight}, {qnt.weight = \"name\"} or {qnt.donate = RESULT}";
+                           << "; expected {qnt.weight}, {qnt.weight = "
+                              "\"name\"} or {qnt.donate = RESULT}";
 }
 
 LogicalResult QntDialect::verifyRegionResultAttribute(

@@ -362,11 +362,10 @@ LogicalResult UpdateOp::verify() {
                                          starts, axis))))
     return failure();
   if (SchemeAttr scheme = getSchemeAttr(type))
-    return failure(
-        failed(verifyFloats(*this, rows)) ||
-        failed(reportOn(*this,
-                        checkRowsAreApart(scheme.getValue(), rows.getRank(),
-                                          axis, !starts.empty()))));
+    return failure(failed(verifyFloats(*this, rows)) ||
+                   failed(reportOn(*this, checkRowsAreApart(
+                                              scheme.getValue(), rows.getRank(),
+                                              axis, !starts.empty()))));
   if (isPassable(type) && isPassable(rows) &&
       rows.getElementType() == getElementTypeOrSelf(type))
     return success();

@@ -22,7 +22,8 @@ std::optional<Convolution> Convolution::of(linalg::LinalgOp op) {
   int64_t columns = 1;
   for (auto [loop, extent] : llvm::enumerate(op.getStaticLoopRanges())) {
     if (image.isFunctionOfDim(loop) + filter.isFunctionOfDim(loop) +
-            result.isFunctionOfDim(loop) < 2)
+            result.isFunctionOfDim(loop) <
+        2)
       return std::nullopt;
     if (!image.isFunctionOfDim(loop) && extent != 1)
       ++columns;
@@ -68,7 +69,8 @@ Contraction Convolution::unfold(RewriterBase &rewriter) const {
       if (!takes(loop) || llvm::is_contained(loops, loop))
         continue;
       loops.push_back(loop);
-      sizes.push_back(tensor::getMixedSize(rewriter, loc, source->getOperand(operand), axis));
+      sizes.push_back(tensor::getMixedSize(rewriter, loc,
+                                           source->getOperand(operand), axis));
     }
   };
   add(2, [&](unsigned loop) {
@@ -80,13 +82,16 @@ Contraction Convolution::unfold(RewriterBase &rewriter) const {
 
   maps[0] = AffineMap::getMultiDimMapWithTargets(source.getNumLoops(), loops,
                                                  rewriter.getContext());
-  Value empty = tensor::EmptyOp::create(rewriter, loc, sizes, getElementTypeOrSelf(image));
+  Value empty = tensor::EmptyOp::create(rewriter, loc, sizes,
+                                        getElementTypeOrSelf(image));
   Value windows =
       linalg::GenericOp::create(
           rewriter, loc, empty.getType(), image, empty,
-          ArrayRef{from.compose(inverseAndBroadcastProjectedPermutation(maps[0])),
-                   rewriter.getMultiDimIdentityMap(loops.size())},
-          SmallVector<utils::IteratorType>(loops.size(), utils::IteratorType::parallel),
+          ArrayRef{
+              from.compose(inverseAndBroadcastProjectedPermutation(maps[0])),
+              rewriter.getMultiDimIdentityMap(loops.size())},
+          SmallVector<utils::IteratorType>(loops.size(),
+                                           utils::IteratorType::parallel),
           [](OpBuilder &body, Location at, ValueRange elements) {
             linalg::YieldOp::create(body, at, elements[0]);
           })

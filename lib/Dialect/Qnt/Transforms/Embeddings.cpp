@@ -15,13 +15,18 @@ Value qnt::findTable(Operation *op) {
     table = select.getSource();
   if (auto gather = dyn_cast<tensor::GatherOp>(op))
     table = gather.getSource();
-  if (auto generic = dyn_cast<linalg::GenericOp>(op); generic && op->getNumResults() == 1)
-    if (auto read = generic.getBody()->getTerminator()->getOperand(0).getDefiningOp<tensor::ExtractOp>();
+  if (auto generic = dyn_cast<linalg::GenericOp>(op);
+      generic && op->getNumResults() == 1)
+    if (auto read = generic.getBody()
+                        ->getTerminator()
+                        ->getOperand(0)
+                        .getDefiningOp<tensor::ExtractOp>();
         read && generic.getNumDpsInputs() == 1)
       table = read.getTensor();
   auto type = table ? dyn_cast<RankedTensorType>(table.getType()) : nullptr;
   return type && type.getRank() == 2 &&
-                 isa<Float32Type, Float16Type, BFloat16Type>(type.getElementType())
+                 isa<Float32Type, Float16Type, BFloat16Type>(
+                     type.getElementType())
              ? table
              : Value();
 }
@@ -34,13 +39,15 @@ bool qnt::areRowsBroadcast(Operation *lookup) {
     auto op = dyn_cast<linalg::LinalgOp>(user);
     if (op && op.getNumReductionLoops() == 0)
       for (auto [loop, extent] : llvm::enumerate(op.getStaticLoopRanges()))
-        if (extent != 1 && !op.getMatchingIndexingMap(&use).isFunctionOfDim(loop))
+        if (extent != 1 &&
+            !op.getMatchingIndexingMap(&use).isFunctionOfDim(loop))
           return true;
-    bool onlyMoves = op ? op.getNumDpsInputs() == 1 && op.getNumReductionLoops() == 0
-                        : LayoutOperands::of(user) ||
-                              isa<CastOp, arith::ExtFOp, arith::TruncFOp>(user) ||
-                              (isa<tensor::TensorDialect>(user->getDialect()) &&
-                               !isa<tensor::DimOp>(user));
+    bool onlyMoves =
+        op ? op.getNumDpsInputs() == 1 && op.getNumReductionLoops() == 0
+           : LayoutOperands::of(user) ||
+                 isa<CastOp, arith::ExtFOp, arith::TruncFOp>(user) ||
+                 (isa<tensor::TensorDialect>(user->getDialect()) &&
+                  !isa<tensor::DimOp>(user));
     return onlyMoves && areRowsBroadcast(user);
   });
 }
@@ -55,12 +62,14 @@ SelectOp qnt::raiseLookup(Operation *lookup, Value table) {
   populateTensorRaisingPatterns(patterns, /*everything=*/true);
   populateLinalgRaisingPatterns(patterns, /*everything=*/true);
   // Stopping early would leave the IR valid.
-  (void)applyOpPatternsGreedily(lookup, std::move(patterns),
-                                GreedyRewriteConfig()
-                                    .setStrictness(GreedyRewriteStrictness::ExistingOps)
-                                    .enableFolding(false));
+  (void)applyOpPatternsGreedily(
+      lookup, std::move(patterns),
+      GreedyRewriteConfig()
+          .setStrictness(GreedyRewriteStrictness::ExistingOps)
+          .enableFolding(false));
   for (Operation *user : table.getUsers())
-    if (auto select = dyn_cast<SelectOp>(user); select && !before.contains(user))
+    if (auto select = dyn_cast<SelectOp>(user);
+        select && !before.contains(user))
       return select;
   return nullptr;
 }

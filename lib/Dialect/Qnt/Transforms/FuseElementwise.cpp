@@ -36,7 +36,9 @@ int64_t qnt::estimateSize(Operation *op) {
   constexpr int64_t opsPerFunction = 16;
   int64_t size = 0;
   op->walk([&](Operation *inner) {
-    size += isa_and_present<math::MathDialect>(inner->getDialect()) ? opsPerFunction : 1;
+    size += isa_and_present<math::MathDialect>(inner->getDialect())
+                ? opsPerFunction
+                : 1;
   });
   return size;
 }

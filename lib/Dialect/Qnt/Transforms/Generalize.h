@@ -10,7 +10,8 @@ namespace mlir::qnt {
 /// `tensor.pad`, `insert`, `insert_slice`, `generate`, `splat` and
 /// `from_elements` become `linalg.generic`. With `keepInserts`, the second
 /// becomes the third, which stays.
-void populateTensorToGenericPatterns(RewritePatternSet &patterns, bool keepInserts);
+void populateTensorToGenericPatterns(RewritePatternSet &patterns,
+                                     bool keepInserts);
 
 /// `linalg.softmax` and `math.fpowi` become simpler ops.
 void populateDecompositionPatterns(RewritePatternSet &patterns);

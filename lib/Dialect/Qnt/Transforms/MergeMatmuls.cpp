@@ -1,7 +1,7 @@
 //===- MergeMatmuls.cpp - One matmul for those that share a left side -----===//
 //
-// A kernel that streams weights loses microseconds at its start and its end, and
-// quantizes its activations each time. So Q, K and V become one product:
+// A kernel that streams weights loses microseconds at its start and its end,
+// and quantizes its activations each time. So Q, K and V become one product:
 //
 //   [q0 q1 ... | k0 k1 ... | v0 v1 ...]
 //
@@ -42,9 +42,10 @@ struct Group {
 } // namespace
 
 static StringAttr findName(BlockArgument argument) {
-  auto function = dyn_cast<FunctionOpInterface>(argument.getOwner()->getParentOp());
-  return function ? function.getArgAttrOfType<StringAttr>(argument.getArgNumber(),
-                                                          QntDialect::weightAttrName)
+  auto function =
+      dyn_cast<FunctionOpInterface>(argument.getOwner()->getParentOp());
+  return function ? function.getArgAttrOfType<StringAttr>(
+                        argument.getArgNumber(), QntDialect::weightAttrName)
                   : nullptr;
 }
 
@@ -54,7 +55,8 @@ SmallVector<StringRef> Group::getNames() const {
     Value origin = op.getRhs();
     while (origin.getDefiningOp() && origin.getDefiningOp()->getNumOperands())
       origin = origin.getDefiningOp()->getOperand(0);
-    if (auto argument = dyn_cast<BlockArgument>(origin); argument && findName(argument))
+    if (auto argument = dyn_cast<BlockArgument>(origin);
+        argument && findName(argument))
       names.push_back(findName(argument));
   }
   return names;
@@ -64,8 +66,8 @@ static bool mayMerge(MatmulOpInterface op, Stage stage) {
   Value weights = op.getRhs();
   auto type = dyn_cast<QuantizedTensorType>(weights.getType());
   return type && type.getRank() == 2 && !type.getLayoutAttr() &&
-         countElements(type.getShape()).value_or(0) > 0 && weights.hasOneUse() &&
-         isa<TensorType>(op.getResult().getType()) &&
+         countElements(type.getShape()).value_or(0) > 0 &&
+         weights.hasOneUse() && isa<TensorType>(op.getResult().getType()) &&
          op->getDiscardableAttrDictionary().empty() &&
          isa<func::FuncOp>(weights.getParentBlock()->getParentOp()) &&
          (stage == Stage::Load || weights.getDefiningOp<ConstantOp>());
@@ -74,7 +76,8 @@ static bool mayMerge(MatmulOpInterface op, Stage stage) {
 /// The elementwise op that alone uses the product, in order.
 static Operation *findEpilogue(MatmulOpInterface op) {
   SmallVector<OpOperand *> uses = getElementUses(op.getResult());
-  auto user = uses.empty() ? nullptr : dyn_cast<linalg::GenericOp>(uses[0]->getOwner());
+  auto user =
+      uses.empty() ? nullptr : dyn_cast<linalg::GenericOp>(uses[0]->getOwner());
   bool fuses = user && user->getBlock() == op->getBlock() &&
                !errorToBool(checkElementwise(user)) &&
                llvm::all_of(uses, [&](OpOperand *use) {
@@ -92,8 +95,9 @@ static SmallVector<Group> findGroups(ModuleOp module) {
     if (!mayMerge(op, stage))
       return;
     auto type = cast<QuantizedTensorType>(op.getRhs().getType());
-    sharing[{op.getLhs(), op->getBlock(), type.getSchemeAttr(), type.getExpressedType(),
-             getElementTypeOrSelf(op.getResult()), type.getShape()[op.getTransposeRhs()],
+    sharing[{op.getLhs(), op->getBlock(), type.getSchemeAttr(),
+             type.getExpressedType(), getElementTypeOrSelf(op.getResult()),
+             type.getShape()[op.getTransposeRhs()],
              2 * int(stage) + op.getTransposeRhs()}]
         .matmuls.push_back(op);
   });
@@ -112,7 +116,8 @@ static SmallVector<Group> findGroups(ModuleOp module) {
 /// Moves what makes a value before `anchor`, in its block.
 static void defineBefore(Value value, Operation *anchor) {
   Operation *op = value.getDefiningOp();
-  if (!op || op->getBlock() != anchor->getBlock() || op->isBeforeInBlock(anchor))
+  if (!op || op->getBlock() != anchor->getBlock() ||
+      op->isBeforeInBlock(anchor))
     return;
   op->walk([&](Operation *inner) {
     for (Value operand : inner->getOperands())
@@ -144,8 +149,8 @@ private:
 };
 } // namespace
 
-Value WeightJoiner::move(MoveKind kind, ValueRange sources, ArrayRef<int64_t> axes,
-                         ArrayRef<int64_t> shape) {
+Value WeightJoiner::move(MoveKind kind, ValueRange sources,
+                         ArrayRef<int64_t> axes, ArrayRef<int64_t> shape) {
   if (llvm::is_contained(sources, Value()))
     return {};
   LayoutOperands operands(kind, sources, {}, axes,
@@ -167,8 +172,9 @@ Value WeightJoiner::join(const Group &group) {
   doubled[axis] *= 2;
   SmallVector<Value> parts;
   for (MatmulOpInterface op : group.matmuls)
-    parts.push_back(group.isPair ? move(MoveKind::Reshape, op.getRhs(), {}, spaced)
-                                 : op.getRhs());
+    parts.push_back(group.isPair
+                        ? move(MoveKind::Reshape, op.getRhs(), {}, spaced)
+                        : op.getRhs());
   Value joined = move(MoveKind::Concat, parts, axis + group.isPair, {});
   if (group.isPair)
     joined = move(MoveKind::Reshape, joined, {}, doubled);
@@ -198,7 +204,8 @@ LogicalResult WeightJoiner::keep(bool areConstants) {
 
 static LogicalResult merge(const Group &group) {
   MatmulOpInterface first = group.matmuls[0];
-  Operation *anchor = first.getRhs().getParentBlock()->findAncestorOpInBlock(*first);
+  Operation *anchor =
+      first.getRhs().getParentBlock()->findAncestorOpInBlock(*first);
   for (MatmulOpInterface op : group.matmuls)
     defineBefore(op.getRhs(), anchor);
   bool areConstants = bool(first.getRhs().getDefiningOp<ConstantOp>());
@@ -254,7 +261,9 @@ struct MergeMatmulsPass : qnt::impl::MergeMatmulsPassBase<MergeMatmulsPass> {
       ++merges[group.getKey()];
     for (const Group &group : groups)
       if (llvm::all_of(group.getNames(),
-                       [&](StringRef name) { return arguments[name] == merges[group.getKey()]; }) &&
+                       [&](StringRef name) {
+                         return arguments[name] == merges[group.getKey()];
+                       }) &&
           failed(merge(group)))
         return signalPassFailure();
   }

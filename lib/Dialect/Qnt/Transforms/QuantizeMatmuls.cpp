@@ -180,7 +180,8 @@ MatmulOp WeightQuantizer::findMatmul(Operation *op) {
                : nullptr;
   }
   if (auto convolution = Convolution::of(cast<linalg::LinalgOp>(op)))
-    return accepts(op, findWeight(convolution->getFilter()), convolution->getSizeK())
+    return accepts(op, findWeight(convolution->getFilter()),
+                   convolution->getSizeK())
                ? convolution->unfold(rewriter).replace(rewriter)
                : nullptr;
   std::optional<Contraction> contraction =
@@ -194,7 +195,9 @@ MatmulOp WeightQuantizer::findMatmul(Operation *op) {
   return contraction->replace(rewriter);
 }
 
-FailureOr<Value> WeightQuantizer::quantizeRows(Operation *user, Value rows, bool kIsLast, std::string &outcome) {
+FailureOr<Value> WeightQuantizer::quantizeRows(Operation *user, Value rows,
+                                               bool kIsLast,
+                                               std::string &outcome) {
   Location loc = findWeight(rows).getLoc();
   std::string name = describeWeight(findWeight(rows));
   rewriter.setInsertionPointAfterValue(rows);
@@ -255,7 +258,8 @@ FailureOr<Value> WeightQuantizer::getQuantized(Operation *user, Value floats,
 }
 
 LogicalResult WeightQuantizer::quantizeWeights(MatmulOp op) {
-  FailureOr<Value> weights = getQuantized(op, op.getRhs(), op.getTransposeRhs());
+  FailureOr<Value> weights =
+      getQuantized(op, op.getRhs(), op.getTransposeRhs());
   if (failed(weights))
     return failure();
   op.getRhsMutable().set(*weights);
@@ -269,9 +273,10 @@ LogicalResult WeightQuantizer::quantizeTable(Operation *lookup, Value table) {
   if (!weight || !accepts(lookup, weight, getLogicalShape(table.getType())[1]))
     return success();
   if (!done.contains({table, true}) && areRowsBroadcast(lookup)) {
-    remark(lookup->getLoc(), "left " + describeWeight(weight) +
-                                 ": its rows are broadcast, as those of a table "
-                                 "of positions are");
+    remark(lookup->getLoc(),
+           "left " + describeWeight(weight) +
+               ": its rows are broadcast, as those of a table "
+               "of positions are");
     ++left;
     return success();
   }
@@ -334,8 +339,10 @@ LogicalResult WeightQuantizer::run(Operation *root) {
       op->erase();
   });
   remark(root->getLoc(),
-         llvm::formatv("quantized the weights of {0} matmuls{1}, and left {2}",
-                       changed, tables ? " and " + std::to_string(tables) + " lookups" : "", left));
+         llvm::formatv(
+             "quantized the weights of {0} matmuls{1}, and left {2}", changed,
+             tables ? " and " + std::to_string(tables) + " lookups" : "",
+             left));
   return checkRequest(root);
 }
 

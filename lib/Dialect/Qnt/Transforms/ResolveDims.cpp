@@ -40,9 +40,10 @@ Value Resolver::reify(OpResult result, int64_t axis) {
   OpBuilder builder(op, this);
   FailureOr<OpFoldResult> reified =
       reifyDimOfResult(builder, op, int(result.getResultNumber()), int(axis));
-  Value extent = succeeded(reified) && *reified
-                     ? getValueOrCreateConstantIndexOp(builder, op->getLoc(), *reified)
-                     : Value();
+  Value extent =
+      succeeded(reified) && *reified
+          ? getValueOrCreateConstantIndexOp(builder, op->getLoc(), *reified)
+          : Value();
   for (tensor::DimOp dim : std::exchange(created, {})) {
     bool isExtent = dim.getResult() == extent;
     Value resolved = resolve(dim);

@@ -167,8 +167,8 @@ static LogicalResult generalizeInsertSlice(tensor::InsertSliceOp op,
           if (!op.getDroppedDims()[axis])
             kept.push_back(at);
         Value inserted = readOrZero(body, op.getSource(), kept);
-        return arith::SelectOp::create(body, isInside, inserted,
-                                       readOrZero(body, op.getDest(), position));
+        return arith::SelectOp::create(
+            body, isInside, inserted, readOrZero(body, op.getDest(), position));
       });
 }
 
@@ -256,7 +256,8 @@ static LogicalResult generalizeFromElements(tensor::FromElementsOp op,
       });
 }
 
-void qnt::populateTensorToGenericPatterns(RewritePatternSet &patterns, bool keepInserts) {
+void qnt::populateTensorToGenericPatterns(RewritePatternSet &patterns,
+                                          bool keepInserts) {
   if (!keepInserts)
     patterns.add(generalizeInsertSlice);
   patterns.add(insertAsSlice).add(generalizePad);

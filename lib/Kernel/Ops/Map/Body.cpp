@@ -63,7 +63,8 @@ int64_t Body::shortenRuns(size_t axis, int64_t lanes) const {
   // The values that are the loop's index, or a remainder of it.
   DenseSet<Value> indices;
   for (Operation &op : *block) {
-    if (auto index = dyn_cast<StorageIndexOp>(op); index && index.getAxis() == axis)
+    if (auto index = dyn_cast<StorageIndexOp>(op);
+        index && index.getAxis() == axis)
       indices.insert(index);
     if ((!isa<arith::RemUIOp, arith::DivUIOp>(op) && !isThreshold(&op)) ||
         !indices.contains(op.getOperand(0)))
@@ -174,7 +175,9 @@ Body::Evaluation::Known Body::Evaluation::read(StorageReadOp op) {
   auto loadAll = [&] { return (data + first).load(run.lanes, run.count); };
   if (exists.lanes() == 1)
     return {e.choose(exists, loadAll,
-                     [&] { return e.constant(data.getElementType(), 0, run.lanes); }),
+                     [&] {
+                       return e.constant(data.getElementType(), 0, run.lanes);
+                     }),
             {},
             {}};
   return {e.choose(all(exists | ~isInRun), loadAll,

@@ -60,7 +60,9 @@ Operation *MapKernel::findCombiner() {
   // Sums in `f64` keep their order, which `abs_mean` relies on.
   Type type = combiner->getResult(0).getType();
   bool rounds = isa<arith::AddFOp, arith::MulFOp>(combiner);
-  return type.isF32() || isa<IntegerType>(type) || (type.isF64() && !rounds) ? combiner : nullptr;
+  return type.isF32() || isa<IntegerType>(type) || (type.isF64() && !rounds)
+             ? combiner
+             : nullptr;
 }
 
 bool MapKernel::isSearch() {
@@ -68,12 +70,14 @@ bool MapKernel::isSearch() {
   auto onlyChooses = [](Value carried) {
     return llvm::all_of(
         carried.getUsers(),
-        llvm::IsaPred<arith::CmpFOp, arith::CmpIOp, arith::SelectOp, arith::MaximumFOp,
-                      arith::MinimumFOp, arith::MaxNumFOp, arith::MinNumFOp,
-                      arith::MaxSIOp, arith::MinSIOp, arith::MaxUIOp, arith::MinUIOp>);
+        llvm::IsaPred<arith::CmpFOp, arith::CmpIOp, arith::SelectOp,
+                      arith::MaximumFOp, arith::MinimumFOp, arith::MaxNumFOp,
+                      arith::MinNumFOp, arith::MaxSIOp, arith::MinSIOp,
+                      arith::MaxUIOp, arith::MinUIOp>);
   };
   return e.target.lanes > 1 && !body.hasChecks() &&
-         llvm::all_of(block.getArguments().take_front(outputs.size()), onlyChooses);
+         llvm::all_of(block.getArguments().take_front(outputs.size()),
+                      onlyChooses);
 }
 
 bool MapKernel::reducesAlongLines() {
@@ -106,7 +110,8 @@ void MapKernel::store(size_t output, const Run &run, Expr values) const {
 
 void MapKernel::emitAcrossLanes(Operation *combiner) {
   size_t last = loops.size() - 1;
-  int64_t lanes = body.shortenRuns(last, schedule.chooseRunLanes(loops[last], 1));
+  int64_t lanes =
+      body.shortenRuns(last, schedule.chooseRunLanes(loops[last], 1));
   Expr items = product(e, shape),
        terms = product(e, ArrayRef(loops).drop_front(rank));
   auto combine = [&](Expr a, Expr b) {
@@ -162,44 +167,54 @@ void MapKernel::emitLaneByLane(int64_t lanes) {
 
 // Each lane tries its term on the outputs so far. If none changes them, neither
 // would the terms in order, so the run is skipped. Others are taken in parts.
-Exprs MapKernel::search(Exprs position, Expr end, int64_t lanes, const Exprs &initial) {
+Exprs MapKernel::search(Exprs position, Expr end, int64_t lanes,
+                        const Exprs &initial) {
   size_t last = loops.size() - 1;
-  return e.loop(position[last], end, lanes, initial, [&](Expr at, const Exprs &sofar) {
-    position[last] = at;
-    Run run = makeRun(position, lanes, loops[last], lanes);
-    Exprs before = llvm::map_to_vector<4>(sofar, [&](Expr x) { return x.splat(lanes); });
-    Exprs after = body.compute(run, last, before);
-    if (lanes == 1)
-      return after;
-    Expr isSame = e.constant(e.getI1Type(), 1, lanes);
-    for (auto [a, b] : llvm::zip_equal(after, before)) {
-      Type bits = e.getIntegerType(a.getElementType().getIntOrFloatBitWidth());
-      isSame = isSame & equal(a.bitcast(bits), b.bitcast(bits));
-    }
-    return e.chooseAll(
-        all(isSame | ~e.firstLanes(lanes, run.count)), [&] { return sofar; },
-        [&] {
-          return search(position, min(at + lanes, end), std::max<int64_t>(lanes / 8, 1), sofar);
-        });
-  });
+  return e.loop(
+      position[last], end, lanes, initial, [&](Expr at, const Exprs &sofar) {
+        position[last] = at;
+        Run run = makeRun(position, lanes, loops[last], lanes);
+        Exprs before = llvm::map_to_vector<4>(
+            sofar, [&](Expr x) { return x.splat(lanes); });
+        Exprs after = body.compute(run, last, before);
+        if (lanes == 1)
+          return after;
+        Expr isSame = e.constant(e.getI1Type(), 1, lanes);
+        for (auto [a, b] : llvm::zip_equal(after, before)) {
+          Type bits =
+              e.getIntegerType(a.getElementType().getIntOrFloatBitWidth());
+          isSame = isSame & equal(a.bitcast(bits), b.bitcast(bits));
+        }
+        return e.chooseAll(
+            all(isSame | ~e.firstLanes(lanes, run.count)),
+            [&] { return sofar; },
+            [&] {
+              return search(position, min(at + lanes, end),
+                            std::max<int64_t>(lanes / 8, 1), sofar);
+            });
+      });
 }
 
 void MapKernel::emitSearch() {
   size_t last = loops.size() - 1;
-  int64_t lanes = body.shortenRuns(last, schedule.chooseRunLanes(loops[last], 1));
+  int64_t lanes =
+      body.shortenRuns(last, schedule.chooseRunLanes(loops[last], 1));
   Expr terms = product(e, ArrayRef(loops).drop_front(rank));
-  schedule.forEachItem(product(e, shape), terms, 1, [&](Expr item, const Team &) {
-    Run place{delinearize(item, shape), 1, e.index(1), 1}, line = place;
-    line.position.resize(loops.size(), e.index(0));
-    Exprs initial;
-    for (size_t index : llvm::seq(outputs.size()))
-      initial.push_back(body.load(index, line, last));
-    Exprs found = reduce(line, rank, last, initial, [&](const Run &outer, const Exprs &sofar) {
-      return search(outer.position, loops[last], lanes, sofar);
-    });
-    for (auto [index, value] : llvm::enumerate(found))
-      store(index, place, value);
-  });
+  schedule.forEachItem(
+      product(e, shape), terms, 1, [&](Expr item, const Team &) {
+        Run place{delinearize(item, shape), 1, e.index(1), 1}, line = place;
+        line.position.resize(loops.size(), e.index(0));
+        Exprs initial;
+        for (size_t index : llvm::seq(outputs.size()))
+          initial.push_back(body.load(index, line, last));
+        Exprs found =
+            reduce(line, rank, last, initial,
+                   [&](const Run &outer, const Exprs &sofar) {
+                     return search(outer.position, loops[last], lanes, sofar);
+                   });
+        for (auto [index, value] : llvm::enumerate(found))
+          store(index, place, value);
+      });
 }
 
 void MapKernel::emit() {
@@ -211,8 +226,10 @@ void MapKernel::emit() {
       emitAcrossLanes(combiner);
     else if (isAlongLines && isSearch())
       emitSearch();
-    else if (shape.size() > 1 && op.getBody().front().getOperations().size() <= mostOpsTwice)
-      schedule.forEachWidth(shape.back(), [&](int64_t lanes) { emitLaneByLane(lanes); });
+    else if (shape.size() > 1 &&
+             op.getBody().front().getOperations().size() <= mostOpsTwice)
+      schedule.forEachWidth(shape.back(),
+                            [&](int64_t lanes) { emitLaneByLane(lanes); });
     else
       emitLaneByLane(schedule.chooseRunLanes(shape.back(), 1));
   });
@@ -224,7 +241,8 @@ static bool canJoin(StorageMapOp op, unsigned outer) {
   return outer + 1 != op.getExtents().size() - op.getReductions() &&
          llvm::all_of(
              op.getMaps().getAsValueRange<AffineMapAttr>(), [&](AffineMap map) {
-               auto first = map.getResultPosition(builder.getAffineDimExpr(outer));
+               auto first =
+                   map.getResultPosition(builder.getAffineDimExpr(outer));
                auto second =
                    map.getResultPosition(builder.getAffineDimExpr(outer + 1));
                return first ? second == *first + 1 : !second;

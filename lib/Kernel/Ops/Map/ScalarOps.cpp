@@ -2,8 +2,8 @@
 
 #include "ScalarOps.h"
 
-#include "Kernel/Target/Target.h"
 #include "Kernel/Codec/Views.h"
+#include "Kernel/Target/Target.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/ADT/TypeSwitch.h"
 

@@ -7,11 +7,14 @@ using namespace mlir::qnt;
 
 ComputedRows::ComputedRows(Emitter &e, StorageMatmulOp op)
     : e(e), extents(getExtents(e, op.getLhsExtents())),
-      kind(getKind(op.getPrologue().back().front().back().getOperand(0).getType())) {
+      kind(getKind(
+          op.getPrologue().back().front().back().getOperand(0).getType())) {
   ValueRange inputs = op.getPrologueInputs();
-  for (auto [region, maps] : llvm::zip_equal(
-           op.getPrologue(), op.getPrologueMapsAttr().getAsRange<ArrayAttr>())) {
-    steps.emplace_back(e, region, inputs.take_front(maps.size()), maps, extents);
+  for (auto [region, maps] :
+       llvm::zip_equal(op.getPrologue(),
+                       op.getPrologueMapsAttr().getAsRange<ArrayAttr>())) {
+    steps.emplace_back(e, region, inputs.take_front(maps.size()), maps,
+                       extents);
     inputs = inputs.drop_front(maps.size());
   }
 }
@@ -34,7 +37,8 @@ void ComputedRows::compute(ArrayRef<Expr> line, Pointer to) const {
       });
     auto addTerms = [&](Expr k, const Exprs &sofar) {
       Run run = getRun(k);
-      return Exprs{sofar[0] + run.fillTail(step.compute(run, axis, sums)[0], 0)};
+      return Exprs{sofar[0] +
+                   run.fillTail(step.compute(run, axis, sums)[0], 0)};
     };
     Expr terms = e.loop(0, extents.back(), lanes, e.constant(e.f32, 0, lanes),
                         addTerms)[0];

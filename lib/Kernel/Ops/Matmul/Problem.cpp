@@ -27,7 +27,8 @@ MatmulProblem::MatmulProblem(MatmulOpInterface op)
 MatmulProblem::MatmulProblem(StorageMatmulOp op)
     : lhs(getSchemeOrNull(op.getLhsSchemeAttr())),
       rhs(getSchemeOrNull(op.getRhsSchemeAttr())),
-      lhsElement(op.getLhs().empty() ? ElementKind::F32 : getFloatKind(op.getLhs().front())),
+      lhsElement(op.getLhs().empty() ? ElementKind::F32
+                                     : getFloatKind(op.getLhs().front())),
       rhsElement(getFloatKind(op.getRhs().front())),
       kIsLast(op.getTransposeRhs()), isLhsQuantizedHere(op.getQuantizeLhs()) {
   if (LayoutAttr given = op.getRhsLayoutAttr())

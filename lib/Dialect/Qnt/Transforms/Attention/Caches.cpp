@@ -14,8 +14,9 @@ static ArrayRef<int64_t> getShape(Value tensor) {
   return getLogicalShape(tensor.getType());
 }
 
-/// Whether broadcasting batch axes repeats each matrix for neighbors, as a group
-/// does for its heads. Taking the matrices in turn would be another order.
+/// Whether broadcasting batch axes repeats each matrix for neighbors, as a
+/// group does for its heads. Taking the matrices in turn would be another
+/// order.
 static bool repeatsInPlace(ArrayRef<int64_t> from, ArrayRef<int64_t> to) {
   bool hasRepeated = false;
   for (auto [axis, extent] : llvm::enumerate(to.drop_back(2))) {
@@ -36,9 +37,10 @@ static bool keepsMatrices(Operation *op) {
 }
 
 /// Goes back through a generic that copies, widens or scales.
-static std::optional<CacheOperand> skipGeneric(linalg::GenericOp op,
-                                               CacheOperand cache, bool mayScale) {
-  if (errorToBool(checkElementwise(op)) || !op.getIndexingMapsArray().back().isIdentity())
+static std::optional<CacheOperand>
+skipGeneric(linalg::GenericOp op, CacheOperand cache, bool mayScale) {
+  if (errorToBool(checkElementwise(op)) ||
+      !op.getIndexingMapsArray().back().isIdentity())
     return std::nullopt;
   Value element = op.getBody()->getTerminator()->getOperand(0);
   while (Operation *inner = element.getDefiningOp()) {
@@ -56,8 +58,9 @@ static std::optional<CacheOperand> skipGeneric(linalg::GenericOp op,
   OpOperand *source = op.getMatchingOpOperand(cast<BlockArgument>(element));
   ArrayRef<int64_t> to = getShape(cache.tensor);
   Shape from(to.size(), 1), loops;
-  for (auto [place, extent] : llvm::zip(
-           op.getMatchingIndexingMap(source).getResults(), op.getShape(source))) {
+  for (auto [place, extent] :
+       llvm::zip(op.getMatchingIndexingMap(source).getResults(),
+                 op.getShape(source))) {
     auto dim = dyn_cast<AffineDimExpr>(place);
     if (!dim && extent != 1)
       return std::nullopt;
@@ -73,8 +76,9 @@ static std::optional<CacheOperand> skipGeneric(linalg::GenericOp op,
   loops.pop_back_n(2);
   llvm::erase(loops, -1);
   cache.tensor = source->get();
-  return llvm::is_sorted(loops) && repeatsInPlace(from, to) ? std::optional(cache)
-                                                            : std::nullopt;
+  return llvm::is_sorted(loops) && repeatsInPlace(from, to)
+             ? std::optional(cache)
+             : std::nullopt;
 }
 
 static std::optional<CacheOperand> skip(CacheOperand cache, bool mayScale) {
@@ -114,7 +118,8 @@ Expected<CacheOperand> CacheOperand::of(MatmulOp op, bool areKeys) {
       !repeatsInPlace(getShape(op.getRhs()), result))
     return makeError("the heads that share {0} aren't neighbors",
                      areKeys ? "keys" : "values");
-  CacheOperand cache{op.getRhs(), op.getTransposeRhs() != areKeys}, best = cache;
+  CacheOperand cache{op.getRhs(), op.getTransposeRhs() != areKeys},
+      best = cache;
   // A dynamic batch is only told from the groups where each has an axis.
   while (std::optional<CacheOperand> next = skip(cache, /*mayScale=*/areKeys)) {
     cache = *next;
@@ -137,7 +142,8 @@ Expected<Value> CacheOperand::arrange(ImplicitLocOpBuilder &builder,
   if (isTransposed) {
     auto axes = llvm::to_vector(llvm::seq<int64_t>(getShape(cache).size()));
     std::swap(axes.back(), axes.end()[-2]);
-    if (Error error = move({MoveKind::Permute, cache, {}, axes}).moveInto(cache))
+    if (Error error =
+            move({MoveKind::Permute, cache, {}, axes}).moveInto(cache))
       return error;
   }
   ArrayRef<int64_t> batch = getShape(cache).drop_back(2);
@@ -147,10 +153,11 @@ Expected<Value> CacheOperand::arrange(ImplicitLocOpBuilder &builder,
                    : batch.size() == 2 && batch[0] == batches ? batch[1]
                                                               : 0;
   if (groups <= 0 || heads <= 0 || heads % groups != 0)
-    return makeError("the keys or the values have batch axes {0}; expected a "
-                     "static number of groups for each entry, which divides the "
-                     "number of heads",
-                     formatShape(batch));
+    return makeError(
+        "the keys or the values have batch axes {0}; expected a "
+        "static number of groups for each entry, which divides the "
+        "number of heads",
+        formatShape(batch));
   if (batch == ArrayRef{batches, groups})
     return cache;
   SmallVector<OpFoldResult> sizes = {builder.getIndexAttr(batches),
@@ -163,12 +170,18 @@ Expected<Value> CacheOperand::arrange(ImplicitLocOpBuilder &builder,
 /// Null unless the slice takes the first keys of every group, whole.
 static SliceOp findPrefix(Value cache) {
   auto slice = cache.getDefiningOp<SliceOp>();
-  if (!slice || !llvm::all_of(slice.getStaticOffsets(), [](int64_t n) { return n == 0; }) ||
+  if (!slice ||
+      !llvm::all_of(slice.getStaticOffsets(),
+                    [](int64_t n) { return n == 0; }) ||
       !llvm::all_of(slice.getStaticSteps(), [](int64_t n) { return n == 1; }))
     return nullptr;
-  return llvm::all_of(ArrayRef<size_t>{0, 1, 3}, [&](size_t axis) {
-    return haveSameExtent(slice.getSource(), axis, cache, axis);
-  }) ? slice : nullptr;
+  return llvm::all_of(ArrayRef<size_t>{0, 1, 3},
+                      [&](size_t axis) {
+                        return haveSameExtent(slice.getSource(), axis, cache,
+                                              axis);
+                      })
+             ? slice
+             : nullptr;
 }
 
 void qnt::absorbSlices(AttentionOp op) {
@@ -182,8 +195,8 @@ void qnt::absorbSlices(AttentionOp op) {
   if (int64_t known = keys.getStaticSizes()[2]; known != dynamicExtent)
     length.constant = known;
   else
-    length.terms[keys.getSizes()[llvm::count(keys.getStaticSizes().take_front(2),
-                                             dynamicExtent)]] = 1;
+    length.terms[keys.getSizes()[llvm::count(
+        keys.getStaticSizes().take_front(2), dynamicExtent)]] = 1;
   op.getLengthsMutable().assign(materialize(builder, length));
   op.setLenient(false);
   op.getKeysMutable().assign(keys.getSource());
@@ -208,8 +221,10 @@ UpdateOp qnt::raiseUpdate(linalg::GenericOp op) {
     return nullptr;
   Value element = op.getBody()->getTerminator()->getOperand(0);
   auto narrowing = element.getDefiningOp<arith::TruncFOp>();
-  auto choice = (narrowing ? narrowing.getIn() : element).getDefiningOp<arith::SelectOp>();
-  if (!choice || choice->getBlock() != op.getBody() || errorToBool(checkElementwise(op)))
+  auto choice = (narrowing ? narrowing.getIn() : element)
+                    .getDefiningOp<arith::SelectOp>();
+  if (!choice || choice->getBlock() != op.getBody() ||
+      errorToBool(checkElementwise(op)))
     return nullptr;
   Formula condition(op, choice.getCondition());
   auto test = condition.getOp<arith::CmpIOp>();
@@ -222,8 +237,9 @@ UpdateOp qnt::raiseUpdate(linalg::GenericOp op) {
   if (!target || !difference || !other)
     return nullptr;
   difference->add(*other, -1);
-  size_t axis = llvm::find_if(difference->factors, [](int64_t n) { return n != 0; }) -
-                difference->factors.begin();
+  size_t axis =
+      llvm::find_if(difference->factors, [](int64_t n) { return n != 0; }) -
+      difference->factors.begin();
   ArrayRef<int64_t> shape = getShape(target);
   if (axis == 0 || axis == shape.size() || shape[axis] < 1 ||
       std::abs(difference->factors[axis]) != 1 || !difference->usesOnly(axis) ||
@@ -231,16 +247,19 @@ UpdateOp qnt::raiseUpdate(linalg::GenericOp op) {
     return nullptr;
 
   ImplicitLocOpBuilder builder(op.getLoc(), op);
-  Value rows = Formula(op, choice.getOperand(isEqual ? 1 : 2))
-                   .materialize(builder,
-                                llvm::SmallBitVector(shape.size(), true).reset(axis), axis);
+  Value rows =
+      Formula(op, choice.getOperand(isEqual ? 1 : 2))
+          .materialize(builder,
+                       llvm::SmallBitVector(shape.size(), true).reset(axis),
+                       axis);
   if (!rows)
     return nullptr;
   if (narrowing)
     rows = convertFloats(builder, op.getLoc(), rows, element.getType());
   Linear start{SmallVector<int64_t, 5>(shape.size())};
   start.add(*difference, -std::exchange(difference->factors[axis], 0));
-  auto update = UpdateOp::create(builder, target, rows, materialize(builder, start), axis);
+  auto update = UpdateOp::create(builder, target, rows,
+                                 materialize(builder, start), axis);
   update.setLenient(true);
   IRRewriter(op).replaceOp(op, update);
   return update;

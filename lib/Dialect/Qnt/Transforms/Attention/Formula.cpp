@@ -37,7 +37,8 @@ Formula::Formula(linalg::GenericOp space, Value value,
 /// The axis of the result that each loop is, or 0 where its extent is 1.
 static SmallVector<AffineExpr> findAxes(linalg::GenericOp op) {
   Builder builder(op);
-  SmallVector<AffineExpr> axes(op.getNumLoops(), builder.getAffineConstantExpr(0));
+  SmallVector<AffineExpr> axes(op.getNumLoops(),
+                               builder.getAffineConstantExpr(0));
   for (auto [axis, place, extent] :
        llvm::enumerate(op.getIndexingMapsArray().back().getResults(),
                        getShape(op.getResult(0))))
@@ -64,11 +65,12 @@ bool Formula::enter(Operation *producer) {
   if (!isa<ReshapeOp, ExpandOp, PermuteOp>(producer) ||
       !isa<TensorType>(producer->getOperand(0).getType()))
     return false;
-  ArrayRef<int64_t> from = getShape(producer->getOperand(0)), to = getShape(value);
+  ArrayRef<int64_t> from = getShape(producer->getOperand(0)),
+                    to = getShape(value);
   inner.assign(from.size(), zero);
   auto getLongAxes = [](ArrayRef<int64_t> shape) {
-    return llvm::filter_to_vector(llvm::seq(shape.size()),
-                                  [&](size_t axis) { return shape[axis] != 1; });
+    return llvm::filter_to_vector(
+        llvm::seq(shape.size()), [&](size_t axis) { return shape[axis] != 1; });
   };
   if (auto permute = dyn_cast<PermuteOp>(producer)) {
     for (auto [axis, place] : llvm::zip(permute.getAxes(), places))
@@ -105,9 +107,9 @@ bool Formula::step() {
     return true;
   }
   auto argument = dyn_cast<BlockArgument>(value);
-  auto generic = argument
-                     ? dyn_cast<linalg::GenericOp>(argument.getOwner()->getParentOp())
-                     : nullptr;
+  auto generic =
+      argument ? dyn_cast<linalg::GenericOp>(argument.getOwner()->getParentOp())
+               : nullptr;
   if (!generic)
     return false;
   OpOperand *operand = generic.getMatchingOpOperand(argument);
@@ -125,7 +127,8 @@ static bool isInBody(Operation *op) {
 std::optional<Linear> Formula::toLinear(int depth) const {
   // Narrower integers would wrap around at lengths that occur.
   Type type = getElementTypeOrSelf(value);
-  if (!type.isIndex() && !type.isSignlessInteger(32) && !type.isSignlessInteger(64))
+  if (!type.isIndex() && !type.isSignlessInteger(32) &&
+      !type.isSignlessInteger(64))
     return std::nullopt;
   linalg::GenericOp root = space;
   Linear linear{SmallVector<int64_t, 5>(getShape(root.getResult(0)).size())};
@@ -176,7 +179,8 @@ struct Cloner {
     });
   }
 
-  Cloner(Location loc, size_t rank) : builder(loc, loc.getContext()), used(rank) {
+  Cloner(Location loc, size_t rank)
+      : builder(loc, loc.getContext()), used(rank) {
     builder.setInsertionPointToStart(&region.emplaceBlock());
   }
 
@@ -211,8 +215,10 @@ Value Cloner::clone(const Formula &formula) {
     SmallVector<Value> loops;
     for (size_t loop : llvm::seq(used.size()))
       loops.push_back(linalg::IndexOp::create(builder, loop));
-    copy = affine::expandAffineExpr(builder, builder.getLoc(), place, loops, {});
-  } else if (auto read = dyn_cast_if_present<tensor::ExtractOp>(op); isInBody(op)) {
+    copy =
+        affine::expandAffineExpr(builder, builder.getLoc(), place, loops, {});
+  } else if (auto read = dyn_cast_if_present<tensor::ExtractOp>(op);
+             isInBody(op)) {
     IRMapping mapping;
     for (unsigned operand : llvm::seq(read ? 1U : 0U, op->getNumOperands()))
       mapping.map(op->getOperand(operand), clone(formula.getOperand(operand)));
@@ -229,12 +235,14 @@ Value Cloner::finish(ImplicitLocOpBuilder &outside, Value result,
   Value empty = tensor::EmptyOp::create(outside, sizes, result.getType());
   auto generic = linalg::GenericOp::create(
       outside, empty.getType(), inputs, empty, maps,
-      SmallVector<utils::IteratorType>(sizes.size(), utils::IteratorType::parallel));
+      SmallVector<utils::IteratorType>(sizes.size(),
+                                       utils::IteratorType::parallel));
   generic.getRegion().takeBody(region);
   return generic.getResult(0);
 }
 
-Value Formula::materialize(ImplicitLocOpBuilder &builder, llvm::SmallBitVector kept,
+Value Formula::materialize(ImplicitLocOpBuilder &builder,
+                           llvm::SmallBitVector kept,
                            std::optional<size_t> banned) const {
   linalg::GenericOp root = space;
   Cloner cloner(builder.getLoc(), kept.size());
@@ -261,8 +269,9 @@ Value Formula::materialize(ImplicitLocOpBuilder &builder, llvm::SmallBitVector k
   return cloner.finish(builder, result, sizes);
 }
 
-Value qnt::materialize(ImplicitLocOpBuilder &builder, const Linear &linear,
-                       function_ref<Value(ImplicitLocOpBuilder &, Value)> adjust) {
+Value qnt::materialize(
+    ImplicitLocOpBuilder &builder, const Linear &linear,
+    function_ref<Value(ImplicitLocOpBuilder &, Value)> adjust) {
   SmallVector<OpFoldResult> sizes;
   for (auto [term, count] : linear.terms)
     for (auto [axis, extent] : llvm::enumerate(getShape(term)))
@@ -274,13 +283,17 @@ Value qnt::materialize(ImplicitLocOpBuilder &builder, const Linear &linear,
   for (auto [term, count] : linear.terms) {
     Value number = term;
     if (isa<TensorType>(term.getType()))
-      number = cloner.addInput(term, llvm::map_to_vector(getShape(term), [&](int64_t n) {
-        return n == 1 ? body.getAffineConstantExpr(0) : body.getAffineDimExpr(0);
-      }));
-    number = getValueOrCreateCastToIndexLike(body, body.getLoc(), body.getI64Type(), number);
+      number = cloner.addInput(
+          term, llvm::map_to_vector(getShape(term), [&](int64_t n) {
+            return n == 1 ? body.getAffineConstantExpr(0)
+                          : body.getAffineDimExpr(0);
+          }));
+    number = getValueOrCreateCastToIndexLike(body, body.getLoc(),
+                                             body.getI64Type(), number);
     sum = arith::AddIOp::create(
         body, sum,
-        arith::MulIOp::create(body, number, arith::ConstantIntOp::create(body, count, 64)));
+        arith::MulIOp::create(body, number,
+                              arith::ConstantIntOp::create(body, count, 64)));
   }
   return cloner.finish(builder, adjust ? adjust(body, sum) : sum, sizes);
 }

@@ -35,9 +35,13 @@ public:
 
   /// The op that computes it, once copies and broadcasts are skipped. Null for
   /// an element that is given.
-  Operation *getOp() const { return isa<TensorType>(value.getType()) ? nullptr : value.getDefiningOp(); }
+  Operation *getOp() const {
+    return isa<TensorType>(value.getType()) ? nullptr : value.getDefiningOp();
+  }
   template <typename OpTy>
-  OpTy getOp() const { return dyn_cast_if_present<OpTy>(getOp()); }
+  OpTy getOp() const {
+    return dyn_cast_if_present<OpTy>(getOp());
+  }
   Formula getOperand(unsigned index) const {
     return {space, getOp()->getOperand(index), places};
   }
@@ -64,8 +68,9 @@ private:
 
 /// An `i64` for each entry of the space's axis 0, or one for all if they are
 /// the same. `linear` uses no index.
-Value materialize(ImplicitLocOpBuilder &builder, const Linear &linear,
-                  function_ref<Value(ImplicitLocOpBuilder &, Value)> adjust = nullptr);
+Value materialize(
+    ImplicitLocOpBuilder &builder, const Linear &linear,
+    function_ref<Value(ImplicitLocOpBuilder &, Value)> adjust = nullptr);
 
 } // namespace mlir::qnt
 

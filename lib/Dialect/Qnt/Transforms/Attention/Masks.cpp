@@ -12,9 +12,11 @@ SmallVector<OpFoldResult> qnt::toFourAxes(ImplicitLocOpBuilder &builder,
     four.insert(four.begin(), builder.getIndexAttr(1));
   while (four.size() > 4) {
     auto get = [&](size_t axis) {
-      return getValueOrCreateConstantIndexOp(builder, builder.getLoc(), four[axis]);
+      return getValueOrCreateConstantIndexOp(builder, builder.getLoc(),
+                                             four[axis]);
     };
-    four[1] = getAsOpFoldResult(builder.createOrFold<arith::MulIOp>(get(1), get(2)));
+    four[1] =
+        getAsOpFoldResult(builder.createOrFold<arith::MulIOp>(get(1), get(2)));
     four.erase(four.begin() + 2);
   }
   return four;
@@ -78,7 +80,8 @@ bool Band::require(arith::CmpIPredicate predicate, const Linear &a, Linear b) {
   if ((predicate == Predicate::ult || predicate == Predicate::ule) &&
       !(isNotNegative(a) && isNotNegative(b))) {
     // Only "key < length" and "key <= position" stay one stretch.
-    if (!isNotNegative(a) || a.constant != 0 || !a.usesOnly(key) || !b.usesOnly({}))
+    if (!isNotNegative(a) || a.constant != 0 || !a.usesOnly(key) ||
+        !b.usesOnly({}))
       return false;
     unsignedFrom = isStrict ? 0 : 1;
   }
@@ -101,7 +104,8 @@ bool Band::require(const Formula &formula, bool isTrue) {
   if (isTrue ? isa<arith::AndIOp>(op) : isa<arith::OrIOp>(op))
     return require(formula.getOperand(0), isTrue) &&
            require(formula.getOperand(1), isTrue);
-  if (isa<arith::XOrIOp>(op) && matchPattern(formula.getOperand(1).value, m_One()))
+  if (isa<arith::XOrIOp>(op) &&
+      matchPattern(formula.getOperand(1).value, m_One()))
     return require(formula.getOperand(0), !isTrue);
   auto test = dyn_cast<arith::CmpIOp>(op);
   if (!test)
@@ -126,7 +130,8 @@ std::optional<Band> Band::of(const Masking &mask) {
     if (!condition.getOp<arith::SelectOp>())
       return std::nullopt;
     isSeenIfTrue = findConstant(condition.getOperand(1).value) == 0;
-    band.fill = findConstant(condition.getOperand(isSeenIfTrue ? 2 : 1).value).value_or(0);
+    band.fill = findConstant(condition.getOperand(isSeenIfTrue ? 2 : 1).value)
+                    .value_or(0);
     if (findConstant(condition.getOperand(isSeenIfTrue ? 1 : 2).value) != 0 ||
         !(band.fill <= -1e30))
       return std::nullopt;
@@ -137,7 +142,8 @@ std::optional<Band> Band::of(const Masking &mask) {
   Linear &last = *band.last;
   // Of fewer axes, the first isn't the batch.
   for (auto [term, count] : last.terms)
-    if (band.shape.size() < 4 && countElements(getLogicalShape(term.getType())) != 1)
+    if (band.shape.size() < 4 &&
+        countElements(getLogicalShape(term.getType())) != 1)
       return std::nullopt;
   int64_t slope = last.factors[band.query];
   band.isCausal = slope == 1 || (band.first && band.shape[band.query] == 1);
@@ -163,8 +169,9 @@ void Band::apply(ImplicitLocOpBuilder &builder, AttentionOp op) const {
     op.setWindow(*window);
   Linear length = last.value_or(Linear());
   OpFoldResult queries =
-      isCausal ? tensor::getMixedSize(builder, builder.getLoc(), op.getQueries(), 2)
-               : builder.getIndexAttr(1);
+      isCausal
+          ? tensor::getMixedSize(builder, builder.getLoc(), op.getQueries(), 2)
+          : builder.getIndexAttr(1);
   if (std::optional<int64_t> known = getConstantIntValue(queries))
     length.constant += *known;
   else
@@ -174,7 +181,9 @@ void Band::apply(ImplicitLocOpBuilder &builder, AttentionOp op) const {
   auto wrapAround = [&](ImplicitLocOpBuilder &body, Value count) -> Value {
     if (!unsignedFrom)
       return count;
-    auto constant = [&](int64_t n) { return arith::ConstantIntOp::create(body, n, 64); };
+    auto constant = [&](int64_t n) {
+      return arith::ConstantIntOp::create(body, n, 64);
+    };
     Value wraps = arith::CmpIOp::create(body, arith::CmpIPredicate::slt, count,
                                         constant(*unsignedFrom));
     return arith::SelectOp::create(body, wraps, constant(INT64_MAX), count);
@@ -184,29 +193,36 @@ void Band::apply(ImplicitLocOpBuilder &builder, AttentionOp op) const {
 }
 
 /// With one axis for the heads, as the op takes it.
-static Value materializeMask(ImplicitLocOpBuilder &builder, const Masking &mask) {
+static Value materializeMask(ImplicitLocOpBuilder &builder,
+                             const Masking &mask) {
   linalg::GenericOp space = mask.formula.space;
   size_t rank = getLogicalShape(space.getResult(0).getType()).size();
   llvm::SmallBitVector kept(rank);
   Value tensor = mask.formula.materialize(builder, kept);
   // Axes that are joined must all be there, or none.
-  if (rank > 4 && countElements(getLogicalShape(tensor.getType()).slice(1, rank - 3)) != 1)
+  if (rank > 4 &&
+      countElements(getLogicalShape(tensor.getType()).slice(1, rank - 3)) != 1)
     tensor = mask.formula.materialize(builder, kept.set(1, rank - 2));
   if (mask.hidesWhereTrue) {
     AffineMap same = builder.getMultiDimIdentityMap(rank);
-    tensor = linalg::GenericOp::create(
-                 builder, tensor.getType(), tensor, tensor, ArrayRef{same, same},
-                 SmallVector<utils::IteratorType>(rank, utils::IteratorType::parallel),
-                 [](OpBuilder &body, Location loc, ValueRange elements) {
-                   Value yes = arith::ConstantIntOp::create(body, loc, 1, 1);
-                   linalg::YieldOp::create(
-                       body, loc, arith::XOrIOp::create(body, loc, elements[0], yes).getResult());
-                 })
-                 .getResult(0);
+    tensor =
+        linalg::GenericOp::create(
+            builder, tensor.getType(), tensor, tensor, ArrayRef{same, same},
+            SmallVector<utils::IteratorType>(rank,
+                                             utils::IteratorType::parallel),
+            [](OpBuilder &body, Location loc, ValueRange elements) {
+              Value yes = arith::ConstantIntOp::create(body, loc, 1, 1);
+              linalg::YieldOp::create(
+                  body, loc,
+                  arith::XOrIOp::create(body, loc, elements[0], yes)
+                      .getResult());
+            })
+            .getResult(0);
   }
   return ReshapeOp::create(
       builder, tensor,
-      toFourAxes(builder, tensor::getMixedSizes(builder, builder.getLoc(), tensor)));
+      toFourAxes(builder,
+                 tensor::getMixedSizes(builder, builder.getLoc(), tensor)));
 }
 
 Error qnt::applyMasks(ImplicitLocOpBuilder &builder, AttentionOp op,

@@ -12,8 +12,8 @@ namespace mlir::qnt {
 Error applyMasks(ImplicitLocOpBuilder &builder, AttentionOp op,
                  ArrayRef<Masking> masks);
 
-/// From `[B, heads..., T, last]` to `[B, H, T, last]`. Of fewer axes, B and then
-/// H are 1.
+/// From `[B, heads..., T, last]` to `[B, H, T, last]`. Of fewer axes, B and
+/// then H are 1.
 SmallVector<OpFoldResult> toFourAxes(ImplicitLocOpBuilder &builder,
                                      ArrayRef<OpFoldResult> sizes);
 

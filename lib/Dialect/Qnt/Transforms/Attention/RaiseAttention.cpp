@@ -15,10 +15,12 @@ using namespace mlir::qnt;
 
 /// The op whose shape the masks are in, which settles B, H and T.
 static Expected<linalg::GenericOp> findSpace(const Scores &scores) {
-  linalg::GenericOp space =
-      scores.masks.empty() ? scores.exponentials : scores.masks[0].formula.space;
+  linalg::GenericOp space = scores.masks.empty()
+                                ? scores.exponentials
+                                : scores.masks[0].formula.space;
   for (const Masking &mask : scores.masks)
-    if (linalg::GenericOp own = mask.formula.space; own.getType(0) != space.getType(0))
+    if (linalg::GenericOp own = mask.formula.space;
+        own.getType(0) != space.getType(0))
       return makeError("the masks see the scores in different shapes");
   return space;
 }
@@ -34,7 +36,8 @@ static Expected<AttentionOp> raiseAttention(MatmulOp weighing) {
   linalg::GenericOp space;
   if (Error error = findSpace(*scores).moveInto(space))
     return error;
-  Expected<CacheOperand> keys = CacheOperand::of(scores->scoring, /*areKeys=*/true);
+  Expected<CacheOperand> keys =
+      CacheOperand::of(scores->scoring, /*areKeys=*/true);
   if (!keys)
     return keys.takeError();
   Expected<CacheOperand> values = CacheOperand::of(weighing, /*areKeys=*/false);
@@ -48,19 +51,23 @@ static Expected<AttentionOp> raiseAttention(MatmulOp weighing) {
   auto getSizes = [&](Value tensor) {
     return tensor::getMixedSizes(builder, builder.getLoc(), tensor);
   };
-  SmallVector<OpFoldResult> sizes = toFourAxes(builder, getSizes(space.getOutputs()[0]));
+  SmallVector<OpFoldResult> sizes =
+      toFourAxes(builder, getSizes(space.getOutputs()[0]));
   Shape shape(ArrayRef<int64_t>(decomposeMixedValues(sizes).first));
   Value key, value;
   if (Error error = keys->arrange(builder, shape[0], shape[1]).moveInto(key))
     return error;
-  if (Error error = values->arrange(builder, shape[0], shape[1]).moveInto(value))
+  if (Error error =
+          values->arrange(builder, shape[0], shape[1]).moveInto(value))
     return error;
   if (getLogicalShape(key.getType())[1] != getLogicalShape(value.getType())[1])
-    return makeError("the keys and the values have different numbers of groups");
+    return makeError(
+        "the keys and the values have different numbers of groups");
   sizes.back() = getSizes(queries).back();
   queries = ReshapeOp::create(builder, queries, sizes);
   shape.back() = type.getShape().back();
-  auto op = AttentionOp::create(builder, type.clone(shape), queries, key, value);
+  auto op =
+      AttentionOp::create(builder, type.clone(shape), queries, key, value);
   op.setScaleAttr(builder.getF32FloatAttr(scale));
   if (scores->softcap)
     op.setSoftcapAttr(builder.getF32FloatAttr(float(*scores->softcap)));
@@ -73,8 +80,9 @@ static Expected<AttentionOp> raiseAttention(MatmulOp weighing) {
   Extents result = getExtents(builder, weighing.getLhs());
   result.back() = getExtents(builder, value).back();
   IRRewriter(weighing).replaceOp(
-      weighing, builder.createOrFold<tensor::CastOp>(
-                    type, ReshapeOp::create(builder, op, getAsOpFoldResult(result))));
+      weighing,
+      builder.createOrFold<tensor::CastOp>(
+          type, ReshapeOp::create(builder, op, getAsOpFoldResult(result))));
   return op;
 }
 
@@ -92,7 +100,8 @@ static std::string describe(AttentionOp op) {
 }
 
 namespace {
-struct RaiseAttentionPass : qnt::impl::RaiseAttentionPassBase<RaiseAttentionPass> {
+struct RaiseAttentionPass
+    : qnt::impl::RaiseAttentionPassBase<RaiseAttentionPass> {
   using Base::Base;
 
   void runOnOperation() override {
@@ -104,9 +113,9 @@ struct RaiseAttentionPass : qnt::impl::RaiseAttentionPassBase<RaiseAttentionPass
       Location loc = op.getLoc();
       bool isNear = report && Scores::resembleAttention(op);
       Expected<AttentionOp> attention = raiseAttention(op);
-      std::string text =
-          attention ? describe(*attention)
-                    : "not recognized as attention, because " + toString(attention.takeError());
+      std::string text = attention ? describe(*attention)
+                                   : "not recognized as attention, because " +
+                                         toString(attention.takeError());
       if (isNear || (report && attention))
         emitRemark(loc, text);
     });

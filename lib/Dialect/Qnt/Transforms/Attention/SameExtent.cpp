@@ -42,13 +42,14 @@ void EqualExtents::addFrom(Operation *op, size_t axis, int depth) {
   if (auto generic = dyn_cast<linalg::GenericOp>(op)) {
     AffineExpr loop = generic.getIndexingMapsArray().back().getResult(axis);
     for (OpOperand &operand : op->getOpOperands())
-      if (auto own = generic.getMatchingIndexingMap(&operand).getResultPosition(loop);
+      if (auto own =
+              generic.getMatchingIndexingMap(&operand).getResultPosition(loop);
           own && isa<AffineDimExpr>(loop))
         add(operand.get(), *own, depth);
   } else if (auto matmul = dyn_cast<MatmulOpInterface>(op)) {
     if (axis + 1 == rank)
-      add(matmul.getRhs(), getRank(matmul.getRhs()) - 1 - matmul.getTransposeRhs(),
-          depth);
+      add(matmul.getRhs(),
+          getRank(matmul.getRhs()) - 1 - matmul.getTransposeRhs(), depth);
     else if (axis + 2 == rank)
       add(matmul.getLhs(), getRank(matmul.getLhs()) - 2, depth);
   } else if (auto permute = dyn_cast<PermuteOp>(op)) {
@@ -57,7 +58,8 @@ void EqualExtents::addFrom(Operation *op, size_t axis, int depth) {
     addSize(empty.getMixedSizes()[axis]);
   } else if (isa<tensor::CastOp, CastOp, DequantizeOp, UpdateOp>(op)) {
     add(op->getOperand(0), axis, depth);
-  } else if (auto layout = LayoutOperands::of(op); layout && !layout->sizes.empty()) {
+  } else if (auto layout = LayoutOperands::of(op);
+             layout && !layout->sizes.empty()) {
     addSize(layout->sizes[axis]);
   }
 }

@@ -1,8 +1,8 @@
 //===- Scores.cpp - Two matmuls around a softmax --------------------------===//
 //
-// The search goes back from the second matmul, a scalar at a time, so it doesn't
-// matter how the steps are grouped into generics. Reshapes may regroup the rows,
-// but each row stays whole and in its place.
+// The search goes back from the second matmul, a scalar at a time, so it
+// doesn't matter how the steps are grouped into generics. Reshapes may regroup
+// the rows, but each row stays whole and in its place.
 //
 //===----------------------------------------------------------------------===//
 
@@ -35,8 +35,9 @@ static Operation *findBehind(Value start) {
     else if (op && !isa<MatmulOpInterface, tensor::DimOp>(op))
       values.insert_range(op->getOperands());
     else if (!op && getOwner(value))
-      values.insert(
-          getOwner(value).getMatchingOpOperand(cast<BlockArgument>(value))->get());
+      values.insert(getOwner(value)
+                        .getMatchingOpOperand(cast<BlockArgument>(value))
+                        ->get());
   }
   return nullptr;
 }
@@ -75,7 +76,8 @@ private:
   /// The scores that `Combiners` reduce along rows to give `value`, from a
   /// start that `isNeutral`.
   template <typename... Combiners>
-  Value findReduced(Value value, Span span, function_ref<bool(double)> isNeutral);
+  Value findReduced(Value value, Span span,
+                    function_ref<bool(double)> isNeutral);
   Value findPowers(Value shares);
   Value findScores(Value powers);
   /// Goes back from the softmax's operand to the matmul.
@@ -94,8 +96,9 @@ private:
 static std::optional<SmallVector<AffineExpr>> getOrder(linalg::GenericOp op,
                                                        OpOperand &operand) {
   SmallVector<AffineExpr> order;
-  for (auto [place, extent] : llvm::zip(
-           op.getMatchingIndexingMap(&operand).getResults(), op.getShape(&operand))) {
+  for (auto [place, extent] :
+       llvm::zip(op.getMatchingIndexingMap(&operand).getResults(),
+                 op.getShape(&operand))) {
     if (extent != 1 && !isa<AffineDimExpr>(place))
       return std::nullopt;
     if (extent != 1)
@@ -105,7 +108,8 @@ static std::optional<SmallVector<AffineExpr>> getOrder(linalg::GenericOp op,
 }
 
 static bool isWideFloat(Value value) {
-  return isa<Float32Type, Float16Type, BFloat16Type>(getElementTypeOrSelf(value));
+  return isa<Float32Type, Float16Type, BFloat16Type>(
+      getElementTypeOrSelf(value));
 }
 
 static bool hasLongRows(Value tensor) {
@@ -128,7 +132,8 @@ static Value skipArgument(BlockArgument argument, Span &span) {
   if (!op)
     return {};
   OpOperand *operand = op.getMatchingOpOperand(argument);
-  auto own = getOrder(op, *operand), all = getOrder(op, *op.getDpsInitOperand(0));
+  auto own = getOrder(op, *operand),
+       all = getOrder(op, *op.getDpsInitOperand(0));
   if (!own || !all || !op.isDpsInput(operand))
     return {};
   if (span == Span::Repeated && !all->empty() &&
@@ -150,7 +155,8 @@ Value Matcher::follow(Value value, Span &span) {
     } else if (auto generic = dyn_cast<linalg::GenericOp>(op)) {
       if (!errorToBool(checkElementwise(op)))
         next = generic.getBody()->getTerminator()->getOperand(0);
-    } else if (isa<arith::ExtFOp, arith::TruncFOp, CastOp, tensor::CastOp>(op)) {
+    } else if (isa<arith::ExtFOp, arith::TruncFOp, CastOp, tensor::CastOp>(
+                   op)) {
       if (isWideFloat(value) && isWideFloat(op->getOperand(0)))
         next = op->getOperand(0);
     } else if (isa<ReshapeOp>(op) && (span == Span::Rows || keepsRows(op))) {
@@ -173,7 +179,8 @@ Value Matcher::findReduced(Value value, Span span,
     for (unsigned side : {0, 1})
       if (std::optional<double> other = findConstant(op->getOperand(side));
           other && !std::isnan(*other) && isNeutral(*other))
-        return findReduced<Combiners...>(op->getOperand(1 - side), span, isNeutral);
+        return findReduced<Combiners...>(op->getOperand(1 - side), span,
+                                         isNeutral);
   auto op = value.getDefiningOp<linalg::GenericOp>();
   if (!op || span != Span::Rows || op.getNumReductionLoops() != 1 ||
       op.getNumResults() != 1 || op.getNumDpsInputs() != 1 || hasChecks(op))
@@ -183,13 +190,15 @@ Value Matcher::findReduced(Value value, Span span,
   std::optional<double> start = findConstant(op.getOutputs()[0]);
   auto from = getOrder(op, *op.getDpsInputOperand(0)),
        to = getOrder(op, *op.getDpsInitOperand(0));
-  if (!isa_and_present<Combiners...>(combiner) || !start || !isNeutral(*start) ||
- (std::isnan(*start) && !isa<arith::MaxNumFOp>(combiner)) ||
+  if (!isa_and_present<Combiners...>(combiner) || !start ||
+      !isNeutral(*start) ||
+      (std::isnan(*start) && !isa<arith::MaxNumFOp>(combiner)) ||
       !llvm::is_contained(combiner->getOperands(), body->getArgument(1)) ||
       !from || !to || !hasLongRows(op.getInputs()[0]) ||
       ArrayRef(*from).drop_back() != ArrayRef(*to))
     return {};
-  Value term = combiner->getOperand(combiner->getOperand(0) == body->getArgument(1));
+  Value term =
+      combiner->getOperand(combiner->getOperand(0) == body->getArgument(1));
   if (auto widening = term.getDefiningOp<arith::ExtFOp>())
     term = widening.getIn();
   visited.insert(op);
@@ -202,13 +211,16 @@ Value Matcher::findPowers(Value shares) {
   Operation *op = follow(shares).getDefiningOp();
   if (auto division = dyn_cast_if_present<arith::DivFOp>(op)) {
     Value powers = follow(division.getLhs());
-    return findReduced<arith::AddFOp>(division.getRhs(), Span::Repeated, isZero) == powers
+    return findReduced<arith::AddFOp>(division.getRhs(), Span::Repeated,
+                                      isZero) == powers
                ? powers
                : Value();
   }
-  for (unsigned side = 0; isa_and_present<arith::MulFOp>(op) && side < 2; ++side) {
+  for (unsigned side = 0; isa_and_present<arith::MulFOp>(op) && side < 2;
+       ++side) {
     Span span = Span::Repeated;
-    auto inverse = follow(op->getOperand(side), span).getDefiningOp<arith::DivFOp>();
+    auto inverse =
+        follow(op->getOperand(side), span).getDefiningOp<arith::DivFOp>();
     if (!inverse || findConstant(inverse.getLhs()) != 1)
       continue;
     Value powers = follow(op->getOperand(1 - side));
@@ -222,7 +234,8 @@ Value Matcher::findPowers(Value shares) {
 Value Matcher::findScores(Value powers) {
   auto power = powers.getDefiningOp<math::ExpOp>();
   auto difference =
-      power ? follow(power.getOperand()).getDefiningOp<arith::SubFOp>() : nullptr;
+      power ? follow(power.getOperand()).getDefiningOp<arith::SubFOp>()
+            : nullptr;
   if (!difference)
     return {};
   scores.exponentials = getOwner(powers);
@@ -248,7 +261,8 @@ Expected<Value> Matcher::peelMask(Operation *op) {
     return op->getOperand(side);
   }
   std::optional<double> ifTrue = findConstant(op->getOperand(1));
-  std::optional<double> fill = ifTrue ? ifTrue : findConstant(op->getOperand(2));
+  std::optional<double> fill =
+      ifTrue ? ifTrue : findConstant(op->getOperand(2));
   // Scores of 16 bits can't be lower.
   if (!fill || !(*fill * scores.scale <= -65504))
     return makeError("hidden scores could still count; make them a constant of "
@@ -307,7 +321,8 @@ Expected<Scores> Matcher::match(MatmulOp weighing) {
       continue;
     for (OpOperand *use : getElementUses(op->getResult(0))) {
       auto generic = dyn_cast<linalg::GenericOp>(use->getOwner());
-      if (!visited.contains(use->getOwner()) && use != &weighing.getLhsMutable() &&
+      if (!visited.contains(use->getOwner()) &&
+          use != &weighing.getLhsMutable() &&
           (!generic || generic.payloadUsesValueFromOperand(use)))
         return makeError("{0} uses the scores or their softmax too, and no "
                          "kernel holds them all",

@@ -1,18 +1,17 @@
-//===- AttentionKernel.cpp - Attention, a warp for each query -------------===//
+//===- ScalarAttention.cpp - Attention, a warp for each query -------------===//
 //
 // Each thread takes every 32nd key, with an online softmax of its own. The warp
 // then joins the 32 parts.
 //
 //===----------------------------------------------------------------------===//
 
-#include "GpuSchedule.h"
-#include "Kernel/Ops/Attention.h"
+#include "AttentionKernels.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
 
 /// The columns of the result that one warp computes, in runs.
-static constexpr int64_t lanes = 16, mostRuns = 8;
+static constexpr int64_t lanes = 16, mostRuns = 4;
 
 /// One thread's peak, total and runs of sums, with one more key.
 static Exprs addKey(const Attention &attention, const Query &query,
@@ -25,10 +24,10 @@ static Exprs addKey(const Attention &attention, const Query &query,
                                                 group, key, column, lanes),
                              sofar[0])};
   };
-  Expr score = attention.cap(foldLanes(
-      e.loop(0, attention.keyWidth, lanes, e.constant(e.f32, 0, lanes),
-             multiply)[0],
-      add));
+  Expr score =
+      attention.cap(foldLanes(e.loop(0, attention.keyWidth, lanes,
+                                     e.constant(e.f32, 0, lanes), multiply)[0],
+                              add));
   if (attention.hasMask())
     score = addBias(score, attention.loadBias(query, key, 1, e.index(1)));
   Expr peak = max(score, part[0]);
@@ -46,8 +45,9 @@ static Exprs addKey(const Attention &attention, const Query &query,
   return part;
 }
 
-void GpuSchedule::emitAttention(StorageAttentionOp op) {
-  Attention attention(e, op);
+void qnt::emitScalarAttention(GpuSchedule &schedule, const Attention &attention,
+                              Expr applies) {
+  Emitter &e = schedule.e;
   int64_t runs = std::clamp<int64_t>(
       llvm::divideCeilSigned(attention.valueWidth.getConstant().value_or(64),
                              lanes),
@@ -78,10 +78,8 @@ void GpuSchedule::emitAttention(StorageAttentionOp op) {
       });
     }
   };
-  attention.withChecks(*this, [&] {
-    forEachItem(product(e, grid), attention.capacity, warpSize,
-                [&](Expr item, const Team &team) {
-                  attention.unlessBad([&] { attend(item, team); });
-                });
-  });
+  schedule.forEachItem(select(applies, product(e, grid), 0), attention.capacity,
+                       warpSize, [&](Expr item, const Team &team) {
+                         attention.unlessBad([&] { attend(item, team); });
+                       });
 }
