@@ -4,6 +4,7 @@
 
 #include "Checkpoint/OutputFiles.h"
 #include "Kernel/Target/CpuTarget.h"
+#include "PerfMap.h"
 #include "Runtime/Internal.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
@@ -115,6 +116,9 @@ Error Executable::load(StringRef object) {
                         .setPlatformSetUp(orc::setUpInactivePlatform)
                         .create()
                         .moveInto(jit))
+    return error;
+  if (Error error =
+          std::getenv("QNT_PERF_MAP") ? keepPerfMap(*jit) : Error::success())
     return error;
   if (Error error = jit->getMainJITDylib().define(
           orc::absoluteSymbols(getRuntimeSymbols(*jit))))

@@ -80,7 +80,8 @@ class Chain(Function):
 
     def add_position(self, x):
         body = f"""%i = linalg.index {self.rng.integers(len(x.shape))} : index;
-            %p = arith.constant {pick(self.rng, [3, 16, 32])} : index; %r = arith.remui %i, %p : index;
+            %p = arith.constant {pick(self.rng, [3, 16, 32])} : index;
+            %r = arith.remui %i, %p : index;
             %w = arith.index_cast %r : index to i32; %f = arith.sitofp %w : i32 to f32;
             %y = arith.addf %x0, %f"""
         return self.limit(self.apply(body, x))

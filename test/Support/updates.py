@@ -184,7 +184,8 @@ class Writer:
                 )
         elif form == "for":
             lines.append(
-                f"{names} = scf.for {tag}i = {tag}zero to {trips} step {tag}one iter_args({starts}) -> ({types}) {{"
+                f"{names} = scf.for {tag}i = {tag}zero to {trips} step {tag}one "
+                f"iter_args({starts}) -> ({types}) {{"
             )
             lines.append(
                 f"scf.yield {self.finish_region(pool + carried, depth, count)} : {types} }}"
@@ -192,7 +193,8 @@ class Writer:
         else:
             kinds = f"{types}, index"
             lines.append(
-                f"{names}, {tag}end = scf.while ({starts}, {tag}i = {tag}zero) : ({kinds}) -> ({kinds}) {{"
+                f"{names}, {tag}end = scf.while ({starts}, {tag}i = {tag}zero) "
+                f": ({kinds}) -> ({kinds}) {{"
             )
             passed = self.finish_region(pool + carried, depth, count)
             lines.append(f"{tag}more = arith.cmpi ult, {tag}i, {trips} : index")
@@ -200,7 +202,8 @@ class Writer:
             lines.append(f"^bb0({', '.join(f'{v.name}: {v.type}' for v in after)}, {tag}j: index):")
             lines.append(f"{tag}next = arith.addi {tag}j, {tag}one : index")
             lines.append(
-                f"scf.yield {self.finish_region(pool + after, depth, count)}, {tag}next : {kinds} }}"
+                f"scf.yield {self.finish_region(pool + after, depth, count)}, "
+                f"{tag}next : {kinds} }}"
             )
         return list(results)
 

@@ -157,7 +157,8 @@ class Linalg(Function):
         return self.apply("%z = arith.constant 0.0; %y = arith.maximumf %x0, %z", x)
 
     def gelu(self, x: Value) -> Value:
-        body = """%c = arith.constant 0.70710678; %h = arith.constant 0.5; %one = arith.constant 1.0;
+        body = """%c = arith.constant 0.70710678; %h = arith.constant 0.5;
+            %one = arith.constant 1.0;
             %s = arith.mulf %x0, %c; %e = math.erf %s; %p = arith.addf %e, %one;
             %m = arith.mulf %p, %h; %y = arith.mulf %m, %x0"""
         return self.apply(body, x)

@@ -73,7 +73,7 @@ Value PortableAttention::score() const {
           addBias(scores, rules.toBias(readElement(
                               e, mask, ArrayRef(position).take_back(rank))));
     }
-    KeyRange seen = rules.findKeys(readLength(at[0]), at[2]);
+    KeyRange seen = rules.findKeysWithin(readLength(at[0]), at[2]);
     return select((at[3] >= seen.begin) & (at[3] < seen.end), scores,
                   -INFINITY);
   });

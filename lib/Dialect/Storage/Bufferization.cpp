@@ -51,6 +51,9 @@ struct StorageModel
   }
 };
 
+// MLIR's models replace methods by shadowing them.
+// NOLINTBEGIN(bugprone-derived-method-*, bugprone-crtp-*)
+
 /// What the ops have in common that read their tensors, and alias none.
 template <typename Model, typename OpTy>
 struct ReadingModel : BufferizableOpInterface::ExternalModel<Model, OpTy> {
@@ -139,6 +142,8 @@ struct AssignModel : ReadingModel<AssignModel, AssignOp> {
     return success();
   }
 };
+
+// NOLINTEND(bugprone-derived-method-*, bugprone-crtp-*)
 
 } // namespace
 

@@ -72,7 +72,7 @@ Expr AttentionRules::cap(Expr scores) const {
                 select(ratio < 0, size * -1, size));
 }
 
-KeyRange AttentionRules::findKeys(Expr length, Expr index) const {
+KeyRange AttentionRules::findKeysWithin(Expr length, Expr index) const {
   // No extent is near this, so a lenient length can be cut to it.
   constexpr int64_t far = int64_t(1) << 60;
   Expr end = length ? min(max(length.to(e.i64), 0), far) : capacity;
@@ -142,10 +142,9 @@ void Attention::unlessBad(function_ref<void()> kernel) const {
 
 KeyRange Attention::findKeys(Expr batch, Expr index) const {
   if (!lengths)
-    return AttentionRules::findKeys({}, index);
+    return findKeysWithin({}, index);
   bool isShared = getLogicalShape(op.getLengths().getType()).empty();
-  return AttentionRules::findKeys((isShared ? lengths : lengths + batch).load(),
-                                  index);
+  return findKeysWithin((isShared ? lengths : lengths + batch).load(), index);
 }
 
 ElementKind Attention::getQueryKind() const {

@@ -48,7 +48,7 @@ public:
   /// Applies any softcap.
   Expr cap(Expr scores) const;
   /// Of query `index`. Without a `length`, all keys exist.
-  KeyRange findKeys(Expr length, Expr index) const;
+  KeyRange findKeysWithin(Expr length, Expr index) const;
   /// From `[b, h, t, s]`.
   Exprs locateInMask(ArrayRef<Expr> position) const;
   /// From a mask's elements, in their memory type.

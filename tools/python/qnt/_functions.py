@@ -230,7 +230,7 @@ class Prepacked:
 
 
 class Bound:
-    """Checks NumPy's arrays once. Other values may change their storage, so each call reads them."""
+    """Checks NumPy's arrays once. Other values may change their storage, so calls read them."""
 
     def __init__(
         self, kernel: Kernel, home: NumPy, weights: _native.Weights, state: Sequence[Any]

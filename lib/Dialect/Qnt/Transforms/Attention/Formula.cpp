@@ -12,9 +12,11 @@ void Linear::add(const Linear &other, int64_t times) {
   for (auto [factor, more] : llvm::zip_equal(factors, other.factors))
     factor += times * more;
   constant += times * other.constant;
-  for (auto [term, count] : other.terms)
-    if ((terms[term] += times * count) == 0)
+  for (auto [term, count] : other.terms) {
+    terms[term] += times * count;
+    if (terms[term] == 0)
       terms.erase(term);
+  }
 }
 
 bool Linear::usesOnly(ArrayRef<size_t> axes) const {
