@@ -29,6 +29,8 @@ struct PerfMap : orc::ObjectLinkingLayer::Plugin {
   void modifyPassConfig(orc::MaterializationResponsibility &,
                         jitlink::LinkGraph &,
                         jitlink::PassConfiguration &passes) override {
+    // Calls go by a section's symbol, so those of local functions look dead.
+    passes.PrePrunePasses.emplace_back(jitlink::markAllSymbolsLive);
     passes.PostFixupPasses.emplace_back(listFunctions);
   }
   Error notifyFailed(orc::MaterializationResponsibility &) override {

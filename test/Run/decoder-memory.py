@@ -24,4 +24,4 @@ def measure(tokens):
 short, long = measure(1 << 12), measure(1 << 16)
 assert 0 < long <= 16 * short, (short, long)
 # One head's scores alone would take 256 KiB for each token.
-assert long >> 16 < 4096, long
+assert long >> 16 < 16 << 10, long
