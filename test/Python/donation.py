@@ -2,6 +2,7 @@
 # RUN: %preload %python %s
 """A donated array is updated and returned, and a refused call leaves it whole."""
 
+import ml_dtypes
 import numpy as np
 import qnt
 from compare import assert_same_bits
@@ -68,3 +69,13 @@ with raises("expected shape"):
     step.bind(np.ones(5, "f4"))
 with raises("expected 1 arguments", TypeError):
     bound()
+
+# DLPack carries NumPy's `bf16` only as its bits.
+add = qnt.compile("""
+  func.func @main(%w: tensor<4xbf16> {qnt.weight}, %sum: tensor<4xbf16> {qnt.donate = 0})
+      -> tensor<4xbf16> {
+    %more = arith.addf %sum, %w : tensor<4xbf16>
+    return %more : tensor<4xbf16>
+  }""").prepack(np.ones(4, ml_dtypes.bfloat16))
+total = np.ones(4, ml_dtypes.bfloat16)
+assert add.bind(total)() is total and list(total) == [2] * 4

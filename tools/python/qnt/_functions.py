@@ -247,7 +247,7 @@ class Bound:
             if home is NUMPY and type(value) is np.ndarray and NUMPY.start_update(value):
                 (exported,) = export(home, [kernel.others[place]], [value])
                 if np.may_share_memory(exported, value):
-                    self._arguments[place] = kernel.native.bind(indices[place], value)
+                    self._arguments[place] = kernel.native.bind(indices[place], exported)
         self._unbound = [place for place, bound in enumerate(self._arguments) if bound is None]
 
     def __call__(self, *arguments: Any) -> Any:
