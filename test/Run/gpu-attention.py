@@ -2,9 +2,11 @@
 # RUN: %python %s --target=cuda "--target=cuda --chip=sm_80"
 """Checks attention at the widths that tensor cores take."""
 
-from attention import assert_within_bound, draw_case
+import numpy as np
+from attention import add_attention, assert_within_bound, draw_case
 from cases import sweep, targets
 from draw import pick
+from programs import Program
 
 
 def check(rng):
@@ -13,5 +15,11 @@ def check(rng):
     result = case.program.run(*pick(rng, targets()))[0]
     assert_within_bound(case, result, keys, values, on_gpu=True)
 
+
+# Keys and values past the range of the queries' type stay finite.
+program, cache = Program(), np.full((1, 1, 2, 32), 2.0**20, "f4")
+operands = [program.argument(a) for a in (np.zeros((1, 1, 1, 32), "f2"), cache, cache)]
+program.returns(add_attention(program, operands))
+assert all((program.run(*flags)[0] == 2.0**20).all() for flags in targets())
 
 sweep(check, 80)

@@ -105,6 +105,17 @@ private:
 };
 } // namespace
 
+/// The queries' type, unless a cache may hold values that overflow it.
+static ElementKind chooseOperand(const Attention &attention) {
+  auto isF16 = [](const SourceView &cache) {
+    return cache.floats && cache.floats->kind == ElementKind::F16;
+  };
+  ElementKind kind = attention.getQueryKind();
+  bool mayOverflow = kind == ElementKind::F16 &&
+                     !(isF16(attention.keys) && isF16(attention.values));
+  return mayOverflow ? ElementKind::F32 : kind;
+}
+
 /// Of a line that `members` threads read together. It is 16 bytes if it can be.
 static int64_t chooseRun(const SourceView &cache, int64_t width,
                          int64_t members) {
@@ -150,7 +161,7 @@ static Expr loadFloats(const GpuTarget &gpu, const SourceView &cache,
 MmaAttention::MmaAttention(GpuSchedule &schedule, const Attention &attention,
                            Tiling tiling, Expr rowCount)
     : schedule(schedule), gpu(schedule.gpu), e(schedule.e),
-      attention(attention), tiling(tiling), operand(attention.getQueryKind()),
+      attention(attention), tiling(tiling), operand(chooseOperand(attention)),
       keyWidth(attention.keyWidth.getConstant().value_or(0)),
       valueWidth(attention.valueWidth.getConstant().value_or(0)),
       keys(assumeAligned(attention.keys, keyWidth, 4)),
@@ -489,7 +500,7 @@ Expr qnt::emitMmaAttention(GpuSchedule &schedule, const Attention &attention) {
   Expr rows = select(attention.heads > 0,
                      attention.queries * attention.groupSize, 0),
        areFew = rows <= 8;
-  bool isWide = attention.getQueryKind() == ElementKind::F32;
+  bool isWide = chooseOperand(attention) == ElementKind::F32;
   Tiling few{/*rows=*/1, /*steps=*/isWide ? 1 : 2},
       many{/*rows=*/2, /*steps=*/2};
   for (auto [tiling, count] : {std::pair(few, select(areFew, rows, 0)),
