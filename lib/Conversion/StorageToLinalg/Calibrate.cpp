@@ -65,6 +65,9 @@ Exprs Summaries::summarize(ArrayRef<Expr> block, ArrayRef<Expr> offset,
   return summary;
 }
 
+/// A kernel may reorder a reduction that adds, but not one that subtracts.
+static Expr addInOrder(Expr sum, Expr term) { return sum - term * -1; }
+
 /// docs/numerics.md gives the order. Partial sums that would stay zero are left
 /// out.
 Value Summaries::sumInOrder() const {
@@ -84,7 +87,7 @@ Value Summaries::sumInOrder() const {
         Exprs extents = getExtents(block);
         Expr exists = index < product(e, extents);
         Exprs offset = delinearize(select(exists, index, 0), extents);
-        return Exprs{sofar[0] + summarize(block, offset, exists)[0]};
+        return Exprs{addInOrder(sofar[0], summarize(block, offset, exists)[0])};
       },
       e.constant(e.f64, 0))[0];
   return Generic{e, blocks.counts, {e.f64}, {pieces}}.emit(
@@ -98,7 +101,7 @@ Value Summaries::sumInOrder() const {
         for (int64_t half = lanes / 2; half > 0; half /= 2)
           for (int64_t lane : llvm::seq(half))
             terms[lane] = terms[lane] + terms[lane + half];
-        return Exprs{sofar[0] + terms[0]};
+        return Exprs{addInOrder(sofar[0], terms[0])};
       },
       e.constant(e.f64, 0))[0];
 }

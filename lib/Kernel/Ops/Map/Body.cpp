@@ -310,3 +310,8 @@ Exprs Body::compute(const Run &run, size_t axis, ArrayRef<Expr> given) const {
         return evaluation.getBits(result).splat(run.lanes);
       });
 }
+
+Expr Body::compute(Value value, const Run &run, size_t axis,
+                   ArrayRef<Expr> given) const {
+  return Evaluation(*this, run, axis, given).getBits(value).splat(run.lanes);
+}

@@ -23,6 +23,9 @@ public:
   /// Gives a run of each output, in its memory type. The run lies along loop
   /// `axis`. `given` replaces the first arguments, in their memory types.
   Exprs compute(const Run &run, size_t axis, ArrayRef<Expr> given = {}) const;
+  /// A run of one value of the body, in its memory type.
+  Expr compute(Value value, const Run &run, size_t axis,
+               ArrayRef<Expr> given) const;
   /// A run of one of the inputs, in its memory type.
   Expr load(size_t input, const Run &run, size_t axis) const;
 

@@ -3,6 +3,7 @@
 #include "Body.h"
 #include "Kernel/Ops/Kernels.h"
 #include "ScalarOps.h"
+#include "Search.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 
 using namespace mlir;
@@ -21,13 +22,13 @@ private:
   bool reducesAlongLines();
   /// Whether few terms change the outputs, as in an argmax.
   bool isSearch();
+  Search getSearch();
   /// Carries values through the reductions from loop `first` up to `end`.
   Exprs reduce(Run run, size_t first, size_t end, const Exprs &initial,
                function_ref<Exprs(const Run &, const Exprs &)> step) const;
   void store(size_t output, const Run &run, Expr values) const;
   void emitAcrossLanes(Operation *combiner);
   void emitLaneByLane(int64_t lanes);
-  Exprs search(Exprs position, Expr end, int64_t lanes, const Exprs &initial);
   void emitSearch();
 
   StorageMapOp op;
@@ -57,27 +58,18 @@ Operation *MapKernel::findCombiner() {
       *block.getArgument(0).user_begin() != combiner ||
       !combiner->hasOneUse() || !arith::getNeutralElement(combiner))
     return nullptr;
-  // Sums in `f64` keep their order, which `abs_mean` relies on.
   Type type = combiner->getResult(0).getType();
-  bool rounds = isa<arith::AddFOp, arith::MulFOp>(combiner);
-  return type.isF32() || isa<IntegerType>(type) || (type.isF64() && !rounds)
-             ? combiner
-             : nullptr;
+  return type.isF32() || type.isF64() || isa<IntegerType>(type) ? combiner
+                                                                : nullptr;
 }
 
 bool MapKernel::isSearch() {
-  Block &block = op.getBody().front();
-  auto onlyChooses = [](Value carried) {
-    return llvm::all_of(
-        carried.getUsers(),
-        llvm::IsaPred<arith::CmpFOp, arith::CmpIOp, arith::SelectOp,
-                      arith::MaximumFOp, arith::MinimumFOp, arith::MaxNumFOp,
-                      arith::MinNumFOp, arith::MaxSIOp, arith::MinSIOp,
-                      arith::MaxUIOp, arith::MinUIOp>);
-  };
-  return e.target.lanes > 1 && !body.hasChecks() &&
-         llvm::all_of(block.getArguments().take_front(outputs.size()),
-                      onlyChooses);
+  return op.getReductions() && e.target.lanes > 1 && !body.hasChecks() &&
+         Search::applies(op.getBody().front(), outputs.size());
+}
+
+Search MapKernel::getSearch() {
+  return {e, body, op.getBody().front(), outputs.size()};
 }
 
 bool MapKernel::reducesAlongLines() {
@@ -147,6 +139,8 @@ void MapKernel::emitAcrossLanes(Operation *combiner) {
 
 // Each lane keeps the order of its own terms.
 void MapKernel::emitLaneByLane(int64_t lanes) {
+  // With more, some lane changes in too many steps.
+  constexpr int64_t mostLanesToSkip = 8;
   size_t axis = shape.size() - 1;
   Shape cell(shape.size(), 1);
   cell.back() = body.shortenRuns(axis, lanes);
@@ -156,43 +150,16 @@ void MapKernel::emitLaneByLane(int64_t lanes) {
     Exprs initial;
     for (size_t index : llvm::seq(op.getReductions() ? outputs.size() : 0))
       initial.push_back(body.load(index, run, axis).splat(run.lanes));
-    Exprs results = reduce(run, rank, rank + op.getReductions(), initial,
-                           [&](const Run &at, const Exprs &sofar) {
-                             return body.compute(at, axis, sofar);
+    bool skips = run.lanes > 1 && run.lanes <= mostLanesToSkip && isSearch();
+    Exprs results = reduce(run, rank, rank + op.getReductions() - skips,
+                           initial, [&](const Run &at, const Exprs &sofar) {
+                             return skips ? getSearch().downColumns(
+                                                at, axis, loops.back(), sofar)
+                                          : body.compute(at, axis, sofar);
                            });
     for (auto [index, values] : llvm::enumerate(results))
       store(index, place, values);
   });
-}
-
-// Each lane tries its term on the outputs so far. If none changes them, neither
-// would the terms in order, so the run is skipped. Others are taken in parts.
-Exprs MapKernel::search(Exprs position, Expr end, int64_t lanes,
-                        const Exprs &initial) {
-  size_t last = loops.size() - 1;
-  return e.loop(
-      position[last], end, lanes, initial, [&](Expr at, const Exprs &sofar) {
-        position[last] = at;
-        Run run = makeRun(position, lanes, loops[last], lanes);
-        Exprs before = llvm::map_to_vector<4>(
-            sofar, [&](Expr x) { return x.splat(lanes); });
-        Exprs after = body.compute(run, last, before);
-        if (lanes == 1)
-          return after;
-        Expr isSame = e.constant(e.getI1Type(), 1, lanes);
-        for (auto [a, b] : llvm::zip_equal(after, before)) {
-          Type bits =
-              e.getIntegerType(a.getElementType().getIntOrFloatBitWidth());
-          isSame = isSame & equal(a.bitcast(bits), b.bitcast(bits));
-        }
-        return e.chooseAll(
-            all(isSame | ~e.firstLanes(lanes, run.count)),
-            [&] { return sofar; },
-            [&] {
-              return search(position, min(at + lanes, end),
-                            std::max<int64_t>(lanes / 8, 1), sofar);
-            });
-      });
 }
 
 void MapKernel::emitSearch() {
@@ -207,11 +174,11 @@ void MapKernel::emitSearch() {
         Exprs initial;
         for (size_t index : llvm::seq(outputs.size()))
           initial.push_back(body.load(index, line, last));
-        Exprs found =
-            reduce(line, rank, last, initial,
-                   [&](const Run &outer, const Exprs &sofar) {
-                     return search(outer.position, loops[last], lanes, sofar);
-                   });
+        Exprs found = reduce(line, rank, last, initial,
+                             [&](const Run &outer, const Exprs &sofar) {
+                               return getSearch().alongLine(
+                                   outer.position, loops[last], lanes, sofar);
+                             });
         for (auto [index, value] : llvm::enumerate(found))
           store(index, place, value);
       });
@@ -226,8 +193,9 @@ void MapKernel::emit() {
       emitAcrossLanes(combiner);
     else if (isAlongLines && isSearch())
       emitSearch();
-    else if (shape.size() > 1 &&
-             op.getBody().front().getOperations().size() <= mostOpsTwice)
+    else if (isSearch() ||
+             (shape.size() > 1 &&
+              op.getBody().front().getOperations().size() <= mostOpsTwice))
       schedule.forEachWidth(shape.back(),
                             [&](int64_t lanes) { emitLaneByLane(lanes); });
     else

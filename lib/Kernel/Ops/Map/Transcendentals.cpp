@@ -7,6 +7,7 @@
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "llvm/ADT/TypeSwitch.h"
 
+#include <cfloat>
 #include <cmath>
 
 using namespace mlir;
@@ -18,12 +19,8 @@ static Expr apply(Expr x, Rest... rest) {
   return e.wrap(OpTy::create(e, x.get(), rest.get()...));
 }
 
-/// What an `f64` exceeds the nearest integer by.
-static Expr getFraction(Expr x) {
-  Expr shift = apply<math::CopySignOp>(
-      x.getEmitter().constant(x.getElementType(), 0x1p52), x);
-  return select(abs(x) < 0x1p52, x - (x + shift - shift), x * 0);
-}
+/// What an `f64` exceeds the nearest integer by. It must be from 0 to 2^52.
+static Expr getFraction(Expr x) { return x - (x + 0x1p52 - 0x1p52); }
 
 /// 1 - y/(n(n+1)) + y²/(n(n+1)(n+2)(n+3)) - ...
 static Expr sumSeries(Expr y, int n) {
@@ -33,27 +30,48 @@ static Expr sumSeries(Expr y, int n) {
   return sum;
 }
 
-/// The sine of an angle and so many quarter turns. Upstream's reduces the angle
-/// in `f32`, which loses a digit of the result for each one before its point.
-static Expr sine(Expr x, int quarterTurns) {
+namespace {
+/// An angle as whole quarter turns and a rest. Upstream's sine reduces it in
+/// `f32`, which loses a digit of the result for each one before its point.
+struct ReducedAngle {
+  explicit ReducedAngle(Expr x);
+
+  /// Of the angle and so many more quarter turns.
+  Expr sine(int quarterTurns) const {
+    Expr turned = quadrant + quarterTurns;
+    Expr size = select(equal(turned & 1, 0), sineOfRest, cosineOfRest);
+    return select(equal(turned & 2, 0), size, size * -1);
+  }
+
+  Expr quadrant, sineOfRest, cosineOfRest;
+};
+} // namespace
+
+ReducedAngle::ReducedAngle(Expr x) {
   // The binary digits of 1/2π, so few at a time that each product is exact.
   const int digits = 29;
   const double pieces[] = {0x517cc1b,  0xe4e4415, 0x53f84ea,
                            0x1f47d4d3, 0xee06db1, 0x95993c4};
   Emitter &e = x.getEmitter();
-  Expr turns = e.constant(e.f64, 0.0);
-  for (auto [index, piece] : llvm::enumerate(pieces))
-    turns = turns + getFraction(x.to(e.f64) *
-                                std::ldexp(piece, -digits * int(index + 1)));
-  Expr rest = getFraction(turns * 4);
-  Expr isFinite = abs(x) < HUGE_VAL;
-  Expr quadrant =
-      select(isFinite, turns * 4 - rest, 0).to(e.i32) + quarterTurns;
-  Expr angle = select(abs(x) < 0.75, x, (rest * (M_PI / 2)).to(e.f32));
-  Expr square = angle * angle;
-  Expr size = select(equal(quadrant & 1, 0), angle * sumSeries(square, 2),
-                     sumSeries(square, 1));
-  return select(equal(quadrant & 2, 0), size, size * -1);
+  Expr size = abs(x).to(e.f64), turns;
+  for (auto [index, piece] : llvm::enumerate(pieces)) {
+    double factor = std::ldexp(piece, -digits * int(index + 1));
+    Expr term = size * factor;
+    if (factor * FLT_MAX > 0x1p52)
+      term = min(term, 0x1p52);
+    if (factor * FLT_MAX > 0.5)
+      term = getFraction(term);
+    turns = turns ? turns + term : term;
+  }
+  // Adding this rounds to an integer, which the sum's low bits hold.
+  const double shift = 0x1.8p52;
+  Expr shifted = turns * 4 + shift;
+  Expr rest = ((turns * 4 - (shifted - shift)) * (M_PI / 2)).to(e.f32);
+  Expr whole = shifted.bitcast(e.i64).to(e.i32);
+  quadrant = select(x < 0, 0 - whole, whole);
+  Expr angle = select(abs(x) < 0.75, x, select(x < 0, rest * -1, rest));
+  sineOfRest = angle * sumSeries(angle * angle, 2);
+  cosineOfRest = sumSeries(angle * angle, 1);
 }
 
 /// `a * b + c`, in whichever way is fastest.
@@ -67,13 +85,19 @@ static Expr multiplyAddFast(Expr a, Operand b, Operand c) {
 /// Adding this rounds an `f32` to an integer, which the sum's low bits hold.
 static constexpr double roundingShift = 0x1.8p23;
 
-/// e^rest * 2^n, where |rest| is about ln(2) / 2 at most, and `shifted` is
-/// `n + roundingShift`. The result is 0 where `vanishes` holds.
+/// (e^x - 1) / x, where |x| is about ln(2) / 2 at most.
+static Expr sumExponentialSeries(Expr x) {
+  Expr series = x.getEmitter().constant(x.getElementType(), 1.0 / 5040);
+  for (double factorial : {720, 120, 24, 6, 2, 1})
+    series = multiplyAddFast(series, x, 1 / factorial);
+  return series;
+}
+
+/// e^rest * 2^n, where `shifted` is `n + roundingShift`. The result is 0 where
+/// `vanishes` holds.
 static Expr scaleExponential(Expr rest, Expr shifted, Expr vanishes) {
   Emitter &e = rest.getEmitter();
-  Expr series = e.constant(e.f32, 1.0 / 5040);
-  for (double factorial : {720, 120, 24, 6, 2, 1, 1})
-    series = multiplyAddFast(series, rest, 1 / factorial);
+  Expr series = multiplyAddFast(sumExponentialSeries(rest), rest, 1);
   // Two factors reach the subnormals, which upstream's approximation flushes.
   // The shifts into the exponent's field drop the bits of `roundingShift`.
   Expr biased = shifted.bitcast(e.i32) + 2 * 127, half = biased >> 1;
@@ -83,16 +107,30 @@ static Expr scaleExponential(Expr rest, Expr shifted, Expr vanishes) {
   return series * first * select(vanishes, 0, second);
 }
 
-/// A NaN passes through the clamps, and so makes the series NaN.
-static Expr exponential(Expr x) {
+/// The rest and `n + roundingShift`, where `x` is n ln 2 + rest.
+static std::pair<Expr, Expr> reduceByLn2(Expr x) {
   // The first part of ln 2 is so short that its multiples are exact.
   const double high = 0x1.63p-1, low = M_LN2 - high;
-  Expr within = min(89, max(-104, x));
-  Expr shifted = multiplyAddFast(within, M_LOG2E, roundingShift);
+  Expr shifted = multiplyAddFast(x, M_LOG2E, roundingShift);
   Expr whole = shifted - roundingShift;
-  Expr rest =
-      multiplyAddFast(whole, -low, multiplyAddFast(whole, -high, within));
+  return {multiplyAddFast(whole, -low, multiplyAddFast(whole, -high, x)),
+          shifted};
+}
+
+/// A NaN passes through the clamps, and so makes the series NaN.
+static Expr exponential(Expr x) {
+  auto [rest, shifted] = reduceByLn2(min(89, max(-104, x)));
   return scaleExponential(rest, shifted, x < -104);
+}
+
+/// 2^n (e^rest - 1) + 2^n - 1, by halves, since 2^128 isn't finite.
+static Expr exponentialLessOne(Expr x) {
+  Emitter &e = x.getEmitter();
+  auto [rest, shifted] = reduceByLn2(min(89, max(-20, x)));
+  Expr half = ((shifted.bitcast(e.i32) + 126) << 23).bitcast(e.f32);
+  Expr sum =
+      multiplyAddFast(rest * sumExponentialSeries(rest), half, half - 0.5);
+  return select(abs(x) < 0x1p-25, x, sum * 2);
 }
 
 /// Upstream's approximation takes a subnormal as the least normal number, so
@@ -112,7 +150,7 @@ static Expr getHalfPower(Expr x) {
 }
 
 static Expr hyperbolicSine(Expr x) {
-  Expr excess = apply<math::ExpM1Op>(abs(x));
+  Expr excess = exponentialLessOne(abs(x));
   return apply<math::CopySignOp>(select(abs(x) < 20,
                                         (excess + excess / (excess + 1)) * 0.5,
                                         getHalfPower(x)),
@@ -153,9 +191,12 @@ static void expand(Operation *op) {
   Expr x = e.wrap(op->getOperand(0)).to(e.f32);
   Expr result =
       TypeSwitch<Operation *, Expr>(op)
-          .Case([&](math::SinOp) { return sine(x, 0); })
-          .Case([&](math::CosOp) { return sine(x, 1); })
-          .Case([&](math::TanOp) { return sine(x, 0) / sine(x, 1); })
+          .Case([&](math::SinOp) { return ReducedAngle(x).sine(0); })
+          .Case([&](math::CosOp) { return ReducedAngle(x).sine(1); })
+          .Case([&](math::TanOp) {
+            ReducedAngle angle(x);
+            return angle.sine(0) / angle.sine(1);
+          })
           .Case([&](math::SinhOp) { return hyperbolicSine(x); })
           .Case([&](math::CoshOp) {
             Expr half = getHalfPower(x);
@@ -164,6 +205,7 @@ static void expand(Operation *op) {
           .Case([&](math::LogOp) { return logarithm<math::LogOp>(x, M_LN2); })
           .Case([&](math::Log2Op) { return logarithm<math::Log2Op>(x, 1); })
           .Case([&](math::ExpOp) { return exponential(x); })
+          .Case([&](math::ExpM1Op) { return exponentialLessOne(x); })
           .Case([&](math::Exp2Op) { return powerOfTwo(x); })
           .Case([&](math::PowFOp raised) {
             APFloat known(0.0);
@@ -188,8 +230,8 @@ struct RelaxNewFmas : RewriterBase::Listener {
 void qnt::approximateMath(Region &body) {
   body.walk([](Operation *op) {
     if (isa<math::SinOp, math::CosOp, math::TanOp, math::SinhOp, math::CoshOp,
-            math::LogOp, math::Log2Op, math::ExpOp, math::Exp2Op, math::PowFOp>(
-            op))
+            math::LogOp, math::Log2Op, math::ExpOp, math::ExpM1Op, math::Exp2Op,
+            math::PowFOp>(op))
       expand(op);
   });
   RewritePatternSet patterns(body.getContext());
