@@ -4,7 +4,7 @@ set(sources ${PROJECT_SOURCE_DIR}/include/qnt)
 set(tblgen $<TARGET_FILE:mlir-tblgen> -I${PROJECT_SOURCE_DIR}/include
   -I${PROJECT_SOURCE_DIR}/lib
   "-I$<JOIN:${MLIR_INCLUDE_DIRS},$<SEMICOLON>-I>")
-set(pass_files qnt/Dialect/Transforms Kernel Conversion Program Distributed)
+set(pass_files qnt/Dialect/Transforms Kernel Conversion Program Distributed Weights)
 list(TRANSFORM pass_files REPLACE "(.+)" "include \"\\1/Passes.td\"\n")
 string(JOIN "" all_passes ${pass_files})
 file(CONFIGURE OUTPUT Passes.td CONTENT "${all_passes}")

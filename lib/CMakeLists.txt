@@ -10,6 +10,23 @@ target_include_directories(qnt_runtime PUBLIC
 add_library(Qnt::qnt_runtime ALIAS qnt_runtime)
 install(TARGETS qnt_runtime EXPORT Qnt ARCHIVE DESTINATION lib)
 
+# A file of prepacked weights is refused by a build whose layouts may differ.
+file(GLOB layout_sources CONFIGURE_DEPENDS Format/Panels.* Kernel/Codec/Panels.*
+  Runtime/PrepackedFile.cpp)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${layout_sources})
+foreach(source ${layout_sources})
+  file(READ ${source} text)
+  string(MD5 layout_hash "${layout_hash}${text}")
+endforeach()
+file(CONFIGURE OUTPUT Build.inc
+  CONTENT "#define QNT_BUILD \"@PROJECT_VERSION@ @layout_hash@\"\n" @ONLY)
+target_include_directories(qnt_runtime PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+qnt_tablegen(Dialect/TMTensor/TMTensorOps.td
+  TMTensorDialect.h.inc gen-dialect-decls
+  TMTensorDialect.cpp.inc gen-dialect-defs
+  TMTensorOps.h.inc gen-op-decls
+  TMTensorOps.cpp.inc gen-op-defs)
 foreach(group Host Storage)
   qnt_tablegen(Dialect/${group}/${group}Ops.td
     ${group}Interfaces.h.inc gen-op-interface-decls
@@ -20,7 +37,7 @@ endforeach()
 qnt_tablegen(Kernel/Ops/KernelInterface.td
   KernelInterface.h.inc gen-op-interface-decls
   KernelInterface.cpp.inc gen-op-interface-defs)
-foreach(layer Kernel Conversion Program Distributed)
+foreach(layer Kernel Conversion Program Distributed Weights)
   qnt_tablegen(${layer}/Passes.td Passes.h.inc "gen-pass-decls -name=Qnt${layer}")
 endforeach()
 add_custom_target(QntGenerated DEPENDS ${TABLEGEN_OUTPUT})
@@ -66,18 +83,19 @@ endfunction()
 qnt_add_layer(QntFormat Format)
 qnt_add_layer(QntReference Reference NEEDS QntFormat)
 qnt_add_layer(QntDialect
-  "Dialect/Qnt/IR;Dialect/Host;Dialect/Storage;Dialect/Qnt/Interfaces" USES_IR
-  NEEDS QntReference)
+  "Dialect/Qnt/IR;Dialect/Host;Dialect/Storage;Dialect/Qnt/Interfaces;Dialect/TMTensor"
+  USES_IR NEEDS QntReference)
 qnt_add_layer(QntInterpreter Interpreter USES_IR NEEDS QntDialect)
 qnt_add_layer(QntTransforms Dialect/Qnt/Transforms USES_IR NEEDS QntInterpreter)
 qnt_add_layer(QntKernel Kernel USES_IR NEEDS QntTransforms)
 qnt_add_layer(QntConversion Conversion USES_IR NEEDS QntKernel)
 qnt_add_layer(QntProgram Program USES_IR NEEDS QntKernel)
 qnt_add_layer(QntDistributed Distributed USES_IR NEEDS QntDialect)
-qnt_add_layer(QntPipelines Pipelines USES_IR
-  NEEDS QntConversion QntProgram QntDistributed)
 qnt_add_layer(QntCheckpoint Checkpoint NEEDS QntDialect)
 set_source_files_properties(Checkpoint/Modules.cpp PROPERTIES COMPILE_OPTIONS -O1)
+qnt_add_layer(QntWeights Weights USES_IR NEEDS QntCheckpoint QntTransforms)
+qnt_add_layer(QntPipelines Pipelines USES_IR
+  NEEDS QntConversion QntProgram QntDistributed QntWeights)
 qnt_add_layer(QntDriver Driver USES_IR
   NEEDS QntPipelines QntCheckpoint qnt_runtime)
 qnt_add_layer(QntCAPI CAPI USES_IR NEEDS QntDriver)

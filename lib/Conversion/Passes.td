@@ -5,6 +5,17 @@
 
 include "mlir/Pass/PassBase.td"
 
+def ImportTMTensorPass : Pass<"qnt-import-tm-tensor"> {
+  let summary = "Turns torch-mlir's `tm_tensor` ops into ours and upstream's";
+  let description = [{
+    Attention becomes `qnt.attention`. A scan takes log N steps, and a sort or a
+    top-k log² N. A scatter that overwrites unique places works in place, and any
+    other takes its updates one by one.
+  }];
+  let dependentDialects = ["QntDialect", "linalg::LinalgDialect",
+                           "scf::SCFDialect", "tensor::TensorDialect"];
+}
+
 def ImportUpstreamQuantPass : Pass<"qnt-import-upstream-quant", "ModuleOp"> {
   let summary = "Converts upstream's uniform quantized types and their casts";
   let description = [{

@@ -25,6 +25,13 @@ static LogicalResult runPasses(ModuleOp module,
   return pm.run(module);
 }
 
+LogicalResult qnt::noteOrigin(Diagnostic &diagnostic) {
+  if (auto origin = diagnostic.getLocation()->findInstanceOf<NameLoc>();
+      origin && diagnostic.getSeverity() == DiagnosticSeverity::Error)
+    diagnostic.attachNote() << "it came from " << origin.getName();
+  return failure();
+}
+
 CompiledModule::CompiledModule()
     : context(std::make_unique<llvm::LLVMContext>()) {}
 CompiledModule::~CompiledModule() = default;

@@ -4,6 +4,7 @@
 #include "qnt/Dialect/IR/Types.h"
 #include "qnt/Program/Signature.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/xxhash.h"
 
 using namespace mlir;
@@ -20,49 +21,164 @@ static std::string getCType(ElementKind kind) {
   return llvm::formatv("{0}int{1}_t", info.format ? "u" : "", 8 * info.bytes);
 }
 
-static std::string declare(const Signature &signature,
-                           const GeneratedFunction &function,
-                           const Parameter &parameter) {
-  StringRef qualifier = parameter.isOutput ? "" : "const ";
-  if (parameter.kind == Parameter::Kind::Prepacked)
-    return (qualifier + "qnt_prepacked *prepacked").str();
-  if (parameter.kind == Parameter::Kind::Answer)
-    return function.kind == GeneratedFunction::Kind::Workspace
-               ? "size_t *bytes"
-               : "int64_t *output_extents";
+Exported::Exported(func::FuncOp function) : signature(function) {
+  for (unsigned index : llvm::seq(function.getNumArguments())) {
+    auto name = function.getArgAttrOfType<StringAttr>(index, QntDialect::nameAttrName);
+    if (!name)
+      name = function.getArgAttrOfType<StringAttr>(index, QntDialect::weightAttrName);
+    inputNames.push_back(name ? name.str() : "");
+  }
+  for (unsigned index : llvm::seq(function.getNumResults())) {
+    auto name = function.getResultAttrOfType<StringAttr>(index, QntDialect::nameAttrName);
+    outputNames.push_back(name ? name.str() : "");
+  }
+}
 
-  std::string name =
-      (parameter.isOutput ? "out" : "in") + std::to_string(parameter.value);
+namespace {
+/// Writes the declarations of one source function.
+class Declarer {
+public:
+  Declarer(raw_ostream &os, const Exported &exported);
+
+  void describe(bool withWeights) const;
+  void declare(const GeneratedFunction &function) const;
+  /// Defines `f_step`, which finds all donated arguments in one buffer.
+  void defineStep() const;
+
+private:
+  struct Spelling {
+    std::string type, name;
+  };
+  Spelling spell(const Parameter &parameter, GeneratedFunction::Kind kind) const;
+  bool isState(const Parameter &parameter) const;
+
+  raw_ostream &os;
+  const Signature &signature;
+  SmallVector<std::string> inputs, outputs;
+};
+} // namespace
+
+/// The prefix keeps a name from being a keyword or a macro.
+static SmallVector<std::string> toIdentifiers(ArrayRef<std::string> names,
+                                              StringRef prefix) {
+  SmallVector<std::string> identifiers;
+  for (auto [index, name] : llvm::enumerate(names)) {
+    identifiers.push_back(
+        prefix.str() + (name.empty() ? std::to_string(index) : "_" + name));
+    llvm::for_each(identifiers.back(),
+                   [](char &c) { c = llvm::isAlnum(c) ? c : '_'; });
+  }
+  return identifiers;
+}
+
+Declarer::Declarer(raw_ostream &os, const Exported &exported)
+    : os(os), signature(exported.signature),
+      inputs(toIdentifiers(exported.inputNames, "in")),
+      outputs(toIdentifiers(exported.outputNames, "out")) {
+  // Names such as `w.scales` and `w_scales` may meet, and numbers never do.
+  llvm::StringSet<> seen;
+  auto kind = GeneratedFunction::Kind::Compute;
+  if (llvm::all_of(signature.get(Signature::Part::Whole).parameters,
+                   [&](const Parameter &parameter) {
+                     return seen.insert(spell(parameter, kind).name).second;
+                   }))
+    return;
+  inputs = toIdentifiers(SmallVector<std::string>(inputs.size()), "in");
+  outputs = toIdentifiers(SmallVector<std::string>(outputs.size()), "out");
+}
+
+Declarer::Spelling Declarer::spell(const Parameter &parameter,
+                                   GeneratedFunction::Kind kind) const {
+  std::string qualifier = parameter.isOutput ? "" : "const ";
+  if (parameter.kind == Parameter::Kind::Prepacked)
+    return {qualifier + "qnt_prepacked *", "prepacked"};
+  if (parameter.kind == Parameter::Kind::Answer)
+    return kind == GeneratedFunction::Kind::Workspace
+               ? Spelling{"size_t *", "bytes"}
+               : Spelling{"int64_t *", "output_extents"};
+
+  std::string name = (parameter.isOutput ? outputs : inputs)[parameter.value];
+  std::string number = std::to_string(parameter.index);
   if (parameter.kind == Parameter::Kind::Extent)
-    return llvm::formatv("int64_t {0}_extent{1}", name, parameter.index);
+    return {"int64_t ", name + "_extent" + number};
   Type type = signature.getType(parameter);
   if (parameter.kind == Parameter::Kind::Layout)
-    return parameter.index == getLogicalShape(type).size()
-               ? "int64_t " + name + "_offset"
-               : llvm::formatv("int64_t {0}_stride{1}", name, parameter.index)
-                     .str();
+    return {"int64_t ", parameter.index == getLogicalShape(type).size()
+                            ? name + "_offset"
+                            : name + "_stride" + number};
   if (isBuffer(type) ||
       (!parameter.isOutput && signature.isDonated(parameter.value)))
     qualifier = "";
   StoragePart part = getStorageParts(type)[parameter.index];
   if (parameter.kind == Parameter::Kind::Scalar)
-    return getCType(part.element) + " " + name;
+    return {getCType(part.element) + " ", name};
   if (isa<QuantizedTensorType>(type))
     name += "_" + part.name.str();
-  return (qualifier + getCType(part.element) + " *" + name).str();
+  return {qualifier + getCType(part.element) + " *", name};
 }
 
-static void describe(raw_ostream &os, const Signature &signature) {
+void Declarer::describe(bool withWeights) const {
   os << "/* @" << signature.name << "\n";
-  for (auto [index, type] : llvm::enumerate(signature.type.getInputs()))
-    os << " *   in" << index << ": " << type
-       << (signature.isWeight[index] ? ", a weight\n" : "\n");
-  for (auto [index, type, donor] :
-       llvm::enumerate(signature.type.getResults(), signature.donors)) {
-    os << " *   out" << index << ": " << type;
-    os << (donor ? ", in place of in" + std::to_string(*donor) : "") << "\n";
-  }
+  for (auto [name, type, isWeight] :
+       llvm::zip(inputs, signature.type.getInputs(), signature.isWeight))
+    if (withWeights || !isWeight)
+      os << " *   " << name << ": " << type << (isWeight ? ", a weight\n" : "\n");
+  for (auto [name, type, donor] :
+       llvm::zip(outputs, signature.type.getResults(), signature.donors))
+    os << " *   " << name << ": " << type
+       << (donor ? ", in place of " + inputs[*donor] : "") << "\n";
   os << " */\n";
+  for (auto [name, type, donor] :
+       llvm::zip(outputs, signature.type.getResults(), signature.donors))
+    if (std::optional<int64_t> count = countElements(getLogicalShape(type));
+        count && !donor && isa<TensorType>(type))
+      os << "#define " << signature.name << "_" << name << "_elements "
+         << *count << "\n";
+}
+
+void Declarer::declare(const GeneratedFunction &function) const {
+  os << "qnt_status " << function.name << "(qnt_context *context";
+  for (const Parameter &parameter : function.parameters) {
+    auto [type, name] = spell(parameter, function.kind);
+    os << ",\n    " << type << name;
+  }
+  os << ");\n";
+}
+
+bool Declarer::isState(const Parameter &parameter) const {
+  return parameter.kind == Parameter::Kind::Buffer && !parameter.isOutput &&
+         signature.isDonated(parameter.value) &&
+         countElements(getLogicalShape(signature.getType(parameter)));
+}
+
+void Declarer::defineStep() const {
+  constexpr uint64_t alignment = 256;
+  GeneratedFunction callee =
+      signature.get(signature.hasWeights() ? Signature::Part::Prepacked
+                                           : Signature::Part::Whole);
+  std::string parameters, arguments;
+  uint64_t bytes = 0;
+  for (const Parameter &parameter : callee.parameters) {
+    auto [type, name] = spell(parameter, callee.kind);
+    if (!isState(parameter)) {
+      parameters += ",\n    " + type + name;
+      arguments += ",\n      " + name;
+      continue;
+    }
+    arguments += llvm::formatv(",\n      ({0})(void *)((char *)state + {1})", type, bytes);
+    Type whole = signature.getType(parameter);
+    TensorSpec spec = getStorageParts(whole)[parameter.index].getSpec(getLogicalShape(whole));
+    bytes += llvm::alignTo(spec.countBytes(), alignment);
+  }
+  if (bytes)
+    os << llvm::formatv(R"(
+/* `state` holds the donated arguments of static shape, and starts as zeros. */
+#define {0}_state_bytes ((size_t){1})
+static inline qnt_status {0}_step(qnt_context *context,
+    void *state{2}) {{
+  return {3}(context{4});
+}
+)", signature.name, bytes, parameters, callee.name, arguments);
 }
 
 static bool isIdentifier(StringRef name) {
@@ -71,11 +187,11 @@ static bool isIdentifier(StringRef name) {
                       [](char c) { return llvm::isAlnum(c) || c == '_'; });
 }
 
-Expected<std::string> qnt::makeHeader(ArrayRef<Signature> signatures,
-                                      bool onDevice) {
+Expected<std::string> qnt::makeHeader(ArrayRef<Exported> functions, bool onDevice, bool isPrepackedOnly) {
   std::string declarations;
   llvm::raw_string_ostream os(declarations);
-  for (const Signature &signature : signatures) {
+  for (const Exported &exported : functions) {
+    const Signature &signature = exported.signature;
     if (!isIdentifier(signature.name)) {
       std::string name;
       llvm::raw_string_ostream escaped(name);
@@ -84,13 +200,17 @@ Expected<std::string> qnt::makeHeader(ArrayRef<Signature> signatures,
                        "digits and underscores",
                        name);
     }
-    describe(os, signature);
-    for (const GeneratedFunction &function : signature.getAll()) {
-      os << "qnt_status " << function.name << "(qnt_context *context";
-      for (const Parameter &parameter : function.parameters)
-        os << ",\n    " << declare(signature, function, parameter);
-      os << ");\n";
-    }
+    Declarer declarer(os, exported);
+    declarer.describe(!isPrepackedOnly);
+    for (const GeneratedFunction &function : signature.getAll())
+      if (!isPrepackedOnly || !signature.hasWeights() ||
+          StringRef(function.name).starts_with(signature.name + "_prepacked"))
+        declarer.declare(function);
+    if (llvm::none_of(functions, [&](const Exported &other) {
+          return other.signature.name == signature.name + "_step" ||
+                 other.signature.name == signature.name + "_state_bytes";
+        }))
+      declarer.defineStep();
     os << "\n";
   }
   constexpr const char *layout = R"({4}

@@ -6,6 +6,7 @@
 #include "Interpreter/InterpretLinalg.h"
 #include "Interpreter/InterpretScalars.h"
 #include "Runtime/FloatModes.h"
+#include "Conversion/Passes.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/Passes.h"
@@ -182,6 +183,7 @@ FailureOr<HostValues> qnt::interpret(func::FuncOp function,
   // too, so test/Run/sweep-upstream.py checks them against NumPy.
   OwningOpRef<ModuleOp> module = function->getParentOfType<ModuleOp>().clone();
   PassManager passes(module.get()->getName());
+  passes.addPass(createImportTMTensorPass());
   passes.addPass(createRaiseReshapesPass());
   passes.addPass(createWidenReductionsPass());
   passes.addPass(createConvertElementwiseToLinalgPass());

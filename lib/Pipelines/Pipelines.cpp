@@ -6,10 +6,12 @@
 #include "Dialect/Qnt/Interfaces/Models.h"
 #include "Dialect/Qnt/Transforms/Recognition.h"
 #include "Dialect/Storage/StorageOps.h"
+#include "Dialect/TMTensor/TMTensorOps.h"
 #include "Distributed/Passes.h"
 #include "Kernel/Ops/KernelInterface.h"
 #include "Kernel/Passes.h"
 #include "Program/Passes.h"
+#include "Weights/Passes.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -44,6 +46,7 @@ static void addCleanup(OpPassManager &pm) {
 
 /// The inliner folds, so the checks that a fold would drop are made before it.
 static void addInliner(OpPassManager &pm) {
+  pm.addPass(createImportTMTensorPass());
   pm.addPass(createRaiseReshapesPass());
   pm.addPass(createGuardLoopsPass());
   pm.addPass(createInlinerPass({}, [](OpPassManager &callee) {
@@ -96,6 +99,8 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options) {
   pm.addPass(createFoldConstantsPass({options.allowLoss}));
   pm.addPass(createCheckLossPass({options.allowLoss}));
   pm.addPass(createHoistWeightsPass({options.keepOriginal}));
+  if (options.afterHoisting)
+    options.afterHoisting(pm);
   pm.addPass(createGuardArithmeticPass());
   pm.addPass(createApplyCallingConventionPass());
   pm.addPass(createCarryInBuffersPass());
@@ -182,6 +187,7 @@ void qnt::registerDialects(DialectRegistry &registry) {
   registerGPUDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
   registerNVVMDialectTranslation(registry);
+  registry.insert<tm_tensor::TMTensorDialect>();
   registerQntDialect(registry);
 }
 
@@ -240,6 +246,7 @@ void qnt::registerPassesAndPipelines() {
   registerQntKernelPasses();
   registerQntProgramPasses();
   registerQntDistributedPasses();
+  registerQntWeightsPasses();
   PassPipelineRegistration<LinalgFlags>(
       "qnt-to-linalg", "Leaves only upstream ops, on tensors",
       [](OpPassManager &pm, const LinalgFlags &flags) {
@@ -247,7 +254,7 @@ void qnt::registerPassesAndPipelines() {
       });
   PassPipelineRegistration<>(
       "qnt-recognize", "Raises matmuls, attention and writes into caches",
-      [](OpPassManager &pm) { buildRecognitionPipeline(pm); });
+      [](OpPassManager &pm) { pm.addPass(createImportTMTensorPass()); buildRecognitionPipeline(pm); });
   PassPipelineRegistration<ShardFlags>(
       "qnt-shard", "Splits matmuls and their weights across MPI ranks",
       [](OpPassManager &pm, const ShardFlags &flags) {

@@ -9,6 +9,7 @@
 #include "Dialect/Qnt/IR/Donation.h"
 #include "Dialect/Storage/StorageOps.h"
 #include "Passes.h"
+#include "Runtime/Internal.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
@@ -17,7 +18,6 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "qnt/Program/Signature.h"
-#include "qnt/Runtime/Runtime.h"
 
 namespace mlir::qnt {
 #define GEN_PASS_DEF_APPLYCALLINGCONVENTIONPASS
@@ -52,8 +52,7 @@ private:
   }
   /// Each buffer and each extent of a prepacked value has a key of its own.
   Value getKey(IntegerAttr fingerprint, uint64_t entry) {
-    return constant(int64_t(uint64_t(fingerprint.getInt()) + entry +
-                            (uint64_t(memory) << 32)));
+    return constant(int64_t(qnt_rt_prepacked_key(fingerprint.getInt(), entry, memory)));
   }
 
   void addSpans(SmallVectorImpl<Value> &spans, Type type, int64_t index,

@@ -4,6 +4,7 @@
 #include "Cores.h"
 #include "Cuda.h"
 
+#include <algorithm>
 #include <cinttypes>
 #include <cstdarg>
 #include <cstdio>
@@ -70,6 +71,14 @@ qnt_status qnt_rt_parallel(qnt_context *context, qnt_rt_task body,
     context->pool.resize(context->threads);
   context->pool.run(body, closure, tasks);
   return QNT_OK;
+}
+
+void qnt_rt_with_team(qnt_context *context, qnt_rt_team team, int threads,
+                      void (*job)(void *), void *data) {
+  threads = std::min(threads, ThreadPool::maxThreads);
+  int own = std::exchange(context->threads, threads);
+  context->pool.borrow(team, threads, job, data);
+  context->threads = own;
 }
 
 void qnt_rt_set_profiler(qnt_context *context, qnt_rt_profiler profiler,

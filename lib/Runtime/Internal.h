@@ -19,6 +19,13 @@ qnt_status qnt_rt_require_cpu(qnt_context *context, uint64_t features);
 qnt_status qnt_rt_threads(qnt_context *context, int64_t *threads);
 qnt_status qnt_rt_parallel(qnt_context *context, qnt_rt_task body,
                            void *closure, int64_t tasks);
+/// Runs a function on so many threads, the caller's among them. OpenMP's
+/// `GOMP_parallel` is one.
+using qnt_rt_team = void (*)(void (*function)(void *), void *data,
+                             unsigned threads, unsigned flags);
+/// Calls `job`, whose kernels run on a host's threads in place of the pool's.
+void qnt_rt_with_team(qnt_context *context, qnt_rt_team team, int threads,
+                      void (*job)(void *), void *data);
 qnt_status qnt_rt_workspace(qnt_context *context, int64_t memory, int64_t bytes,
                             void **workspace);
 qnt_status qnt_rt_copy(qnt_context *context, int64_t memory, void *to,
@@ -82,6 +89,19 @@ qnt_status qnt_rt_prepacked_set_extent(qnt_context *context,
 qnt_status qnt_rt_prepacked_extent(qnt_context *context,
                                    const qnt_prepacked *prepacked, uint64_t key,
                                    int64_t *extent);
+
+/// Each buffer and each dynamic extent of a value is an entry, in that order.
+constexpr uint64_t qnt_rt_prepacked_key(uint64_t fingerprint, uint64_t entry,
+                                        qnt_memory memory) {
+  return fingerprint + entry + (uint64_t(memory) << 32);
+}
+
+using qnt_rt_sink = void (*)(void *state, const void *data, size_t bytes);
+/// Gives `sink` the bytes of a file that `qnt_prepacked_load` puts in `memory`.
+qnt_status qnt_rt_prepacked_write(qnt_context *context,
+                                  const qnt_prepacked *prepacked,
+                                  int64_t memory, qnt_rt_sink sink,
+                                  void *state);
 
 /// A kernel's name (`bytes` is negative), or a constant's data.
 struct qnt_rt_cuda_symbol {

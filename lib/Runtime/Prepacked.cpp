@@ -1,5 +1,6 @@
 //===- Prepacked.cpp - Weights in kernel layouts, by fingerprint ----------===//
 
+#include "Prepacked.h"
 #include "Cuda.h"
 
 #include <algorithm>
@@ -8,54 +9,7 @@
 
 using namespace qnt::runtime;
 
-namespace {
-/// Host memory that entries share. A model's weights would otherwise lie on
-/// small pages, or waste the ends of huge ones.
-struct Slab {
-  static constexpr size_t bytes = size_t(32) << 20;
-
-  /// The last user frees it.
-  void leave() {
-    if (--users > 0)
-      return;
-    memory.release();
-    destroy(this);
-  }
-
-  Allocation memory;
-  size_t taken = 0, users = 1;
-};
-
-struct Entry {
-  void release() { slab ? slab->leave() : buffer.release(); }
-
-  uint64_t key;
-  Allocation buffer;
-  int64_t extent;
-  /// What the buffer is a part of, if anything.
-  Slab *slab = nullptr;
-};
-} // namespace
-
-/// Entries sorted by key.
-struct qnt_prepacked {
-  Entry *entries = nullptr;
-  size_t count = 0;
-  /// The one that has room left.
-  Slab *slab = nullptr;
-
-  Entry *end() const { return entries + count; }
-  Entry *lowerBound(uint64_t key) const {
-    return std::partition_point(entries, end(),
-                                [&](const Entry &e) { return e.key < key; });
-  }
-  Entry *find(uint64_t key) const {
-    Entry *entry = lowerBound(key);
-    return entry != end() && entry->key == key ? entry : nullptr;
-  }
-};
-
-static qnt_status failOnNull(qnt_context *context) {
+qnt_status qnt::runtime::failOnNullWeights(qnt_context *context) {
   return fail(context, QNT_INVALID_ARGUMENT,
               "the prepacked weights are NULL; pass the result of "
               "qnt_prepacked_create()");
@@ -64,18 +18,17 @@ static qnt_status failOnNull(qnt_context *context) {
 static qnt_status find(qnt_context *context, const qnt_prepacked *prepacked,
                        uint64_t key, Entry *&entry) {
   if (!prepacked)
-    return failOnNull(context);
+    return failOnNullWeights(context);
   entry = prepacked->find(key);
   if (entry)
     return QNT_OK;
   return fail(context, QNT_INVALID_ARGUMENT,
               "the prepacked weights have no layout with fingerprint "
-              "%016" PRIx64 "; fill them with this function's own _prepack",
+              "%016" PRIx64 "; fill them with this function's own _prepack, or load the file that was compiled with it",
               key);
 }
 
-/// Takes over `fresh`'s buffer, and frees that of any entry that it replaces.
-static qnt_status store(qnt_context *context, qnt_prepacked *prepacked,
+qnt_status qnt::runtime::store(qnt_context *context, qnt_prepacked *prepacked,
                         Entry fresh) {
   if (Entry *old = prepacked->find(fresh.key)) {
     old->release();
@@ -144,10 +97,10 @@ qnt_status qnt_rt_prepacked_reserve(qnt_context *context,
                                     int64_t memory, int64_t bytes,
                                     void **data) {
   if (!prepacked)
-    return failOnNull(context);
+    return failOnNullWeights(context);
   // Staying in place keeps captured CUDA graphs valid when weights are updated.
   if (Entry *old = prepacked->find(key);
-      old && old->buffer.bytes == size_t(bytes) && old->buffer.isAlive()) {
+      old && old->buffer.bytes == size_t(bytes) && old->buffer.isAlive() && !(old->slab && old->slab->isFile)) {
     *data = old->buffer.data;
     return QNT_OK;
   }
@@ -167,7 +120,7 @@ qnt_status qnt_rt_prepacked_set_extent(qnt_context *context,
                                        qnt_prepacked *prepacked, uint64_t key,
                                        int64_t extent) {
   return prepacked ? store(context, prepacked, {key, {}, extent})
-                   : failOnNull(context);
+                   : failOnNullWeights(context);
 }
 
 qnt_status qnt_rt_prepacked_data(qnt_context *context,

@@ -78,6 +78,23 @@ void ThreadPool::resize(int threads) {
     startWorkers(threads - 1);
 }
 
+void ThreadPool::borrow(qnt_rt_team team, int threads, void (*job)(void *),
+                        void *data) {
+  resize(1);
+  requestedThreads = threads;
+  auto join = [&, caller = pthread_self()] {
+    if (!pthread_equal(pthread_self(), caller))
+      return work();
+    job(data);
+    stopping = true;
+    wakeSleepers();
+  };
+  team([](void *state) { (*static_cast<decltype(join) *>(state))(); }, &join,
+       threads, 0);
+  stopping = false;
+  requestedThreads = 1;
+}
+
 void ThreadPool::run(qnt_rt_task task, void *taskClosure, int64_t tasks) {
   qnt_rt::DefaultFloatModes modes;
   if (tasks <= 1) {

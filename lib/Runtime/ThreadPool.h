@@ -22,6 +22,8 @@ public:
   /// Keeps `threads - 1` workers, or as many as the system will start.
   void resize(int threads);
   void run(qnt_rt_task task, void *taskClosure, int64_t tasks);
+  /// Makes the other threads of a team the workers, while `job` runs.
+  void borrow(qnt_rt_team team, int threads, void (*job)(void *), void *data);
 
 private:
   void forgetParentsWorkers();

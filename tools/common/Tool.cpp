@@ -7,6 +7,7 @@
 #include "mlir/Pass/Pass.h"
 #include "qnt/Driver/Compiler.h"
 #include "qnt/Pipelines/Pipelines.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/WithColor.h"
 
 #include <sys/mman.h>
@@ -60,6 +61,7 @@ Session::Session()
     llvm::WithColor::error() << diagnostic << '\n';
     return success();
   });
+  context.getDiagEngine().registerHandler(noteOrigin);
 }
 
 Expected<std::unique_ptr<llvm::MemoryBuffer>> qnt::readSource(StringRef path) {
@@ -86,4 +88,17 @@ OwningOpRef<ModuleOp> Session::parseFile(StringRef path) {
 
 OwningOpRef<ModuleOp> Session::parseText(StringRef text) {
   return parseSourceString<ModuleOp>(text, &context);
+}
+
+StringRef Session::findSourceName(BlockArgument argument) const {
+  auto place = dyn_cast<FileLineColLoc>(argument.getLoc());
+  const llvm::MemoryBuffer *text = sources->getMemoryBuffer(1);
+  if (!place || place.getFilename() != text->getBufferIdentifier())
+    return "";
+  SMLoc start = sources->FindLocForLineAndColumn(1, place.getLine(), place.getColumn());
+  StringRef name = start.isValid() ? StringRef(start.getPointer(), text->getBufferEnd() - start.getPointer()) : "";
+  if (!name.consume_front("%"))
+    return "";
+  name = name.take_while([](char c) { return llvm::isAlnum(c) || c == '_' || c == '.'; });
+  return llvm::is_contained({"", "arg"}, name.rtrim("0123456789")) ? "" : name;
 }

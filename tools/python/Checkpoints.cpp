@@ -62,6 +62,7 @@ static Checkpoint openFile(const std::string &path, const std::string &scheme,
                            const std::vector<int64_t> &shape,
                            const std::string &codes) {
   nb::gil_scoped_release release;
+  qnt_rt::DefaultFloatModes modes;
   return orThrow(
       scheme.empty()
           ? readCheckpoint(path)
@@ -69,36 +70,32 @@ static Checkpoint openFile(const std::string &path, const std::string &scheme,
                                  findScheme(scheme), findCodes(codes)}));
 }
 
-static nb::tuple readTensors(const std::string &path, bool skipUnsupported,
-                             const std::string &burnScheme,
-                             const std::vector<int64_t> &burnShape,
-                             const std::string &burnCodes) {
+/// The fields of `Entry` in _files.py.
+static nb::list listEntries(const Checkpoint &checkpoint) {
+  nb::list entries;
+  for (const Entry &entry : checkpoint.entries)
+    entries.append(nb::make_tuple(
+        decodeText(entry.name), toTuple(entry.shape),
+        entry.scheme ? formatScheme(*entry.scheme, false) : "", entry.format,
+        entry.refusal.empty() ? "" : "tensor '" + escapeName(entry.name) + "': " + entry.refusal));
+  return entries;
+}
+
+static nb::list readParts(const Checkpoint &checkpoint, size_t index) {
   // Importers compute scales.
   qnt_rt::DefaultFloatModes modes;
-  Checkpoint checkpoint = openFile(path, burnScheme, burnShape, burnCodes);
-  nb::list entries, skipped;
-  for (const Entry &entry : checkpoint.entries) {
-    if (entry.refusal.empty())
-      continue;
-    std::string reason =
-        "tensor '" + escapeName(entry.name) + "': " + entry.refusal;
-    if (!skipUnsupported)
-      throw Failure(reason + "\nskip_unsupported=True goes on without it");
-    skipped.append(reason);
-  }
-  for (const Entry &entry : checkpoint.entries) {
-    if (!entry.refusal.empty())
-      continue;
-    nb::list parts;
-    for (const HostTensor &part : loadOwned(checkpoint, entry).parts)
-      parts.append(nb::make_tuple(toBytes(part), toTuple(part.getShape()),
-                                  getInfo(part.getElement()).name.str()));
-    entries.append(
-        nb::make_tuple(decodeText(entry.name), toTuple(entry.shape),
-                       entry.scheme ? formatScheme(*entry.scheme, false) : "",
-                       entry.format, parts));
-  }
-  return nb::make_tuple(entries, skipped);
+  nb::list parts;
+  for (const HostTensor &part : loadOwned(checkpoint, checkpoint.entries.at(index)).parts)
+    parts.append(nb::make_tuple(toBytes(part), toTuple(part.getShape()),
+                                getInfo(part.getElement()).name.str()));
+  return parts;
+}
+
+static nb::list listMetadata(const Checkpoint &checkpoint) {
+  nb::list items;
+  for (const auto &[key, value] : checkpoint.metadata)
+    items.append(nb::make_tuple(decodeText(key), decodeText(value)));
+  return items;
 }
 
 /// Each tensor is its name, shape, scheme, element, dtype and arrays.
@@ -132,12 +129,10 @@ static void writeTensors(const std::string &path, const nb::list &tensors,
 }
 
 void python::bindCheckpoints(nb::module_ &module) {
-  module.def("read", readTensors);
+  nb::class_<Checkpoint>(module, "Checkpoint")
+      .def("list_entries", listEntries)
+      .def("list_metadata", listMetadata)
+      .def("read_parts", readParts);
+  module.def("open_checkpoint", openFile);
   module.def("write", writeTensors);
-  module.def("read_metadata", [](const std::string &path) {
-    nb::list items;
-    for (const auto &[key, value] : openFile(path, "", {}, "").metadata)
-      items.append(nb::make_tuple(decodeText(key), decodeText(value)));
-    return items;
-  });
 }

@@ -1,11 +1,13 @@
 //===- Functions.cpp - Compiling and calling from Python ------------------===//
 
 #include "Bindings.h"
+#include "Driver/WeightsFile.h"
 #include "Format/Limits.h"
 #include "Gil.h"
 #include "Kernel/Target/CpuTarget.h"
 #include "Kernel/Target/GpuTarget.h"
 #include "Runtime/FloatModes.h"
+#include "Runtime/Internal.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Parser/Parser.h"
 #include "qnt/Checkpoint/Checkpoint.h"
@@ -22,6 +24,8 @@ using namespace mlir::qnt::python;
 
 /// A device's number and a stream, or nothing for the CPU.
 using Place = std::optional<std::pair<int, uintptr_t>>;
+/// The address of a `qnt_rt_team`, and how many threads its host uses.
+using Team = std::optional<std::pair<uintptr_t, int>>;
 
 namespace {
 
@@ -101,7 +105,7 @@ public:
   /// For each array of the results, `outputs` has a new one, or a function that
   /// makes one from its extents. A quantized result is its storage and shape.
   nb::list call(const nb::list &arguments, Weights *weights,
-                const nb::list &outputs, const Place &place) const;
+                const nb::list &outputs, const Place &place, const Team &team) const;
 
   std::string warnings;
 
@@ -115,6 +119,7 @@ private:
   MLIRContext context{MLIRContext::Threading::DISABLED};
   std::unique_ptr<Executable> executable;
   std::vector<Passed> inputTypes, outputTypes;
+  std::vector<std::string> weightNames;
   std::unique_ptr<Invoker> invoker;
 };
 
@@ -166,13 +171,18 @@ Function::Function(const std::string &text, const std::string &entry,
                              SMLoc());
   llvm::raw_string_ostream messages(warnings);
   SourceMgrDiagnosticHandler handler(sources, &context, messages);
+  ScopedDiagnosticHandler names(&context, noteOrigin);
   if (auto module = parseSourceFile<ModuleOp>(sources, &context)) {
     CompileOptions options{{cpu, ""}, !chip.empty()};
     options.allowLoss = allowLoss;
     if (options.onDevice)
       options.chip = chip;
-    executable =
-        Executable::compile(findEntry(*module, entry), options, cacheFile);
+    func::FuncOp function = findEntry(*module, entry);
+    for (unsigned index : llvm::seq(function.getNumArguments())) {
+      StringAttr name = getWeightName(function, index);
+      weightNames.push_back(name ? name.str() : "");
+    }
+    executable = Executable::compile(function, options, cacheFile);
   }
   if (!executable)
     throw Failure(warnings);
@@ -206,7 +216,8 @@ nb::list Function::describe(bool results) const {
     values.append(nb::make_tuple(
         toTuple(getLogicalShape(type)), spell(parts[0]), scheme, arrays,
         type.isIntOrIndexOrFloat(), !results && signature.isWeight[index],
-        results ? signature.donors[index] : std::nullopt));
+        results ? signature.donors[index] : std::nullopt,
+ results ? "" : weightNames[index]));
   }
   return values;
 }
@@ -307,7 +318,7 @@ Weights Function::prepack(const nb::list &arguments, const Place &place) const {
 }
 
 nb::list Function::call(const nb::list &arguments, Weights *weights,
-                        const nb::list &outputs, const Place &place) const {
+                        const nb::list &outputs, const Place &place, const Team &team) const {
   if (bool(weights) != executable->signature.hasWeights())
     throw Failure("expected prepacked weights just where the function has any");
   HoldingFrame frame{
@@ -315,8 +326,26 @@ nb::list Function::call(const nb::list &arguments, Weights *weights,
   read(arguments, /*weights=*/false, frame);
   nb::list results = allocate(outputs, frame);
   ReleasedGil released;
-  orThrow(check(frame.context, invoker->bind(frame)()));
+  qnt_status status = QNT_OK;
+  auto run = [&] { status = invoker->bind(frame)(); };
+  int threads = Contexts::threads;
+  if (team)
+    qnt_rt_with_team(
+        frame.context, llvm::bit_cast<qnt_rt_team>(team->first),
+        threads ? threads : team->second,
+        [](void *job) { (*static_cast<decltype(run) *>(job))(); }, &run);
+  else
+    run();
+  orThrow(check(frame.context, status));
   return results;
+}
+
+static void saveWeights(const Weights &weights, const std::string &path,
+                        const Place &place) {
+  OutputFiles files;
+  orThrow(writeWeightsFile(getContext(place), weights.prepacked.get(),
+                           place ? QNT_CUDA : QNT_HOST, path, files));
+  orThrow(files.commit());
 }
 
 void python::bindFunctions(nb::module_ &module) {
@@ -324,7 +353,8 @@ void python::bindFunctions(nb::module_ &module) {
   nb::class_<Weights>(module, "Weights")
       .def_prop_ro("nbytes", [](const Weights &weights) {
         return qnt_prepacked_bytes(weights.prepacked.get());
-      });
+      })
+      .def("save", saveWeights, nb::arg(), none);
   nb::class_<BoundArgument> bound(module, "BoundArgument");
   using Text = const std::string &;
   nb::class_<Function>(module, "Function")
@@ -334,7 +364,7 @@ void python::bindFunctions(nb::module_ &module) {
       .def("describe", &Function::describe)
       .def("bind", &Function::bind)
       .def("prepack", &Function::prepack, nb::arg(), none)
-      .def("call", &Function::call, nb::arg(), none, nb::arg(), none);
+      .def("call", &Function::call, nb::arg(), none, nb::arg(), none, nb::arg("team") = nb::none());
   module.def("set_threads", [](int threads) { Contexts::threads = threads; });
   module.def(
       "check",

@@ -2,10 +2,11 @@
 
 #include "Checkpoint/OutputFiles.h"
 #include "Driver/Header.h"
+#include "Driver/WeightsFile.h"
 #include "Kernel/Target/CpuTarget.h"
 #include "Kernel/Target/GpuTarget.h"
 #include "common/Tool.h"
-#include "qnt/Driver/Compiler.h"
+#include "qnt/Dialect/IR/Types.h"
 #include "qnt/Program/Signature.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Support/Path.h"
@@ -46,6 +47,12 @@ struct Flags : ToolFlags {
       cl::value_desc("file"), cl::cat(category)};
   cl::opt<std::string> prefix{
       "prefix", cl::desc("Put before each function's name"), cl::cat(category)};
+  cl::opt<std::string> weights{
+      "weights", cl::desc("A checkpoint with the named weights, which are prepacked into a file beside the output"),
+      cl::cat(category)};
+  cl::opt<bool> prepackedOnly{
+      "prepacked-only", cl::desc("Leave out the functions that take weights"),
+      cl::cat(category)};
   cl::opt<bool> allowLoss{"allow-loss",
                           cl::desc("Only warn where quantizing ruins weights"),
                           cl::cat(category)};
@@ -63,6 +70,8 @@ static Error checkFlags(const Flags &flags) {
     return makeError("only a GPU runs PTX; add --target=cuda");
   if (flags.isBinary() && !flags.output.getNumOccurrences())
     return makeError("expected a file for the binary output; add -o FILE");
+  if (!flags.weights.empty() && OutputFiles::isStream(flags.output))
+    return makeError("the prepacked weights go beside the output; add -o FILE");
   Expected<CpuTarget> cpu = CpuTarget::create(flags.cpu, flags.triple);
   if (!cpu)
     return cpu.takeError();
@@ -75,10 +84,10 @@ static Error checkFlags(const Flags &flags) {
   return GpuTarget::create(flags.chip).takeError();
 }
 
-/// Gives the public functions their final names, and returns their signatures.
-static FailureOr<SmallVector<Signature>> exportFunctions(ModuleOp module,
+/// Gives the public functions their final names, and returns them.
+static FailureOr<std::vector<Exported>> exportFunctions(ModuleOp module, const Session &session,
                                                          const Flags &flags) {
-  SmallVector<Signature> signatures;
+  std::vector<Exported> exported;
   SymbolTable symbols(module);
   for (auto function : module.getOps<func::FuncOp>()) {
     if (!function.isPublic())
@@ -91,11 +100,14 @@ static FailureOr<SmallVector<Signature>> exportFunctions(ModuleOp module,
     if (name == "main" && flags.isBinary())
       emitWarning(function.getLoc(), "a C program can't link @main beside its "
                                      "own; rename it, or add --prefix=NAME_");
-    signatures.emplace_back(function);
+    SmallVector<std::string> &names = exported.emplace_back(function).inputNames;
+    for (auto [given, argument] : llvm::zip(names, function.getArguments()))
+      if (given.empty())
+        given = session.findSourceName(argument);
   }
-  if (signatures.empty())
+  if (exported.empty())
     return emitError(module.getLoc(), "expected a public function to compile");
-  return signatures;
+  return exported;
 }
 
 static std::string findRuntime(const char *argv0) {
@@ -107,10 +119,8 @@ static std::string findRuntime(const char *argv0) {
 }
 
 static FailureOr<std::string> compile(ModuleOp module, const Flags &flags,
+                                      const CompileOptions &options,
                                       const char *argv0) {
-  CompileOptions options{{flags.cpu, flags.triple, flags.chip},
-                         flags.target == "cuda"};
-  options.allowLoss = flags.allowLoss;
   if (flags.emit == Emit::Ptx)
     return compileToPtx(module, options);
   std::unique_ptr<CompiledModule> compiled =
@@ -141,6 +151,37 @@ static std::string findHeader(const Flags &flags) {
   return std::string(path);
 }
 
+static std::string findWeightsFile(const Flags &flags) {
+  SmallString<128> path(flags.output);
+  llvm::sys::path::replace_extension(path, "prepacked");
+  return std::string(path);
+}
+
+static Expected<NamedWeights> bindWeights(ModuleOp module, const Flags &flags,
+                                          const OutputFiles &files) {
+  Expected<NamedWeights> weights = NamedWeights::open(flags.weights);
+  if (!weights)
+    return weights.takeError();
+  for (const std::string &output : {flags.output.getValue(), findHeader(flags), findWeightsFile(flags)})
+    if (Error error = weights->checkpoint.checkIsNoInput(output))
+      return error;
+  if (findWeightsFile(flags) == flags.output)
+    return makeError("'{0}' is where the prepacked weights go; give -o another extension", flags.output.getValue());
+  if (Error error = files.check(findWeightsFile(flags)))
+    return error;
+  auto functions = llvm::filter_to_vector(
+      module.getOps<func::FuncOp>(), [](func::FuncOp function) { return function.isPublic(); });
+  for (func::FuncOp function : functions)
+    for (unsigned index : llvm::seq(function.getNumArguments()))
+      if (function.getArgAttr(index, QntDialect::weightAttrName) && !getWeightName(function, index))
+        return makeError("argument {0} of @{1} is a weight that no checkpoint "
+                         "can give; name it, as in {{qnt.weight = \"NAME\"}",
+                         index, function.getName());
+  if (Error error = weights->bind(functions))
+    return error;
+  return weights;
+}
+
 static Error checkOutputs(const Flags &flags, const OutputFiles &files) {
   if (Error error = files.check(flags.output))
     return error;
@@ -157,11 +198,11 @@ static Error checkOutputs(const Flags &flags, const OutputFiles &files) {
 }
 
 static Error write(const Flags &flags, OutputFiles &files, StringRef bytes,
-                   ArrayRef<Signature> signatures) {
+                   ArrayRef<Exported> functions) {
   std::string headerPath = findHeader(flags);
   if (!headerPath.empty()) {
     Expected<std::string> header =
-        makeHeader(signatures, flags.target == "cuda");
+        makeHeader(functions, flags.target == "cuda", flags.prepackedOnly || !flags.weights.empty());
     if (!header)
       return header.takeError();
     if (Error error = files.add(headerPath, StringRef(*header)))
@@ -185,11 +226,25 @@ int main(int argc, char **argv) {
   OwningOpRef<ModuleOp> module = session.parseFile(flags.input);
   if (!module)
     return 1;
-  FailureOr<SmallVector<Signature>> signatures =
-      exportFunctions(*module, flags);
-  if (failed(signatures))
+  CompileOptions options{{flags.cpu, flags.triple, flags.chip},
+                         flags.target == "cuda"};
+  options.allowLoss = flags.allowLoss;
+  std::optional<NamedWeights> weights;
+  RuntimeHandle<qnt_context> context{nullptr, qnt_context_destroy};
+  RuntimeHandle<qnt_prepacked> prepacked{qnt_prepacked_create(), qnt_prepacked_destroy};
+  if (!flags.weights.empty() &&
+      (failed(printIfError(bindWeights(*module, flags, files).moveInto(weights))) ||
+       failed(printIfError(createContext().moveInto(context)))))
     return 1;
-  FailureOr<std::string> bytes = compile(*module, flags, argv[0]);
-  return failed(bytes) ||
-         failed(printIfError(write(flags, files, *bytes, *signatures)));
+  if (weights || flags.prepackedOnly)
+    takeOutPrepacking(options, weights ? &*weights : nullptr, context.get(), prepacked.get());
+  FailureOr<std::vector<Exported>> functions = exportFunctions(*module, session, flags);
+  if (failed(functions))
+    return 1;
+  FailureOr<std::string> bytes = compile(*module, flags, options, argv[0]);
+  if (failed(bytes) ||
+      (weights && failed(printIfError(writeWeightsFile(
+          context.get(), prepacked.get(), options.onDevice ? QNT_CUDA : QNT_HOST, findWeightsFile(flags), files)))))
+    return 1;
+  return failed(printIfError(write(flags, files, *bytes, *functions)));
 }

@@ -110,9 +110,13 @@ static Expected<HostTensor> takeShare(const HostTensor &whole, Shape share,
 Expected<HostValues> qnt::readInputs(func::FuncOp function,
                                      ArrayRef<std::string> sources,
                                      ArrayRef<std::string> shapeFlags,
-                                     const Ranks &ranks) {
-  if (Error error = checkCount(function, function.getArgumentTypes(),
-                               sources.size(), "input"))
+                                     const Ranks &ranks, const std::optional<NamedWeights> &weights) {
+  auto isNamed = [&](unsigned index) { return weights && getWeightName(function, index); };
+  SmallVector<Type> given;
+  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
+    if (!isNamed(index))
+      given.push_back(type);
+  if (Error error = checkCount(function, given, sources.size(), "input"))
     return error;
   Expected<DenseMap<int64_t, Shape>> shapes = parseShapes(function, shapeFlags);
   if (!shapes)
@@ -121,6 +125,11 @@ Expected<HostValues> qnt::readInputs(func::FuncOp function,
   HostValues inputs;
   for (auto [index, type] : llvm::enumerate(function.getArgumentTypes())) {
     HostValue &input = inputs.emplace_back();
+    if (isNamed(index)) {
+      if (Error error = weights->load(function, index).moveInto(input))
+        return error;
+      continue;
+    }
     ArrayRef<int64_t> shape = getLogicalShape(type);
     auto cut = function.getArgAttrOfType<IntegerAttr>(
         index, QntDialect::shareAttrName);

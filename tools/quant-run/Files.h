@@ -5,17 +5,18 @@
 
 #include "Ranks.h"
 #include "Reference/Ops.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "Weights/NamedWeights.h"
 
 namespace mlir::qnt {
 
 /// Reads one source for each storage tensor of each argument. Each of `shapes`,
 /// such as `1=8x203`, gives the logical shape of a quantized argument. The
 /// source of a `{qnt.share}` argument holds this rank's share, or the whole.
+/// Any `weights` give the named arguments, which then have no source.
 Expected<HostValues> readInputs(func::FuncOp function,
                                 ArrayRef<std::string> sources,
                                 ArrayRef<std::string> shapes,
-                                const Ranks &ranks);
+                                const Ranks &ranks, const std::optional<NamedWeights> &weights);
 
 /// There must be no path, or one for each storage tensor of each result.
 Error checkOutputs(func::FuncOp function, ArrayRef<std::string> paths);

@@ -26,6 +26,9 @@ struct Flags : ToolFlags {
   cl::list<std::string> inputs{
       "input", cl::desc("FILE.npy or FILE.safetensors:TENSOR; repeats"),
       cl::cat(category)};
+  cl::opt<std::string> weights{
+      "weights", cl::desc("A checkpoint with the named weights, which then take no --input"),
+      cl::cat(category)};
   cl::list<std::string> outputs{
       "output", cl::desc("FILE.npy; repeats. Without any, results are printed"),
       cl::cat(category)};
@@ -229,6 +232,19 @@ static Expected<func::FuncOp> findEntry(ModuleOp module, StringRef name) {
                    name, llvm::join(names, ", "));
 }
 
+static Error bindWeights(func::FuncOp function, const Flags &flags,
+                         std::optional<NamedWeights> &weights) {
+  if (flags.weights.empty())
+    return Error::success();
+  Expected<NamedWeights> opened = NamedWeights::open(flags.weights);
+  if (!opened)
+    return opened.takeError();
+  for (const std::string &output : flags.outputs)
+    if (Error error = opened->checkpoint.checkIsNoInput(output))
+      return error;
+  return weights.emplace(std::move(*opened)).bind(function);
+}
+
 static LogicalResult run(const Flags &flags) {
   if (failed(printIfError(checkFlags(flags))) ||
       failed(printIfError(checkPaths(flags))))
@@ -236,15 +252,17 @@ static LogicalResult run(const Flags &flags) {
   Session session;
   OwningOpRef<ModuleOp> module = session.parseFile(flags.file);
   func::FuncOp function;
+  std::optional<NamedWeights> weights;
   HostValues inputs;
   Ranks ranks;
   if (!module ||
       failed(
           printIfError(findEntry(*module, flags.entry).moveInto(function))) ||
       failed(printIfError(checkOutputs(function, flags.outputs))) ||
+      failed(printIfError(bindWeights(function, flags, weights))) ||
       failed(printIfError(ranks.join(*module))) ||
       failed(
-          printIfError(readInputs(function, flags.inputs, flags.shapes, ranks)
+          printIfError(readInputs(function, flags.inputs, flags.shapes, ranks, weights)
                            .moveInto(inputs))))
     return failure();
 

@@ -24,6 +24,8 @@ struct PipelineOptions {
   bool allowLoss = false;
   /// Tell the context's profiler where each kernel starts.
   bool marksKernels = false;
+  /// Adds passes that run once `f_prepack` is split off.
+  std::function<void(OpPassManager &)> afterHoisting = nullptr;
 };
 
 /// `qnt-to-linalg`, on a module.

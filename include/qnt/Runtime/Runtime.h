@@ -57,6 +57,11 @@ qnt_prepacked *qnt_prepacked_create(void);
 void qnt_prepacked_destroy(qnt_prepacked *prepacked);
 size_t qnt_prepacked_bytes(const qnt_prepacked *prepacked);
 
+/* Adds the weights in a file that `quant-compile --weights` wrote. Those for a
+ * CPU are mapped, so the file must not change in place while they are used. */
+qnt_status qnt_prepacked_load(qnt_context *context, qnt_prepacked *prepacked,
+                              const char *path);
+
 /* Device memory, for programs that have no CUDA code of their own. Copies are
  * ordered on the context's stream and wait for their end. */
 qnt_status qnt_cuda_capability(qnt_context *context, int *capability);

@@ -53,3 +53,19 @@ def trim_cache(folder: str) -> None:
         if total > limit:
             with contextlib.suppress(OSError):
                 path.unlink()
+
+
+def read_text(file: str) -> str:
+    """What `write_text` kept. Empty if the file is missing or damaged."""
+    with contextlib.suppress(OSError):
+        checksum, _, data = Path(file).read_bytes().partition(b"\n")
+        if checksum == hashlib.sha256(data).hexdigest().encode():
+            return data.decode()
+    return ""
+
+
+def write_text(file: str, text: str) -> None:
+    """A cache that can't be written costs only time."""
+    data = text.encode()
+    with contextlib.suppress(OSError):
+        Path(file).write_bytes(hashlib.sha256(data).hexdigest().encode() + b"\n" + data)

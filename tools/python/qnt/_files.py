@@ -6,17 +6,44 @@ import contextlib
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _native
-from ._arrays import DTYPES, NUMPY, Array, element_of, home_of, is_torch
+from ._arrays import DTYPES, NUMPY, Array, NumPy, Shape, element_of, home_of, is_torch
 from ._tensor import QuantizedTensor
 
 # The types that MLIR's don't tell apart, as safetensors names them.
 UNSIGNED = {f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)}
 UNSIGNED |= {"BOOL": np.dtype(bool)}
+
+
+class Entry(NamedTuple):
+    """A tensor that hasn't been read yet."""
+
+    checkpoint: _native.Checkpoint
+    number: int
+    name: str
+    shape: Shape
+    # Empty for a plain tensor.
+    scheme: str
+    format: str
+    # Why it can't be read, if so.
+    refusal: str
+
+    def read(self, home: NumPy) -> Any:
+        if self.refusal:
+            raise _native.Error(self.refusal)
+        arrays = [
+            home.adopt(data.view(UNSIGNED.get(self.format, DTYPES[element])).reshape(shape))
+            for data, shape, element in self.checkpoint.read_parts(self.number)
+        ]
+        return QuantizedTensor(arrays, self.shape, self.scheme) if self.scheme else arrays[0]
+
+
+def list_entries(checkpoint: _native.Checkpoint) -> list[Entry]:
+    return [Entry(checkpoint, i, *fields) for i, fields in enumerate(checkpoint.list_entries())]
 
 
 def load(
@@ -33,27 +60,23 @@ def load(
     Arrays are NumPy's, or with `device` PyTorch's. `scheme`, `shape` and `codes` are for burn's
     bytes, as the flags of those names are.
     """
-    entries, skipped = _native.read(os.fspath(path), skip_unsupported, scheme, shape, codes)
-    for reason in skipped:
-        warnings.warn(f"skipped {reason}", stacklevel=2)
+    entries = list_entries(_native.open_checkpoint(os.fspath(path), scheme, shape, codes))
+    for entry in entries:
+        if entry.refusal and not skip_unsupported:
+            raise _native.Error(f"{entry.refusal}\nskip_unsupported=True goes on without it")
+        if entry.refusal:
+            warnings.warn(f"skipped {entry.refusal}", stacklevel=2)
     home = NUMPY
     if device is not None:
         import torch
 
         home = home_of(torch.empty(0, device=device))
-    tensors = {}
-    for name, extents, own_scheme, dtype, parts in entries:
-        arrays = [
-            home.adopt(data.view(UNSIGNED.get(dtype, DTYPES[element])).reshape(part_shape))
-            for data, part_shape, element in parts
-        ]
-        tensors[name] = QuantizedTensor(arrays, extents, own_scheme) if own_scheme else arrays[0]
-    return tensors
+    return {entry.name: entry.read(home) for entry in entries if not entry.refusal}
 
 
 def load_metadata(path: str | os.PathLike[str]) -> dict[str, str]:
     """In the form that `save` takes."""
-    return dict(_native.read_metadata(os.fspath(path)))
+    return dict(_native.open_checkpoint(os.fspath(path), "", (), "").list_metadata())
 
 
 def to_host(array: Array) -> Array:

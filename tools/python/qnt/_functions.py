@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -33,6 +33,8 @@ class Slot:
     is_weight: bool
     # The argument that a result lives in.
     donor: int | None
+    # Of a weight. It may be empty.
+    name: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -208,7 +210,15 @@ class Function:
         return results
 
     def prepack(self, *weights: Any) -> Prepacked:
-        """Takes the `{qnt.weight}` arguments, and gives a function of the others."""
+        """Takes the `{qnt.weight}` arguments, and gives a function of the others.
+
+        They come in order, or in one dictionary by their names.
+        """
+        if len(weights) == 1 and isinstance(named := weights[0], Mapping):
+            names = [slot.name for slot in next(iter(self._kernels.values())).weights]
+            if missing := [name for name in names if name not in named]:
+                raise _native.Error(f"the weights {missing} are missing")
+            weights = tuple(named[name] for name in names)
         home = find_home(weights)
         kernel = self._get_kernel(home)
         if not kernel.weights:

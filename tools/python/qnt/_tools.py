@@ -11,15 +11,20 @@ from . import _native
 TOOLS = Path(__file__).parent / "bin"
 
 
-def check_parses(text: str) -> None:
-    """Some malformed text crashes upstream's parsers, so another process tries it first."""
-    flags = ["--mlir-print-op-on-diagnostic=false", "--emit-bytecode", "-o", os.devnull]
-    done = subprocess.run(
-        [TOOLS / "quant-opt", *flags], input=text.encode(), capture_output=True, check=False
-    )
+def run_tool(name: str, *arguments: str, text: str = "") -> str:
+    """Gives its output. Its diagnostics become the error of a failure."""
+    command = [str(TOOLS / name), *arguments]
+    done = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
     if done.returncode:
         message = done.stderr.decode(errors="replace")
         raise _native.Error(re.sub("(?m)^<stdin>", "<mlir>", message))
+    return done.stdout.decode()
+
+
+def check_parses(text: str) -> None:
+    """Some malformed text crashes upstream's parsers, so another process tries it first."""
+    flags = ["--mlir-print-op-on-diagnostic=false", "--emit-bytecode", "-o", os.devnull]
+    run_tool("quant-opt", *flags, text=text)
 
 
 def main() -> None:

@@ -28,6 +28,8 @@ def Qnt_Dialect : Dialect {
     static constexpr StringLiteral weightAttrName = "qnt.weight";
     /// On an argument: the number of the result that lives in its buffers.
     static constexpr StringLiteral donateAttrName = "qnt.donate";
+    /// On an argument or a result: what generated headers call it.
+    static constexpr StringLiteral nameAttrName = "qnt.name";
     /// On a weight that is one rank's share: the axis that it was cut along.
     static constexpr StringLiteral shareAttrName = "qnt.share";
     /// On a module: a dictionary of a checkpoint's metadata.

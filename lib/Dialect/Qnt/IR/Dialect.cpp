@@ -47,10 +47,15 @@ static bool isFingerprint(NamedAttribute attribute) {
          value.getType().isSignlessInteger(64);
 }
 
+static bool isName(NamedAttribute attribute) {
+  return attribute.getName() == QntDialect::nameAttrName &&
+         isa<StringAttr>(attribute.getValue());
+}
+
 LogicalResult QntDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                    unsigned argument,
                                                    NamedAttribute attribute) {
-  if (attribute.getName() == sizingAttrName || isFingerprint(attribute))
+  if (attribute.getName() == sizingAttrName || isFingerprint(attribute) || isName(attribute))
     return success();
   if (attribute.getName() == donateAttrName)
     return verifyDonation(cast<FunctionOpInterface>(op), argument);
@@ -68,16 +73,16 @@ LogicalResult QntDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                            << attribute.getName() << " = "
                            << attribute.getValue()
                            << "; expected {qnt.weight}, {qnt.weight = "
-                              "\"name\"} or {qnt.donate = RESULT}";
+                              "\"name\"}, {qnt.donate = RESULT} or {qnt.name = \"name\"}";
 }
 
 LogicalResult QntDialect::verifyRegionResultAttribute(
     Operation *op, unsigned, unsigned result, NamedAttribute attribute) {
-  if (isFingerprint(attribute))
+  if (isFingerprint(attribute) || isName(attribute))
     return success();
   return op->emitOpError() << "result " << result << " has attribute "
                            << attribute.getName()
-                           << ", but results take no qnt attributes";
+                           << "; expected {qnt.name = \"name\"}";
 }
 
 LogicalResult QntDialect::verifyOperationAttribute(Operation *op,

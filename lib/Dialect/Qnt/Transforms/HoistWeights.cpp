@@ -146,6 +146,11 @@ void Splitter::emitPrepack() {
   func::FuncOp prepack = emit("_prepack", "writes", Stage::Load,
                               getArguments(Stage::Load), crossing);
   prepack.setAllResultAttrs(describeCrossing());
+  for (auto [index, weight] : llvm::enumerate(getArguments(Stage::Load)))
+    prepack.setArgAttr(
+        index, QntDialect::weightAttrName,
+        function.getArgAttr(cast<BlockArgument>(weight).getArgNumber(),
+                            QntDialect::weightAttrName));
 }
 
 void Splitter::emitPrepacked() {

@@ -1,11 +1,16 @@
-"""Quantized linear layers for PyTorch models."""
+"""Quantizing, loading, exporting and compiling PyTorch's models."""
 
 from __future__ import annotations
 
+import importlib.metadata
+import os
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from ._decoder import Decoder, compile_decoder
+from ._export import export
 from ._layers import QuantizedLinear, quantize_layers
 from ._ops import linear
 from ._weight import QuantizedWeight
@@ -19,7 +24,17 @@ except ImportError:
         """transformers is optional."""
 
 
-__all__ = ["QuantizedLinear", "QuantizedWeight", "linear", "quantize_"]
+__all__ = [
+    "Decoder",
+    "QuantizedLinear",
+    "QuantizedWeight",
+    "backend",
+    "compile_decoder",
+    "export",
+    "from_pretrained",
+    "linear",
+    "quantize_",
+]
 
 
 def quantize_(
@@ -38,3 +53,44 @@ def quantize_(
     quantize_layers(model, scheme, activations, skip, options)
     mark_as_quantized(model)
     return model
+
+
+def from_pretrained(
+    name: str | os.PathLike[str],
+    scheme: str | None = None,
+    *,
+    activations: str | None = None,
+    skip: str | None = None,
+    dtype: torch.dtype | None = None,
+    device: Any = "cpu",
+    gguf_file: str | None = None,
+    config: Any = None,
+    revision: str | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Any:
+    """Opens a model of `transformers` by its name, its folder or its GGUF file.
+
+    Quantized weights keep their codes and scales, and `scheme` is for the others, as in `quantize_`.
+    The model computes in `dtype`: by default f32 on a CPU, and 16 bits on CUDA.
+    """
+    from ._loading import Loader, download
+
+    path = download(os.fspath(name), gguf_file, revision=revision)
+    with torch.no_grad():
+        loader = Loader(path, config, dtype, torch.device(device))
+        return loader.load(scheme, activations, skip, progress, options)
+
+
+def backend(
+    module: torch.fx.GraphModule, inputs: Sequence[Any], options: dict[str, Any] | None = None
+) -> Any:
+    """What `torch.compile(model, backend="qnt")` calls."""
+    from ._backend import compile_dynamo_graph
+
+    return compile_dynamo_graph(module, inputs, options or {})
+
+
+# A checkout has no entry point, and PyTorch refuses a name that comes twice.
+if not importlib.metadata.entry_points(group="torch_dynamo_backends", name="qnt"):
+    torch._dynamo.register_backend(backend, "qnt")

@@ -108,14 +108,14 @@ def install(weight: QuantizedWeight, holders: list[Holder]) -> None:
             module.__class__ = QuantizedLinear
 
 
-def find_obstacle(layer: nn.Module, holders: list[Holder], scheme: str) -> str:
+def find_obstacle(layer: nn.Module, holders: list[Holder], scheme: str, may_be_empty: bool) -> str:
     """Why a linear layer must stay as it is. Empty if it needn't."""
     weight = layer._parameters.get("weight")
     if weight is None:
         return "its weight is computed, as by a parametrization"
     if type(weight) is not nn.Parameter or weight.ndim != 2 or not weight.is_floating_point():
         return "its weight is no plain matrix of floats"
-    if weight.itemsize < 2 or weight.is_meta or not weight.numel():
+    if weight.itemsize < 2 or (weight.is_meta and not may_be_empty) or not weight.numel():
         return "its weight has no values of 16 bits or more"
     if any(getattr(holder.module, "max_norm", None) is not None for holder in holders):
         return "it is tied to an embedding that rescales its weight"
@@ -126,9 +126,12 @@ def find_obstacle(layer: nn.Module, holders: list[Holder], scheme: str) -> str:
 
 
 def choose_layers(
-    model: nn.Module, scheme: str, skip: str | None
+    model: nn.Module, scheme: str, skip: str | None, may_be_empty: bool = False
 ) -> tuple[list[tuple[str, nn.Module, list[Holder]]], list[str]]:
-    """Gives one layer for each weight to quantize, and a line about each layer that is left."""
+    """Gives one layer for each weight to quantize, and a line about each layer that is left.
+
+    With `may_be_empty`, weights on the meta device count as well.
+    """
     holders, left, has_matched = find_holders(model), [], False
     chosen: dict[int, tuple[str, nn.Module, list[Holder]]] = {}
     for path, layer in model.named_modules(remove_duplicate=False):
@@ -142,7 +145,7 @@ def choose_layers(
             continue
         if skipped:
             left.append(f"'{path}': it is tied to '{skipped[0]}', which is skipped")
-        elif obstacle := find_obstacle(layer, tied, scheme):
+        elif obstacle := find_obstacle(layer, tied, scheme, may_be_empty):
             left.append(f"'{path}': {obstacle}")
         else:
             chosen.setdefault(id(weight), (path, layer, tied))

@@ -1,0 +1,239 @@
+"""Filling a model of `transformers` from a checkpoint, one tensor at a time."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import json
+import math
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import nn
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import WeightRenaming, rename_source_key
+from transformers.quantizers.quantizers_utils import should_convert_module
+
+from .. import _native
+from .._arrays import home_of
+from .._files import Entry, list_entries
+from .._ops import quantize_and_check
+from .._panels import describe_store
+from .._tensor import QuantizedTensor, spell_scheme
+from . import _bitnet
+from ._gguf import DIVISORS, GgufModel
+from ._layers import Holder, choose_layers, find_holders, install, is_conv1d
+from ._transformers import mark_as_quantized
+from ._weight import QuantizedWeight
+
+INDEX = "model.safetensors.index.json"
+# These decide what the tensors mean. docs/importing.md lists them.
+CONFIGS = ["quantization_config.json", "quantize_config.json", "quant_config.json", "hf_quant_config.json"]
+# Scales of activations and caches, and buffers that older models saved.
+UNUSED = r"\.(input|output|[qkv]|prob)_(global_scale|scale|scale_ub|zero_point)$|\.(inv_freq|position_ids|masked_bias)$"
+
+
+def download(name: str, file: str | None, **options: Any) -> Path:
+    """The model's folder, or its GGUF file."""
+    if Path(name).exists():
+        return Path(name, file or "")
+
+    def fetch(wanted: str) -> str | None:
+        lenient = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
+        path: str | None = transformers.utils.cached_file(name, wanted, **lenient, **options)
+        return path
+
+    try:
+        first = transformers.utils.cached_file(name, file or "config.json", **options)
+        if file:
+            return Path(first)
+        # All the other files are then of the same commit, and those in the cache need no request.
+        options["revision"] = Path(first).parent.name
+        if not fetch("model.safetensors") and (index := fetch(INDEX)):
+            for shard in sorted(set(json.loads(Path(index).read_bytes())["weight_map"].values())):
+                transformers.utils.cached_file(name, shard, **options)
+        for config in ("generation_config.json", *CONFIGS):
+            fetch(config)
+    except OSError as error:
+        raise _native.Error(f"'{name}' is no file or folder, and can't be downloaded: {error}") from error
+    return Path(first).parent
+
+
+def make_empty(config: Any, dtype: torch.dtype) -> Any:
+    """Its parameters take no memory. Its buffers are computed, since checkpoints lack most."""
+    named = [getattr(transformers, name, None) for name in config.architectures or ()]
+    with torch.device("meta"):
+        if named and named[0]:
+            model = named[0]._from_config(config, dtype=dtype)
+        else:
+            model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
+    for module in model.modules():
+        for name, buffer in module._buffers.items():
+            module._buffers[name] = buffer if buffer is None else torch.zeros_like(buffer, device="cpu")
+        # Drawing random numbers on the meta device is slow, and serves nothing.
+        if not module._buffers:
+            module._is_hf_initialized = True
+    with torch.random.fork_rng(devices=[]):
+        model.initialize_weights()
+    return model.eval()
+
+
+def match_names(model: Any, entries: list[Entry], state: dict[str, Any]) -> dict[str, str]:
+    """From a checkpoint's names to the model's, by the library's own tables."""
+    rules = get_model_conversion_mapping(model)
+    renamings = [rule for rule in rules if isinstance(rule, WeightRenaming)]
+    converters = [rule for rule in rules if not isinstance(rule, WeightRenaming)]
+    matched = {}
+    for name in (entry.name for entry in entries):
+        renamed, converted = rename_source_key(name, renamings, converters, model.base_model_prefix, state)
+        if name not in state and converted:
+            raise _native.Error(
+                f"transformers joins or splits '{name}' as it loads, which can't be done to codes; "
+                "open the model with transformers, and call quantize_"
+            )
+        matched[name] = name if name in state else renamed
+    return matched
+
+
+class Loader:
+    def __init__(self, path: Path, config: Any, dtype: torch.dtype | None, device: torch.device) -> None:
+        checkpoint = _native.open_checkpoint(str(path), "", (), "")
+        self.entries, self.home, self.device = list_entries(checkpoint), home_of(torch.empty(0)), device
+        self.gguf = GgufModel(checkpoint, self.entries, self.home) if path.suffix == ".gguf" else None
+        folder = path if path.is_dir() else path.parent
+        if isinstance(config, transformers.PreTrainedConfig):
+            config = copy.deepcopy(config)
+        elif config is None and self.gguf:
+            config = self.gguf.make_config()
+        else:
+            config = transformers.AutoConfig.from_pretrained(config or folder, trust_remote_code=False)
+        method = vars(config).pop("quantization_config", None) or {}
+        self.method: dict[str, Any] = method if isinstance(method, dict) else method.to_dict()
+        if dtype is None and device.type == "cuda":
+            dtype = torch.bfloat16 if config.dtype == torch.bfloat16 else torch.float16
+        self.model = make_empty(config, dtype or torch.float32)
+        if not self.gguf and (folder / "generation_config.json").exists() and self.model.can_generate():
+            self.model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
+        self.state = self.model.state_dict(keep_vars=True)
+        self.notes: list[str] = []
+
+    def find_sources(self) -> dict[str, Entry]:
+        """The entry of each of the model's tensors that has one."""
+        if self.gguf:
+            self.gguf.check_frequencies(self.model)
+            names = self.gguf.match_names(self.model, self.state)
+        else:
+            names = match_names(self.model, self.entries, self.state)
+        sources = {names[e.name]: e for e in self.entries if names.get(e.name) in self.state}
+        ignored = "|".join([UNUSED, DIVISORS, *(self.model._keys_to_ignore_on_load_unexpected or ())])
+        unused = [e.name for e in self.entries if names.get(e.name) not in sources and not re.search(ignored, e.name)]
+        if unused and self.gguf:
+            raise _native.Error(f"{type(self.model).__name__} has no place for {unused[:8]}")
+        if unused:
+            self.notes.append(f"the model has no place for {len(unused)} tensors, such as '{unused[0]}'")
+        return sources
+
+    def group_holders(self, sources: dict[str, Entry]) -> list[tuple[Entry, list[Holder]]]:
+        """Tied weights share an entry, unless the checkpoint has different ones for them."""
+        groups, missing = [], []
+        for holders in find_holders(self.model).values():
+            names = [f"{holder.path}.{holder.attribute}".lstrip(".") for holder in holders]
+            found = [sources[name] for name in names if name in sources]
+            if not found:
+                missing.append(names[0])
+                continue
+            shared = []
+            for name, holder in zip(names, holders, strict=True):
+                if name in sources and not self.are_same(sources[name], found[0]):
+                    groups.append((sources[name], [holder]))
+                    self.model.config.tie_word_embeddings = False
+                else:
+                    shared.append(holder)
+            groups.append((found[0], shared))
+        if missing:
+            raise _native.Error(f"the checkpoint lacks {len(missing)} of {type(self.model).__name__}'s weights: {missing[:8]}")
+        # The largest come first, while the least else is in memory.
+        return sorted(groups, key=lambda group: -math.prod(group[0].shape))
+
+    def are_same(self, a: Entry, b: Entry) -> bool:
+        if a is b or (a.shape, a.scheme, a.format) != (b.shape, b.scheme, b.format):
+            return a is b
+        digests = [[hashlib.sha256(part[0]).digest() for part in e.checkpoint.read_parts(e.number)] for e in (a, b)]
+        return digests[0] == digests[1]
+
+    def is_trained_ternary(self, holder: Holder) -> bool:
+        skipped = self.method.get("modules_to_not_convert") or []
+        return bool(
+            self.method.get("quant_method") == "bitnet"
+            and isinstance(holder.module, nn.Linear)
+            and holder.attribute == "weight"
+            and holder.module is not self.model.get_output_embeddings()
+            and should_convert_module(holder.path, skipped)
+        )
+
+    def choose_floats(self, scheme: str | None, skip: str | None) -> set[nn.Module]:
+        """The modules whose weights `scheme` is for."""
+        if scheme is None:
+            return set()
+        chosen, left = choose_layers(self.model, scheme, skip, may_be_empty=True)
+        self.notes += [f"left in floats: {'; '.join(left)}"] * bool(left)
+        modules = {holder.module for _, _, holders in chosen for holder in holders}
+        table, head = self.model.get_input_embeddings(), self.model.get_output_embeddings()
+        if describe_store(scheme).is_ternary:
+            return modules - {table, head}
+        paths = [holder.path for holder in find_holders(self.model)[id(table.weight)]]
+        if len(paths) == 1 and not (skip and re.search(skip, paths[0])):
+            modules.add(table)
+        return modules
+
+    def fill(self, entry: Entry, holders: list[Holder], scheme: str | None, activations: str | None, options: Any) -> None:
+        _, module, attribute = holders[0]
+        empty, tensor = getattr(module, attribute), entry.read(self.home)
+        if self.gguf:
+            tensor = self.gguf.convert(entry.name, tensor, self.model.config)
+        # Quantized matrices, and all of GGUF's, are [N, K] whatever the module keeps.
+        is_transposed = is_conv1d(module) and attribute == "weight"
+        is_flipped = is_transposed and bool(entry.scheme or self.gguf)
+        if tuple(tensor.shape)[:: -1 if is_flipped else 1] != empty.shape:
+            raise _native.Error(f"expected shape {tuple(empty.shape)}, but the checkpoint has {entry.shape}")
+        if self.is_trained_ternary(holders[0]):
+            tensor = tensor if entry.scheme else _bitnet.quantize_as_trained(tensor)
+            activations = _bitnet.ACTIVATIONS
+        elif scheme and not entry.scheme and attribute == "weight":
+            rows = tensor.T if is_transposed and not is_flipped else tensor
+            tensor, loss = quantize_and_check(rows, scheme, **options)
+            del rows
+            self.notes += [f"tensor '{entry.name}': {loss}"] * bool(loss)
+        if isinstance(tensor, QuantizedTensor) and tensor.ndim == 2:
+            install(QuantizedWeight.of(tensor.to(self.device), empty.dtype, activations, is_transposed), holders)
+            return
+        if isinstance(tensor, QuantizedTensor):
+            raise _native.Error(f"only matrices stay quantized in a model, but it has shape {entry.shape}")
+        floats = (tensor.T if is_flipped else tensor).to(self.device, empty.dtype).contiguous()
+        parameter = nn.Parameter(floats, requires_grad=empty.requires_grad)
+        for _, module, attribute in holders:
+            setattr(module, attribute, parameter)
+
+    def load(self, scheme: str | None, activations: str | None, skip: str | None, progress: bool, options: Any) -> Any:
+        scheme = scheme and spell_scheme(scheme, False)
+        sources, chosen = self.find_sources(), self.choose_floats(scheme, skip)
+        groups = self.group_holders(sources)
+        for name, entry in sources.items():
+            if not isinstance(buffer := self.state[name], nn.Parameter):
+                buffer.copy_(entry.read(self.home))
+        for entry, holders in transformers.utils.logging.tqdm(groups, desc="Loading weights", disable=not progress):
+            try:
+                self.fill(entry, holders, scheme if holders[0].module in chosen else None, activations, options)
+            except _native.Error as error:
+                raise error if entry.refusal else _native.Error(f"tensor '{entry.name}': {error}") from None
+        for module in self.model.modules():
+            for name, buffer in module._buffers.items():
+                module._buffers[name] = buffer if buffer is None else buffer.to(self.device)
+        for note in self.notes:
+            warnings.warn(note, stacklevel=3)
+        mark_as_quantized(self.model)
+        return self.model
