@@ -20,17 +20,19 @@ class Resolver : OpBuilder::Listener {
 public:
   /// Gives what took the place of `dim`, or else `dim`.
   Value resolve(tensor::DimOp dim);
+  /// The same, since a `quantize` with a second use isn't fused.
+  Value resolve(qnt::DimOp dim);
 
 private:
   /// Null if the op can't tell.
   Value reify(OpResult result, int64_t axis);
 
   void notifyOperationInserted(Operation *op, OpBuilder::InsertPoint) override {
-    if (auto dim = dyn_cast<tensor::DimOp>(op))
-      created.push_back(dim);
+    if (isa<tensor::DimOp, qnt::DimOp>(op))
+      created.push_back(op);
   }
 
-  SmallVector<tensor::DimOp> created;
+  SmallVector<Operation *> created;
   DenseMap<std::pair<Value, int64_t>, Value> known;
 };
 } // namespace
@@ -44,9 +46,10 @@ Value Resolver::reify(OpResult result, int64_t axis) {
       succeeded(reified) && *reified
           ? getValueOrCreateConstantIndexOp(builder, op->getLoc(), *reified)
           : Value();
-  for (tensor::DimOp dim : std::exchange(created, {})) {
-    bool isExtent = dim.getResult() == extent;
-    Value resolved = resolve(dim);
+  for (Operation *dim : std::exchange(created, {})) {
+    bool isExtent = dim->getResult(0) == extent;
+    auto plain = dyn_cast<tensor::DimOp>(dim);
+    Value resolved = plain ? resolve(plain) : resolve(cast<qnt::DimOp>(dim));
     extent = isExtent ? resolved : extent;
   }
   return extent;
@@ -65,6 +68,15 @@ Value Resolver::resolve(tensor::DimOp dim) {
     return dim;
   IRRewriter(dim).replaceOp(dim, extent);
   return extent;
+}
+
+Value Resolver::resolve(qnt::DimOp dim) {
+  auto quantize = dim.getSource().getDefiningOp<qnt::QuantizeOp>();
+  if (!quantize || quantize.getType().getShape()[dim.getAxis()] != qnt::dynamicExtent)
+    return dim;
+  IRRewriter rewriter(dim);
+  return resolve(rewriter.replaceOpWithNewOp<tensor::DimOp>(
+      dim, quantize.getSource(), dim.getAxis()));
 }
 
 namespace {

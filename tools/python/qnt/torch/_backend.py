@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves
 from .. import _native
 from ._graph import Unsupported, are_equal, describe, find_line, name_op, value_of
 from ._partition import assign_stages, list_left
-from ._rewrites import get_decompositions
+from ._decompositions import get_decompositions
 from ._stage import Stage
 
 logger = logging.getLogger("qnt.torch")

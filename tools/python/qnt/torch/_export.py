@@ -20,7 +20,8 @@ from ._bitnet import with_ternary_layers
 from ._graph import Argument, Builder, find_own_line, value_of
 from ._importer import to_mlir
 from ._layers import find_holders
-from ._rewrites import get_decompositions, store_as
+from ._decompositions import get_decompositions
+from ._rewrites import store_as
 from ._weight import QuantizedWeight
 
 

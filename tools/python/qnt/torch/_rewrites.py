@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 import struct
 from collections.abc import Callable
@@ -12,6 +11,7 @@ import torch
 from torch.fx import Graph, Node
 
 from .. import _native
+from .._arrays import NAMES
 from . import _cache_ops
 from ._graph import (
     DIALECT_OP,
@@ -136,7 +136,7 @@ def search(b: Builder, x: Node, axis: int | None = None, *_: Any) -> Node | None
 def rewrite_update(b: Builder, cache: Node, rows: Node, starts: Node) -> Node:
     stored = get_stored(cache)
     if stored and not stored.is_quantized:
-        rows = b.op(DialectOp("cast"), [rows], value_of(rows), stored)
+        rows = b.aten(aten._to_copy.default, rows, dtype=getattr(torch, NAMES[stored.format]))
     op = DialectOp("update", {"axis": "2 : i64"})
     return b.op(op, [cache, rows, starts], value_of(cache), stored)
 
@@ -196,22 +196,6 @@ REWRITES: dict[Any, Callable[..., Node | None]] = {
     _cache_ops.update: rewrite_update,
     _cache_ops.shared_length: refuse_shared_length,
 }
-
-
-def find_extreme(values: Any, places: Any, x: torch.Tensor, dim: int, keepdim: bool = False) -> Any:
-    return values(x, [dim], keepdim), places(x, dim, keepdim)
-
-
-@functools.cache
-def get_decompositions() -> dict[Any, Any]:
-    """torch-mlir's own, but for the ops that are rewritten whole."""
-    from ._importer import require_torch_mlir
-
-    table = dict(require_torch_mlir().extras.fx_decomp_util.get_decomposition_table())
-    # torch-mlir's places skip a NaN.
-    table[aten.max.dim] = functools.partial(find_extreme, aten.amax, aten.argmax)
-    table[aten.min.dim] = functools.partial(find_extreme, aten.amin, aten.argmin)
-    return {op: function for op, function in table.items() if op not in REWRITES}
 
 
 def rewrite(graph: Graph) -> None:

@@ -1,0 +1,58 @@
+"""Tiny random language models of transformers."""
+
+import copy
+
+import torch
+import transformers as hf
+from qnt.torch import QuantizedWeight
+
+hf.logging.disable_progress_bar()
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+WORDS = 96
+COMMON = {"vocab_size": WORDS, "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+COMMON |= {"bos_token_id": None, "eos_token_id": None, "pad_token_id": None, "initializer_range": 0.1}
+GROUPED = {"intermediate_size": 96, "num_key_value_heads": 1}
+SLIDING = {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"]}
+CONFIGS = {
+    "llama": GROUPED | {"tie_word_embeddings": True},
+    "qwen3": GROUPED | {"head_dim": 32},
+    "gemma3_text": GROUPED | SLIDING | {"head_dim": 32},
+    "gpt2": {},
+    "bitnet": GROUPED,
+    # Soft caps.
+    "gemma2": GROUPED | SLIDING | {"head_dim": 32, "attn_logit_softcapping": 0.5},
+    # Biases.
+    "qwen2": GROUPED,
+    # Q, K and V in one layer.
+    "phi3": GROUPED,
+    # RoPE on a part of each head.
+    "gpt_neox": {"intermediate_size": 96},
+    # These spell their attention out.
+    "falcon": {},
+    "gptj": {"rotary_dim": 8},
+    "mamba": {"state_size": 4},
+}
+
+
+def make(kind, **changes):
+    torch.manual_seed(0)
+    config = hf.AutoConfig.for_model(kind, **(COMMON | CONFIGS[kind] | changes))
+    model = hf.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    for parameter in model.parameters():
+        if parameter.ndim == 1:
+            parameter.data += torch.randn_like(parameter) / 8
+    return model.requires_grad_(False)
+
+
+def dequantized(model):
+    """A copy with the same weights, which runs none of our kernels."""
+    twin = copy.deepcopy(model)
+    for module in twin.modules():
+        for name, weight in module._parameters.items():
+            if isinstance(weight, QuantizedWeight):
+                module._parameters[name] = torch.nn.Parameter(weight.dequantize(), False)
+    return twin
+
+
+def draw_ids(*shape):
+    return torch.randint(WORDS, shape, device=DEVICE)
