@@ -38,7 +38,7 @@ CASES = {
     "clamps": (lambda x, y, i: [x.clamp(-1, 1), x.clamp(min=0), x.clamp(max=y), i.clamp(-2, 3), i.clamp(-0.5, 2.5), x.clamp(2, 1), torch.where(x > 0, x, 2), x.masked_fill(y > 0, -torch.inf)], odd, y, i),
     "conversions": (lambda x, y, i: [x.half(), x.bfloat16(), x.bool(), y.int(), y.long(), i.to(torch.int8), i.bool(), i.half(), x.half().bfloat16()], odd, y, i),
     "reductions": (lambda x: [x.sum(), x.sum(0), x.mean(1, True), x.amax(1), x.amin(), x.max(), x.min(), *x.max(1), *x.min(0, True), x.argmax(), x.argmin(1), x.any(1), (x > 0).all(0), x.var(1), x.std(0, correction=0)], odd),
-    "integer reductions": (lambda i: [i.sum(1), i.to(torch.int8).mul(14).sum(), i.amax(0), *i.max(1), i.argmin(0), i.any()], i),
+    "integer reductions": (lambda i: [i.sum(1), (i * 14).to(torch.int8).sum(), i.amax(0), *i.max(1), i.argmin(0), i.any()], i),
     "softmax": (lambda x: [x.softmax(1), x.log_softmax(0), x.half().softmax(0), F.layer_norm(x, (8,)), F.rms_norm(x, (8,)), F.normalize(x)], odd),
     "order": (lambda x, i: [*x.sort(dim=1, stable=True), *i.sort(dim=0, descending=True, stable=True), x.topk(3).values, x.topk(2, 0, largest=False).values, x.cumsum(1), i.cumsum(0)], odd, i),
     "layout": (lambda x: [v + 1 for v in (x.t(), x.view(2, 3, 8).permute(2, 0, 1), x[1:5:2, -3:], x[-1], x[None].expand(2, -1, -1), x[:, None].squeeze(1), x.flip(0, 1), x.repeat(2, 3), torch.cat([x, x[:2]]), *x.split([3, 5], 1), x.t().reshape(-1), F.pad(x, (1, 2), value=3), F.pad(x, (-1, 2)), x.detach().clone(), x.tril())], x),
@@ -74,4 +74,4 @@ for name, (function, *inputs) in CASES.items():
             except AssertionError as failure:
                 wrong.append(f"{name}, result {index}, dynamic={dynamic}: {' '.join(str(failure).split())}")
 assert not wrong, "\n".join(wrong)
-assert compiled >= _partition.TESTED, _partition.TESTED - compiled
+assert not (missed := set(_partition.TESTED) - compiled), missed

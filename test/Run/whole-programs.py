@@ -62,6 +62,19 @@ def case_reductions(flags):
         assert_allclose(actual, wanted, rtol=1e-5, atol=1e-5)
 
 
+def case_reductions_of_masks(flags):
+    masks = np.zeros((3, 70), bool)
+    masks[1, 69], masks[2] = True, True
+    for op, start, expected in [("ori", False, masks.any(1)), ("andi", True, masks.all(1))]:
+        text = f"""
+    func.func @main(%x: tensor<3x?xi1>, %start: tensor<3xi1>) -> tensor<3xi1> {{
+      %y = linalg.reduce {{arith.{op}}} ins(%x : tensor<3x?xi1>) outs(%start : tensor<3xi1>)
+          dimensions = [1]
+      return %y : tensor<3xi1>
+    }}"""
+        assert_array_equal(Text(text, [masks, np.full(3, start)], 1).run(*flags)[0], expected)
+
+
 def case_loops_that_only_an_irregular_map_names(flags):
     program = Text(
         """

@@ -5,8 +5,6 @@ from __future__ import annotations
 import argparse
 import functools
 import re
-import statistics
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable
@@ -90,16 +88,12 @@ class Ours:
             self.append(*call)
         return sum(count for count, _ in calls) / (time.perf_counter() - start)
 
-    def measure_limit(self) -> float:
-        text = subprocess.check_output(["quant-bench", "--suite=memory"], text=True)
-        return float(re.findall(r"([\d.]+) GB/s", text)[0]) * 1e9 / self.bytes
-
 
 def race(case: Case, options: argparse.Namespace, folder: Path) -> str:
     ours = Ours(case, options.cpu)
     contenders: dict[str, Callable[[], float]] = {"ours": ours.measure}
     if not case.is_prompt:
-        contenders["DRAM"] = ours.measure_limit
+        contenders["DRAM"] = functools.partial(decoder_peers.measure_limit, ours.bytes)
     peers = {"llama.cpp": None if ours.model.is_bitnet else options.llama, "ik": options.ik}
     for name, bench in peers.items():
         path = folder / f"{case.model}.gguf"
@@ -108,15 +102,10 @@ def race(case: Case, options: argparse.Namespace, folder: Path) -> str:
         if bench:
             tokens = case.length if case.is_prompt else STEPS
             arguments = (bench, name == "ik", path, case.length, tokens, case.is_prompt, case.cache)
-            contenders[name] = functools.partial(decoder_peers.measure, *arguments)
-    rounds = [{name: run() for name, run in contenders.items()} for _ in range(options.rounds)]
-    line = f"{case!s:34} {statistics.median(r['ours'] for r in rounds):8.1f}"
-    for name in list(contenders)[1:]:
-        speed = statistics.median(r[name] for r in rounds)
-        line += (
-            f"  {name} {speed:.1f} ({statistics.median(r['ours'] / r[name] for r in rounds):.2f}x)"
-        )
-    return f"{line}  compiled in {ours.compile_seconds:.1f} s"
+            command = decoder_peers.make_command(*arguments)
+            contenders[name] = functools.partial(decoder_peers.measure, command)
+    speeds = decoder_peers.race(contenders, options.rounds)
+    return f"{case!s:34} {speeds}  compiled in {ours.compile_seconds:.1f} s"
 
 
 def main() -> None:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+import re
+import statistics
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -58,10 +61,10 @@ def write_model(model: Model, path: Path) -> None:
     writer.close()
 
 
-def measure(
+def make_command(
     bench: Path, is_ik: bool, path: Path, context: int, tokens: int, is_prompt: bool, cache: str
-) -> float:
-    """Tokens a second, with flash attention and with repacked weights."""
+) -> list[str]:
+    """With flash attention and with repacked weights."""
     kind = {"f16": "f16", "int8": "q8_0"}[cache]
     flags = f"-t {THREADS} -r 1 -o json -ctk {kind} -ctv {kind} -fa {'1 -rtr 1' if is_ik else 'on'}"
     if is_prompt:
@@ -70,6 +73,26 @@ def measure(
         flags += f" -p 0 -n 0 -gp {context},{tokens}"
     else:
         flags += f" -p 0 -n {tokens} -d {context}"
-    command = [str(bench), "-m", str(path), *flags.split()]
+    return [str(bench), "-m", str(path), *flags.split()]
+
+
+def measure(command: list[str]) -> float:
+    """Tokens a second."""
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     return float(json.loads(output[output.index("[\n") :])[-1]["avg_ts"])
+
+
+def measure_limit(size: int) -> float:
+    """Steps a second, if each only read so many bytes from DRAM."""
+    text = subprocess.check_output(["quant-bench", "--suite=memory"], text=True)
+    return float(re.findall(r"([\d.]+) GB/s", text)[0]) * 1e9 / size
+
+
+def race(contenders: dict[str, Callable[[], float]], count: int) -> str:
+    """They take turns. Gives the median speeds, and the first's ratio to each other."""
+    rounds = [[run() for run in contenders.values()] for _ in range(count)]
+    line = f"{statistics.median(speeds[0] for speeds in rounds):8.1f}"
+    for place, name in list(enumerate(contenders))[1:]:
+        ratio = statistics.median(speeds[0] / speeds[place] for speeds in rounds)
+        line += f"  {name} {statistics.median(speeds[place] for speeds in rounds):.1f} ({ratio:.2f}x)"
+    return line

@@ -11,7 +11,7 @@ from . import _native
 TOOLS = Path(__file__).parent / "bin"
 
 
-def run_tool(name: str, *arguments: str, text: str = "") -> str:
+def run_tool(name: str | Path, *arguments: str, text: str = "") -> str:
     """Gives its output. Its diagnostics become the error of a failure."""
     command = [str(TOOLS / name), *arguments]
     done = subprocess.run(command, input=text.encode(), capture_output=True, check=False)

@@ -17,7 +17,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from .. import _native
-from ._graph import Unsupported, are_equal, describe, find_line, name_op, value_of
+from ._graph import Unsupported, describe, find_line, has_shape, name_op, value_of
 from ._partition import assign_stages, list_left
 from ._decompositions import get_decompositions
 from ._stage import Stage
@@ -39,8 +39,8 @@ def can_donate(write: Node, stages: dict[Node, int]) -> bool:
         target.op == "placeholder"
         and stages[value] % 2 == 1
         and all(stages[user] == stages[value] for user in target.users if user is not write)
-        and (old.dtype, old.ndim) == (new.dtype, new.ndim)
-        and all(map(are_equal, old.shape, new.shape))
+        and old.dtype == new.dtype
+        and has_shape(new, old.shape)
     )
 
 

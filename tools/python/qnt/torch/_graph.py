@@ -84,6 +84,10 @@ def are_equal(a: Any, b: Any) -> bool:
     return bool(torch.fx.experimental.symbolic_shapes.statically_known_true(a == b))
 
 
+def has_shape(value: torch.Tensor, shape: Sequence[Any]) -> bool:
+    return value.ndim == len(shape) and all(map(are_equal, value.shape, shape))
+
+
 def spell_element(dtype: torch.dtype) -> str:
     return "i1" if dtype == torch.bool else element_of(dtype)
 
@@ -143,7 +147,7 @@ class Builder:
 
     def aten(self, op: Any, *arguments: Any, **options: Any) -> Node:
         values = torch.fx.map_arg(arguments, value_of)
-        with torch._guards.detect_fake_mode(values):
+        with torch._guards.detect_fake_mode([values, value_of(self.anchor)]):
             return self._add(op, arguments, op(*values, **options), **options)
 
     def extent(self, value: torch.SymInt) -> Node:
@@ -161,11 +165,26 @@ class Builder:
         stored = get_stored(node)
         if not stored:
             return node
-        name = "dequantize" if stored.is_quantized else "cast"
+        name = "qnt.dequantize" if stored.is_quantized else "qnt.cast"
         return self.op(DialectOp(name), [node], value_of(node))
 
     def reshape(self, node: Node, value: Any) -> Node:
-        return self.op(DialectOp("reshape", takes_sizes=True), [node], value)
+        return self.op(DialectOp("qnt.reshape", takes_sizes=True), [node], value)
+
+    def elementwise(self, name: str, *operands: Any) -> Node:
+        """One of upstream's ops, on tensors or numbers that take the anchor's shape and type."""
+        aten, value, spread = torch.ops.aten, value_of(self.anchor), []
+        for operand in operands:
+            if isinstance(operand, Node) and isinstance(value_of(operand), torch.Tensor):
+                operand = self.to_floats(operand)
+            else:
+                operand = self.aten(aten.scalar_tensor.default, operand, dtype=value.dtype, device=value.device)
+            if value_of(operand).dtype != value.dtype:
+                operand = self.aten(aten._to_copy.default, operand, dtype=value.dtype)
+            if not has_shape(value_of(operand), value.shape):
+                operand = self.op(DialectOp("qnt.expand", takes_sizes=True), [operand], value)
+            spread.append(operand)
+        return self.op(DialectOp(name), spread, value)
 
     def replace(self, result: Node) -> None:
         self.anchor.replace_all_uses_with(result)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import sympy
@@ -30,6 +31,9 @@ from ._rewrites import rewrite
 # The ops of `arith` for sympy's, on extents.
 ARITHMETIC = {"Add": "addi", "Mul": "muli", "FloorDiv": "floordivsi", "CleanDiv": "floordivsi"}
 ARITHMETIC |= {"Mod": "remsi", "Max": "maxsi", "Min": "minsi"}
+# Says that PyTorch broadcasts only extents that it knows to be 1.
+STRICT_SHAPES = "torch.assume_strict_symbolic_shapes"
+FIRST_STEPS = "torchdynamo-export-to-torch-backend-pipeline"
 TO_LINALG = "builtin.module(torch-backend-to-linalg-on-tensors-backend-pipeline)"
 # torch-mlir's pipeline is stopped here, since the function has its final types already.
 LAST_STEPS = "torch-func-backend-type-conversion"
@@ -172,7 +176,7 @@ class Importer:
         if ours.takes_sizes:
             extents = value_of(node).shape
             operands += [self.compute(n.node.expr) for n in extents if to_static(n) is None]
-        result = self.create(f"qnt.{ours.name}", spell_type(node), *operands, **ours.attributes)
+        result = self.create(ours.name, spell_type(node), *operands, **ours.attributes)
         self.values[node] = result
         if not get_stored(node):
             result = self.create("torch_c.from_builtin_tensor", op.result.type, result)
@@ -207,40 +211,46 @@ class Importer:
         named = [{"qnt.name": ir.StringAttr.get(name)} if name else {} for name in results]
         for key, entries in (("arg_attrs", arguments), ("res_attrs", named)):
             function.attributes[key] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, entries)))
-        # PyTorch broadcasts only extents that it knows to be 1.
-        function.attributes["torch.assume_strict_symbolic_shapes"] = ir.UnitAttr.get()
+        function.attributes[STRICT_SHAPES] = ir.UnitAttr.get()
 
     def refuse(self, text: str) -> Unsupported:
-        cause = re.search(r"error: .*?[)]: (.*)", text)
-        return blame(self.graph.nodes, text, "torch-mlir doesn't lower it" + (f": {cause[1]}" if cause else ""))
+        reason = ": ".join(filter(None, ("torch-mlir doesn't lower it", get_message(text))))
+        return blame(self.graph.nodes, text, reason)
 
-    def run_passes(self, module: Any, pipeline: str) -> None:
+    def convert(self, module: Any, steps: str) -> Any:
+        """In another process, since some ops crash torch-mlir."""
+        tool = Path(self.library._mlir_libs.__file__).with_name("torch-mlir-opt")
+        flags = ["--allow-unregistered-dialect", "--mlir-print-debuginfo", f"--pass-pipeline={steps}"]
+        text = module.operation.get_asm(enable_debug_info=True)
         try:
-            self.library.passmanager.PassManager.parse(pipeline).run(module.operation)
-        except self.ir.MLIRError as error:
+            return self.ir.Module.parse(run_tool(tool, *flags, text=text))
+        except _native.Error as error:
             raise self.refuse(str(error)) from None
 
-    def lower(self, module: Any) -> None:
-        self.run_passes(module, "builtin.module(torchdynamo-export-to-torch-backend-pipeline)")
-        steps = str(self.library.passmanager.PassManager.parse(TO_LINALG))
-        self.run_passes(module, steps.partition(LAST_STEPS)[0] + "canonicalize)")
+    def lower(self, module: Any) -> Any:
+        manager = self.library.passmanager.PassManager
+        steps = str(manager.parse(TO_LINALG)).partition(LAST_STEPS)[0].replace("(", f"({FIRST_STEPS},", 1)
+        module = self.convert(module, f"{steps}canonicalize)")
+        self.body = module.body.operations[0].regions[0].blocks[0]
         for op in self.body:
             if op.operation.name.startswith("torch_c.to_"):
                 source = op.operands[0].owner
                 if getattr(source, "name", "").startswith("torch_c.from_"):
                     op.result.replace_all_uses_with(source.operands[0])
-        self.run_passes(module, "builtin.module(canonicalize)")
+        manager.parse("builtin.module(canonicalize)").run(module.operation)
         left = [op for op in self.body if op.operation.name.startswith("torch")]
         # Constants, lists and casts are there only for the ops that take them.
         causes = [op for op in left if not re.match(r"torch(_c|.constant|.prim\.)", op.operation.name)]
         if left:
             raise self.refuse("\n".join(str(op.location) for op in causes or left))
+        del module.body.operations[0].attributes[STRICT_SHAPES]
+        return module
 
     def run(self, results: Sequence[str], ranges: dict[Any, Any]) -> str:
         library = self.library.extras.fx_importer
         with self.context, self.ir.Location.unknown():
             # This loads the dialect of the casts. One that is made before would stay unknown.
-            self.run_passes(self.ir.Module.create(), TO_LINALG)
+            self.library.passmanager.PassManager.parse(TO_LINALG).run(self.ir.Module.create().operation)
             importer = library.FxImporter(context=self.context)
             started: list[Node] = []
 
@@ -248,7 +258,12 @@ class Importer:
                 started[:] = [node]
                 return self.locate(node)
 
-            cache = type("Cache", (library.ContextCache,), {"get_node_location": locate})
+            def format_shape(_: Any, shape: Any) -> str:
+                """A symbol may have turned out to be a constant."""
+                return ",".join("?" if n is None else str(n) for n in map(to_static, shape))
+
+            methods = {"get_node_location": locate, "format_asm_shape": format_shape}
+            cache = type("Cache", (library.ContextCache,), methods)
             importer._cc = cache(self.context, py_attr_tracker=importer._py_attr_tracker)
             try:
                 function = importer.import_stateless_graph(self.graph, func_name=self.name)
@@ -261,15 +276,13 @@ class Importer:
             self.insert_our_ops()
             self.retype_results()
             self.describe_signature(function, results)
-            self.lower(importer.module)
-            del function.attributes["torch.assume_strict_symbolic_shapes"]
             # Text, since torch-mlir's bytecode may be newer than MLIR 22 reads.
-            return str(importer.module.operation.get_asm(enable_debug_info=True))
+            return str(self.lower(importer.module).operation.get_asm(enable_debug_info=True))
 
 
-def get_message(error: Exception) -> str:
+def get_message(error: object) -> str:
     """That of the first diagnostic, without its location."""
-    return str(error).partition("error: ")[2].partition("\n")[0]
+    return re.sub(r'^(loc\(.*?\)|"[^ ]*|unknown): ', "", str(error).partition("error: ")[2].partition("\n")[0])
 
 
 def blame(nodes: Iterable[Node], diagnostics: str, reason: str) -> Unsupported:
@@ -280,7 +293,7 @@ def blame(nodes: Iterable[Node], diagnostics: str, reason: str) -> Unsupported:
         return f'"{name_op(node)}"' in diagnostics and (not line or f":{line[1]}:1" in diagnostics)
 
     meant = [node for node in nodes if node.op == "call_function" and is_meant(node)]
-    return Unsupported(reason if meant else diagnostics, meant)
+    return Unsupported(reason if meant else get_message(diagnostics) or reason, meant)
 
 
 def to_mlir(graph: Graph, name: str, results: Sequence[str], ranges: dict[Any, Any]) -> str:

@@ -9,6 +9,7 @@ import torch
 from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
+from .._panels import describe_store
 from . import _ops
 from ._graph import get_arguments, to_static, value_of
 from ._importer import can_compute
@@ -17,19 +18,16 @@ from ._rewrites import ATTENTIONS, is_plain_attention
 aten = torch.ops.aten
 DTYPES = {*_ops.KERNEL_DTYPES, torch.bool, torch.int8, torch.int16, torch.int32, torch.int64}
 # The ops whose lowerings test/Python/torch-backend-ops.py holds against PyTorch's own results.
-TESTED = set(
-    """
-    _log_softmax _softmax _to_copy _unsafe_view abs add addmm alias amax amin any arange argmax argmin
-    atan avg_pool2d bitwise_and bitwise_not bitwise_or bitwise_xor bmm cat ceil clamp clone
-    constant_pad_nd convert_element_type convolution copy cos cosh cumsum detach div embedding eq erf
-    exp expand expm1 flip floor full full_like gather ge gelu gt hardtanh index index_put index_select
-    isinf isnan le leaky_relu lift_fresh_copy log log1p log2 logical_and logical_not logical_or lt max
-    max_pool2d_with_indices maximum mean min minimum mm mul ne neg permute pow reciprocal relu remainder
-    repeat round rsqrt scalar_tensor scatter select select_scatter sigmoid sign sin sinh slice
-    slice_scatter sort split_with_sizes sqrt squeeze sub sum t tan tanh topk trunc unsqueeze var view
-    where
-    """.split()
-)
+TESTED = """
+    _softmax _unsafe_view abs add addmm alias amax amin arange argmax argmin atan avg_pool2d
+    bitwise_and bitwise_not bitwise_or bitwise_xor bmm cat ceil clamp clone constant_pad_nd
+    convert_element_type convolution copy cos cosh cumsum div embedding eq erf exp expand expm1 flip
+    floor full full_like gather ge gelu gt hardtanh index index_put index_select isinf isnan le
+    leaky_relu lift_fresh_copy log log1p log2 logical_and logical_not logical_or lt max
+    max_pool2d_with_indices maximum mean min minimum mm mul ne neg permute pow relu remainder repeat
+    round rsqrt scalar_tensor select sigmoid sign sin sinh slice slice_scatter sort split_with_sizes
+    sqrt squeeze sub sum tan tanh topk trunc unsqueeze view where
+""".split()
 
 
 def is_size(node: Node) -> bool:
@@ -59,11 +57,12 @@ def find_obstacle(node: Node, device: torch.device) -> str:
     """Why PyTorch must run the node. Empty if it needn't."""
     target = node.target
     if target in (torch.ops.qnt.linear.default, torch.ops.qnt.dequantize.default):
-        parts = get_arguments(node)["parts"]
-        if any(part.op != "placeholder" for part in parts):
+        given = get_arguments(node)
+        if any(part.op != "placeholder" for part in given["parts"]):
             return "its quantized weights are computed"
         is_ours = value_of(node).dtype in _ops.KERNEL_DTYPES and value_of(node).device == device
-        if target == torch.ops.qnt.dequantize.default and get_arguments(node)["layout"]:
+        # Panels spread a NaN of e4m3 over its block.
+        if "rows" in given and given["layout"] and (given["rows"] is None or describe_store(given["scheme"]).is_e4m3):
             return "it reads weights that are laid out for a product"
         return "" if is_ours else f"it isn't of 16 or 32 bits, or isn't on {device}"
     if target in ATTENTIONS:
@@ -76,6 +75,13 @@ def find_obstacle(node: Node, device: torch.device) -> str:
         return "it changes an input that other stages read"
     if target.namespace not in ("aten", "prims") or target._opname not in TESTED:
         return "it has no tested lowering"
+    if target in (aten.index.Tensor, aten.index_put.default) and any(
+        index and value_of(index).dtype == torch.bool for index in node.args[1]
+    ):
+        return "a mask picks its elements"
+    rounds = target._opname == "remainder" or node.kwargs.get("rounding_mode") == "floor"
+    if rounds and value_of(node).is_floating_point():
+        return "kernels have no remainder of floats"
     return find_obstacle_in_values(node, device)
 
 
