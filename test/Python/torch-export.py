@@ -2,7 +2,6 @@
 # RUN: rm -rf %t && mkdir %t && cd %t && %torch_python %s
 """Unedited modules export, and their IR runs from the command line."""
 
-import inspect
 import re
 from pathlib import Path
 
@@ -116,14 +115,20 @@ assert all(f"tm_tensor.{name}" in text for name in ("attention", "scan", "scatte
 assert_close(run(text, inputs, 9), list(extras(*inputs)))
 
 print("errors", flush=True)
-here = Path(__file__).name
-line = inspect.currentframe().f_lineno
-for name, function in [
-    ("aten.lgamma", lambda x: x.lgamma()),
-    ("aten.atan2", lambda x: x.atan2(x + 1)),
-    ("can't trace", lambda x: x if x.sum() > 0 else -x),
-]:
-    line += 1
-    for words in (name, f"{here}:{line + 1}"):
+
+
+class Lacking(nn.Module):
+    def forward(self, x, kind):
+        if kind == "aten.lgamma":
+            return x.lgamma()
+        if kind == "aten.atan2":
+            return x.atan2(x + 1)
+        if kind == "random numbers":
+            return torch.rand_like(x)
+        return x if x.sum() > 0 else -x
+
+
+for kind, line in [("aten.lgamma", 2), ("aten.atan2", 4), ("random numbers", 6), ("can't trace", 7)]:
+    for words in (kind, f"{__file__}:{Lacking.forward.__code__.co_firstlineno + line}"):
         with raises(words):
-            qnt.compile(qnt.torch.export(Function(function), (inputs[0],)))
+            qnt.compile(qnt.torch.export(Lacking(), (inputs[0], kind)))

@@ -26,7 +26,7 @@ from ._graph import (
     to_static,
     value_of,
 )
-from ._rewrites import rewrite
+from ._rewrites import draws_numbers, rewrite
 
 # The ops of `arith` for sympy's, on extents.
 ARITHMETIC = {"Add": "addi", "Mul": "muli", "FloorDiv": "floordivsi", "CleanDiv": "floordivsi"}
@@ -214,7 +214,7 @@ class Importer:
         function.attributes[STRICT_SHAPES] = ir.UnitAttr.get()
 
     def refuse(self, text: str) -> Unsupported:
-        reason = ": ".join(filter(None, ("torch-mlir doesn't lower it", get_message(text))))
+        reason = ": ".join(filter(None, ("torch-mlir doesn't lower it", get_message(text).partition(": %")[0])))
         return blame(self.graph.nodes, text, reason)
 
     def convert(self, module: Any, steps: str) -> Any:
@@ -300,6 +300,8 @@ def to_mlir(graph: Graph, name: str, results: Sequence[str], ranges: dict[Any, A
     """Changes the graph. Each placeholder must have a `qnt.argument`."""
     for node in list(graph.nodes):
         value = value_of(node)
+        if draws_numbers(node):
+            raise Unsupported("it draws random numbers; pass them in, or call eval()", [node])
         if isinstance(value, torch.SymInt) and can_compute(value.node.expr) and node.users:
             anchor = node if node.op != "placeholder" else graph.find_nodes(op="placeholder")[-1].next
             node.replace_all_uses_with(Builder(anchor).extent(value))

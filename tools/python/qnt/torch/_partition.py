@@ -13,7 +13,7 @@ from .._panels import describe_store
 from . import _ops
 from ._graph import get_arguments, to_static, value_of
 from ._importer import can_compute
-from ._rewrites import ATTENTIONS, is_plain_attention
+from ._rewrites import ATTENTIONS, draws_numbers, is_plain_attention
 
 aten = torch.ops.aten
 DTYPES = {*_ops.KERNEL_DTYPES, torch.bool, torch.int8, torch.int16, torch.int32, torch.int64}
@@ -69,7 +69,7 @@ def find_obstacle(node: Node, device: torch.device) -> str:
         return "" if is_plain_attention(node) else "qnt.attention lacks one of its options"
     if not isinstance(target, torch._ops.OpOverload):
         return "it is no op of ATen"
-    if torch.Tag.nondeterministic_seeded in target.tags:
+    if draws_numbers(node):
         return "it draws random numbers"
     if target._schema.is_mutable:
         return "it changes an input that other stages read"

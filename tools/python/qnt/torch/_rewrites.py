@@ -143,6 +143,12 @@ def rewrite_update(b: Builder, cache: Node, rows: Node, starts: Node) -> Node:
     return b.op(op, [cache, rows, starts], value_of(cache), stored)
 
 
+def draws_numbers(node: Node) -> bool:
+    if node.target in ATTENTIONS:
+        return bool(get_arguments(node)["dropout_p"])
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
 def is_plain_attention(node: Node) -> bool:
     """Whether PyTorch's op means what `qnt.attention` does."""
     given = get_arguments(node)
