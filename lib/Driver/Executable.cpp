@@ -4,6 +4,7 @@
 
 #include "Checkpoint/OutputFiles.h"
 #include "Kernel/Target/CpuTarget.h"
+#include "Origins.h"
 #include "PerfMap.h"
 #include "Runtime/Internal.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
@@ -157,7 +158,8 @@ static Error checkRunsHere(const CompileOptions &options) {
 }
 
 static std::unique_ptr<CompiledModule> compileAlone(func::FuncOp function,
-                                                    CompileOptions options) {
+                                                    CompileOptions options, std::string &origins) {
+  recordOrigins(options, origins);
   options.triple.clear();
   options.keepOriginal = false;
   OwningOpRef<ModuleOp> module = function->getParentOfType<ModuleOp>().clone();
@@ -180,15 +182,18 @@ std::unique_ptr<Executable> Executable::compile(func::FuncOp function,
     return refuse(std::move(error));
   std::unique_ptr<Executable> executable(
       new Executable(function, options.onDevice));
-  std::string object = cacheFile.empty() ? "" : readCache(cacheFile);
-  if (object.empty()) {
-    std::unique_ptr<CompiledModule> compiled = compileAlone(function, options);
+  // A line with the origins, and then the object.
+  std::string bytes = cacheFile.empty() ? "" : readCache(cacheFile);
+  if (bytes.empty()) {
+    std::unique_ptr<CompiledModule> compiled = compileAlone(function, options, bytes);
     if (!compiled)
       return nullptr;
-    object = emitWithWrappers(*compiled, executable->signature);
+    bytes += "\n" + emitWithWrappers(*compiled, executable->signature);
     if (!cacheFile.empty())
-      writeCache(cacheFile, object);
+      writeCache(cacheFile, bytes);
   }
+  auto [origins, object] = StringRef(bytes).split('\n');
+  executable->origins = origins;
   if (Error error = executable->load(object))
     return refuse(std::move(error));
   return executable;

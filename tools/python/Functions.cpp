@@ -99,6 +99,7 @@ public:
            const std::string &cacheFile);
 
   nb::list describe(bool results) const;
+  std::string getOrigins() const { return executable->origins; }
   /// The arrays must keep their addresses while the result lives.
   BoundArgument bind(size_t index, const nb::object &argument) const;
   Weights prepack(const nb::list &arguments, const Place &place) const;
@@ -340,6 +341,15 @@ nb::list Function::call(const nb::list &arguments, Weights *weights,
   return results;
 }
 
+static uintptr_t findPrepacked(const Weights &weights, int64_t fingerprint,
+                               uint64_t entry, const Place &place) {
+  qnt_context *context = getContext(place);
+  uint64_t key = qnt_rt_prepacked_key(fingerprint, entry, place ? QNT_CUDA : QNT_HOST);
+  void *data = nullptr;
+  orThrow(check(context, qnt_rt_prepacked_data(context, weights.prepacked.get(), key, &data)));
+  return reinterpret_cast<uintptr_t>(data);
+}
+
 static void saveWeights(const Weights &weights, const std::string &path,
                         const Place &place) {
   OutputFiles files;
@@ -354,6 +364,7 @@ void python::bindFunctions(nb::module_ &module) {
       .def_prop_ro("nbytes", [](const Weights &weights) {
         return qnt_prepacked_bytes(weights.prepacked.get());
       })
+      .def("find", findPrepacked, nb::arg(), nb::arg(), none)
       .def("save", saveWeights, nb::arg(), none);
   nb::class_<BoundArgument> bound(module, "BoundArgument");
   using Text = const std::string &;
@@ -361,6 +372,7 @@ void python::bindFunctions(nb::module_ &module) {
       .def(nb::init<Text, Text, Text, Text, bool, Text>(),
            nb::call_guard<ReleasedGil>())
       .def_ro("warnings", &Function::warnings)
+      .def_prop_ro("origins", &Function::getOrigins)
       .def("describe", &Function::describe)
       .def("bind", &Function::bind)
       .def("prepack", &Function::prepack, nb::arg(), none)

@@ -39,6 +39,8 @@ public:
 
   const Signature signature;
   const bool onDevice;
+  /// Internal: JSON that says where named weights are once they are prepacked.
+  std::string origins;
 
 private:
   Executable(func::FuncOp function, bool onDevice);

@@ -15,9 +15,9 @@ from .. import _native
 from .._arrays import home_of
 from .._functions import Source, get_kernel
 from .._tools import run_tool
+from ._prepacking import prepack
 from ._sampling import Sampler
 from ._steps import CpuSteps, CudaSteps
-from ._weight import QuantizedWeight
 
 DEFAULT_CONTEXT = 4096
 # Longer prompts are taken in pieces, which bounds the workspace.
@@ -199,7 +199,6 @@ def compile_decoder(
     home = home_of(torch.empty(0, device=model.device))
     text, weights = export_step(model, context, batch, cache or ("bf16" if model.dtype == torch.bfloat16 else "f16"))
     kernel = get_kernel(source := Source(text, ENTRY), home.chip)
-    tensors = [weights.tensors[slot.name] for slot in kernel.weights]
-    values = [w.to_quantized() if isinstance(w, QuantizedWeight) else w.detach() for w in tensors]
-    steps = (CudaSteps if home.chip else CpuSteps)(kernel, kernel.prepack(home, values), home.device)
+    prepacked = prepack(kernel, weights.tensors, home.device)
+    steps = (CudaSteps if home.chip else CpuSteps)(kernel, prepacked, home.device)
     return Decoder(source, steps, context, model)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import itertools
 import traceback
 import warnings
@@ -49,6 +50,10 @@ class Weights:
         with contextlib.ExitStack() as undo, torch.no_grad(), warnings.catch_warnings():
             # These are about PyTorch's use of its own functions.
             warnings.simplefilter("ignore", FutureWarning)
+            # A trace makes millions of objects, and few of them are garbage.
+            if gc.isenabled():
+                gc.disable()
+                undo.callback(gc.enable)
             undo.enter_context(with_ternary_layers(self.module))
             for holders in find_holders(self.module).values():
                 path, owner, attribute = holders[0]

@@ -209,7 +209,7 @@ class Loader:
             del rows
             self.notes += [f"tensor '{entry.name}': {loss}"] * bool(loss)
         if isinstance(tensor, QuantizedTensor) and tensor.ndim == 2:
-            install(QuantizedWeight.of(tensor.to(self.device), empty.dtype, activations, is_transposed), holders)
+            install(QuantizedWeight.of(tensor.to(self.device), empty.dtype, activations, is_transposed, copies=False), holders)
             return
         if isinstance(tensor, QuantizedTensor):
             raise _native.Error(f"only matrices stay quantized in a model, but it has shape {entry.shape}")

@@ -17,8 +17,8 @@ import torch
 
 from .. import _native
 from .._arrays import home_of
-from .._panels import restore
 from .._tensor import QuantizedTensor, describe_storage
+from ._deferred import get_stored
 from ._read_only import freeze
 from ._weight import QuantizedWeight
 
@@ -31,7 +31,7 @@ def is_encoded(value: Any) -> bool:
 
 
 def encode(weight: QuantizedWeight) -> torch.Tensor:
-    stored = restore(weight.held)
+    stored = get_stored(weight.held)
     header = {
         "scheme": stored.scheme,
         "shape": stored.shape,

@@ -18,7 +18,7 @@ from .._cache import find_cache_file, read_text, write_text
 from .._tensor import spell_scheme
 from ._causal import Step
 from ._export import Weights, donate, explaining_failures, flatten, make_stand_in, trace
-from ._importer import require_torch_mlir, to_mlir
+from ._importer import to_mlir
 from ._weight import QuantizedWeight
 
 ENTRY = "decoder"
@@ -76,9 +76,8 @@ def spell_cache(cache: str) -> str:
 
 
 def describe_tools() -> str:
-    require_torch_mlir()
     sources = [path.stat().st_mtime_ns for path in sorted(Path(__file__).parent.glob("*.py"))]
-    return repr((torch.__version__, importlib.metadata.version("torch-mlir"), sources))
+    return repr((torch.__version__, [d.version for d in importlib.metadata.distributions(name="torch-mlir")], sources))
 
 
 def export_step(model: Any, context: int, batch: int, cache: str) -> tuple[str, Weights]:

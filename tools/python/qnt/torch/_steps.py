@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import mmap
 from typing import Any
@@ -53,10 +52,7 @@ class CpuSteps:
 
     def allocate(self, size: int) -> torch.Tensor:
         """Zeros, whose pages are taken as they are written."""
-        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-        with contextlib.suppress(OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
-        return torch.frombuffer(memory, dtype=torch.uint8)
+        return torch.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), dtype=torch.uint8)
 
     def run(self, ids: Array, starts: list[int], lasts: list[int]) -> torch.Tensor:
         inputs = [NUMPY.export(ids), np.array(starts, np.int32), np.array(lasts, np.int32)]

@@ -11,10 +11,11 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from .. import _native
 from .._arrays import home_of
-from .._panels import arrange_to_keep, restore
-from .._products import get_product, multiply
-from .._tensor import Held, QuantizedTensor, describe_storage, spell_scheme
+from .._panels import restore
+from .._products import multiply
+from .._tensor import Held, QuantizedTensor, spell_scheme
 from . import _ops
+from ._deferred import Deferred, get_stored, is_deferred
 from ._read_only import freeze
 
 aten = torch.ops.aten
@@ -28,22 +29,17 @@ def refuse_change(how: str) -> _native.Error:
     )
 
 
-def place(held: Held, device: Any, dtype: torch.dtype, activations: str | None) -> Held:
-    """A copy on `device`, in the layout that its products with activations of `dtype` read."""
-    home = home_of(torch.empty(0, device=device))
-    computed = dtype if dtype in _ops.KERNEL_DTYPES else torch.float32
-    layout = get_product(home, held.shape, held.scheme, True, computed, activations).layout
-    # Floats of 8 bits may have come as their bits.
-    parts = tuple(
-        home.adopt(part).detach().to(home.device).view(home.dtypes[element])
-        for part, (_, _, element) in zip(
-            restore(held).parts, describe_storage(held.scheme, held.shape), strict=True
-        )
-    )
-    arranged = arrange_to_keep(Held(parts, held.shape, held.scheme), layout)
-    if arranged.layout:
-        return arranged
-    return Held(tuple(map(home.copy, arranged.parts)), held.shape, held.scheme)
+class NamedOnUse:
+    """An attribute that `_name_parts` sets. PyTorch's compiler refuses a `__getattr__`."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, weight: QuantizedWeight | None, owner: type) -> Any:
+        if weight is None:
+            return self
+        weight._name_parts()
+        return vars(weight).get(self.name)
 
 
 class QuantizedWeight(torch.Tensor):
@@ -56,20 +52,27 @@ class QuantizedWeight(torch.Tensor):
     held: Held
     activations: str | None
     is_transposed: bool
+    part_names: Any = NamedOnUse()
+    description: Any = NamedOnUse()
+    part0, part1, part2, part3 = (NamedOnUse() for _ in PART_NAMES)
 
     def __new__(
         cls, held: Held, dtype: torch.dtype, activations: str | None, is_transposed: bool
     ) -> Any:
         shape = held.shape[::-1] if is_transposed else held.shape
-        return torch.Tensor._make_wrapper_subclass(
-            cls, shape, dtype=dtype, device=held.parts[0].device
-        )
+        device = held.device if isinstance(held, Deferred) else held.parts[0].device
+        return torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
 
     def __init__(
         self, held: Held, dtype: torch.dtype, activations: str | None, is_transposed: bool
     ) -> None:
         self.held, self.activations, self.is_transposed = held, activations, is_transposed
-        # PyTorch's compiler finds a subclass's tensors by their attributes' names.
+        if not is_deferred(held):
+            self._name_parts()
+
+    def _name_parts(self) -> None:
+        """PyTorch's compiler finds a subclass's tensors by their attributes' names."""
+        held = self.held
         self.part_names = PART_NAMES[: len(held.parts)]
         self.description = (held.shape, held.scheme, held.layout)
         for name, part in zip(self.part_names, held.parts, strict=True):
@@ -82,9 +85,11 @@ class QuantizedWeight(torch.Tensor):
         dtype: torch.dtype,
         activations: str | None,
         is_transposed: bool = False,
+        copies: bool = True,
     ) -> QuantizedWeight:
+        """Unless it `copies` the tensor, nothing else may hold that."""
         activations = activations and spell_scheme(activations, False)
-        held = place(tensor._held, tensor.device, dtype, activations)
+        held = Deferred(tensor._held, tensor.device, dtype, activations, copies)
         return cls(held, dtype, activations, is_transposed)
 
     @property
@@ -140,7 +145,7 @@ class QuantizedWeight(torch.Tensor):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Panels are for one build and machine, so copies are made from the storage."""
-        stored, floats = restore(self.held), home_of(self).bytes
+        stored, floats = get_stored(self.held), home_of(self).bytes
         # PyTorch can't unpickle all of its floats of 8 bits.
         parts = [part.view(torch.uint8) if part.dtype in floats else part for part in stored.parts]
         tensor = QuantizedTensor(parts, stored.shape, stored.scheme)
@@ -164,6 +169,7 @@ class QuantizedWeight(torch.Tensor):
         if function == SET_DATA and isinstance(args[0], cls):
             if not isinstance(args[1], cls):
                 raise refuse_change("assigning floats to .data")
+            args[1]._name_parts()
             args[0].__dict__ |= vars(args[1])
         if function is torch.Tensor.__setitem__ and isinstance(args[0], cls):
             raise refuse_change("assigning to elements")
@@ -255,11 +261,11 @@ def convert(weight: QuantizedWeight, dtype: Any = None, device: Any = None, **op
     if dtype not in (*_ops.KERNEL_DTYPES, torch.float64) or device.type not in ("cpu", "cuda"):
         return None
     # A traced weight has no memory to repack.
-    if type(weight.held.parts[0]) is not torch.Tensor:
+    if not is_deferred(weight.held) and type(weight.held.parts[0]) is not torch.Tensor:
         parts = tuple(part.to(device, copy=True) for part in weight.get_parts())
         held = Held(parts, *weight.description)
     else:
-        held = place(weight.held, device, dtype, weight.activations)
+        held = Deferred(weight.held, device, dtype, weight.activations)
     return QuantizedWeight(held, dtype, weight.activations, weight.is_transposed)
 
 
@@ -269,7 +275,7 @@ def copy_(target: Any, source: Any, non_blocking: bool = False) -> Any:
         return None
     held = source.held
     if source.description != target.description:
-        held = place(held, target.device, target.dtype, target.activations)
+        held = Deferred(held, target.device, target.dtype, target.activations)
     if (held.shape, held.scheme, held.layout) != target.description:
         raise refuse_change(f"a copy of {source}, which is stored otherwise,")
     for old, new in zip(target.held.parts, held.parts, strict=True):
