@@ -158,7 +158,8 @@ static Error checkRunsHere(const CompileOptions &options) {
 }
 
 static std::unique_ptr<CompiledModule> compileAlone(func::FuncOp function,
-                                                    CompileOptions options, std::string &origins) {
+                                                    CompileOptions options,
+                                                    std::string &origins) {
   recordOrigins(options, origins);
   options.triple.clear();
   options.keepOriginal = false;
@@ -185,7 +186,8 @@ std::unique_ptr<Executable> Executable::compile(func::FuncOp function,
   // A line with the origins, and then the object.
   std::string bytes = cacheFile.empty() ? "" : readCache(cacheFile);
   if (bytes.empty()) {
-    std::unique_ptr<CompiledModule> compiled = compileAlone(function, options, bytes);
+    std::unique_ptr<CompiledModule> compiled =
+        compileAlone(function, options, bytes);
     if (!compiled)
       return nullptr;
     bytes += "\n" + emitWithWrappers(*compiled, executable->signature);

@@ -23,13 +23,16 @@ static std::string getCType(ElementKind kind) {
 
 Exported::Exported(func::FuncOp function) : signature(function) {
   for (unsigned index : llvm::seq(function.getNumArguments())) {
-    auto name = function.getArgAttrOfType<StringAttr>(index, QntDialect::nameAttrName);
+    auto name =
+        function.getArgAttrOfType<StringAttr>(index, QntDialect::nameAttrName);
     if (!name)
-      name = function.getArgAttrOfType<StringAttr>(index, QntDialect::weightAttrName);
+      name = function.getArgAttrOfType<StringAttr>(index,
+                                                   QntDialect::weightAttrName);
     inputNames.push_back(name ? name.str() : "");
   }
   for (unsigned index : llvm::seq(function.getNumResults())) {
-    auto name = function.getResultAttrOfType<StringAttr>(index, QntDialect::nameAttrName);
+    auto name = function.getResultAttrOfType<StringAttr>(
+        index, QntDialect::nameAttrName);
     outputNames.push_back(name ? name.str() : "");
   }
 }
@@ -49,7 +52,8 @@ private:
   struct Spelling {
     std::string type, name;
   };
-  Spelling spell(const Parameter &parameter, GeneratedFunction::Kind kind) const;
+  Spelling spell(const Parameter &parameter,
+                 GeneratedFunction::Kind kind) const;
   bool isState(const Parameter &parameter) const;
 
   raw_ostream &os;
@@ -63,8 +67,8 @@ static SmallVector<std::string> toIdentifiers(ArrayRef<std::string> names,
                                               StringRef prefix) {
   SmallVector<std::string> identifiers;
   for (auto [index, name] : llvm::enumerate(names)) {
-    identifiers.push_back(
-        prefix.str() + (name.empty() ? std::to_string(index) : "_" + name));
+    identifiers.push_back(prefix.str() +
+                          (name.empty() ? std::to_string(index) : "_" + name));
     llvm::for_each(identifiers.back(),
                    [](char &c) { c = llvm::isAlnum(c) ? c : '_'; });
   }
@@ -122,7 +126,8 @@ void Declarer::describe(bool withWeights) const {
   for (auto [name, type, isWeight] :
        llvm::zip(inputs, signature.type.getInputs(), signature.isWeight))
     if (withWeights || !isWeight)
-      os << " *   " << name << ": " << type << (isWeight ? ", a weight\n" : "\n");
+      os << " *   " << name << ": " << type
+         << (isWeight ? ", a weight\n" : "\n");
   for (auto [name, type, donor] :
        llvm::zip(outputs, signature.type.getResults(), signature.donors))
     os << " *   " << name << ": " << type
@@ -165,9 +170,11 @@ void Declarer::defineStep() const {
       arguments += ",\n      " + name;
       continue;
     }
-    arguments += llvm::formatv(",\n      ({0})(void *)((char *)state + {1})", type, bytes);
+    arguments += llvm::formatv(",\n      ({0})(void *)((char *)state + {1})",
+                               type, bytes);
     Type whole = signature.getType(parameter);
-    TensorSpec spec = getStorageParts(whole)[parameter.index].getSpec(getLogicalShape(whole));
+    TensorSpec spec =
+        getStorageParts(whole)[parameter.index].getSpec(getLogicalShape(whole));
     bytes += llvm::alignTo(spec.countBytes(), alignment);
   }
   if (bytes)
@@ -178,7 +185,9 @@ static inline qnt_status {0}_step(qnt_context *context,
     void *state{2}) {{
   return {3}(context{4});
 }
-)", signature.name, bytes, parameters, callee.name, arguments);
+)",
+                        signature.name, bytes, parameters, callee.name,
+                        arguments);
 }
 
 static bool isIdentifier(StringRef name) {
@@ -187,7 +196,8 @@ static bool isIdentifier(StringRef name) {
                       [](char c) { return llvm::isAlnum(c) || c == '_'; });
 }
 
-Expected<std::string> qnt::makeHeader(ArrayRef<Exported> functions, bool onDevice, bool isPrepackedOnly) {
+Expected<std::string> qnt::makeHeader(ArrayRef<Exported> functions,
+                                      bool onDevice, bool isPrepackedOnly) {
   std::string declarations;
   llvm::raw_string_ostream os(declarations);
   for (const Exported &exported : functions) {

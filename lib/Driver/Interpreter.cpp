@@ -2,11 +2,11 @@
 
 #include "qnt/Driver/Interpreter.h"
 
+#include "Conversion/Passes.h"
 #include "Interpreter/Evaluate.h"
 #include "Interpreter/InterpretLinalg.h"
 #include "Interpreter/InterpretScalars.h"
 #include "Runtime/FloatModes.h"
-#include "Conversion/Passes.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/Passes.h"

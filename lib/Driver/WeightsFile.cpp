@@ -48,21 +48,27 @@ struct PrepackHere : PassWrapper<PrepackHere, OperationPass<ModuleOp>> {
 Error PrepackHere::keep(const HostValue &value, Type type,
                         uint64_t fingerprint) const {
   uint64_t entry = 0;
-  auto nextKey = [&] { return qnt_rt_prepacked_key(fingerprint, entry++, memory); };
+  auto nextKey = [&] {
+    return qnt_rt_prepacked_key(fingerprint, entry++, memory);
+  };
   auto keepExtent = [&](int64_t extent) {
-    return check(context, qnt_rt_prepacked_set_extent(context, prepacked, nextKey(), extent));
+    return check(context, qnt_rt_prepacked_set_extent(context, prepacked,
+                                                      nextKey(), extent));
   };
   if (type.isIntOrIndexOrFloat())
     return keepExtent(int64_t(value.parts[0].getBits(0)));
   for (const HostTensor &part : value.parts) {
     void *data = nullptr;
-    if (Error error = check(context, qnt_rt_prepacked_reserve(
-            context, prepacked, nextKey(), QNT_HOST, int64_t(part.getBytes().size()), &data)))
+    if (Error error = check(
+            context,
+            qnt_rt_prepacked_reserve(context, prepacked, nextKey(), QNT_HOST,
+                                     int64_t(part.getBytes().size()), &data)))
       return error;
     llvm::copy(part.getBytes(), static_cast<char *>(data));
   }
   for (auto [known, extent] : llvm::zip(getLogicalShape(type), value.shape))
-    if (Error error = known == dynamicExtent ? keepExtent(extent) : Error::success())
+    if (Error error =
+            known == dynamicExtent ? keepExtent(extent) : Error::success())
       return error;
   return Error::success();
 }
@@ -79,20 +85,25 @@ LogicalResult PrepackHere::evaluate(func::FuncOp function) {
       return failure();
   SmallVector<uint64_t> fingerprints;
   for (unsigned index : llvm::seq(function.getNumResults()))
-    fingerprints.push_back(function.getResultAttrOfType<IntegerAttr>(
-        index, QntDialect::prepackedAttrName).getInt());
+    fingerprints.push_back(function
+                               .getResultAttrOfType<IntegerAttr>(
+                                   index, QntDialect::prepackedAttrName)
+                               .getInt());
   // It becomes a plain function, and any plans in it were for another machine.
   function->removeAttr(QntDialect::prepackedAttrName);
   function.removeArgAttrsAttr();
   function.removeResAttrsAttr();
-  function.walk([](Operation *op) { op->removeAttr(QntDialect::planAttrName); });
+  function.walk(
+      [](Operation *op) { op->removeAttr(QntDialect::planAttrName); });
   CompileOptions options;
   options.allowLoss = allowLoss;
-  std::unique_ptr<Executable> executable = Executable::compile(function, options);
+  std::unique_ptr<Executable> executable =
+      Executable::compile(function, options);
   if (!executable)
     return failure();
   Expected<Call> call = Call::prepareInPlace(*executable, context, inputs);
-  if (failed(report(call ? check(context, call->run()) : call.takeError(), emit)))
+  if (failed(
+          report(call ? check(context, call->run()) : call.takeError(), emit)))
     return failure();
   weights->checkpoint.release();
   for (auto [value, type, fingerprint] : llvm::zip_equal(
@@ -103,18 +114,21 @@ LogicalResult PrepackHere::evaluate(func::FuncOp function) {
 }
 
 void PrepackHere::runOnOperation() {
-  for (auto function : llvm::make_early_inc_range(getOperation().getOps<func::FuncOp>())) {
-    auto access = function->getAttrOfType<StringAttr>(QntDialect::prepackedAttrName);
+  for (auto function :
+       llvm::make_early_inc_range(getOperation().getOps<func::FuncOp>())) {
+    auto access =
+        function->getAttrOfType<StringAttr>(QntDialect::prepackedAttrName);
     if (access && access == "writes" && failed(evaluate(function)))
       return signalPassFailure();
   }
 }
 
 void qnt::takeOutPrepacking(CompileOptions &options,
-                                const NamedWeights *weights,
-                                qnt_context *context, qnt_prepacked *prepacked) {
+                            const NamedWeights *weights, qnt_context *context,
+                            qnt_prepacked *prepacked) {
   options.keepOriginal = false;
-  options.afterHoisting = [pass = PrepackHere(options, weights, context, prepacked)](OpPassManager &pm) {
+  options.afterHoisting = [pass = PrepackHere(options, weights, context,
+                                              prepacked)](OpPassManager &pm) {
     pm.addPass(std::make_unique<PrepackHere>(pass));
   };
 }

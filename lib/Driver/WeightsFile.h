@@ -13,8 +13,8 @@ namespace mlir::qnt {
 Error writeWeightsFile(qnt_context *context, const qnt_prepacked *prepacked,
                        qnt_memory memory, StringRef path, OutputFiles &files);
 
-/// Makes a compilation leave out `f` and `f_prepack`. With `weights`, which must
-/// be bound, it runs the latter on this machine.
+/// Makes a compilation leave out `f` and `f_prepack`. With `weights`, which
+/// must be bound, it runs the latter on this machine.
 void takeOutPrepacking(CompileOptions &options, const NamedWeights *weights,
                        qnt_context *context, qnt_prepacked *prepacked);
 

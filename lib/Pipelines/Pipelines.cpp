@@ -252,9 +252,12 @@ void qnt::registerPassesAndPipelines() {
       [](OpPassManager &pm, const LinalgFlags &flags) {
         buildToLinalgPipeline(pm, flags.allowLoss);
       });
-  PassPipelineRegistration<>(
-      "qnt-recognize", "Raises matmuls, attention and writes into caches",
-      [](OpPassManager &pm) { pm.addPass(createImportTMTensorPass()); buildRecognitionPipeline(pm); });
+  PassPipelineRegistration<>("qnt-recognize",
+                             "Raises matmuls, attention and writes into caches",
+                             [](OpPassManager &pm) {
+                               pm.addPass(createImportTMTensorPass());
+                               buildRecognitionPipeline(pm);
+                             });
   PassPipelineRegistration<ShardFlags>(
       "qnt-shard", "Splits matmuls and their weights across MPI ranks",
       [](OpPassManager &pm, const ShardFlags &flags) {

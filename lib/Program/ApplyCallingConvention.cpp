@@ -52,7 +52,8 @@ private:
   }
   /// Each buffer and each extent of a prepacked value has a key of its own.
   Value getKey(IntegerAttr fingerprint, uint64_t entry) {
-    return constant(int64_t(qnt_rt_prepacked_key(fingerprint.getInt(), entry, memory)));
+    return constant(
+        int64_t(qnt_rt_prepacked_key(fingerprint.getInt(), entry, memory)));
   }
 
   void addSpans(SmallVectorImpl<Value> &spans, Type type, int64_t index,

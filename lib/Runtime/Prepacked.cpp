@@ -24,12 +24,13 @@ static qnt_status find(qnt_context *context, const qnt_prepacked *prepacked,
     return QNT_OK;
   return fail(context, QNT_INVALID_ARGUMENT,
               "the prepacked weights have no layout with fingerprint "
-              "%016" PRIx64 "; fill them with this function's own _prepack, or load the file that was compiled with it",
+              "%016" PRIx64 "; fill them with this function's own _prepack, or "
+                            "load the file that was compiled with it",
               key);
 }
 
 qnt_status qnt::runtime::store(qnt_context *context, qnt_prepacked *prepacked,
-                        Entry fresh) {
+                               Entry fresh) {
   if (Entry *old = prepacked->find(fresh.key)) {
     old->release();
     *old = fresh;
@@ -100,7 +101,8 @@ qnt_status qnt_rt_prepacked_reserve(qnt_context *context,
     return failOnNullWeights(context);
   // Staying in place keeps captured CUDA graphs valid when weights are updated.
   if (Entry *old = prepacked->find(key);
-      old && old->buffer.bytes == size_t(bytes) && old->buffer.isAlive() && !(old->slab && old->slab->isFile)) {
+      old && old->buffer.bytes == size_t(bytes) && old->buffer.isAlive() &&
+      !(old->slab && old->slab->isFile)) {
     *data = old->buffer.data;
     return QNT_OK;
   }

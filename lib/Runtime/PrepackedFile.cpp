@@ -1,7 +1,7 @@
 //===- PrepackedFile.cpp - Prepacked weights in a file --------------------===//
 //
-// A file is a header, a record for each entry, and then their buffers, each on a
-// multiple of 64 bytes. Only the build that wrote it reads it.
+// A file is a header, a record for each entry, and then their buffers, each on
+// a multiple of 64 bytes. Only the build that wrote it reads it.
 //
 //===----------------------------------------------------------------------===//
 
@@ -64,29 +64,30 @@ qnt_status qnt_rt_prepacked_write(qnt_context *context,
   Header header;
   header.checksum = header.memory = memory;
   header.records = prepacked->count;
-  header.bytes = forEachRecord(prepacked, [&](const Record &record, auto &&...) {
-    header.checksum = addToChecksum(header.checksum, record);
-  });
+  header.bytes =
+      forEachRecord(prepacked, [&](const Record &record, auto &&...) {
+        header.checksum = addToChecksum(header.checksum, record);
+      });
   sink(state, &header, sizeof(header));
   forEachRecord(prepacked, [&](const Record &record, auto &&...) {
     sink(state, &record, sizeof(record));
   });
   qnt_status status = QNT_OK;
-  forEachRecord(prepacked, [&](const Record &, const Allocation &buffer,
-                               uint64_t gap) {
-    const char padding[alignment] = {};
-    sink(state, padding, gap);
-    if (buffer.memory == QNT_HOST)
-      return sink(state, buffer.data, buffer.bytes);
-    Allocation copy;
-    if (!status)
-      status = copy.reset(context, QNT_HOST, buffer.bytes);
-    if (!status)
-      status = qnt_cuda_copy(context, copy.data, buffer.data, buffer.bytes);
-    if (!status)
-      sink(state, copy.data, copy.bytes);
-    copy.release();
-  });
+  forEachRecord(
+      prepacked, [&](const Record &, const Allocation &buffer, uint64_t gap) {
+        const char padding[alignment] = {};
+        sink(state, padding, gap);
+        if (buffer.memory == QNT_HOST)
+          return sink(state, buffer.data, buffer.bytes);
+        Allocation copy;
+        if (!status)
+          status = copy.reset(context, QNT_HOST, buffer.bytes);
+        if (!status)
+          status = qnt_cuda_copy(context, copy.data, buffer.data, buffer.bytes);
+        if (!status)
+          sink(state, copy.data, copy.bytes);
+        copy.release();
+      });
   return status;
 }
 

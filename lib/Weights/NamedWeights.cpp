@@ -52,15 +52,18 @@ std::string NamedWeights::findObstacle(StringRef name, Type type) const {
     return wanted == found
                ? ""
                : llvm::formatv("is {0}, but the argument is {1}; quantize the "
-                               "checkpoint so, or take floats", found, wanted).str();
+                               "checkpoint so, or take floats",
+                               found, wanted)
+                     .str();
   }
   bool convertsFloats = isa<TensorType>(type) &&
                         isa<FloatType>(getElementTypeOrSelf(type)) &&
                         (entry.scheme || getInfo(entry.element).format);
-  return convertsFloats ||
-                 (!entry.scheme && getStorageParts(type)[0].element == entry.element)
+  return convertsFloats || (!entry.scheme &&
+                            getStorageParts(type)[0].element == entry.element)
              ? ""
-             : llvm::formatv("is {0}, but the argument is {1}", found, type).str();
+             : llvm::formatv("is {0}, but the argument is {1}", found, type)
+                   .str();
 }
 
 static void retype(BlockArgument argument, const Entry &entry) {
@@ -72,15 +75,19 @@ static void retype(BlockArgument argument, const Entry &entry) {
                                                     argument.getOwner());
   auto uses = llvm::to_vector(llvm::make_pointer_range(argument.getUses()));
   Type element = old.getElementType(), f32 = builder.getF32Type();
-  auto withShape = [&](Type of) { return RankedTensorType::get(entry.shape, of); };
+  auto withShape = [&](Type of) {
+    return RankedTensorType::get(entry.shape, of);
+  };
   Value value = argument;
   if (entry.scheme) {
     argument.setType(QuantizedTensorType::get(entry.shape, f32, *entry.scheme));
     bool isHalf = element.isF16() || element.isBF16();
-    value = DequantizeOp::create(builder, withShape(isHalf ? element : f32), value);
+    value =
+        DequantizeOp::create(builder, withShape(isHalf ? element : f32), value);
   } else {
-    argument.setType(withShape(
-        isa<FloatType>(element) ? getElementType(context, entry.element) : element));
+    argument.setType(withShape(isa<FloatType>(element)
+                                   ? getElementType(context, entry.element)
+                                   : element));
   }
   if (value.getType() != withShape(element))
     value = CastOp::create(builder, withShape(element), value);
@@ -91,9 +98,11 @@ static void retype(BlockArgument argument, const Entry &entry) {
 
 Error NamedWeights::bind(ArrayRef<func::FuncOp> functions) const {
   SmallVector<std::pair<BlockArgument, StringRef>> named;
-  llvm::SetVector<std::string, SmallVector<std::string>, std::set<std::string>> obstacles;
+  llvm::SetVector<std::string, SmallVector<std::string>, std::set<std::string>>
+      obstacles;
   for (func::FuncOp function : functions) {
-    bool isCalled = !SymbolTable::symbolKnownUseEmpty(function, function->getParentOp());
+    bool isCalled =
+        !SymbolTable::symbolKnownUseEmpty(function, function->getParentOp());
     for (BlockArgument argument : function.getArguments()) {
       StringAttr name = getWeightName(function, argument.getArgNumber());
       if (!name)
@@ -108,10 +117,12 @@ Error NamedWeights::bind(ArrayRef<func::FuncOp> functions) const {
   }
   if (named.empty())
     return makeError("no argument names a weight to take from '{0}'; expected "
-                     "{{qnt.weight = \"NAME\"}", path);
+                     "{{qnt.weight = \"NAME\"}",
+                     path);
   if (!obstacles.empty())
     return makeError("'{0}' doesn't suit the program; quant-translate --list "
-                     "shows what it has:{1}", path, llvm::join(obstacles, ""));
+                     "shows what it has:{1}",
+                     path, llvm::join(obstacles, ""));
   for (auto [argument, name] : named)
     retype(argument, get(name));
   for (func::FuncOp function : functions)
@@ -147,11 +158,13 @@ struct BindWeightsPass : qnt::impl::BindWeightsPassBase<BindWeightsPass> {
     Expected<NamedWeights> weights = NamedWeights::open(file);
     if (!weights)
       return weights.takeError();
-    return weights->bind(llvm::to_vector(getOperation().getOps<func::FuncOp>()));
+    return weights->bind(
+        llvm::to_vector(getOperation().getOps<func::FuncOp>()));
   }
 
   void runOnOperation() override {
-    if (failed(report(bind(), [&] { return emitError(getOperation().getLoc()); })))
+    if (failed(
+            report(bind(), [&] { return emitError(getOperation().getLoc()); })))
       signalPassFailure();
   }
 };

@@ -21,7 +21,9 @@ SCHEMES = [
 ids = draw_ids(1, 4)
 for scheme in SCHEMES:
     print(scheme, flush=True)
-    model = qnt.torch.quantize_(make("llama", num_hidden_layers=1).to(DEVICE, torch.float16), scheme)
+    model = qnt.torch.quantize_(
+        make("llama", num_hidden_layers=1).to(DEVICE, torch.float16), scheme
+    )
     twin = copy.deepcopy(model)
     weights = [weight for weight in model.parameters() if isinstance(weight, QuantizedWeight)]
     codes = [weakref.ref(get_stored(weight.held).parts[0]) for weight in weights]

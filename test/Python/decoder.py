@@ -33,7 +33,9 @@ assert_close(decoder(ids[:, :1])[0], twin(whole).logits[0, -1], rtol=0, atol=1e-
 decoder.reset()
 end = int(expected[0, 2])
 stopped = decoder.generate(ids, 8, attention_mask=mask, stop=[end]).tolist()
-for row, wanted, start, length in zip(stopped, expected.tolist(), (5, 3), decoder.lengths, strict=True):
+for row, wanted, start, length in zip(
+    stopped, expected.tolist(), (5, 3), decoder.lengths, strict=True
+):
     count = wanted.index(end) + 1 if end in wanted else 8
     assert row == wanted[:count] + [end] * (len(row) - count) and length == start + count
 
@@ -41,7 +43,9 @@ for row, wanted, start, length in zip(stopped, expected.tolist(), (5, 3), decode
 def sample(seed, **options):
     decoder.reset()
     generator = torch.Generator(DEVICE).manual_seed(seed)
-    return decoder.generate(ids, 8, attention_mask=mask, temperature=2, generator=generator, **options)
+    return decoder.generate(
+        ids, 8, attention_mask=mask, temperature=2, generator=generator, **options
+    )
 
 
 assert sample(0).equal(sample(0)) and not sample(0).equal(sample(1))
@@ -53,7 +57,10 @@ decoder(ids)
 after = decoder(ids[:, :1])
 decoder.reset(5)
 for message, call in [
-    ("the context is full: sequence 0 has 5 of 24 tokens, and 20 more", lambda: decoder(draw_ids(2, 20))),
+    (
+        "the context is full: sequence 0 has 5 of 24 tokens, and 20 more",
+        lambda: decoder(draw_ids(2, 20)),
+    ),
     ("the context is full", lambda: decoder.generate(ids, 15)),
     (f"expected ids from 0 to {WORDS - 1}, but got -1", lambda: decoder([[1, 2], [3, -1]])),
     ("expected 2 sequences", lambda: decoder(ids[:1])),
@@ -84,7 +91,11 @@ changed = qnt.torch.compile_decoder(model, context=24, batch=2, cache="f32")
 assert_close(changed(ids), twin(ids).logits[:, -1], rtol=0, atol=1e-4)
 
 print("caches and types", flush=True)
-for cache, dtype, error in [("fp8", torch.float32, 0.1), (None, torch.bfloat16, 0.05), ("int8", torch.float32, 0.02)]:
+for cache, dtype, error in [
+    ("fp8", torch.float32, 0.1),
+    (None, torch.bfloat16, 0.05),
+    ("int8", torch.float32, 0.02),
+]:
     model = make("llama", tie_word_embeddings=False).to(DEVICE, dtype)
     qnt.torch.quantize_(model, "int4", skip="lm_head")
     decoder = qnt.torch.compile_decoder(model, context=24, cache=cache)

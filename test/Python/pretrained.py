@@ -26,7 +26,11 @@ RNG = np.random.default_rng(0)
 
 
 def list_quantized(model):
-    return [n for n, w in model.named_parameters(remove_duplicate=False) if isinstance(w, QuantizedWeight)]
+    return [
+        n
+        for n, w in model.named_parameters(remove_duplicate=False)
+        if isinstance(w, QuantizedWeight)
+    ]
 
 
 def check(opened, model, error=2e-4):
@@ -69,51 +73,115 @@ def as_bytes(array):
 
 def group(kind, bits, **weights):
     weights |= {"num_bits": bits, "type": kind, "symmetric": True}
-    return {"quant_method": "compressed-tensors", "config_groups": {"all": {"targets": ["Linear"], "weights": weights}}}
+    return {
+        "quant_method": "compressed-tensors",
+        "config_groups": {"all": {"targets": ["Linear"], "weights": weights}},
+    }
 
 
-NF4 = qnt.QuantizedTensor([pack(np.arange(64)[None] % 16, 4), np.ones((1, 1), "f4")], (1, 64), "nf4")
+NF4 = qnt.QuantizedTensor(
+    [pack(np.arange(64)[None] % 16, 4), np.ones((1, 1), "f4")], (1, 64), "nf4"
+)
 METHODS = {
-    "gptq": ({"quant_method": "gptq", "bits": 4, "group_size": 32}, lambda n, k: {
-        "qweight": pack(draw_codes(n, k), 4).T.copy(), "qzeros": pack(draw_codes(k // 32, n, 15), 4), "scales": draw_scales(k // 32, n), "g_idx": np.arange(k, dtype="i4") // 32}),
-    "awq": ({"quant_method": "awq", "bits": 4, "group_size": 32, "version": "gemm"}, lambda n, k: {
-        "qweight": pack(draw_codes(k, n), 4), "qzeros": pack(draw_codes(k // 32, n), 4), "scales": draw_scales(k // 32, n)}),
-    "packed": (group("int", 4, strategy="group", group_size=32) | {"format": "pack-quantized"}, lambda n, k: {
-        "weight_packed": pack(draw_codes(n, k), 4), "weight_scale": draw_scales(n, k // 32), "weight_shape": np.array([n, k])}),
-    "fp8": ({"quant_method": "fp8", "weight_block_size": [32, 32]}, lambda n, k: {
-        "weight": (RNG.standard_normal((n, k)) * 5).astype(E4M3), "weight_scale_inv": draw_scales(n // 32, k // 32, dtype="f4"), "input_scale": np.float32(2)}),
-    "nvfp4": ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, lambda n, k: {
-        "weight": pack(draw_codes(n, k), 4, "u1"), "weight_scale": RNG.uniform(1, 2, (n, k // 16)).astype(E4M3), "weight_scale_2": np.float32(0.02)}),
-    "mxfp4": (group("float", 4, strategy="group", group_size=32) | {"format": "mxfp4-pack-quantized"}, lambda n, k: {
-        "weight_packed": pack(draw_codes(n, k), 4, "u1"), "weight_scale": (draw_codes(n, k // 32, 2) + 121).astype("u1")}),
-    "nf4": ({"quant_method": "bitsandbytes", "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}, lambda n, k: {
-        "weight": pack(draw_codes(n * k // 2, 2), 4, "u1"), "weight.absmax": draw_scales(n * k // 32, dtype="f4") * 9, "weight.quant_map": NF4.dequantize()[0, :16],
-        "weight.quant_state.bitsandbytes__nf4": as_bytes({"quant_type": "nf4", "blocksize": 32, "dtype": "float32", "shape": [n, k]})}),
+    "gptq": (
+        {"quant_method": "gptq", "bits": 4, "group_size": 32},
+        lambda n, k: {
+            "qweight": pack(draw_codes(n, k), 4).T.copy(),
+            "qzeros": pack(draw_codes(k // 32, n, 15), 4),
+            "scales": draw_scales(k // 32, n),
+            "g_idx": np.arange(k, dtype="i4") // 32,
+        },
+    ),
+    "awq": (
+        {"quant_method": "awq", "bits": 4, "group_size": 32, "version": "gemm"},
+        lambda n, k: {
+            "qweight": pack(draw_codes(k, n), 4),
+            "qzeros": pack(draw_codes(k // 32, n), 4),
+            "scales": draw_scales(k // 32, n),
+        },
+    ),
+    "packed": (
+        group("int", 4, strategy="group", group_size=32) | {"format": "pack-quantized"},
+        lambda n, k: {
+            "weight_packed": pack(draw_codes(n, k), 4),
+            "weight_scale": draw_scales(n, k // 32),
+            "weight_shape": np.array([n, k]),
+        },
+    ),
+    "fp8": (
+        {"quant_method": "fp8", "weight_block_size": [32, 32]},
+        lambda n, k: {
+            "weight": (RNG.standard_normal((n, k)) * 5).astype(E4M3),
+            "weight_scale_inv": draw_scales(n // 32, k // 32, dtype="f4"),
+            "input_scale": np.float32(2),
+        },
+    ),
+    "nvfp4": (
+        {"quant_method": "modelopt", "quant_algo": "NVFP4"},
+        lambda n, k: {
+            "weight": pack(draw_codes(n, k), 4, "u1"),
+            "weight_scale": RNG.uniform(1, 2, (n, k // 16)).astype(E4M3),
+            "weight_scale_2": np.float32(0.02),
+        },
+    ),
+    "mxfp4": (
+        group("float", 4, strategy="group", group_size=32) | {"format": "mxfp4-pack-quantized"},
+        lambda n, k: {
+            "weight_packed": pack(draw_codes(n, k), 4, "u1"),
+            "weight_scale": (draw_codes(n, k // 32, 2) + 121).astype("u1"),
+        },
+    ),
+    "nf4": (
+        {"quant_method": "bitsandbytes", "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"},
+        lambda n, k: {
+            "weight": pack(draw_codes(n * k // 2, 2), 4, "u1"),
+            "weight.absmax": draw_scales(n * k // 32, dtype="f4") * 9,
+            "weight.quant_map": NF4.dequantize()[0, :16],
+            "weight.quant_state.bitsandbytes__nf4": as_bytes(
+                {"quant_type": "nf4", "blocksize": 32, "dtype": "float32", "shape": [n, k]}
+            ),
+        },
+    ),
 }
 for name, (method, draw_layer) in METHODS.items():
     print(name, flush=True)
     model, tensors = make("qwen2"), {}
     for key, weight in model.state_dict().items():
         if key.endswith("proj.weight"):
-            tensors |= {key.removesuffix("weight") + part: np.asarray(a) for part, a in draw_layer(*weight.shape).items()}
+            tensors |= {
+                key.removesuffix("weight") + part: np.asarray(a)
+                for part, a in draw_layer(*weight.shape).items()
+            }
         else:
             tensors[key] = weight.numpy()
     save_model(name, tensors)
     model.config.save_pretrained(name)
     configure(name, method)
     # test/Checkpoint holds what the reader gives against each library's own decoding.
-    stored = {key: q for key, q in qnt.load(name, device="cpu").items() if isinstance(q, qnt.QuantizedTensor)}
+    stored = {
+        key: q
+        for key, q in qnt.load(name, device="cpu").items()
+        if isinstance(q, qnt.QuantizedTensor)
+    }
     model.load_state_dict({key: q.dequantize() for key, q in stored.items()}, strict=False)
     opened = qnt.torch.from_pretrained(name, "int8", skip="lm_head|embed")
-    assert list_quantized(opened) == [key for key in model.state_dict() if key.endswith("proj.weight")]
+    assert list_quantized(opened) == [
+        key for key in model.state_dict() if key.endswith("proj.weight")
+    ]
     for key, q in stored.items():
-        assert opened.get_parameter(key).scheme == q.scheme and opened.get_parameter(key).dequantize().equal(q.dequantize())
+        assert opened.get_parameter(key).scheme == q.scheme and opened.get_parameter(
+            key
+        ).dequantize().equal(q.dequantize())
     check(opened, model)
     logits = qnt.torch.compile_decoder(opened, 8, cache="f32")(IDS)
     assert_close(logits, model(IDS).logits[:, -1], rtol=0, atol=2e-4)
 
 print("BitNet", flush=True)
-for kind, mode in [("autobitlinear", "online"), ("autobitlinear", "offline"), ("bitlinear", "offline")]:
+for kind, mode in [
+    ("autobitlinear", "online"),
+    ("autobitlinear", "offline"),
+    ("bitlinear", "offline"),
+]:
     make("bitnet").save_pretrained("bitnet")
     configure("bitnet", {"quant_method": "bitnet", "linear_class": kind, "quantization_mode": mode})
     tensors = load_file("bitnet/model.safetensors")
@@ -161,7 +229,9 @@ def write_gguf(model, architecture, extra=None):
             rows.copy_(torch.from_numpy(gguf.dequantize(data, kind)))
         if architecture == "llama" and ("attn_q" in name or "attn_k" in name):
             data = data.reshape(-1, 2, 16, data.shape[-1]).swapaxes(1, 2).reshape(data.shape)
-        writer.add_tensor(name, data + (architecture == "gemma3" and "norm" in name), raw_dtype=kind)
+        writer.add_tensor(
+            name, data + (architecture == "gemma3" and "norm" in name), raw_dtype=kind
+        )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -170,7 +240,14 @@ def write_gguf(model, architecture, extra=None):
 
 
 print("GGUF", flush=True)
-LLAMA3 = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 32.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 8192}
+LLAMA3 = {
+    "rope_type": "llama3",
+    "rope_theta": 5e5,
+    "factor": 32.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 8192,
+}
 scaled = make("llama", rope_parameters=LLAMA3, max_position_embeddings=1 << 17)
 divisors = (5e5 ** (-torch.arange(16) / 16) / scaled.model.rotary_emb.inv_freq).numpy()
 for architecture, model, extra in [
@@ -178,7 +255,11 @@ for architecture, model, extra in [
     ("llama", scaled, lambda writer: writer.add_tensor("rope_freqs.weight", divisors)),
     ("qwen2", make("qwen2"), None),
     ("qwen3", make("qwen3"), None),
-    ("gemma3", make("gemma3_text", layer_types=None, query_pre_attn_scalar=32), lambda writer: writer.add_sliding_window(4)),
+    (
+        "gemma3",
+        make("gemma3_text", layer_types=None, query_pre_attn_scalar=32),
+        lambda writer: writer.add_sliding_window(4),
+    ),
     ("gpt2", make("gpt2"), None),
 ]:
     opened = qnt.torch.from_pretrained(write_gguf(model, architecture, extra))
@@ -187,7 +268,11 @@ for architecture, model, extra in [
 
 print("errors", flush=True)
 with raises("doesn't match the model's RoPE"):
-    qnt.torch.from_pretrained(write_gguf(scaled, "llama", lambda w: w.add_tensor("rope_freqs.weight", divisors[::-1].copy())))
+    qnt.torch.from_pretrained(
+        write_gguf(
+            scaled, "llama", lambda w: w.add_tensor("rope_freqs.weight", divisors[::-1].copy())
+        )
+    )
 with raises("llama.expert_count, which may change the model"):
     qnt.torch.from_pretrained(write_gguf(scaled, "llama", lambda w: w.add_expert_count(4)))
 check(qnt.torch.from_pretrained("model.gguf", config=scaled.config), scaled)
@@ -197,8 +282,14 @@ with raises("no file or folder"):
     qnt.torch.from_pretrained("./not/there/at/all")
 tensors = load_file("untied/model.safetensors")
 shutil.copytree("untied", "bad")
-for message, changed in [("lacks 1", {}), ("expected shape (64,)", {"model.norm.weight": torch.ones(3)})]:
-    save_file({k: v for k, v in tensors.items() if k != "model.norm.weight"} | changed, "bad/model.safetensors")
+for message, changed in [
+    ("lacks 1", {}),
+    ("expected shape (64,)", {"model.norm.weight": torch.ones(3)}),
+]:
+    save_file(
+        {k: v for k, v in tensors.items() if k != "model.norm.weight"} | changed,
+        "bad/model.safetensors",
+    )
     with raises(message):
         qnt.torch.from_pretrained("bad")
 save_file(tensors | {"extra.weight": torch.ones(2)}, "bad/model.safetensors")

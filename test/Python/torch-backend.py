@@ -84,7 +84,13 @@ def mixed(x, y):
     x.mul_(2)
     turned = y.T.exp()
     noise = torch.rand_like(x) + torch.lgamma(turned.T) * x
-    return noise + torch.rand_like(x).double(), x[1:], turned, turned.as_strided((2,), (3,)), y[y > 0] * 2
+    return (
+        noise + torch.rand_like(x).double(),
+        x[1:],
+        turned,
+        turned.as_strided((2,), (3,)),
+        y[y > 0] * 2,
+    )
 
 
 fast, reports = compiled(mixed)
@@ -96,7 +102,11 @@ torch.manual_seed(1)
 assert_close((*actual, x), (*mixed(old, y), old), check_stride=True)
 assert actual[1]._base is x
 line = mixed.__code__.co_firstlineno + 3
-for words in (f"aten.lgamma.default at {__file__}:{line}: it has no tested", "random numbers", "float64"):
+for words in (
+    f"aten.lgamma.default at {__file__}:{line}: it has no tested",
+    "random numbers",
+    "float64",
+):
     assert words in "".join(reports), reports
 
 print("an op that fails to compile", flush=True)
@@ -106,9 +116,13 @@ assert_close(fast(small), (small + 1) ** small + 1)
 assert "2 ops, and left 1" in reports[0] and "aten.pow" in reports[0], reports
 
 print("gradients", flush=True)
-layers = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.GELU(), torch.nn.LayerNorm(8)).to(DEVICE)
+layers = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.GELU(), torch.nn.LayerNorm(8)).to(
+    DEVICE
+)
 gradients = [
-    torch.autograd.grad(function(y).square().mul(torch.arange(8, device=DEVICE)).sum(), list(layers.parameters()))
+    torch.autograd.grad(
+        function(y).square().mul(torch.arange(8, device=DEVICE)).sum(), list(layers.parameters())
+    )
     for function in (compiled(layers)[0], layers)
 ]
 assert_close(*gradients, rtol=1e-3, atol=1e-3)

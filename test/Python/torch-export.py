@@ -35,7 +35,9 @@ def run(text, inputs, count, *flags):
     for index, tensor in enumerate(inputs):
         np.save(f"in{index}.npy", tensor.numpy())
     flags = [*flags, *(f"--input=in{index}.npy" for index in range(len(inputs)))]
-    run_tool("quant-run", "model.mlir", *flags, *(f"--output=out{index}.npy" for index in range(count)))
+    run_tool(
+        "quant-run", "model.mlir", *flags, *(f"--output=out{index}.npy" for index in range(count))
+    )
     return [torch.from_numpy(np.load(f"out{index}.npy")) for index in range(count)]
 
 
@@ -57,7 +59,9 @@ with raises("must be at most 64, as it was exported"):
 qnt.torch.quantize_(model, "int4", skip="lm_head").save_pretrained("int4")
 expected = [dequantized(model)(ids).logits]
 assert_close(run(text, [ids], 1, "--weights=int4"), expected, rtol=0, atol=1e-4)
-quantized = run_tool("quant-opt", "--qnt-quantize-weights=scheme=int4 skip=lm_head|embed", input=text)
+quantized = run_tool(
+    "quant-opt", "--qnt-quantize-weights=scheme=int4 skip=lm_head|embed", input=text
+)
 assert "left 'lm_head.weight'" in quantized.stderr
 assert_close(run(quantized.stdout, [ids], 1, "--weights=floats"), expected, rtol=0, atol=1e-4)
 
@@ -66,7 +70,9 @@ model = qnt.torch.quantize_(make("gpt2"), "int4")
 model.save_pretrained("gpt2")
 text = qnt.torch.export(model, (example,), {"use_cache": False}, dynamic_shapes=shapes)
 assert "!qnt.tensor<192x64xf32" in text and text.count("qnt.dequantize") == 1
-assert_close(run(text, [ids], 1, "--weights=gpt2"), [dequantized(model)(ids).logits], rtol=0, atol=1e-4)
+assert_close(
+    run(text, [ids], 1, "--weights=gpt2"), [dequantized(model)(ids).logits], rtol=0, atol=1e-4
+)
 
 print("a cache that is changed", flush=True)
 
@@ -90,12 +96,18 @@ class Cached(nn.Module):
 
 cached, total = Cached(), torch.tensor(0.0)
 text = qnt.torch.export(cached, (torch.ones(3, 8), total), dynamic_shapes=({0: Dim.DYNAMIC}, None))
-assert re.findall(r'qnt.donate = (\d) : i64, qnt.name = "(.*?)"', text) == [("3", "total"), ("1", "keys"), ("2", "length")]
+assert re.findall(r'qnt.donate = (\d) : i64, qnt.name = "(.*?)"', text) == [
+    ("3", "total"),
+    ("1", "keys"),
+    ("2", "length"),
+]
 assert cached.length == 0 and total == 0
 function = qnt.compile(text).prepack(cached.state_dict())
 state = [total.clone(), cached.keys.clone(), cached.length.clone()]
 for x in (torch.randn(5, 8), torch.randn(1, 8)):
-    assert_close([function(x, *state)[0], *state], [cached(x, total), total, cached.keys, cached.length])
+    assert_close(
+        [function(x, *state)[0], *state], [cached(x, total), total, cached.keys, cached.length]
+    )
 
 print("what torch-mlir writes by itself", flush=True)
 
@@ -104,13 +116,20 @@ def extras(x, cache, places):
     q = x.view(1, 2, 3, 8)
     return (
         *(x.cumsum(1), *x.topk(3), *x.sort(0), x.kthvalue(2).values),
-        *(cache.index_put((places,), x[:3]), cache.index_put((places.clamp(max=2),), x[:3], accumulate=True)),
+        *(
+            cache.index_put((places,), x[:3]),
+            cache.index_put((places.clamp(max=2),), x[:3], accumulate=True),
+        ),
         F.scaled_dot_product_attention(q, q * 2, q + 1, is_causal=True),
     )
 
 
 inputs = torch.randn(6, 8), torch.randn(10, 8), torch.tensor([7, 0, 3])
-text = str(fx.export_and_import(Function(extras), *inputs, output_type="linalg-on-tensors", decomposition_table={}))
+text = str(
+    fx.export_and_import(
+        Function(extras), *inputs, output_type="linalg-on-tensors", decomposition_table={}
+    )
+)
 assert all(f"tm_tensor.{name}" in text for name in ("attention", "scan", "scatter", "sort", "topk"))
 assert_close(run(text, inputs, 9), list(extras(*inputs)))
 
@@ -128,7 +147,12 @@ class Lacking(nn.Module):
         return x if x.sum() > 0 else -x
 
 
-for kind, line in [("aten.lgamma", 2), ("aten.atan2", 4), ("random numbers", 6), ("can't trace", 7)]:
+for kind, line in [
+    ("aten.lgamma", 2),
+    ("aten.atan2", 4),
+    ("random numbers", 6),
+    ("can't trace", 7),
+]:
     for words in (kind, f"{__file__}:{Lacking.forward.__code__.co_firstlineno + line}"):
         with raises(words):
             qnt.compile(qnt.torch.export(Lacking(), (inputs[0], kind)))

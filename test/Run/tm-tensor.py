@@ -78,7 +78,11 @@ def case_top_k(flags):
 
 
 def case_scatter(flags):
-    for unique, result, columns in [("true", "%new", [4, 0, 2]), ("false", "%new", [4, 0, 4]), ("false", "%sum", [1, 1, 1])]:
+    for unique, result, columns in [
+        ("true", "%new", [4, 0, 2]),
+        ("false", "%new", [4, 0, 4]),
+        ("false", "%sum", [1, 1, 1]),
+    ]:
         text = f"""
     func.func @main(%u: tensor<?x2x1xf32>, %i: tensor<?x1xi32>, %x: tensor<2x5xf32>)
         -> tensor<2x5xf32> {{

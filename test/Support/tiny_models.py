@@ -10,7 +10,12 @@ hf.logging.disable_progress_bar()
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 WORDS = 96
 COMMON = {"vocab_size": WORDS, "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
-COMMON |= {"bos_token_id": None, "eos_token_id": None, "pad_token_id": None, "initializer_range": 0.1}
+COMMON |= {
+    "bos_token_id": None,
+    "eos_token_id": None,
+    "pad_token_id": None,
+    "initializer_range": 0.1,
+}
 GROUPED = {"intermediate_size": 96, "num_key_value_heads": 1}
 SLIDING = {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"]}
 CONFIGS = {

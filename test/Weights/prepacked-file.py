@@ -49,13 +49,30 @@ for checkpoint in ("floats.safetensors", "int4.safetensors"):
 
 class Library:
     def __init__(self, name, checkpoint):
-        run_tool("quant-compile", "f.mlir", f"--weights={checkpoint}", "--emit=shared", "-o", f"{name}.so")
+        run_tool(
+            "quant-compile",
+            "f.mlir",
+            f"--weights={checkpoint}",
+            "--emit=shared",
+            "-o",
+            f"{name}.so",
+        )
         Path("step.c").write_text(f"""#include "{name}.h"
         qnt_status step(qnt_context *c, qnt_prepacked *w, float *x, float *y, void *state) {{
           _Static_assert(f_state_bytes >= 384 && f_out_gated_elements == 96, "");
           return f_step(c, state, w, x, y);
         }}""")
-        run_tool(os.environ["CC"], "-Wall", "-Werror", "-shared", "-fPIC", "step.c", f"./{name}.so", "-o", f"{name}-step.so")
+        run_tool(
+            os.environ["CC"],
+            "-Wall",
+            "-Werror",
+            "-shared",
+            "-fPIC",
+            "step.c",
+            f"./{name}.so",
+            "-o",
+            f"{name}-step.so",
+        )
         self.c = c = ctypes.CDLL(f"./{name}-step.so")
         c.qnt_context_create.restype = c.qnt_prepacked_create.restype = ctypes.c_void_p
         c.qnt_context_error.restype = ctypes.c_char_p
@@ -71,7 +88,11 @@ class Library:
             status = status or c.step(self.context, weights, x.ctypes, y.ctypes, state.ctypes)
         c.qnt_prepacked_destroy(weights)
         assert os.path.abspath(path) not in Path("/proc/self/maps").read_text()
-        return c.qnt_context_error(self.context).decode() if status else (y, state[:96].reshape(3, 32) / 6)
+        return (
+            c.qnt_context_error(self.context).decode()
+            if status
+            else (y, state[:96].reshape(3, 32) / 6)
+        )
 
 
 for name in ("floats", "q8_0", "int4"):
@@ -113,9 +134,15 @@ for message in (
     for command in (RUN, COMPILE):
         assert_refused(message, *command, "--weights=bad.safetensors")
     assert_refused(message, "quant-opt", "f.mlir", "--qnt-bind-weights=file=bad.safetensors")
-assert_refused("add -o FILE", "quant-compile", "f.mlir", "--emit=llvm", "--weights=int4.safetensors")
-assert_refused("input", *RUN, "--weights=int4.safetensors", "--output=int4.safetensors", "--output=y.npy")
+assert_refused(
+    "add -o FILE", "quant-compile", "f.mlir", "--emit=llvm", "--weights=int4.safetensors"
+)
+assert_refused(
+    "input", *RUN, "--weights=int4.safetensors", "--output=int4.safetensors", "--output=y.npy"
+)
 run_tool("quant-opt", "f.mlir", "--qnt-bind-weights=file=int4.safetensors", "-o", "f.mlir")
 assert_refused("'up.weight' is f32, but the argument is int4", *RUN, "--weights=floats.safetensors")
 Path("f.mlir").write_text(TEXT.replace(' = "factor"', ""))
-assert_refused("argument 4 of @f is a weight that no checkpoint", *COMPILE, "--weights=int4.safetensors")
+assert_refused(
+    "argument 4 of @f is a weight that no checkpoint", *COMPILE, "--weights=int4.safetensors"
+)

@@ -95,10 +95,15 @@ StringRef Session::findSourceName(BlockArgument argument) const {
   const llvm::MemoryBuffer *text = sources->getMemoryBuffer(1);
   if (!place || place.getFilename() != text->getBufferIdentifier())
     return "";
-  SMLoc start = sources->FindLocForLineAndColumn(1, place.getLine(), place.getColumn());
-  StringRef name = start.isValid() ? StringRef(start.getPointer(), text->getBufferEnd() - start.getPointer()) : "";
+  SMLoc start =
+      sources->FindLocForLineAndColumn(1, place.getLine(), place.getColumn());
+  StringRef name = start.isValid()
+                       ? StringRef(start.getPointer(),
+                                   text->getBufferEnd() - start.getPointer())
+                       : "";
   if (!name.consume_front("%"))
     return "";
-  name = name.take_while([](char c) { return llvm::isAlnum(c) || c == '_' || c == '.'; });
+  name = name.take_while(
+      [](char c) { return llvm::isAlnum(c) || c == '_' || c == '.'; });
   return llvm::is_contained({"", "arg"}, name.rtrim("0123456789")) ? "" : name;
 }

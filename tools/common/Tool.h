@@ -35,7 +35,8 @@ public:
   /// These give null after a diagnostic.
   OwningOpRef<ModuleOp> parseFile(StringRef path);
   OwningOpRef<ModuleOp> parseText(StringRef text);
-  /// What follows the argument's `%` in the text. Empty if that only numbers it.
+  /// What follows the argument's `%` in the text. Empty if that only numbers
+  /// it.
   StringRef findSourceName(BlockArgument argument) const;
 
   MLIRContext context;

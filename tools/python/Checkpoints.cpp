@@ -77,7 +77,9 @@ static nb::list listEntries(const Checkpoint &checkpoint) {
     entries.append(nb::make_tuple(
         decodeText(entry.name), toTuple(entry.shape),
         entry.scheme ? formatScheme(*entry.scheme, false) : "", entry.format,
-        entry.refusal.empty() ? "" : "tensor '" + escapeName(entry.name) + "': " + entry.refusal));
+        entry.refusal.empty()
+            ? ""
+            : "tensor '" + escapeName(entry.name) + "': " + entry.refusal));
   return entries;
 }
 
@@ -85,7 +87,8 @@ static nb::list readParts(const Checkpoint &checkpoint, size_t index) {
   // Importers compute scales.
   qnt_rt::DefaultFloatModes modes;
   nb::list parts;
-  for (const HostTensor &part : loadOwned(checkpoint, checkpoint.entries.at(index)).parts)
+  for (const HostTensor &part :
+       loadOwned(checkpoint, checkpoint.entries.at(index)).parts)
     parts.append(nb::make_tuple(toBytes(part), toTuple(part.getShape()),
                                 getInfo(part.getElement()).name.str()));
   return parts;

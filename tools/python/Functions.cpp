@@ -106,7 +106,8 @@ public:
   /// For each array of the results, `outputs` has a new one, or a function that
   /// makes one from its extents. A quantized result is its storage and shape.
   nb::list call(const nb::list &arguments, Weights *weights,
-                const nb::list &outputs, const Place &place, const Team &team) const;
+                const nb::list &outputs, const Place &place,
+                const Team &team) const;
 
   std::string warnings;
 
@@ -218,7 +219,7 @@ nb::list Function::describe(bool results) const {
         toTuple(getLogicalShape(type)), spell(parts[0]), scheme, arrays,
         type.isIntOrIndexOrFloat(), !results && signature.isWeight[index],
         results ? signature.donors[index] : std::nullopt,
- results ? "" : weightNames[index]));
+        results ? "" : weightNames[index]));
   }
   return values;
 }
@@ -319,7 +320,8 @@ Weights Function::prepack(const nb::list &arguments, const Place &place) const {
 }
 
 nb::list Function::call(const nb::list &arguments, Weights *weights,
-                        const nb::list &outputs, const Place &place, const Team &team) const {
+                        const nb::list &outputs, const Place &place,
+                        const Team &team) const {
   if (bool(weights) != executable->signature.hasWeights())
     throw Failure("expected prepacked weights just where the function has any");
   HoldingFrame frame{
@@ -344,9 +346,11 @@ nb::list Function::call(const nb::list &arguments, Weights *weights,
 static uintptr_t findPrepacked(const Weights &weights, int64_t fingerprint,
                                uint64_t entry, const Place &place) {
   qnt_context *context = getContext(place);
-  uint64_t key = qnt_rt_prepacked_key(fingerprint, entry, place ? QNT_CUDA : QNT_HOST);
+  uint64_t key =
+      qnt_rt_prepacked_key(fingerprint, entry, place ? QNT_CUDA : QNT_HOST);
   void *data = nullptr;
-  orThrow(check(context, qnt_rt_prepacked_data(context, weights.prepacked.get(), key, &data)));
+  orThrow(check(context, qnt_rt_prepacked_data(context, weights.prepacked.get(),
+                                               key, &data)));
   return reinterpret_cast<uintptr_t>(data);
 }
 
@@ -361,9 +365,10 @@ static void saveWeights(const Weights &weights, const std::string &path,
 void python::bindFunctions(nb::module_ &module) {
   auto none = nb::arg().none();
   nb::class_<Weights>(module, "Weights")
-      .def_prop_ro("nbytes", [](const Weights &weights) {
-        return qnt_prepacked_bytes(weights.prepacked.get());
-      })
+      .def_prop_ro("nbytes",
+                   [](const Weights &weights) {
+                     return qnt_prepacked_bytes(weights.prepacked.get());
+                   })
       .def("find", findPrepacked, nb::arg(), nb::arg(), none)
       .def("save", saveWeights, nb::arg(), none);
   nb::class_<BoundArgument> bound(module, "BoundArgument");
@@ -376,7 +381,8 @@ void python::bindFunctions(nb::module_ &module) {
       .def("describe", &Function::describe)
       .def("bind", &Function::bind)
       .def("prepack", &Function::prepack, nb::arg(), none)
-      .def("call", &Function::call, nb::arg(), none, nb::arg(), none, nb::arg("team") = nb::none());
+      .def("call", &Function::call, nb::arg(), none, nb::arg(), none,
+           nb::arg("team") = nb::none());
   module.def("set_threads", [](int threads) { Contexts::threads = threads; });
   module.def(
       "check",

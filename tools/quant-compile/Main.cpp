@@ -48,7 +48,9 @@ struct Flags : ToolFlags {
   cl::opt<std::string> prefix{
       "prefix", cl::desc("Put before each function's name"), cl::cat(category)};
   cl::opt<std::string> weights{
-      "weights", cl::desc("A checkpoint with the named weights, which are prepacked into a file beside the output"),
+      "weights",
+      cl::desc("A checkpoint with the named weights, which are prepacked into "
+               "a file beside the output"),
       cl::cat(category)};
   cl::opt<bool> prepackedOnly{
       "prepacked-only", cl::desc("Leave out the functions that take weights"),
@@ -85,8 +87,8 @@ static Error checkFlags(const Flags &flags) {
 }
 
 /// Gives the public functions their final names, and returns them.
-static FailureOr<std::vector<Exported>> exportFunctions(ModuleOp module, const Session &session,
-                                                         const Flags &flags) {
+static FailureOr<std::vector<Exported>>
+exportFunctions(ModuleOp module, const Session &session, const Flags &flags) {
   std::vector<Exported> exported;
   SymbolTable symbols(module);
   for (auto function : module.getOps<func::FuncOp>()) {
@@ -100,7 +102,8 @@ static FailureOr<std::vector<Exported>> exportFunctions(ModuleOp module, const S
     if (name == "main" && flags.isBinary())
       emitWarning(function.getLoc(), "a C program can't link @main beside its "
                                      "own; rename it, or add --prefix=NAME_");
-    SmallVector<std::string> &names = exported.emplace_back(function).inputNames;
+    SmallVector<std::string> &names =
+        exported.emplace_back(function).inputNames;
     for (auto [given, argument] : llvm::zip(names, function.getArguments()))
       if (given.empty())
         given = session.findSourceName(argument);
@@ -162,18 +165,23 @@ static Expected<NamedWeights> bindWeights(ModuleOp module, const Flags &flags,
   Expected<NamedWeights> weights = NamedWeights::open(flags.weights);
   if (!weights)
     return weights.takeError();
-  for (const std::string &output : {flags.output.getValue(), findHeader(flags), findWeightsFile(flags)})
+  for (const std::string &output :
+       {flags.output.getValue(), findHeader(flags), findWeightsFile(flags)})
     if (Error error = weights->checkpoint.checkIsNoInput(output))
       return error;
   if (findWeightsFile(flags) == flags.output)
-    return makeError("'{0}' is where the prepacked weights go; give -o another extension", flags.output.getValue());
+    return makeError(
+        "'{0}' is where the prepacked weights go; give -o another extension",
+        flags.output.getValue());
   if (Error error = files.check(findWeightsFile(flags)))
     return error;
   auto functions = llvm::filter_to_vector(
-      module.getOps<func::FuncOp>(), [](func::FuncOp function) { return function.isPublic(); });
+      module.getOps<func::FuncOp>(),
+      [](func::FuncOp function) { return function.isPublic(); });
   for (func::FuncOp function : functions)
     for (unsigned index : llvm::seq(function.getNumArguments()))
-      if (function.getArgAttr(index, QntDialect::weightAttrName) && !getWeightName(function, index))
+      if (function.getArgAttr(index, QntDialect::weightAttrName) &&
+          !getWeightName(function, index))
         return makeError("argument {0} of @{1} is a weight that no checkpoint "
                          "can give; name it, as in {{qnt.weight = \"NAME\"}",
                          index, function.getName());
@@ -202,7 +210,8 @@ static Error write(const Flags &flags, OutputFiles &files, StringRef bytes,
   std::string headerPath = findHeader(flags);
   if (!headerPath.empty()) {
     Expected<std::string> header =
-        makeHeader(functions, flags.target == "cuda", flags.prepackedOnly || !flags.weights.empty());
+        makeHeader(functions, flags.target == "cuda",
+                   flags.prepackedOnly || !flags.weights.empty());
     if (!header)
       return header.takeError();
     if (Error error = files.add(headerPath, StringRef(*header)))
@@ -231,20 +240,25 @@ int main(int argc, char **argv) {
   options.allowLoss = flags.allowLoss;
   std::optional<NamedWeights> weights;
   RuntimeHandle<qnt_context> context{nullptr, qnt_context_destroy};
-  RuntimeHandle<qnt_prepacked> prepacked{qnt_prepacked_create(), qnt_prepacked_destroy};
+  RuntimeHandle<qnt_prepacked> prepacked{qnt_prepacked_create(),
+                                         qnt_prepacked_destroy};
   if (!flags.weights.empty() &&
-      (failed(printIfError(bindWeights(*module, flags, files).moveInto(weights))) ||
+      (failed(printIfError(
+           bindWeights(*module, flags, files).moveInto(weights))) ||
        failed(printIfError(createContext().moveInto(context)))))
     return 1;
   if (weights || flags.prepackedOnly)
-    takeOutPrepacking(options, weights ? &*weights : nullptr, context.get(), prepacked.get());
-  FailureOr<std::vector<Exported>> functions = exportFunctions(*module, session, flags);
+    takeOutPrepacking(options, weights ? &*weights : nullptr, context.get(),
+                      prepacked.get());
+  FailureOr<std::vector<Exported>> functions =
+      exportFunctions(*module, session, flags);
   if (failed(functions))
     return 1;
   FailureOr<std::string> bytes = compile(*module, flags, options, argv[0]);
-  if (failed(bytes) ||
-      (weights && failed(printIfError(writeWeightsFile(
-          context.get(), prepacked.get(), options.onDevice ? QNT_CUDA : QNT_HOST, findWeightsFile(flags), files)))))
+  if (failed(bytes) || (weights && failed(printIfError(writeWeightsFile(
+                                       context.get(), prepacked.get(),
+                                       options.onDevice ? QNT_CUDA : QNT_HOST,
+                                       findWeightsFile(flags), files)))))
     return 1;
   return failed(printIfError(write(flags, files, *bytes, *functions)));
 }

@@ -107,11 +107,13 @@ static Expected<HostTensor> takeShare(const HostTensor &whole, Shape share,
   return whole.slice(axis, ranks.rank * share[axis], share[axis]);
 }
 
-Expected<HostValues> qnt::readInputs(func::FuncOp function,
-                                     ArrayRef<std::string> sources,
-                                     ArrayRef<std::string> shapeFlags,
-                                     const Ranks &ranks, const std::optional<NamedWeights> &weights) {
-  auto isNamed = [&](unsigned index) { return weights && getWeightName(function, index); };
+Expected<HostValues>
+qnt::readInputs(func::FuncOp function, ArrayRef<std::string> sources,
+                ArrayRef<std::string> shapeFlags, const Ranks &ranks,
+                const std::optional<NamedWeights> &weights) {
+  auto isNamed = [&](unsigned index) {
+    return weights && getWeightName(function, index);
+  };
   SmallVector<Type> given;
   for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
     if (!isNamed(index))

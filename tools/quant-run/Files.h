@@ -16,7 +16,8 @@ namespace mlir::qnt {
 Expected<HostValues> readInputs(func::FuncOp function,
                                 ArrayRef<std::string> sources,
                                 ArrayRef<std::string> shapes,
-                                const Ranks &ranks, const std::optional<NamedWeights> &weights);
+                                const Ranks &ranks,
+                                const std::optional<NamedWeights> &weights);
 
 /// There must be no path, or one for each storage tensor of each result.
 Error checkOutputs(func::FuncOp function, ArrayRef<std::string> paths);

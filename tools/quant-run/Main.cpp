@@ -27,7 +27,9 @@ struct Flags : ToolFlags {
       "input", cl::desc("FILE.npy or FILE.safetensors:TENSOR; repeats"),
       cl::cat(category)};
   cl::opt<std::string> weights{
-      "weights", cl::desc("A checkpoint with the named weights, which then take no --input"),
+      "weights",
+      cl::desc(
+          "A checkpoint with the named weights, which then take no --input"),
       cl::cat(category)};
   cl::list<std::string> outputs{
       "output", cl::desc("FILE.npy; repeats. Without any, results are printed"),
@@ -261,9 +263,9 @@ static LogicalResult run(const Flags &flags) {
       failed(printIfError(checkOutputs(function, flags.outputs))) ||
       failed(printIfError(bindWeights(function, flags, weights))) ||
       failed(printIfError(ranks.join(*module))) ||
-      failed(
-          printIfError(readInputs(function, flags.inputs, flags.shapes, ranks, weights)
-                           .moveInto(inputs))))
+      failed(printIfError(
+          readInputs(function, flags.inputs, flags.shapes, ranks, weights)
+              .moveInto(inputs))))
     return failure();
 
   FailureOr<Outcome> outcome =

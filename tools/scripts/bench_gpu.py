@@ -15,6 +15,7 @@ from pathlib import Path
 import torch
 from gpu_attention import compare_attention
 from gpu_codec import compare_quantizing
+from gpu_decoder import time_decoders
 from gpu_floats import compare_floats
 from gpu_harness import (
     Launch,
@@ -133,7 +134,9 @@ def main() -> None:
     parser.add_argument("--shape", action="append", help="NxK; repeats")
     parser.add_argument("--rows", type=int, action="append", help="an M; repeats")
     parser.add_argument("--kernel", action="append", help="only time this, as in 'batch 16 32 8 4'")
-    parser.add_argument("--suite", choices=SUITES, action="append", help="by default all")
+    parser.add_argument(
+        "--suite", choices=[*SUITES, "decoder"], action="append", help="by default all but decoder"
+    )
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("error: no GPU; expected an NVIDIA card, and PyTorch built for CUDA")
@@ -161,6 +164,8 @@ def main() -> None:
         compare_quantizing(bandwidth)
     if "attention" in suites:
         compare_attention(bandwidth)
+    if "decoder" in (options.suite or ()):
+        time_decoders(bandwidth)
 
 
 if __name__ == "__main__":

@@ -89,7 +89,9 @@ def race_decoder(path: Path, options: argparse.Namespace) -> None:
                 contenders[name] = functools.partial(decoder_peers.measure, command)
         title = f"{path.name} {'prompt' if is_prompt else 'context'} {length}"
         print(f"{title:40} {decoder_peers.race(contenders, options.rounds)}", flush=True)
-    print(f"{path.name + ' in C, MB':40} {compare_memory(decoder, path, options.llama)}", flush=True)
+    print(
+        f"{path.name + ' in C, MB':40} {compare_memory(decoder, path, options.llama)}", flush=True
+    )
 
 
 def time_first_token(*arguments: str) -> None:
@@ -97,7 +99,9 @@ def time_first_token(*arguments: str) -> None:
         command = [sys.executable, "-c", FIRST_TOKEN, *arguments]
         environment = os.environ | {"QNT_CACHE_DIR": cache}
         first, again = (float(subprocess.check_output(command, env=environment)) for _ in range(2))
-    print(f"{Path(arguments[0]).name}: a token in {first:.1f} s, and from the cache in {again:.1f} s")
+    print(
+        f"{Path(arguments[0]).name}: a token in {first:.1f} s, and from the cache in {again:.1f} s"
+    )
 
 
 def race_encoder(name: str, rounds: int) -> None:
@@ -121,8 +125,13 @@ def race_encoder(name: str, rounds: int) -> None:
         inputs = tokenizer(texts, truncation=True, max_length=tokens, return_tensors="pt")
         pair = (model(**inputs).last_hidden_state.mean(1) for model in (models["ours"], floats))
         cosine = torch.cosine_similarity(*pair).min()
-        speeds = decoder_peers.race({n: functools.partial(run, m, inputs) for n, m in models.items()}, rounds)
-        print(f"{f'{Path(name).name} {batch} x {tokens}':40} {speeds}  cosine {cosine:.4f}", flush=True)
+        speeds = decoder_peers.race(
+            {n: functools.partial(run, m, inputs) for n, m in models.items()}, rounds
+        )
+        print(
+            f"{f'{Path(name).name} {batch} x {tokens}':40} {speeds}  cosine {cosine:.4f}",
+            flush=True,
+        )
 
 
 def main() -> None:

@@ -94,5 +94,7 @@ def race(contenders: dict[str, Callable[[], float]], count: int) -> str:
     line = f"{statistics.median(speeds[0] for speeds in rounds):8.1f}"
     for place, name in list(enumerate(contenders))[1:]:
         ratio = statistics.median(speeds[0] / speeds[place] for speeds in rounds)
-        line += f"  {name} {statistics.median(speeds[place] for speeds in rounds):.1f} ({ratio:.2f}x)"
+        line += (
+            f"  {name} {statistics.median(speeds[place] for speeds in rounds):.1f} ({ratio:.2f}x)"
+        )
     return line

@@ -29,12 +29,19 @@ class Clock:
 
     def get_speed(self) -> float:
         """Tokens a second, from the first to the last."""
-        return (len(self.times) - 2) / (self.times[-1] - self.times[1]) if len(self.times) > 2 else 0
+        return (
+            (len(self.times) - 2) / (self.times[-1] - self.times[1]) if len(self.times) > 2 else 0
+        )
 
 
 def run_demo(options: argparse.Namespace) -> None:
     start = time.perf_counter()
-    model = qnt.torch.from_pretrained(options.model, options.scheme, activations=options.activations or None, device=options.device)
+    model = qnt.torch.from_pretrained(
+        options.model,
+        options.scheme,
+        activations=options.activations or None,
+        device=options.device,
+    )
     print("Compiling. Later runs take the code from a cache.", flush=True)
     decoder = qnt.torch.compile_decoder(model)
     print(f"Ready in {time.perf_counter() - start:.1f} s\n")
@@ -43,7 +50,9 @@ def run_demo(options: argparse.Namespace) -> None:
     ids = tokenizer(options.prompt, return_tensors="pt").input_ids
     if tokenizer.chat_template:
         turns = [{"role": "user", "content": options.prompt}]
-        ids = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_tensors="pt").input_ids
+        ids = tokenizer.apply_chat_template(
+            turns, add_generation_prompt=True, return_tensors="pt"
+        ).input_ids
     ours = Clock(transformers.TextStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True))
     ours.put(ids)
     count = decoder.generate(ids, options.tokens, on_tokens=ours.put).shape[1]
@@ -56,7 +65,9 @@ def run_demo(options: argparse.Namespace) -> None:
                 module._parameters[name] = torch.nn.Parameter(weight.dequantize())
     theirs, ids = Clock(), ids.to(options.device)
     limits = {"min_new_tokens": count, "max_new_tokens": count}
-    model.generate(ids, attention_mask=torch.ones_like(ids), do_sample=False, streamer=theirs, **limits)
+    model.generate(
+        ids, attention_mask=torch.ones_like(ids), do_sample=False, streamer=theirs, **limits
+    )
     print(f"\nquant-mlir {ours.get_speed():8.1f} tokens a second")
     print(f"PyTorch    {theirs.get_speed():8.1f} tokens a second, in {model.dtype}")
 

@@ -24,8 +24,9 @@ struct CompileOptions : PipelineOptions {
 /// The functions below do that without it.
 void registerKernelFolding(DialectRegistry &registry);
 
-/// A diagnostic handler that adds the name in an error's location, where a front
-/// end keeps what its own op was. It leaves the error to the next handler.
+/// A diagnostic handler that adds the name in an error's location, where a
+/// front end keeps what its own op was. It leaves the error to the next
+/// handler.
 LogicalResult noteOrigin(Diagnostic &diagnostic);
 
 /// Optimized LLVM IR, and the machine that it is for.

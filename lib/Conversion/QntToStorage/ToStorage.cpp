@@ -8,6 +8,8 @@
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::qnt {
@@ -143,6 +145,23 @@ static void cancel(AssembleOp assemble) {
     assemble.erase();
 }
 
+/// Each layer of a decoder checks the same positions, and on a GPU each check
+/// is a launch.
+static void shareChecks(Operation *root) {
+  IRRewriter rewriter(root->getContext());
+  DominanceInfo dominance(root);
+  eliminateCommonSubExpressions(rewriter, dominance, root);
+  DenseMap<Value, SmallVector<StorageCheckIndicesOp, 2>> made;
+  root->walk([&](StorageCheckIndicesOp op) {
+    for (StorageCheckIndicesOp earlier : made[op.getIndices()])
+      if (earlier.getSubject() == op.getSubject() &&
+          llvm::equal(earlier.getLimits(), op.getLimits()) &&
+          dominance.properlyDominates(earlier, op))
+        return rewriter.replaceOp(op, earlier);
+    made[op.getIndices()].push_back(op);
+  });
+}
+
 namespace {
 struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
   using Base::Base;
@@ -168,6 +187,8 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
     SmallVector<AssembleOp> assembles;
     getOperation()->walk([&](AssembleOp op) { assembles.push_back(op); });
     llvm::for_each(assembles, cancel);
+    if (allElementwise)
+      shareChecks(getOperation());
   }
 
   void lower(Operation *op) {

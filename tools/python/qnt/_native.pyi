@@ -41,7 +41,13 @@ class Function:
     def bind(self, index: int, argument: Any, /) -> BoundArgument: ...
     def prepack(self, arguments: list[Any], place: _Place, /) -> Weights: ...
     def call(
-        self, arguments: list[Any], weights: Weights | None, outputs: list[Any], place: _Place, /, team: tuple[int, int] | None = None
+        self,
+        arguments: list[Any],
+        weights: Weights | None,
+        outputs: list[Any],
+        place: _Place,
+        /,
+        team: tuple[int, int] | None = None,
     ) -> list[Any]: ...
 
 def spell_scheme(text: str, may_use_preset: bool, /) -> str: ...

@@ -55,7 +55,8 @@ static bool isName(NamedAttribute attribute) {
 LogicalResult QntDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                    unsigned argument,
                                                    NamedAttribute attribute) {
-  if (attribute.getName() == sizingAttrName || isFingerprint(attribute) || isName(attribute))
+  if (attribute.getName() == sizingAttrName || isFingerprint(attribute) ||
+      isName(attribute))
     return success();
   if (attribute.getName() == donateAttrName)
     return verifyDonation(cast<FunctionOpInterface>(op), argument);
@@ -69,11 +70,11 @@ LogicalResult QntDialect::verifyRegionArgAttribute(Operation *op, unsigned,
               cast<FunctionOpInterface>(op).getArgumentTypes()[argument])
               .size()))
     return success();
-  return op->emitOpError() << "argument " << argument << " has attribute "
-                           << attribute.getName() << " = "
-                           << attribute.getValue()
-                           << "; expected {qnt.weight}, {qnt.weight = "
-                              "\"name\"}, {qnt.donate = RESULT} or {qnt.name = \"name\"}";
+  return op->emitOpError()
+         << "argument " << argument << " has attribute " << attribute.getName()
+         << " = " << attribute.getValue()
+         << "; expected {qnt.weight}, {qnt.weight = "
+            "\"name\"}, {qnt.donate = RESULT} or {qnt.name = \"name\"}";
 }
 
 LogicalResult QntDialect::verifyRegionResultAttribute(

@@ -107,7 +107,9 @@ static SmallVector<Group> findGroups(ModuleOp module) {
     all.isPair = matmuls.size() == 2 && findEpilogue(matmuls[0]) &&
                  findEpilogue(matmuls[0]) == findEpilogue(matmuls[1]) &&
                  matmuls[0].getRhs().getType() == matmuls[1].getRhs().getType();
-    if (matmuls.size() > 1)
+    // A GPU's kernels take no pair, and so put the op into the second matmul.
+    if (matmuls.size() > 1 &&
+        !(all.isPair && TargetAttr::lookUp(module).isGpu()))
       groups.push_back(all);
   }
   return groups;
@@ -248,8 +250,6 @@ static LogicalResult merge(const Group &group) {
 namespace {
 struct MergeMatmulsPass : qnt::impl::MergeMatmulsPassBase<MergeMatmulsPass> {
   void runOnOperation() override {
-    if (TargetAttr::lookUp(getOperation()).isGpu())
-      return;
     // Functions share the weights that they name, so all must join them alike.
     llvm::StringMap<int> arguments, merges;
     for (auto function : getOperation().getOps<func::FuncOp>())

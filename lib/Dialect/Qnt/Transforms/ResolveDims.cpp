@@ -72,7 +72,8 @@ Value Resolver::resolve(tensor::DimOp dim) {
 
 Value Resolver::resolve(qnt::DimOp dim) {
   auto quantize = dim.getSource().getDefiningOp<qnt::QuantizeOp>();
-  if (!quantize || quantize.getType().getShape()[dim.getAxis()] != qnt::dynamicExtent)
+  if (!quantize ||
+      quantize.getType().getShape()[dim.getAxis()] != qnt::dynamicExtent)
     return dim;
   IRRewriter rewriter(dim);
   return resolve(rewriter.replaceOpWithNewOp<tensor::DimOp>(

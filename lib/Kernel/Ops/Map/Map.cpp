@@ -108,7 +108,8 @@ void MapKernel::emitAcrossLanes(Operation *combiner) {
        terms = product(e, ArrayRef(loops).drop_front(rank));
   Type type = combiner->getResult(0).getType();
   auto combine = [&](Expr a, Expr b) {
-    return toMemory(emitScalarOp(e, combiner, {hold(a, type), hold(b, type)}), type);
+    return toMemory(emitScalarOp(e, combiner, {hold(a, type), hold(b, type)}),
+                    type);
   };
   std::optional<TypedAttr> neutral = arith::getNeutralElement(combiner);
   assert(neutral && "expected a combiner");
@@ -117,7 +118,9 @@ void MapKernel::emitAcrossLanes(Operation *combiner) {
       [&](Expr item, const Team &team) {
         Run place{delinearize(item, shape), 1, e.index(1), 1}, line = place;
         line.position.resize(loops.size(), e.index(0));
-        Expr none = toMemory(e.wrap(arith::ConstantOp::create(e, *neutral)), type).splat(lanes);
+        Expr none =
+            toMemory(e.wrap(arith::ConstantOp::create(e, *neutral)), type)
+                .splat(lanes);
         Expr sums = reduce(
             line, rank, last, {none},
             [&](const Run &outer, const Exprs &before) {
@@ -132,8 +135,7 @@ void MapKernel::emitAcrossLanes(Operation *combiner) {
                             });
             })[0];
         Expr total = team.reduce(foldLanes(sums, combine), combine);
-        store(0, place,
-              combine(body.load(0, line, last), total));
+        store(0, place, combine(body.load(0, line, last), total));
       });
 }
 

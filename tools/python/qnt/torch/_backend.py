@@ -17,9 +17,9 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from .. import _native
+from ._decompositions import get_decompositions
 from ._graph import Unsupported, describe, find_line, has_shape, name_op, value_of
 from ._partition import assign_stages, list_left
-from ._decompositions import get_decompositions
 from ._stage import Stage
 
 logger = logging.getLogger("qnt.torch")
@@ -83,7 +83,9 @@ def explain(graph: Graph, left: dict[Node, str]) -> str:
     compiled = sum(node not in left for node in nodes)
     reasons = collections.Counter(f"{describe(node)}: {why}" for node, why in left.items() if why)
     lines = [f"  {line}" + f" ({count} times)" * (count > 1) for line, count in reasons.items()]
-    return "\n".join([f"qnt compiled {compiled} ops, and left {reasons.total()} to PyTorch", *lines])
+    return "\n".join(
+        [f"qnt compiled {compiled} ops, and left {reasons.total()} to PyTorch", *lines]
+    )
 
 
 def compile_graph(tells: bool, module: GraphModule, _: Any) -> Callable[..., Any]:
@@ -108,9 +110,13 @@ def compile_graph(tells: bool, module: GraphModule, _: Any) -> Callable[..., Any
     return boxed
 
 
-def compile_dynamo_graph(module: GraphModule, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+def compile_dynamo_graph(
+    module: GraphModule, inputs: Sequence[Any], options: dict[str, Any]
+) -> Any:
     if unknown := set(options) - {"explain"}:
         raise _native.Error(f"unknown options {sorted(unknown)}; expected only 'explain'")
     compiler = functools.partial(compile_graph, bool(options.get("explain")))
     decompositions = dict(get_decompositions())
-    return aot_autograd(fw_compiler=compiler, decompositions=decompositions, keep_inference_input_mutations=True)(module, inputs)
+    return aot_autograd(
+        fw_compiler=compiler, decompositions=decompositions, keep_inference_input_mutations=True
+    )(module, inputs)

@@ -32,7 +32,9 @@ _cache: contextvars.ContextVar[TracedCache] = contextvars.ContextVar("cache")
 class TracedCache(transformers.Cache):
     """Gives each layer all its rows. Without `given` tensors, it makes them as layers ask."""
 
-    def __init__(self, given: tuple[torch.Tensor, ...], starts: torch.Tensor, tokens: int, context: int) -> None:
+    def __init__(
+        self, given: tuple[torch.Tensor, ...], starts: torch.Tensor, tokens: int, context: int
+    ) -> None:
         super().__init__(layers=[])
         self.given, self.context = given, context
         self.starts, self.lengths = starts, starts + tokens
@@ -44,7 +46,9 @@ class TracedCache(transformers.Cache):
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
         for rows in (keys, values):
             if rows.ndim != 4 or rows.shape[0] != len(self.starts):
-                raise _native.Error(f"expected rows of [batch, heads, tokens, width] for the cache, but got {rows.shape}")
+                raise _native.Error(
+                    f"expected rows of [batch, heads, tokens, width] for the cache, but got {rows.shape}"
+                )
             shape = (*rows.shape[:2], self.context, rows.shape[3])
             old = self.given[len(self.written)] if self.given else rows.new_empty(shape)
             self.written.append(_cache_ops.update(old, rows, self.starts))
@@ -61,7 +65,9 @@ class TracedCache(transformers.Cache):
         return self.context, 0
 
     def refuse_state(self, *_: Any, **__: Any) -> Any:
-        raise _native.Error("the model has recurrent state, and a decoder holds only keys and values")
+        raise _native.Error(
+            "the model has recurrent state, and a decoder holds only keys and values"
+        )
 
     has_previous_state = update_conv_state = update_recurrent_state = refuse_state
     get_conv_state = get_recurrent_state = refuse_state
@@ -73,7 +79,9 @@ def find_window(keeps: Any) -> int | None:
         return 0
 
     def read(function: Any, maker: Any, variable: str) -> Any:
-        is_made = getattr(function, "__code__", None) in maker.__code__.co_consts[1:] and inspect.isfunction(function)
+        is_made = getattr(function, "__code__", None) in maker.__code__.co_consts[
+            1:
+        ] and inspect.isfunction(function)
         return inspect.getclosurevars(function).nonlocals.get(variable) if is_made else None
 
     parts = read(keeps, masking_utils.and_masks, "mask_functions") or ()
@@ -113,7 +121,9 @@ def attend(
     if unknown or key.shape[2] != cache.context:
         own = getattr(sys.modules[type(module).__module__], "eager_attention_forward", None)
         if own is None or attention_mask is None:
-            raise _native.Error(f"can't compile the attention of {type(module).__name__}, which takes {sorted(unknown)}")
+            raise _native.Error(
+                f"can't compile the attention of {type(module).__name__}, which takes {sorted(unknown)}"
+            )
         return own(module, query, key, value, attention_mask, **options)[0], None
     window, _ = cache.windows.get(id(attention_mask), (None, None))
     if attention_mask is None:
@@ -144,13 +154,24 @@ class Step(nn.Module):
             for module in self.model.modules():
                 undo.callback(setattr, module, "training", module.training)
                 module.training = False
-                if isinstance(config := getattr(module, "config", None), transformers.PreTrainedConfig):
-                    undo.callback(setattr, config, "_attn_implementation_internal", config._attn_implementation)
+                if isinstance(
+                    config := getattr(module, "config", None), transformers.PreTrainedConfig
+                ):
+                    undo.callback(
+                        setattr,
+                        config,
+                        "_attn_implementation_internal",
+                        config._attn_implementation,
+                    )
                     config._attn_implementation_internal = IMPLEMENTATION
             yield
 
     def forward(
-        self, ids: torch.Tensor, starts: torch.Tensor, lasts: torch.Tensor, caches: tuple[torch.Tensor, ...]
+        self,
+        ids: torch.Tensor,
+        starts: torch.Tensor,
+        lasts: torch.Tensor,
+        caches: tuple[torch.Tensor, ...],
     ) -> tuple[torch.Tensor, ...]:
         batch, tokens = ids.shape
         cache = TracedCache(caches, starts, tokens, self.context)

@@ -66,13 +66,17 @@ class Decoder:
     def reset(self, keep: int | Iterable[int] = 0) -> None:
         """Empties the cache, but for so many first tokens of all sequences, or of each."""
         kept = [keep] * self.batch if isinstance(keep, int) else list(map(int, keep))
-        if len(kept) != self.batch or not all(0 <= n <= m for n, m in zip(kept, self._lengths, strict=True)):
+        if len(kept) != self.batch or not all(
+            0 <= n <= m for n, m in zip(kept, self._lengths, strict=True)
+        ):
             raise _native.Error(f"can't keep {keep} tokens of sequences that have {self._lengths}")
         self._lengths = kept
 
     def _check_room(self, counts: list[int]) -> None:
         if len(counts) != self.batch:
-            raise _native.Error(f"expected {self.batch} sequences, as in batch=, but got {len(counts)}")
+            raise _native.Error(
+                f"expected {self.batch} sequences, as in batch=, but got {len(counts)}"
+            )
         for index, (length, count) in enumerate(zip(self._lengths, counts, strict=True)):
             if length + count > self.context:
                 raise _native.Error(
@@ -85,7 +89,9 @@ class Decoder:
         self._check_room(list(map(len, rows)))
         for row in rows:
             if (wrong := row[(row < 0) | (row >= self._vocabulary)]).size:
-                raise _native.Error(f"expected ids from 0 to {self._vocabulary - 1}, but got {wrong[0]}")
+                raise _native.Error(
+                    f"expected ids from 0 to {self._vocabulary - 1}, but got {wrong[0]}"
+                )
         starts = list(self._lengths)
         while True:
             longest = max(map(len, rows))
@@ -105,7 +111,9 @@ class Decoder:
     def _append_token(self, tokens: torch.Tensor, counts: list[int]) -> torch.Tensor:
         """The tokens stay on their device. A sequence with a count of 0 doesn't keep its token."""
         logits = self._steps.run(tokens, self._lengths, [0] * self.batch)
-        self._lengths = [length + count for length, count in zip(self._lengths, counts, strict=True)]
+        self._lengths = [
+            length + count for length, count in zip(self._lengths, counts, strict=True)
+        ]
         return logits
 
     def __call__(self, ids: Any, attention_mask: Any = None) -> torch.Tensor:
@@ -114,7 +122,9 @@ class Decoder:
         `ids` is [batch, tokens], with any padding marked by zeros in `attention_mask`, or else a
         list for each sequence. After an error the cache is as it was.
         """
-        is_token = isinstance(ids, torch.Tensor) and ids.shape[1:] == (1,) and ids.dtype == torch.int64
+        is_token = (
+            isinstance(ids, torch.Tensor) and ids.shape[1:] == (1,) and ids.dtype == torch.int64
+        )
         if not is_token or attention_mask is not None or ids.device != self.device:
             return self._append(split_rows(ids, attention_mask))
         self._check_room(counts := [1] * len(ids))
@@ -142,7 +152,10 @@ class Decoder:
         A sequence ends with a token of `stop`, by default the model's own, and then repeats it until
         all have ended. `on_tokens` gets each step's tokens, as [batch].
         """
-        sampler, rows = Sampler(temperature, top_k, top_p, generator), split_rows(ids, attention_mask)
+        sampler, rows = (
+            Sampler(temperature, top_k, top_p, generator),
+            split_rows(ids, attention_mask),
+        )
         if count < 0:
             raise _native.Error(f"expected a count of 0 or more, but got {count}")
         self._check_room([len(row) + count for row in rows])
@@ -173,7 +186,14 @@ class Decoder:
             stage = Path(name).absolute()
             (stage / "decoder.mlir").write_text(self.text, encoding="utf-8")
             outputs = ["-o", f"{stage}/libdecoder.so", f"--header={stage}/decoder.h"]
-            run_tool("quant-compile", f"{stage}/decoder.mlir", "--prepacked-only", "--emit=shared", *target, *outputs)
+            run_tool(
+                "quant-compile",
+                f"{stage}/decoder.mlir",
+                "--prepacked-only",
+                "--emit=shared",
+                *target,
+                *outputs,
+            )
             home.launch(self._steps.weights.save, f"{stage}/decoder.prepacked")
             for path in stage.iterdir():
                 path.replace(folder / path.name)
@@ -188,16 +208,22 @@ def compile_decoder(
     f16, bf16 or a scheme: by default f16, or bf16 for a model in that type.
     """
     if not hasattr(model, "get_output_embeddings") or model.config.is_encoder_decoder:
-        raise _native.Error(f"expected a causal language model of transformers, but got {type(model).__name__}")
+        raise _native.Error(
+            f"expected a causal language model of transformers, but got {type(model).__name__}"
+        )
     from ._step_export import ENTRY, export_step
 
     if context is None:
         longest = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         context = min(longest or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
     if not 1 <= context < 1 << 31 or batch < 1:
-        raise _native.Error(f"expected a context and a batch of 1 or more, but got {context} and {batch}")
+        raise _native.Error(
+            f"expected a context and a batch of 1 or more, but got {context} and {batch}"
+        )
     home = home_of(torch.empty(0, device=model.device))
-    text, weights = export_step(model, context, batch, cache or ("bf16" if model.dtype == torch.bfloat16 else "f16"))
+    text, weights = export_step(
+        model, context, batch, cache or ("bf16" if model.dtype == torch.bfloat16 else "f16")
+    )
     kernel = get_kernel(source := Source(text, ENTRY), home.chip)
     prepacked = prepack(kernel, weights.tensors, home.device)
     steps = (CudaSteps if home.chip else CpuSteps)(kernel, prepacked, home.device)

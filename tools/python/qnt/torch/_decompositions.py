@@ -37,7 +37,9 @@ def scatter(accumulates: bool, x: Tensor, dim: int, index: Tensor, source: Any) 
     return aten.index_put(x, places, source[tuple(map(slice, index.shape))], accumulates)
 
 
-def find_variance_and_mean(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+def find_variance_and_mean(
+    x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False
+) -> Any:
     correction = 1 if correction is None else correction
     if x.dtype not in KERNEL_DTYPES or not x.ndim or correction % 1:
         return NotImplemented

@@ -26,13 +26,22 @@ class Deferred(Held):
 
     __slots__ = ("activations", "device", "dtype", "source")
 
-    def __init__(self, held: Held, device: Any, dtype: torch.dtype, activations: str | None, copies: bool = True) -> None:
+    def __init__(
+        self,
+        held: Held,
+        device: Any,
+        dtype: torch.dtype,
+        activations: str | None,
+        copies: bool = True,
+    ) -> None:
         """Takes `held` to `device`. Its products will have activations of `dtype`."""
         self.shape, self.scheme, self.products = held.shape, held.scheme, {}
         self.device, self.activations = torch.empty(0, device=device).device, activations
         self.dtype = dtype if dtype in KERNEL_DTYPES else torch.float32
         home, parts = home_of(torch.empty(0, device=device)), []
-        for part, (_, _, element) in zip(get_stored(held).parts, describe_storage(held.scheme, held.shape), strict=True):
+        for part, (_, _, element) in zip(
+            get_stored(held).parts, describe_storage(held.scheme, held.shape), strict=True
+        ):
             # Floats of 8 bits may have come as their bits.
             part = home.adopt(part).detach().view(home.dtypes[element])
             parts.append(home.copy(part) if copies else part.to(device))
@@ -44,10 +53,17 @@ class Deferred(Held):
         if name not in ("parts", "layout"):
             raise AttributeError(name)
         # The first use may be in a trace, or in inference mode.
-        with _lock, _disable_current_modes(), torch._C.DisableTorchFunction(), torch.inference_mode(False):
+        with (
+            _lock,
+            _disable_current_modes(),
+            torch._C.DisableTorchFunction(),
+            torch.inference_mode(False),
+        ):
             if self.source:
                 home = home_of(torch.empty(0, device=self.device))
-                product = get_product(home, self.shape, self.scheme, True, self.dtype, self.activations)
+                product = get_product(
+                    home, self.shape, self.scheme, True, self.dtype, self.activations
+                )
                 arranged = arrange_to_keep(self.source(), product.layout)
                 self.parts, self.layout, self.source = arranged.parts, arranged.layout, None
         return getattr(self, name)

@@ -18,10 +18,10 @@ from torch.fx import Graph, Node
 
 from .. import _native
 from ._bitnet import with_ternary_layers
+from ._decompositions import get_decompositions
 from ._graph import Argument, Builder, find_own_line, value_of
 from ._importer import to_mlir
 from ._layers import find_holders
-from ._decompositions import get_decompositions
 from ._rewrites import store_as
 from ._weight import QuantizedWeight
 
@@ -100,7 +100,9 @@ def explaining_failures() -> Iterator[None]:
 
 def trace(module: nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> Any:
     with explaining_failures():
-        program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
+        program = torch.export.export(
+            module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
+        )
         return program.run_decompositions(dict(get_decompositions()))
 
 
@@ -112,7 +114,11 @@ def flatten(program: Any, weights: Weights) -> tuple[Graph, list[str]]:
     graph, signature = program.graph, program.graph_signature
     output = graph.output_node()
     outputs = list(zip(signature.output_specs, output.args[0], strict=True))
-    results = [value for spec, value in outputs if spec.kind == OutputKind.USER_OUTPUT and value is not None]
+    results = [
+        value
+        for spec, value in outputs
+        if spec.kind == OutputKind.USER_OUTPUT and value is not None
+    ]
     if not all(isinstance(result, Node) for result in results):
         raise _native.Error("expected the module to return tensors, but it returns a constant")
     names = [""] * len(results)
@@ -122,11 +128,15 @@ def flatten(program: Any, weights: Weights) -> tuple[Graph, list[str]]:
     for spec, node in zip(signature.input_specs, graph.find_nodes(op="placeholder"), strict=True):
         target = spec.target or node.name
         name = weights.names.get(id(state.get(spec.target)))
-        node.meta["qnt.argument"] = Argument(target, result=len(results) if target in changed else None)
+        node.meta["qnt.argument"] = Argument(
+            target, result=len(results) if target in changed else None
+        )
         if target in changed:
             results.append(changed[target])
             names.append(target)
-        if spec.kind == InputKind.USER_INPUT and isinstance(value_of(node), torch.Tensor | torch.SymInt):
+        if spec.kind == InputKind.USER_INPUT and isinstance(
+            value_of(node), torch.Tensor | torch.SymInt
+        ):
             inputs.append(node)
         elif target in changed:
             held.append(node)
@@ -136,7 +146,9 @@ def flatten(program: Any, weights: Weights) -> tuple[Graph, list[str]]:
             Builder(node).replace(named[name])
         elif node.users:
             # No checkpoint has it, so it becomes a constant.
-            program.graph_module.register_buffer(key := f"constant_{node.name}", state[target].detach().cpu())
+            program.graph_module.register_buffer(
+                key := f"constant_{node.name}", state[target].detach().cpu()
+            )
             with graph.inserting_before(min(node.users)):
                 constant = graph.get_attr(key)
             constant.meta["val"] = value_of(node)

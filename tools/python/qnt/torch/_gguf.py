@@ -78,7 +78,8 @@ def permute_rows(tensor: Any, order: torch.Tensor) -> Any:
     if not isinstance(tensor, QuantizedTensor):
         return tensor[order]
     parts = [
-        part.view(torch.uint8)[order].view(part.dtype) if part.ndim else part for part in tensor.storage
+        part.view(torch.uint8)[order].view(part.dtype) if part.ndim else part
+        for part in tensor.storage
     ]
     return QuantizedTensor(parts, tensor.shape, tensor.scheme)
 
@@ -97,28 +98,40 @@ class GgufModel:
 
     def make_config(self) -> Any:
         prefix = f"{self.name}."
-        given = {k.removeprefix(prefix): v for k, v in self.metadata.items() if k.startswith(prefix)}
+        given = {
+            k.removeprefix(prefix): v for k, v in self.metadata.items() if k.startswith(prefix)
+        }
         fields = {FIELDS[key]: value for key, value in given.items() if key in FIELDS}
         if "token_embd.weight" not in self.entries or "num_attention_heads" not in fields:
             raise _native.Error("expected a whole model in the GGUF file, with its metadata")
         head = fields.setdefault("head_dim", fields["hidden_size"] // fields["num_attention_heads"])
         if given.get("rope.dimension_count") == head:
             del given["rope.dimension_count"]
-        unknown = [k for k, v in given.items() if v is None or (v and k not in {*FIELDS, *ROPE_FIELDS, *REDUNDANT})]
+        unknown = [
+            k
+            for k, v in given.items()
+            if v is None or (v and k not in {*FIELDS, *ROPE_FIELDS, *REDUNDANT})
+        ]
         if unknown:
-            raise _native.Error(f"the file has {', '.join(prefix + key for key in unknown)}, which may change the model; pass its config=")
+            raise _native.Error(
+                f"the file has {', '.join(prefix + key for key in unknown)}, which may change the model; pass its config="
+            )
         fields.setdefault("num_key_value_heads", fields["num_attention_heads"])
         fields["vocab_size"] = self.entries["token_embd.weight"].shape[0]
         fields["tie_word_embeddings"] = "output.weight" not in self.entries
         fields["attention_bias"] = "blk.0.attn_q.bias" in self.entries
         for role in ("bos", "eos", "pad"):
-            fields[f"{role}_token_id"] = self.metadata.get(f"tokenizer.ggml.{role.replace('pad', 'padding')}_token_id")
+            fields[f"{role}_token_id"] = self.metadata.get(
+                f"tokenizer.ggml.{role.replace('pad', 'padding')}_token_id"
+            )
         fields["rope_parameters"] = self.make_rope(given)
         self.add_particulars(fields, given)
         return transformers.AutoConfig.for_model(self.architecture.model_type, **fields)
 
     def make_rope(self, given: dict[str, Any]) -> dict[str, Any]:
-        rope = {"rope_theta": 10000.0} | {name: given[key] for key, name in ROPE_FIELDS.items() if key in given}
+        rope = {"rope_theta": 10000.0} | {
+            name: given[key] for key, name in ROPE_FIELDS.items() if key in given
+        }
         if rope.get("rope_type", "none") == "none":
             rope = {"rope_type": "default", "rope_theta": rope["rope_theta"]}
         if DIVISORS in self.entries:
@@ -135,10 +148,15 @@ class GgufModel:
             del fields["rope_parameters"]
         if self.name == "gemma3":
             local = {"rope_type": "default", "rope_theta": given.get("rope.freq_base_swa", 10000.0)}
-            fields["rope_parameters"] = {"full_attention": fields["rope_parameters"], "sliding_attention": local}
+            fields["rope_parameters"] = {
+                "full_attention": fields["rope_parameters"],
+                "sliding_attention": local,
+            }
             # Only the model of 27B, which has 62 layers, scales its queries otherwise.
             wide = fields["hidden_size"] // fields["num_attention_heads"]
-            fields["query_pre_attn_scalar"] = wide if fields["num_hidden_layers"] == 62 else fields["head_dim"]
+            fields["query_pre_attn_scalar"] = (
+                wide if fields["num_hidden_layers"] == 62 else fields["head_dim"]
+            )
             if not fields.get("sliding_window"):
                 fields["layer_types"] = ["full_attention"] * fields["num_hidden_layers"]
 
@@ -146,10 +164,16 @@ class GgufModel:
         if DIVISORS not in self.entries:
             return
         divisors = self.entries[DIVISORS].read(self.home)
-        plain = model.config.rope_parameters["rope_theta"] ** (-torch.arange(len(divisors)) / len(divisors))
+        plain = model.config.rope_parameters["rope_theta"] ** (
+            -torch.arange(len(divisors)) / len(divisors)
+        )
         frequencies = model.base_model.rotary_emb.inv_freq.cpu()
-        if plain.shape != frequencies.shape or not torch.allclose(plain / divisors, frequencies, rtol=1e-4, atol=0):
-            raise _native.Error(f"the file's {DIVISORS} doesn't match the model's RoPE; pass its config=")
+        if plain.shape != frequencies.shape or not torch.allclose(
+            plain / divisors, frequencies, rtol=1e-4, atol=0
+        ):
+            raise _native.Error(
+                f"the file's {DIVISORS} doesn't match the model's RoPE; pass its config="
+            )
 
     def match_names(self, model: Any, names: Iterable[str]) -> dict[str, str]:
         """From the file's names to the model's. Of tied weights, each has its own."""
@@ -168,7 +192,9 @@ class GgufModel:
 
     def convert(self, name: str, tensor: Any, config: Any) -> Any:
         """Undoes what llama.cpp's converter did to the tensor of this name."""
-        heads = {"attn_q": "num_attention_heads", "attn_k": "num_key_value_heads"}.get(name.split(".")[-2])
+        heads = {"attn_q": "num_attention_heads", "attn_k": "num_key_value_heads"}.get(
+            name.split(".")[-2]
+        )
         if self.architecture.pairs_rows and heads:
             rows = torch.arange(tensor.shape[0]).reshape(getattr(config, heads), -1, 2)
             return permute_rows(tensor, rows.transpose(1, 2).reshape(-1))

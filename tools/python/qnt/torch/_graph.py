@@ -178,7 +178,9 @@ class Builder:
             if isinstance(operand, Node) and isinstance(value_of(operand), torch.Tensor):
                 operand = self.to_floats(operand)
             else:
-                operand = self.aten(aten.scalar_tensor.default, operand, dtype=value.dtype, device=value.device)
+                operand = self.aten(
+                    aten.scalar_tensor.default, operand, dtype=value.dtype, device=value.device
+                )
             if value_of(operand).dtype != value.dtype:
                 operand = self.aten(aten._to_copy.default, operand, dtype=value.dtype)
             if not has_shape(value_of(operand), value.shape):

@@ -57,7 +57,9 @@ def can_compute(expression: sympy.Expr) -> bool:
     if expression.is_Symbol:
         return str(expression).startswith("s")
     if expression.is_Pow:
-        return bool(expression.exp.is_Integer and expression.exp > 0) and can_compute(expression.base)
+        return bool(expression.exp.is_Integer and expression.exp > 0) and can_compute(
+            expression.base
+        )
     return bool(expression.is_Integer) or (
         type(expression).__name__ in ARITHMETIC and all(map(can_compute, expression.args))
     )
@@ -98,7 +100,9 @@ class Importer:
 
     def create(self, name: str, result: Any, *operands: Any, **attributes: str) -> Any:
         parsed = {key: self.ir.Attribute.parse(text) for key, text in attributes.items()}
-        types = [self.ir.Type.parse(result) if isinstance(result, str) else result] if result else []
+        types = (
+            [self.ir.Type.parse(result) if isinstance(result, str) else result] if result else []
+        )
         op = self.ir.Operation.create(name, types, list(operands), parsed)
         return op.result if result else None
 
@@ -126,7 +130,11 @@ class Importer:
             # It may show only in an extent such as 2 * s + 1.
             for whole in self.symbols:
                 factor = whole.coeff(expression)
-                if factor.is_Integer and factor and (rest := whole - factor * expression).is_Integer:
+                if (
+                    factor.is_Integer
+                    and factor
+                    and (rest := whole - factor * expression).is_Integer
+                ):
                     scaled = self.create("arith.subi", "index", *map(self.compute, (whole, rest)))
                     return self.create("arith.divsi", "index", scaled, self.compute(factor))
         if expression.is_Symbol or not can_compute(expression):
@@ -141,16 +149,22 @@ class Importer:
         """The graph was traced for these alone. A least extent of 2 only stands for any."""
         for expression, (node, axis) in self.symbols.items():
             bounds = ranges.get(expression)
-            for predicate, words, bound in ((5, "least", bounds.lower), (3, "most", bounds.upper)) if bounds else ():
+            for predicate, words, bound in (
+                ((5, "least", bounds.lower), (3, "most", bounds.upper)) if bounds else ()
+            ):
                 if bound.is_Integer and bound > 2:
                     operands = self.compute(expression), self.compute(bound)
-                    holds = self.create("arith.cmpi", "i1", *operands, predicate=f"{predicate} : i64")
+                    holds = self.create(
+                        "arith.cmpi", "i1", *operands, predicate=f"{predicate} : i64"
+                    )
                     what = node.name if axis is None else f"extent {axis} of {node.name}"
                     message = f'"{what} must be at {words} {bound}, as it was exported"'
                     self.create("cf.assert", None, holds, msg=message)
 
     def to_torch_integer(self, index: Any) -> Any:
-        return self.create("torch_c.from_i64", "!torch.int", self.create("arith.index_cast", "i64", index))
+        return self.create(
+            "torch_c.from_i64", "!torch.int", self.create("arith.index_cast", "i64", index)
+        )
 
     def retype_arguments(self) -> None:
         for node, argument in zip(self.placeholders, self.body.arguments, strict=True):
@@ -169,7 +183,9 @@ class Importer:
 
     def replace(self, node: Node, op: Any) -> None:
         if node.target == EXTENT:
-            op.result.replace_all_uses_with(self.to_torch_integer(self.compute(value_of(node).node.expr)))
+            op.result.replace_all_uses_with(
+                self.to_torch_integer(self.compute(value_of(node).node.expr))
+            )
             return
         ours, imported = node.meta["qnt.op"], op.operands[0].owner.operands
         operands = list(map(self.get_builtin, node.args[0], imported))
@@ -185,7 +201,11 @@ class Importer:
     def insert_our_ops(self) -> None:
         nodes = [node for node in self.graph.nodes if node.target in (DIALECT_OP, EXTENT)]
         names = {"torch.qnt.dialect_op", "torch.qnt.extent"}
-        ops = [op for op in self.body if op.operation.name == "torch.operator" and op.attributes["name"].value in names]
+        ops = [
+            op
+            for op in self.body
+            if op.operation.name == "torch.operator" and op.attributes["name"].value in names
+        ]
         for node, op in zip(nodes, ops, strict=True):
             with self.ir.InsertionPoint(op), op.location:
                 try:
@@ -214,13 +234,19 @@ class Importer:
         function.attributes[STRICT_SHAPES] = ir.UnitAttr.get()
 
     def refuse(self, text: str) -> Unsupported:
-        reason = ": ".join(filter(None, ("torch-mlir doesn't lower it", get_message(text).partition(": %")[0])))
+        reason = ": ".join(
+            filter(None, ("torch-mlir doesn't lower it", get_message(text).partition(": %")[0]))
+        )
         return blame(self.graph.nodes, text, reason)
 
     def convert(self, module: Any, steps: str) -> Any:
         """In another process, since some ops crash torch-mlir."""
         tool = Path(self.library._mlir_libs.__file__).with_name("torch-mlir-opt")
-        flags = ["--allow-unregistered-dialect", "--mlir-print-debuginfo", f"--pass-pipeline={steps}"]
+        flags = [
+            "--allow-unregistered-dialect",
+            "--mlir-print-debuginfo",
+            f"--pass-pipeline={steps}",
+        ]
         text = module.operation.get_asm(enable_debug_info=True)
         try:
             return self.ir.Module.parse(run_tool(tool, *flags, text=text))
@@ -229,7 +255,11 @@ class Importer:
 
     def lower(self, module: Any) -> Any:
         manager = self.library.passmanager.PassManager
-        steps = str(manager.parse(TO_LINALG)).partition(LAST_STEPS)[0].replace("(", f"({FIRST_STEPS},", 1)
+        steps = (
+            str(manager.parse(TO_LINALG))
+            .partition(LAST_STEPS)[0]
+            .replace("(", f"({FIRST_STEPS},", 1)
+        )
         module = self.convert(module, f"{steps}canonicalize)")
         self.body = module.body.operations[0].regions[0].blocks[0]
         for op in self.body:
@@ -240,7 +270,9 @@ class Importer:
         manager.parse("builtin.module(canonicalize)").run(module.operation)
         left = [op for op in self.body if op.operation.name.startswith("torch")]
         # Constants, lists and casts are there only for the ops that take them.
-        causes = [op for op in left if not re.match(r"torch(_c|.constant|.prim\.)", op.operation.name)]
+        causes = [
+            op for op in left if not re.match(r"torch(_c|.constant|.prim\.)", op.operation.name)
+        ]
         if left:
             raise self.refuse("\n".join(str(op.location) for op in causes or left))
         del module.body.operations[0].attributes[STRICT_SHAPES]
@@ -250,7 +282,9 @@ class Importer:
         library = self.library.extras.fx_importer
         with self.context, self.ir.Location.unknown():
             # This loads the dialect of the casts. One that is made before would stay unknown.
-            self.library.passmanager.PassManager.parse(TO_LINALG).run(self.ir.Module.create().operation)
+            self.library.passmanager.PassManager.parse(TO_LINALG).run(
+                self.ir.Module.create().operation
+            )
             importer = library.FxImporter(context=self.context)
             started: list[Node] = []
 
@@ -282,7 +316,9 @@ class Importer:
 
 def get_message(error: object) -> str:
     """That of the first diagnostic, without its location."""
-    return re.sub(r'^(loc\(.*?\)|"[^ ]*|unknown): ', "", str(error).partition("error: ")[2].partition("\n")[0])
+    return re.sub(
+        r'^(loc\(.*?\)|"[^ ]*|unknown): ', "", str(error).partition("error: ")[2].partition("\n")[0]
+    )
 
 
 def blame(nodes: Iterable[Node], diagnostics: str, reason: str) -> Unsupported:
@@ -303,7 +339,9 @@ def to_mlir(graph: Graph, name: str, results: Sequence[str], ranges: dict[Any, A
         if draws_numbers(node):
             raise Unsupported("it draws random numbers; pass them in, or call eval()", [node])
         if isinstance(value, torch.SymInt) and can_compute(value.node.expr) and node.users:
-            anchor = node if node.op != "placeholder" else graph.find_nodes(op="placeholder")[-1].next
+            anchor = (
+                node if node.op != "placeholder" else graph.find_nodes(op="placeholder")[-1].next
+            )
             node.replace_all_uses_with(Builder(anchor).extent(value))
     rewrite(graph)
     text = Importer(graph, name).run(results, ranges)

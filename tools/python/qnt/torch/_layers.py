@@ -178,7 +178,9 @@ def quantize_layers(
             raise _native.Error(f"{name}: {error}") from None
         if loss:
             notes.append(f"{name}: {loss}")
-        weights.append(QuantizedWeight.of(tensor, floats.dtype, activations, is_transposed, copies=False))
+        weights.append(
+            QuantizedWeight.of(tensor, floats.dtype, activations, is_transposed, copies=False)
+        )
     for note in notes:
         warnings.warn(note, stacklevel=3)
     # Only now, so that an error leaves the model as it was.

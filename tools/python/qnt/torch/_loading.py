@@ -32,7 +32,12 @@ from ._weight import QuantizedWeight
 
 INDEX = "model.safetensors.index.json"
 # These decide what the tensors mean. docs/importing.md lists them.
-CONFIGS = ["quantization_config.json", "quantize_config.json", "quant_config.json", "hf_quant_config.json"]
+CONFIGS = [
+    "quantization_config.json",
+    "quantize_config.json",
+    "quant_config.json",
+    "hf_quant_config.json",
+]
 # Scales of activations and caches, and buffers that older models saved.
 UNUSED = r"\.(input|output|[qkv]|prob)_(global_scale|scale|scale_ub|zero_point)$|\.(inv_freq|position_ids|masked_bias)$"
 
@@ -43,7 +48,10 @@ def download(name: str, file: str | None, **options: Any) -> Path:
         return Path(name, file or "")
 
     def fetch(wanted: str) -> str | None:
-        lenient = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
+        lenient = {
+            "_raise_exceptions_for_missing_entries": False,
+            "_raise_exceptions_for_connection_errors": False,
+        }
         path: str | None = transformers.utils.cached_file(name, wanted, **lenient, **options)
         return path
 
@@ -59,7 +67,9 @@ def download(name: str, file: str | None, **options: Any) -> Path:
         for config in ("generation_config.json", *CONFIGS):
             fetch(config)
     except OSError as error:
-        raise _native.Error(f"'{name}' is no file or folder, and can't be downloaded: {error}") from error
+        raise _native.Error(
+            f"'{name}' is no file or folder, and can't be downloaded: {error}"
+        ) from error
     return Path(first).parent
 
 
@@ -73,7 +83,9 @@ def make_empty(config: Any, dtype: torch.dtype) -> Any:
             model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
     for module in model.modules():
         for name, buffer in module._buffers.items():
-            module._buffers[name] = buffer if buffer is None else torch.zeros_like(buffer, device="cpu")
+            module._buffers[name] = (
+                buffer if buffer is None else torch.zeros_like(buffer, device="cpu")
+            )
         # Drawing random numbers on the meta device is slow, and serves nothing.
         if not module._buffers:
             module._is_hf_initialized = True
@@ -89,7 +101,9 @@ def match_names(model: Any, entries: list[Entry], state: dict[str, Any]) -> dict
     converters = [rule for rule in rules if not isinstance(rule, WeightRenaming)]
     matched = {}
     for name in (entry.name for entry in entries):
-        renamed, converted = rename_source_key(name, renamings, converters, model.base_model_prefix, state)
+        renamed, converted = rename_source_key(
+            name, renamings, converters, model.base_model_prefix, state
+        )
         if name not in state and converted:
             raise _native.Error(
                 f"transformers joins or splits '{name}' as it loads, which can't be done to codes; "
@@ -100,23 +114,37 @@ def match_names(model: Any, entries: list[Entry], state: dict[str, Any]) -> dict
 
 
 class Loader:
-    def __init__(self, path: Path, config: Any, dtype: torch.dtype | None, device: torch.device) -> None:
+    def __init__(
+        self, path: Path, config: Any, dtype: torch.dtype | None, device: torch.device
+    ) -> None:
         checkpoint = _native.open_checkpoint(str(path), "", (), "")
-        self.entries, self.home, self.device = list_entries(checkpoint), home_of(torch.empty(0)), device
-        self.gguf = GgufModel(checkpoint, self.entries, self.home) if path.suffix == ".gguf" else None
+        self.entries, self.home, self.device = (
+            list_entries(checkpoint),
+            home_of(torch.empty(0)),
+            device,
+        )
+        self.gguf = (
+            GgufModel(checkpoint, self.entries, self.home) if path.suffix == ".gguf" else None
+        )
         folder = path if path.is_dir() else path.parent
         if isinstance(config, transformers.PreTrainedConfig):
             config = copy.deepcopy(config)
         elif config is None and self.gguf:
             config = self.gguf.make_config()
         else:
-            config = transformers.AutoConfig.from_pretrained(config or folder, trust_remote_code=False)
+            config = transformers.AutoConfig.from_pretrained(
+                config or folder, trust_remote_code=False
+            )
         method = vars(config).pop("quantization_config", None) or {}
         self.method: dict[str, Any] = method if isinstance(method, dict) else method.to_dict()
         if dtype is None and device.type == "cuda":
             dtype = torch.bfloat16 if config.dtype == torch.bfloat16 else torch.float16
         self.model = make_empty(config, dtype or torch.float32)
-        if not self.gguf and (folder / "generation_config.json").exists() and self.model.can_generate():
+        if (
+            not self.gguf
+            and (folder / "generation_config.json").exists()
+            and self.model.can_generate()
+        ):
             self.model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
         self.state = self.model.state_dict(keep_vars=True)
         self.notes: list[str] = []
@@ -129,12 +157,20 @@ class Loader:
         else:
             names = match_names(self.model, self.entries, self.state)
         sources = {names[e.name]: e for e in self.entries if names.get(e.name) in self.state}
-        ignored = "|".join([UNUSED, DIVISORS, *(self.model._keys_to_ignore_on_load_unexpected or ())])
-        unused = [e.name for e in self.entries if names.get(e.name) not in sources and not re.search(ignored, e.name)]
+        ignored = "|".join(
+            [UNUSED, DIVISORS, *(self.model._keys_to_ignore_on_load_unexpected or ())]
+        )
+        unused = [
+            e.name
+            for e in self.entries
+            if names.get(e.name) not in sources and not re.search(ignored, e.name)
+        ]
         if unused and self.gguf:
             raise _native.Error(f"{type(self.model).__name__} has no place for {unused[:8]}")
         if unused:
-            self.notes.append(f"the model has no place for {len(unused)} tensors, such as '{unused[0]}'")
+            self.notes.append(
+                f"the model has no place for {len(unused)} tensors, such as '{unused[0]}'"
+            )
         return sources
 
     def group_holders(self, sources: dict[str, Entry]) -> list[tuple[Entry, list[Holder]]]:
@@ -155,14 +191,19 @@ class Loader:
                     shared.append(holder)
             groups.append((found[0], shared))
         if missing:
-            raise _native.Error(f"the checkpoint lacks {len(missing)} of {type(self.model).__name__}'s weights: {missing[:8]}")
+            raise _native.Error(
+                f"the checkpoint lacks {len(missing)} of {type(self.model).__name__}'s weights: {missing[:8]}"
+            )
         # The largest come first, while the least else is in memory.
         return sorted(groups, key=lambda group: -math.prod(group[0].shape))
 
     def are_same(self, a: Entry, b: Entry) -> bool:
         if a is b or (a.shape, a.scheme, a.format) != (b.shape, b.scheme, b.format):
             return a is b
-        digests = [[hashlib.sha256(part[0]).digest() for part in e.checkpoint.read_parts(e.number)] for e in (a, b)]
+        digests = [
+            [hashlib.sha256(part[0]).digest() for part in e.checkpoint.read_parts(e.number)]
+            for e in (a, b)
+        ]
         return digests[0] == digests[1]
 
     def is_trained_ternary(self, holder: Holder) -> bool:
@@ -190,7 +231,14 @@ class Loader:
             modules.add(table)
         return modules
 
-    def fill(self, entry: Entry, holders: list[Holder], scheme: str | None, activations: str | None, options: Any) -> None:
+    def fill(
+        self,
+        entry: Entry,
+        holders: list[Holder],
+        scheme: str | None,
+        activations: str | None,
+        options: Any,
+    ) -> None:
         _, module, attribute = holders[0]
         empty, tensor = getattr(module, attribute), entry.read(self.home)
         if self.gguf:
@@ -199,7 +247,9 @@ class Loader:
         is_transposed = is_conv1d(module) and attribute == "weight"
         is_flipped = is_transposed and bool(entry.scheme or self.gguf)
         if tuple(tensor.shape)[:: -1 if is_flipped else 1] != empty.shape:
-            raise _native.Error(f"expected shape {tuple(empty.shape)}, but the checkpoint has {entry.shape}")
+            raise _native.Error(
+                f"expected shape {tuple(empty.shape)}, but the checkpoint has {entry.shape}"
+            )
         if self.is_trained_ternary(holders[0]):
             tensor = tensor if entry.scheme else _bitnet.quantize_as_trained(tensor)
             activations = _bitnet.ACTIVATIONS
@@ -209,27 +259,51 @@ class Loader:
             del rows
             self.notes += [f"tensor '{entry.name}': {loss}"] * bool(loss)
         if isinstance(tensor, QuantizedTensor) and tensor.ndim == 2:
-            install(QuantizedWeight.of(tensor.to(self.device), empty.dtype, activations, is_transposed, copies=False), holders)
+            install(
+                QuantizedWeight.of(
+                    tensor.to(self.device), empty.dtype, activations, is_transposed, copies=False
+                ),
+                holders,
+            )
             return
         if isinstance(tensor, QuantizedTensor):
-            raise _native.Error(f"only matrices stay quantized in a model, but it has shape {entry.shape}")
+            raise _native.Error(
+                f"only matrices stay quantized in a model, but it has shape {entry.shape}"
+            )
         floats = (tensor.T if is_flipped else tensor).to(self.device, empty.dtype).contiguous()
         parameter = nn.Parameter(floats, requires_grad=empty.requires_grad)
         for _, module, attribute in holders:
             setattr(module, attribute, parameter)
 
-    def load(self, scheme: str | None, activations: str | None, skip: str | None, progress: bool, options: Any) -> Any:
+    def load(
+        self,
+        scheme: str | None,
+        activations: str | None,
+        skip: str | None,
+        progress: bool,
+        options: Any,
+    ) -> Any:
         scheme = scheme and spell_scheme(scheme, False)
         sources, chosen = self.find_sources(), self.choose_floats(scheme, skip)
         groups = self.group_holders(sources)
         for name, entry in sources.items():
             if not isinstance(buffer := self.state[name], nn.Parameter):
                 buffer.copy_(entry.read(self.home))
-        for entry, holders in transformers.utils.logging.tqdm(groups, desc="Loading weights", disable=not progress):
+        for entry, holders in transformers.utils.logging.tqdm(
+            groups, desc="Loading weights", disable=not progress
+        ):
             try:
-                self.fill(entry, holders, scheme if holders[0].module in chosen else None, activations, options)
+                self.fill(
+                    entry,
+                    holders,
+                    scheme if holders[0].module in chosen else None,
+                    activations,
+                    options,
+                )
             except _native.Error as error:
-                raise error if entry.refusal else _native.Error(f"tensor '{entry.name}': {error}") from None
+                raise (
+                    error if entry.refusal else _native.Error(f"tensor '{entry.name}': {error}")
+                ) from None
         for module in self.model.modules():
             for name, buffer in module._buffers.items():
                 module._buffers[name] = buffer if buffer is None else buffer.to(self.device)

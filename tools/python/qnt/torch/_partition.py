@@ -18,16 +18,7 @@ from ._rewrites import ATTENTIONS, draws_numbers, is_plain_attention
 aten = torch.ops.aten
 DTYPES = {*_ops.KERNEL_DTYPES, torch.bool, torch.int8, torch.int16, torch.int32, torch.int64}
 # The ops whose lowerings test/Python/torch-backend-ops.py holds against PyTorch's own results.
-TESTED = """
-    _softmax _unsafe_view abs add addmm alias amax amin arange argmax argmin atan avg_pool2d
-    bitwise_and bitwise_not bitwise_or bitwise_xor bmm cat ceil clamp clone constant_pad_nd
-    convert_element_type convolution copy cos cosh cumsum div embedding eq erf exp expand expm1 flip
-    floor full full_like gather ge gelu gt hardtanh index index_put index_select isinf isnan le
-    leaky_relu lift_fresh_copy log log1p log2 logical_and logical_not logical_or lt max
-    max_pool2d_with_indices maximum mean min minimum mm mul ne neg permute pow relu remainder repeat
-    round rsqrt scalar_tensor select sigmoid sign sin sinh slice slice_scatter sort split_with_sizes
-    sqrt squeeze sub sum tan tanh topk trunc unsqueeze view where
-""".split()
+TESTED = ["_softmax", "_unsafe_view", "abs", "add", "addmm", "alias", "amax", "amin", "arange", "argmax", "argmin", "atan", "avg_pool2d", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bmm", "cat", "ceil", "clamp", "clone", "constant_pad_nd", "convert_element_type", "convolution", "copy", "cos", "cosh", "cumsum", "div", "embedding", "eq", "erf", "exp", "expand", "expm1", "flip", "floor", "full", "full_like", "gather", "ge", "gelu", "gt", "hardtanh", "index", "index_put", "index_select", "isinf", "isnan", "le", "leaky_relu", "lift_fresh_copy", "log", "log1p", "log2", "logical_and", "logical_not", "logical_or", "lt", "max", "max_pool2d_with_indices", "maximum", "mean", "min", "minimum", "mm", "mul", "ne", "neg", "permute", "pow", "relu", "remainder", "repeat", "round", "rsqrt", "scalar_tensor", "select", "sigmoid", "sign", "sin", "sinh", "slice", "slice_scatter", "sort", "split_with_sizes", "sqrt", "squeeze", "sub", "sum", "tan", "tanh", "topk", "trunc", "unsqueeze", "view", "where"]
 
 
 def is_size(node: Node) -> bool:
@@ -62,7 +53,11 @@ def find_obstacle(node: Node, device: torch.device) -> str:
             return "its quantized weights are computed"
         is_ours = value_of(node).dtype in _ops.KERNEL_DTYPES and value_of(node).device == device
         # Panels spread a NaN of e4m3 over its block.
-        if "rows" in given and given["layout"] and (given["rows"] is None or describe_store(given["scheme"]).is_e4m3):
+        if (
+            "rows" in given
+            and given["layout"]
+            and (given["rows"] is None or describe_store(given["scheme"]).is_e4m3)
+        ):
             return "it reads weights that are laid out for a product"
         return "" if is_ours else f"it isn't of 16 or 32 bits, or isn't on {device}"
     if target in ATTENTIONS:
@@ -87,7 +82,9 @@ def find_obstacle(node: Node, device: torch.device) -> str:
 
 def is_view(node: Node) -> bool:
     source = node.args[0] if node.target == operator.getitem else node
-    return bool(getattr(source.target, "is_view", False)) or source.target == aten._unsafe_view.default
+    return (
+        bool(getattr(source.target, "is_view", False)) or source.target == aten._unsafe_view.default
+    )
 
 
 def assign_stages(graph: Graph, left: dict[Node, str]) -> dict[Node, int]:
@@ -111,9 +108,15 @@ def assign_stages(graph: Graph, left: dict[Node, str]) -> dict[Node, int]:
                 last_effect = stages[node]
         count = len(left)
         for node in reversed(graph.nodes):
-            if node not in left and is_view(node) and any(user in left or stages[user] != stages[node] for user in node.users):
+            if (
+                node not in left
+                and is_view(node)
+                and any(user in left or stages[user] != stages[node] for user in node.users)
+            ):
                 whole = node.args[0] if node.target == operator.getitem else node
-                left |= dict.fromkeys([whole, *(u for u in whole.users if u.target == operator.getitem)], "")
+                left |= dict.fromkeys(
+                    [whole, *(u for u in whole.users if u.target == operator.getitem)], ""
+                )
         if len(left) == count:
             return stages
 

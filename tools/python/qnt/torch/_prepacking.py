@@ -33,13 +33,22 @@ class Origin(NamedTuple):
 
 class DeviceMemory:
     def __init__(self, address: int, size: int) -> None:
-        self.__cuda_array_interface__ = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
+        self.__cuda_array_interface__ = {
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (address, False),
+            "version": 2,
+        }
 
 
-def take_back(weights: _native.Weights, origin: Origin, shape: Any, scheme: str, device: torch.device) -> Held:
+def take_back(
+    weights: _native.Weights, origin: Origin, shape: Any, scheme: str, device: torch.device
+) -> Held:
     """A weight's storage, from the prepacked weights."""
     home, whole, panels = home_of(torch.empty(0, device=device)), (origin.rows, shape[1]), []
-    for entry, (extents, element) in enumerate(describe_panels(whole, origin.scheme, origin.layout).parts):
+    for entry, (extents, element) in enumerate(
+        describe_panels(whole, origin.scheme, origin.layout).parts
+    ):
         address = home.launch(weights.find, origin.fingerprint, entry)
         size = math.prod(extents) * DTYPES[element].itemsize
         if home.chip:
@@ -51,14 +60,18 @@ def take_back(weights: _native.Weights, origin: Origin, shape: Any, scheme: str,
     by_rows = restore(Held(tuple(panels), whole, origin.scheme, origin.layout), rows)
     # Panels repeat a scale for each row that shares it.
     parts, height = [], min(describe_store(scheme).block[0], shape[0])
-    for part, (name, extents, _) in zip(by_rows.parts, describe_storage(scheme, shape), strict=True):
+    for part, (name, extents, _) in zip(
+        by_rows.parts, describe_storage(scheme, shape), strict=True
+    ):
         if name != "codes" and part.ndim:
             part = home.copy(part[::height] if extents else part[0, 0])
         parts.append(part)
     return Held(tuple(parts), shape, scheme)
 
 
-def prepack(kernel: Kernel, tensors: Mapping[str, torch.Tensor], device: torch.device) -> _native.Weights:
+def prepack(
+    kernel: Kernel, tensors: Mapping[str, torch.Tensor], device: torch.device
+) -> _native.Weights:
     """Quantized weights that PyTorch hasn't used yet let go of their own memory."""
     values: list[Any] = []
     for tensor in (tensors[slot.name] for slot in kernel.weights):
@@ -71,7 +84,11 @@ def prepack(kernel: Kernel, tensors: Mapping[str, torch.Tensor], device: torch.d
     for name, fields in json.loads(kernel.native.origins).items():
         held = getattr(tensors[name], "held", None)
         if isinstance(held, Deferred) and can_take_back(held):
-            held.hand_over(functools.partial(take_back, weights, Origin(*fields), held.shape, held.scheme, device))
+            held.hand_over(
+                functools.partial(
+                    take_back, weights, Origin(*fields), held.shape, held.scheme, device
+                )
+            )
     return weights
 
 

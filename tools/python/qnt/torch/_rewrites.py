@@ -68,7 +68,9 @@ def skip_transposes(node: Node) -> tuple[Node, bool]:
     return source, not is_swapped
 
 
-def multiply(b: Builder, x: Node, w: Node, transposed: bool, activations: str | None) -> Node | None:
+def multiply(
+    b: Builder, x: Node, w: Node, transposed: bool, activations: str | None
+) -> Node | None:
     """`x` times `w`, or times its transpose."""
     w, is_swapped = skip_transposes(w)
     transposed, lhs, rhs = transposed != is_swapped, value_of(x), value_of(w)
@@ -80,17 +82,26 @@ def multiply(b: Builder, x: Node, w: Node, transposed: bool, activations: str | 
         x = b.reshape(x, lhs[None])
     if activations:
         attributes = spell_segments(1, 0, 0, 0) | spell_recipe(activations)
-        x = b.op(DialectOp("qnt.quantize", attributes), [b.to_floats(x)], value_of(x), Stored(activations))
+        x = b.op(
+            DialectOp("qnt.quantize", attributes),
+            [b.to_floats(x)],
+            value_of(x),
+            Stored(activations),
+        )
     batch = torch.broadcast_shapes(lhs.shape[:-2], rhs.shape[:-2])
     product = lhs.new_empty((*batch, value_of(x).shape[-2], rhs.shape[-2 if transposed else -1]))
     w = w if (stored := get_stored(w)) and stored.is_quantized else b.to_floats(w)
-    y = b.op(DialectOp("qnt.matmul", {"transpose_rhs": "unit"} if transposed else {}), [x, w], product)
+    y = b.op(
+        DialectOp("qnt.matmul", {"transpose_rhs": "unit"} if transposed else {}), [x, w], product
+    )
     return b.reshape(y, product.squeeze(-2)) if lhs.ndim == 1 else y
 
 
 def spell_recipe(scheme: str) -> dict[str, str]:
     words = _native.spell_recipe(scheme, "", "", "").split()
-    return {name: f"#qnt<{name} {case}>" for name, case in zip(words[::3], words[2::3], strict=True)}
+    return {
+        name: f"#qnt<{name} {case}>" for name, case in zip(words[::3], words[2::3], strict=True)
+    }
 
 
 def rewrite_linear(b: Builder, x: Node, w: Node, bias: Node | None = None) -> Node | None:
@@ -172,16 +183,26 @@ def rewrite_attention(b: Builder, *_: Any) -> Node | None:
     node, given = b.anchor, get_arguments(b.anchor)
     if node.target in ATTENTIONS and not is_plain_attention(node):
         return None
-    optional = [given.get("lengths"), given.get("attn_mask") or given.get("attn_bias"), given.get("sinks")]
+    optional = [
+        given.get("lengths"),
+        given.get("attn_mask") or given.get("attn_bias"),
+        given.get("sinks"),
+    ]
     attributes = spell_segments(1, 1, 1, *map(bool, optional))
     if given.get("causal") or given.get("is_causal"):
         attributes["causal"] = "true"
     if given.get("window"):
         attributes["window"] = f"{given['window']} : i64"
-    attributes |= {n: spell_float(given[n]) for n in ("scale", "softcap") if given.get(n) is not None}
+    attributes |= {
+        n: spell_float(given[n]) for n in ("scale", "softcap") if given.get(n) is not None
+    }
     operands = [b.to_floats(given["query"]), given["key"], given["value"], *filter(None, optional)]
     value = value_of(node)
-    result = b.op(DialectOp("qnt.attention", attributes), operands, value[0] if isinstance(value, tuple | list) else value)
+    result = b.op(
+        DialectOp("qnt.attention", attributes),
+        operands,
+        value[0] if isinstance(value, tuple | list) else value,
+    )
     if isinstance(value, tuple | list):
         for user in list(node.users):
             Builder(user).replace(result)
@@ -224,7 +245,9 @@ def raise_to_power(b: Builder, x: Any, exponent: Any) -> Node | None:
 
 def count_from_start(b: Builder, x: Node, indices: list[Node | None]) -> list[Node | None] | None:
     """Indices without negative ones. None if they are masks."""
-    if any(value_of(node).dtype not in (torch.int32, torch.int64) for node in filter(None, indices)):
+    if any(
+        value_of(node).dtype not in (torch.int32, torch.int64) for node in filter(None, indices)
+    ):
         return None
 
     def wrap(node: Node, extent: Any) -> Node:
@@ -247,11 +270,23 @@ def rewrite_index(b: Builder, x: Node, given: list[Node | None]) -> Node | None:
         return None
     for other, node in others:
         extent = source.shape[other]
-        places = b.aten(aten.arange.default, n if (n := to_static(extent)) is not None else b.extent(extent), device=source.device)
+        places = b.aten(
+            aten.arange.default,
+            n if (n := to_static(extent)) is not None else b.extent(extent),
+            device=source.device,
+        )
         # Selecting from the axis's own numbers checks each index.
-        node = b.op(DialectOp("qnt.select", {"axis": "0 : i64"}), [places, node], value_of(node).long())
+        node = b.op(
+            DialectOp("qnt.select", {"axis": "0 : i64"}), [places, node], value_of(node).long()
+        )
         picks = b.aten(aten.add.Tensor, b.aten(aten.mul.Scalar, picks, places.args[0]), node)
-    joined = source.new_empty((*source.shape[:axis], math.prod(source.shape[axis : axes[-1] + 1]), *source.shape[axes[-1] + 1 :]))
+    joined = source.new_empty(
+        (
+            *source.shape[:axis],
+            math.prod(source.shape[axis : axes[-1] + 1]),
+            *source.shape[axes[-1] + 1 :],
+        )
+    )
     return select(b, b.reshape(b.to_floats(x), joined), axis, picks)
 
 
@@ -277,11 +312,15 @@ REWRITES: dict[Any, Callable[..., Node | None]] = {
     aten.minimum.default: lambda b, x, y: choose_extreme(b, "min", x, y),
     **dict.fromkeys((aten.clamp.default, aten.clamp.Tensor, aten.hardtanh.default), clamp),
     **dict.fromkeys((aten.div.Tensor_mode, aten.div.Scalar_mode), divide),
-    **dict.fromkeys((aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar), raise_to_power),
+    **dict.fromkeys(
+        (aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar), raise_to_power
+    ),
     aten.index.Tensor: rewrite_index,
     aten.index_put.default: rewrite_index_put,
     # Our sort is always stable.
-    aten.sort.stable: lambda b, x: b.aten(aten.sort.default, x, *map(get_arguments(b.anchor).get, ("dim", "descending"))),
+    aten.sort.stable: lambda b, x: b.aten(
+        aten.sort.default, x, *map(get_arguments(b.anchor).get, ("dim", "descending"))
+    ),
     _cache_ops.update: rewrite_update,
     _cache_ops.shared_length: refuse_shared_length,
 }

@@ -32,9 +32,14 @@ def list_symbols(nodes: Sequence[Node]) -> list[sympy.Symbol]:
 
 def find_order(value: torch.Tensor) -> list[int] | None:
     """Its axes from the outermost in memory, unless it is row-major."""
-    strides = [n.node.hint if isinstance(n, torch.SymInt) else n for n in (*value.stride(), *value.shape)]
+    strides = [
+        n.node.hint if isinstance(n, torch.SymInt) else n for n in (*value.stride(), *value.shape)
+    ]
     strides, extents = strides[: value.ndim], strides[value.ndim :]
-    if all(n == 1 or s == math.prod(extents[a + 1 :]) for a, (s, n) in enumerate(zip(strides, extents, strict=True))):
+    if all(
+        n == 1 or s == math.prod(extents[a + 1 :])
+        for a, (s, n) in enumerate(zip(strides, extents, strict=True))
+    ):
         return None
     return sorted(range(value.ndim), key=lambda axis: -strides[axis])
 
@@ -73,7 +78,9 @@ class Stage:
             self.kernel = get_kernel(Source(text), self.home.chip)
         except _native.Error as error:
             raise blame(nodes, str(error), get_message(error)) from None
-        self.makers = [self.home.get_maker(*slot.parts[0]) for slot in self.kernel.results[: len(self.outputs)]]
+        self.makers = [
+            self.home.get_maker(*slot.parts[0]) for slot in self.kernel.results[: len(self.outputs)]
+        ]
 
     def add_argument(self, sources: Sequence[Node], value: Any, shape: Any = None) -> Node:
         first = next(node for node in self.graph.nodes if node.op != "placeholder")
@@ -97,7 +104,9 @@ class Stage:
         key = (*given["parts"], value_of(node).dtype)
         if key not in self.copies:
             shape = tuple(given["shape"])
-            self.copies[key] = self.add_argument(given["parts"], value_of(node).new_empty(shape), shape)
+            self.copies[key] = self.add_argument(
+                given["parts"], value_of(node).new_empty(shape), shape
+            )
             self.copies[key].meta["qnt.stored"] = Stored(given["scheme"], given["layout"])
         return self.copies[key]
 
@@ -111,14 +120,23 @@ class Stage:
         elif given["rows"] is None:
             return weights
         else:
-            copy = self.graph.call_function(aten.embedding.default, (weights, self.get(given["rows"])))
-        copy.meta = node.meta | {"qnt.activations": given.get("activations"), "qnt.origin": node.target}
+            copy = self.graph.call_function(
+                aten.embedding.default, (weights, self.get(given["rows"]))
+            )
+        copy.meta = node.meta | {
+            "qnt.activations": given.get("activations"),
+            "qnt.origin": node.target,
+        }
         return copy
 
     def take_missing_sizes(self, nodes: list[Node]) -> None:
         """Passes as numbers those that no argument's shape shows."""
         known = find_symbols(self.graph.find_nodes(op="placeholder"))
-        numbers = {value_of(n).node.expr: n for n in nodes[0].graph.find_nodes(op="placeholder") if is_size(n)}
+        numbers = {
+            value_of(n).node.expr: n
+            for n in nodes[0].graph.find_nodes(op="placeholder")
+            if is_size(n)
+        }
         for symbol in list_symbols(list(self.graph.nodes)):
             if symbol not in known and symbol in numbers:
                 self.add_argument([numbers[symbol]], value_of(numbers[symbol]))
@@ -146,6 +164,10 @@ class Stage:
                 values[place].copy_(given[place])
         # PyTorch's part of the graph was traced with these strides.
         return [
-            result if order is None else torch.empty_permuted(result.shape, order, dtype=result.dtype, device=result.device).copy_(result)
+            result
+            if order is None
+            else torch.empty_permuted(
+                result.shape, order, dtype=result.dtype, device=result.device
+            ).copy_(result)
             for result, order in zip(results, self.orders, strict=False)
         ]

@@ -77,7 +77,13 @@ def spell_cache(cache: str) -> str:
 
 def describe_tools() -> str:
     sources = [path.stat().st_mtime_ns for path in sorted(Path(__file__).parent.glob("*.py"))]
-    return repr((torch.__version__, [d.version for d in importlib.metadata.distributions(name="torch-mlir")], sources))
+    return repr(
+        (
+            torch.__version__,
+            [d.version for d in importlib.metadata.distributions(name="torch-mlir")],
+            sources,
+        )
+    )
 
 
 def export_step(model: Any, context: int, batch: int, cache: str) -> tuple[str, Weights]:
@@ -99,7 +105,9 @@ def export_step(model: Any, context: int, batch: int, cache: str) -> tuple[str, 
         graph, names = flatten(program, weights)
     arguments = graph.find_nodes(op="placeholder")[len(inputs) :]
     if len(names) != len(outputs):
-        raise _native.Error(f"the model changes {names[-1]}, and a decoder holds only keys and values")
+        raise _native.Error(
+            f"the model changes {names[-1]}, and a decoder holds only keys and values"
+        )
     for index, node in enumerate(arguments[: len(caches)]):
         donate(node, f"{('keys', 'values')[index % 2]}{index // 2}", index + 1, format)
     text = to_mlir(graph, ENTRY, ["logits", *names[1:]], program.range_constraints)

@@ -46,7 +46,9 @@ class CpuSteps:
             for piece, (shape, element) in zip(self.state.split(sizes), parts, strict=True)
         )
         self.caches = [
-            kernel.native.bind(index, (slot.shape, *(self.home.export(next(pieces)) for _ in slot.parts)))
+            kernel.native.bind(
+                index, (slot.shape, *(self.home.export(next(pieces)) for _ in slot.parts))
+            )
             for index, slot in enumerate(slots, INPUTS)
         ]
 
