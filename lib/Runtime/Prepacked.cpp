@@ -25,7 +25,7 @@ static qnt_status find(qnt_context *context, const qnt_prepacked *prepacked,
   return fail(context, QNT_INVALID_ARGUMENT,
               "the prepacked weights have no layout with fingerprint "
               "%016" PRIx64 "; fill them with this function's own _prepack, or "
-                            "load the file that was compiled with it",
+              "load the file that was compiled with it",
               key);
 }
 

@@ -200,6 +200,10 @@ for kind, mode in [
         assert decoder.text.partition("{\n    %")[0].count("q2s") == 14
         # An activation on the edge between two codes may round either way.
         assert (decoder(IDS) - expected).norm() < 0.01 * expected.norm()
+    qnt.torch.quantize_(theirs, "bitnet").save_pretrained("ternary")
+    assert list_quantized(theirs) == list_quantized(opened)
+    check(qnt.torch.from_pretrained("ternary"), theirs, 0)
+    assert (theirs(IDS).logits[:, -1] - expected).norm() < 0.01 * expected.norm()
 
 
 def write_gguf(model, architecture, extra=None):

@@ -4,7 +4,7 @@
 
 import torch
 import torch.nn.functional as F
-from qnt.torch import _partition
+from qnt.torch import _importer, _partition
 from torch.testing import assert_close
 
 torch.manual_seed(0)
@@ -20,10 +20,13 @@ j = torch.randint(1, 5, (6, 8), device=DEVICE) * (i % 2 * 2 - 1)
 rows = torch.tensor([4, 0, -1, 2], device=DEVICE)
 image, filters = torch.randn(2, 4, 7, 6, device=DEVICE), torch.randn(4, 4, 3, 3, device=DEVICE)
 
-UNARY = ["abs", "atan", "ceil", "cos", "cosh", "erf", "exp", "expm1", "floor", "isinf", "isnan", "log", "log1p", "log2", "logical_not", "neg", "reciprocal", "relu", "round", "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt", "tan", "tanh", "trunc"]
-BINARY = (
-    ["add", "sub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge", "maximum", "minimum", "logical_and", "logical_or", "remainder"]
-)
+UNARY = """
+    abs atan ceil cos cosh erf exp expm1 floor isinf isnan log log1p log2 logical_not neg reciprocal
+    relu round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc
+""".split()
+BINARY = """
+    add sub mul div eq ne lt le gt ge maximum minimum logical_and logical_or remainder
+""".split()
 CASES = {
     "unary": (lambda x: [getattr(torch, name)(x) for name in UNARY], odd),
     "unary integers": (lambda i: [getattr(torch, name)(i) for name in UNARY], i),
@@ -289,7 +292,12 @@ def watch(node, device):
     return obstacle
 
 
-_partition.find_obstacle = watch
+def fail(reason, nodes=()):
+    """The backend would go on with PyTorch's op, and so pass."""
+    raise AssertionError(f"{reason}: {nodes}")
+
+
+_partition.find_obstacle, _importer.Unsupported = watch, fail
 wrong = []
 for name, (function, *inputs) in CASES.items():
     for dynamic in (False, True):

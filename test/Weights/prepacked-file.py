@@ -16,10 +16,12 @@ RNG = np.random.default_rng(0)
 TEXT = """
 func.func @f(%x: tensor<3x64xf32>, %sums: tensor<3x32xf32> {qnt.donate = 1},
              %w: tensor<32x64xf32> {qnt.weight = "up.weight"},
-             %v: tensor<32x64xf32> {qnt.weight = "gate.weight"}, %scale: f32 {qnt.weight = "factor"})
+             %v: tensor<32x64xf32> {qnt.weight = "gate.weight"},
+             %scale: f32 {qnt.weight = "factor"})
     -> (tensor<3x32xf32> {qnt.name = "gated"}, tensor<3x32xf32>) {
   %up = qnt.matmul %x, %w transpose_rhs : (tensor<3x64xf32>, tensor<32x64xf32>) -> tensor<3x32xf32>
-  %gate = qnt.matmul %x, %v transpose_rhs : (tensor<3x64xf32>, tensor<32x64xf32>) -> tensor<3x32xf32>
+  %gate = qnt.matmul %x, %v transpose_rhs
+      : (tensor<3x64xf32>, tensor<32x64xf32>) -> tensor<3x32xf32>
   %y = arith.mulf %up, %gate : tensor<3x32xf32>
   %all = tensor.splat %scale : tensor<3x32xf32>
   %more = math.fma %y, %all, %sums : tensor<3x32xf32>
@@ -48,7 +50,8 @@ for checkpoint in ("floats.safetensors", "int4.safetensors"):
 
 
 class Library:
-    def __init__(self, name, checkpoint):
+    def __init__(self, name, checkpoint, *flags):
+        self.is_gpu = "--target=cuda" in flags
         run_tool(
             "quant-compile",
             "f.mlir",
@@ -78,14 +81,25 @@ class Library:
         c.qnt_context_error.restype = ctypes.c_char_p
         self.context = ctypes.c_void_p(c.qnt_context_create())
 
+    def upload(self, array):
+        buffer = ctypes.c_void_p()
+        assert not self.c.qnt_cuda_allocate(self.context, array.nbytes, ctypes.byref(buffer))
+        assert not self.c.qnt_cuda_copy(self.context, buffer, array.ctypes, array.nbytes)
+        return buffer
+
     def run(self, path):
         """Gives the output and the state after two steps, or the error."""
         c, weights = self.c, ctypes.c_void_p(self.c.qnt_prepacked_create())
         y, state = np.zeros((3, 32), "f4"), np.zeros(128, "f4")
         status = c.qnt_prepacked_load(self.context, weights, path.encode())
-        assert status or os.path.abspath(path) in Path("/proc/self/maps").read_text()
+        assert status or self.is_gpu != (
+            os.path.abspath(path) in Path("/proc/self/maps").read_text()
+        )
+        buffers = [self.upload(array) if self.is_gpu else array.ctypes for array in (x, y, state)]
         for _ in range(2):
-            status = status or c.step(self.context, weights, x.ctypes, y.ctypes, state.ctypes)
+            status = status or c.step(self.context, weights, *buffers)
+        for array, buffer in zip((y, state), buffers[1:] * self.is_gpu, strict=False):
+            assert not c.qnt_cuda_copy(self.context, array.ctypes, buffer, array.nbytes)
         c.qnt_prepacked_destroy(weights)
         assert os.path.abspath(path) not in Path("/proc/self/maps").read_text()
         return (
@@ -95,6 +109,11 @@ class Library:
         )
 
 
+for number, flags in enumerate(targets()):
+    for result in Library(f"target{number}", "int4.safetensors", *flags).run(
+        f"target{number}.prepacked"
+    ):
+        assert_allclose(result, expect("int4.safetensors"), rtol=1e-4, atol=1e-3)
 for name in ("floats", "q8_0", "int4"):
     library = Library(name, f"{name}.safetensors")
     for result in library.run(f"{name}.prepacked"):

@@ -2,6 +2,7 @@
 
 #include "BodyBuilder.h"
 #include "Dialect/Qnt/Transforms/Generalize.h"
+#include "Dialect/Qnt/Transforms/Weights.h"
 #include "Lowerings.h"
 
 using namespace mlir;
@@ -12,11 +13,21 @@ using Coverage = Access::Coverage;
 /// Stretches of a line that are a multiple of this long are read as vectors.
 static constexpr int64_t shortestStretch = 8;
 
+/// Whether the op widens a tensor that has other uses, and so is in memory.
+static bool onlyWidens(Operation *op) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  return generic && isWidening(op) &&
+         generic.getBody()->getOperations().size() == 2 &&
+         getElementUses(op->getOperand(0)).size() > 1;
+}
+
 bool BodyBuilder::shouldInline(Operation *op, Access access) const {
   auto generic = dyn_cast<linalg::GenericOp>(op);
+  // Widening again costs less than reading the wide floats, as a norm of 16-bit
+  // floats would twice.
   return access.coverage != Coverage::Repeated &&
          op->getBlock() == outer.getBlock() &&
-         getElementUses(op->getResult(0)).size() == 1 &&
+         (getElementUses(op->getResult(0)).size() == 1 || onlyWidens(op)) &&
          (!generic ||
           (generic.getNumReductionLoops() == 0 &&
            (access.coverage == Coverage::EachOnce || !hasChecks(generic))));

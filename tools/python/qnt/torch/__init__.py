@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.metadata
 import os
 from collections.abc import Sequence
@@ -9,6 +10,9 @@ from typing import Any
 
 import torch
 
+from .._panels import describe_store
+from .._tensor import spell_scheme
+from ._bitnet import with_ternary_layers
 from ._decoder import Decoder, compile_decoder
 from ._export import export
 from ._layers import QuantizedLinear, quantize_layers
@@ -50,7 +54,13 @@ def quantize_(
     Layers whose names match the regular expression `skip` stay, and a warning names any other that
     has to. `options` are those of `qnt.quantize`. An error leaves the model as it was.
     """
-    quantize_layers(model, scheme, activations, skip, options)
+    with contextlib.ExitStack() as undo:
+        # BitNet's layers would round their ternary weights again, to another scale.
+        converted = undo.enter_context(with_ternary_layers(model))
+        # Its other layers were trained as floats.
+        if not (converted and describe_store(spell_scheme(scheme, False)).is_ternary):
+            quantize_layers(model, scheme, activations, skip, options)
+        converted.clear()
     mark_as_quantized(model)
     return model
 
@@ -71,8 +81,8 @@ def from_pretrained(
 ) -> Any:
     """Opens a model of `transformers` by its name, its folder or its GGUF file.
 
-    Quantized weights keep their codes and scales, and `scheme` is for the others, as in `quantize_`.
-    The model computes in `dtype`: by default f32 on a CPU, and 16 bits on CUDA.
+    Quantized weights keep their codes and scales, and `scheme` is for the others, as in
+    `quantize_`. The model computes in `dtype`: by default f32 on a CPU, and 16 bits on CUDA.
     """
     from ._loading import Loader, download
 

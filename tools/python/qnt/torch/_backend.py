@@ -58,12 +58,12 @@ def assemble(module: GraphModule, left: dict[Node, str], device: torch.device) -
     stages = assign_stages(module.graph, left)
     members = collections.defaultdict(list)
     writes = collections.defaultdict(list)
-    for node, stage in stages.items():
+    for node, number in stages.items():
         if node.target == torch.ops.aten.copy_.default and can_donate(node, stages):
             writes[stages[node.args[1]]].append(node)
             left[node] = ""
         else:
-            members[stage].append(node)
+            members[number].append(node)
     graph, copies = Graph(), dict[Node, Node]()
     for number, nodes in sorted(members.items()):
         if number % 2 == 0:

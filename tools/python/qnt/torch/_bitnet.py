@@ -37,23 +37,19 @@ def to_ternary(layer: nn.Module) -> QuantizedLinear | None:
             bias = (bias * scale).to(dtype)
         tensor = quantize(weight * scale, "bitnet")
     ternary = QuantizedLinear(tensor, None if bias is None else nn.Parameter(bias), ACTIVATIONS)
-    return ternary.to(dtype).train(layer.training)
-
-
-def convert_layers(model: nn.Module) -> dict[str, nn.Module]:
-    """Replaces them, and gives the old ones by their paths."""
-    made = {path: to_ternary(layer) for path, layer in model.named_modules() if path}
-    old = {path: model.get_submodule(path) for path, layer in made.items() if layer}
-    for path in old:
-        model.set_submodule(path, made[path])
-    return old
+    ternary.to(dtype).train(layer.training)
+    return ternary
 
 
 @contextlib.contextmanager
-def with_ternary_layers(model: nn.Module) -> Iterator[None]:
-    old = convert_layers(model)
+def with_ternary_layers(model: nn.Module) -> Iterator[dict[str, nn.Module]]:
+    """Replaces them for now. Gives the old ones by their paths, which come back unless removed."""
+    made = {path: to_ternary(layer) for path, layer in model.named_modules() if path}
+    old = {path: model.get_submodule(path) for path, layer in made.items() if layer}
     try:
-        yield
+        for path in old:
+            model.set_submodule(path, made[path])
+        yield old
     finally:
         for path, layer in old.items():
             model.set_submodule(path, layer)

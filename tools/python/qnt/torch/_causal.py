@@ -47,7 +47,7 @@ class TracedCache(transformers.Cache):
         for rows in (keys, values):
             if rows.ndim != 4 or rows.shape[0] != len(self.starts):
                 raise _native.Error(
-                    f"expected rows of [batch, heads, tokens, width] for the cache, but got {rows.shape}"
+                    f"expected keys of [batch, heads, tokens, width], but got {rows.shape}"
                 )
             shape = (*rows.shape[:2], self.context, rows.shape[3])
             old = self.given[len(self.written)] if self.given else rows.new_empty(shape)
@@ -84,7 +84,7 @@ def find_window(keeps: Any) -> int | None:
         ] and inspect.isfunction(function)
         return inspect.getclosurevars(function).nonlocals.get(variable) if is_made else None
 
-    parts = read(keeps, masking_utils.and_masks, "mask_functions") or ()
+    parts: Any = read(keeps, masking_utils.and_masks, "mask_functions") or ()
     if len(parts) != 2 or parts[1] is not masking_utils.causal_mask_function:
         return None
     window: int | None = read(parts[0], masking_utils.sliding_window_overlay, "sliding_window")
@@ -122,7 +122,7 @@ def attend(
         own = getattr(sys.modules[type(module).__module__], "eager_attention_forward", None)
         if own is None or attention_mask is None:
             raise _native.Error(
-                f"can't compile the attention of {type(module).__name__}, which takes {sorted(unknown)}"
+                f"can't compile {type(module).__name__}, whose attention takes {sorted(unknown)}"
             )
         return own(module, query, key, value, attention_mask, **options)[0], None
     window, _ = cache.windows.get(id(attention_mask), (None, None))
@@ -141,7 +141,7 @@ transformers.AttentionMaskInterface.register(IMPLEMENTATION, make_mask)
 
 
 class Step(nn.Module):
-    """Appends `ids[b]` from position `starts[b]` on, and gives the logits after `ids[b, lasts[b]]`."""
+    """Appends `ids[b]` from `starts[b]` on, and gives the logits after `ids[b, lasts[b]]`."""
 
     def __init__(self, model: transformers.PreTrainedModel, context: int) -> None:
         super().__init__()

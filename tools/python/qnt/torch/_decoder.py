@@ -149,8 +149,8 @@ class Decoder:
     ) -> torch.Tensor:
         """Appends `ids` and then up to `count` tokens that it chooses, and gives the latter.
 
-        A sequence ends with a token of `stop`, by default the model's own, and then repeats it until
-        all have ended. `on_tokens` gets each step's tokens, as [batch].
+        A sequence ends with a token of `stop`, by default the model's own, and then repeats it
+        until all have ended. `on_tokens` gets each step's tokens, as [batch].
         """
         sampler, rows = (
             Sampler(temperature, top_k, top_p, generator),

@@ -114,7 +114,8 @@ class GgufModel:
         ]
         if unknown:
             raise _native.Error(
-                f"the file has {', '.join(prefix + key for key in unknown)}, which may change the model; pass its config="
+                f"the file has {', '.join(prefix + key for key in unknown)}, "
+                "which may change the model; pass its config="
             )
         fields.setdefault("num_key_value_heads", fields["num_attention_heads"])
         fields["vocab_size"] = self.entries["token_embd.weight"].shape[0]
@@ -183,7 +184,7 @@ class GgufModel:
             raise _native.Error("GGUF models need a package; run: pip install gguf") from error
         kind = next(kind for kind, name in gguf.MODEL_ARCH_NAMES.items() if name == self.name)
         table = gguf.get_tensor_name_map(kind, model.config.num_hidden_layers)
-        matched = {}
+        matched: dict[str, str] = {}
         for name in names:
             for spelling in (name, name.removeprefix(f"{model.base_model_prefix}.")):
                 if found := table.get_name(spelling, try_suffixes=(".weight", ".bias")):

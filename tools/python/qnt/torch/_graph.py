@@ -105,7 +105,7 @@ def find_own_line(stack: str) -> tuple[str, int] | None:
     """The innermost line of a traceback that is neither PyTorch's nor ours."""
     frames = [(path, int(line)) for path, line in re.findall(r'File "(.+?)", line (\d+)', stack)]
     own = [frame for frame in frames if not frame[0].startswith(LIBRARIES)]
-    return (own or frames or [None])[-1]
+    return (own or frames)[-1] if frames else None
 
 
 def find_line(node: Node) -> tuple[str, int] | None:

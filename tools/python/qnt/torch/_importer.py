@@ -31,6 +31,8 @@ from ._rewrites import draws_numbers, rewrite
 # The ops of `arith` for sympy's, on extents.
 ARITHMETIC = {"Add": "addi", "Mul": "muli", "FloorDiv": "floordivsi", "CleanDiv": "floordivsi"}
 ARITHMETIC |= {"Mod": "remsi", "Max": "maxsi", "Min": "minsi"}
+# Our ops pass through torch-mlir under this prefix. It reads `math` only once it has made some.
+DISGUISE = "qnt.passing."
 # Says that PyTorch broadcasts only extents that it knows to be 1.
 STRICT_SHAPES = "torch.assume_strict_symbolic_shapes"
 FIRST_STEPS = "torchdynamo-export-to-torch-backend-pipeline"
@@ -192,7 +194,7 @@ class Importer:
         if ours.takes_sizes:
             extents = value_of(node).shape
             operands += [self.compute(n.node.expr) for n in extents if to_static(n) is None]
-        result = self.create(ours.name, spell_type(node), *operands, **ours.attributes)
+        result = self.create(DISGUISE + ours.name, spell_type(node), *operands, **ours.attributes)
         self.values[node] = result
         if not get_stored(node):
             result = self.create("torch_c.from_builtin_tensor", op.result.type, result)
@@ -344,7 +346,7 @@ def to_mlir(graph: Graph, name: str, results: Sequence[str], ranges: dict[Any, A
             )
             node.replace_all_uses_with(Builder(anchor).extent(value))
     rewrite(graph)
-    text = Importer(graph, name).run(results, ranges)
+    text = Importer(graph, name).run(results, ranges).replace(f'= "{DISGUISE}', '= "')
     try:
         return run_tool("quant-opt", "--cse", "--mlir-print-debuginfo", text=text)
     except _native.Error as error:

@@ -39,7 +39,10 @@ CONFIGS = [
     "hf_quant_config.json",
 ]
 # Scales of activations and caches, and buffers that older models saved.
-UNUSED = r"\.(input|output|[qkv]|prob)_(global_scale|scale|scale_ub|zero_point)$|\.(inv_freq|position_ids|masked_bias)$"
+UNUSED = (
+    r"\.(input|output|[qkv]|prob)_(global_scale|scale|scale_ub|zero_point)$"
+    r"|\.(inv_freq|position_ids|masked_bias)$"
+)
 
 
 def download(name: str, file: str | None, **options: Any) -> Path:
@@ -192,7 +195,7 @@ class Loader:
             groups.append((found[0], shared))
         if missing:
             raise _native.Error(
-                f"the checkpoint lacks {len(missing)} of {type(self.model).__name__}'s weights: {missing[:8]}"
+                f"the checkpoint lacks {len(missing)} of the model's weights: {missing[:8]}"
             )
         # The largest come first, while the least else is in memory.
         return sorted(groups, key=lambda group: -math.prod(group[0].shape))

@@ -18,7 +18,16 @@ from ._rewrites import ATTENTIONS, draws_numbers, is_plain_attention
 aten = torch.ops.aten
 DTYPES = {*_ops.KERNEL_DTYPES, torch.bool, torch.int8, torch.int16, torch.int32, torch.int64}
 # The ops whose lowerings test/Python/torch-backend-ops.py holds against PyTorch's own results.
-TESTED = ["_softmax", "_unsafe_view", "abs", "add", "addmm", "alias", "amax", "amin", "arange", "argmax", "argmin", "atan", "avg_pool2d", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bmm", "cat", "ceil", "clamp", "clone", "constant_pad_nd", "convert_element_type", "convolution", "copy", "cos", "cosh", "cumsum", "div", "embedding", "eq", "erf", "exp", "expand", "expm1", "flip", "floor", "full", "full_like", "gather", "ge", "gelu", "gt", "hardtanh", "index", "index_put", "index_select", "isinf", "isnan", "le", "leaky_relu", "lift_fresh_copy", "log", "log1p", "log2", "logical_and", "logical_not", "logical_or", "lt", "max", "max_pool2d_with_indices", "maximum", "mean", "min", "minimum", "mm", "mul", "ne", "neg", "permute", "pow", "relu", "remainder", "repeat", "round", "rsqrt", "scalar_tensor", "select", "sigmoid", "sign", "sin", "sinh", "slice", "slice_scatter", "sort", "split_with_sizes", "sqrt", "squeeze", "sub", "sum", "tan", "tanh", "topk", "trunc", "unsqueeze", "view", "where"]
+TESTED = """
+    _softmax _unsafe_view abs add addmm alias amax amin arange argmax argmin atan avg_pool2d
+    bitwise_and bitwise_not bitwise_or bitwise_xor bmm cat ceil clamp clone constant_pad_nd
+    convert_element_type convolution copy cos cosh cumsum div embedding eq erf exp expand expm1 flip
+    floor full full_like gather ge gelu gt hardtanh index index_put index_select isinf isnan le
+    leaky_relu lift_fresh_copy log log1p log2 logical_and logical_not logical_or lt max
+    max_pool2d_with_indices maximum mean min minimum mm mul ne neg permute pow relu remainder repeat
+    round rsqrt scalar_tensor select sigmoid sign sin sinh slice slice_scatter sort split_with_sizes
+    sqrt squeeze sub sum tan tanh topk trunc unsqueeze view where
+""".split()
 
 
 def is_size(node: Node) -> bool:

@@ -30,6 +30,8 @@ from ._graph import (
 from ._ops import KERNEL_DTYPES
 
 aten = torch.ops.aten
+# These options mean nothing in our IR, and torch-mlir refuses some of their values.
+PLACEMENT = {"device", "layout", "pin_memory"}
 ALIASES = {aten.alias.default, aten.detach.default, aten.clone.default}
 RESHAPES = {
     *(aten.view.default, aten._unsafe_view.default, aten.reshape.default),
@@ -340,6 +342,7 @@ def rewrite(graph: Graph) -> None:
     graph.eliminate_dead_code()
     for node in list(graph.nodes):
         if node.op == "call_function" and node.target != DIALECT_OP:
+            node.kwargs = {key: value for key, value in node.kwargs.items() if key not in PLACEMENT}
             for source in filter(get_stored, node.all_input_nodes):
                 node.replace_input_with(source, Builder(node).to_floats(source))
 

@@ -72,12 +72,18 @@ class QntQuantizer(HfQuantizer):
         return model
 
 
+def is_ours_to_save(model: PreTrainedModel) -> bool:
+    """Another library may have quantized it. BitNet's layers have become ours, though."""
+    quantizer = getattr(model, "hf_quantizer", None)
+    return quantizer is None or quantizer.quantization_config.quant_method == "bitnet"
+
+
 def mark_as_quantized(model: torch.nn.Module) -> None:
     """Has each model of transformers within `model` save its quantized weights as ours."""
     for module in model.modules():
         if (
             isinstance(module, PreTrainedModel)
-            and getattr(module, "hf_quantizer", None) is None
+            and is_ours_to_save(module)
             and any(isinstance(weight, QuantizedWeight) for weight in module.parameters())
         ):
             module.config.quantization_config = QntConfig()
