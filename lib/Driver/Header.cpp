@@ -166,7 +166,7 @@ void Declarer::defineStep() const {
   for (const Parameter &parameter : callee.parameters) {
     auto [type, name] = spell(parameter, callee.kind);
     if (!isState(parameter)) {
-      parameters += ",\n    " + type + name;
+      parameters += llvm::formatv(",\n    {0}{1}", type, name);
       arguments += ",\n      " + name;
       continue;
     }

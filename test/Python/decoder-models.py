@@ -1,6 +1,6 @@
 # REQUIRES: torch
 # RUN: %torch_python %s llama gpt2 gemma3_text qwen3 bitnet
-# RUN: %torch_python %s gemma2 qwen2 phi3 gpt_neox falcon gptj
+# RUN: %torch_python %s gemma2 qwen2 phi3 gpt_neox falcon gptj opt
 """Compiled decoders give the eager model's logits, for sequences of different lengths."""
 
 import sys
@@ -21,8 +21,8 @@ for kind in sys.argv[1:]:
         ends = [length + count for length, count in zip(decoder.lengths, counts, strict=True)]
         rows = [row[start:end] for row, start, end in zip(ids, decoder.lengths, ends, strict=True)]
         wanted = expected[[0, 1], [end - 1 for end in ends]]
-        assert_close(decoder(rows), wanted, rtol=0, atol=2e-4)
+        assert_close(decoder(rows), wanted, rtol=0, atol=3e-5)
     assert decoder.lengths == (16, 16)
     # The model is as it was.
     assert model.config._attn_implementation == "eager"
-    assert_close(model(ids).logits, expected, rtol=0, atol=2e-4)
+    assert_close(model(ids).logits, expected, rtol=0, atol=3e-5)

@@ -71,6 +71,7 @@ for message, call in [
     ("temperature", lambda: decoder.generate(ids, 1, temperature=-1)),
     ("scales and words lie within rows", lambda: qnt.torch.compile_decoder(model, cache="nvfp4")),
     ("causal language model", lambda: qnt.torch.compile_decoder(torch.nn.Linear(2, 2))),
+    ("a cache of fixed size", lambda: qnt.torch.compile_decoder(make("gpt_neo"))),
     ("recurrent state", lambda: qnt.torch.compile_decoder(make("mamba"))),
 ]:
     with raises(message):

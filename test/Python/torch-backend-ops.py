@@ -307,7 +307,7 @@ for name, (function, *inputs) in CASES.items():
             function, backend="qnt", dynamic=dynamic, fullgraph=True, options={"explain": True}
         )(*inputs)
         for index, (actual, expected) in enumerate(zip(results, function(*inputs), strict=True)):
-            error = 1e-4 if expected.dtype == torch.float32 else 2e-2 * expected.is_floating_point()
+            error = 2e-5 if expected.dtype == torch.float32 else 2e-2 * expected.is_floating_point()
             try:
                 assert_close(actual, expected, rtol=error, atol=error, equal_nan=True)
             except AssertionError as failure:

@@ -60,6 +60,10 @@ with torch.no_grad():
     assert_close(fast(ids, use_cache=False).logits, model(ids).logits, rtol=0, atol=0.05)
     assert len(reports) == 1
 
+    # Weights that no kernel reads are dequantized.
+    weight = model.transformer.h[0].mlp.c_fc.weight
+    assert_close(compiled(lambda w: (w.dequantize(), w * 2))[0](weight), (weight + 0, weight * 2))
+
 print("changed inputs", flush=True)
 
 

@@ -35,6 +35,10 @@ CONFIGS = {
     # These spell their attention out.
     "falcon": {},
     "gptj": {"rotary_dim": 8},
+    # It would make a mask as long as the sequence.
+    "opt": {"ffn_dim": 96, "word_embed_proj_dim": 64},
+    # These are refused.
+    "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 4},
     "mamba": {"state_size": 4},
 }
 

@@ -56,6 +56,7 @@ class Library:
             "quant-compile",
             "f.mlir",
             f"--weights={checkpoint}",
+            *flags,
             "--emit=shared",
             "-o",
             f"{name}.so",

@@ -84,7 +84,8 @@ def from_pretrained(
     Quantized weights keep their codes and scales, and `scheme` is for the others, as in
     `quantize_`. The model computes in `dtype`: by default f32 on a CPU, and 16 bits on CUDA.
     """
-    from ._loading import Loader, download
+    from ._hub import download
+    from ._loading import Loader
 
     path = download(os.fspath(name), gguf_file, revision=revision)
     with torch.no_grad():

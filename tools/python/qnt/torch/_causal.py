@@ -40,6 +40,7 @@ class TracedCache(transformers.Cache):
         self.starts, self.lengths = starts, starts + tokens
         self.positions = starts[:, None] + torch.arange(tokens, device=starts.device)
         self.written: list[torch.Tensor] = []
+        self.has_attended = False
         # The window of each mask that is only causal, or 0. The mask is kept for its id's sake.
         self.windows: dict[int, tuple[int, torch.Tensor]] = {}
 
@@ -128,7 +129,7 @@ def attend(
     window, _ = cache.windows.get(id(attention_mask), (None, None))
     if attention_mask is None:
         window = options.get("sliding_window") or 0
-    mask = attention_mask if window is None else None
+    mask, cache.has_attended = attention_mask if window is None else None, True
     seen = _cache_ops.attention(
         *(query, key, value, cache.lengths, mask, options.get("s_aux")),
         *(window is not None, window or None, options.get("scaling"), options.get("softcap")),
@@ -184,6 +185,8 @@ class Step(nn.Module):
         options = {"cache" if "cache" in formals else "past_key_values": cache, "use_cache": True}
         if "position_ids" in formals:
             options["position_ids"] = cache.positions
+            # Without one, some models make theirs as long as the sequences are.
+            options["attention_mask"] = ids.new_ones((batch, self.context))
         head = self.model.get_output_embeddings()
         with contextlib.ExitStack() as undo:
             undo.callback(_cache.reset, _cache.set(cache))
@@ -192,6 +195,12 @@ class Step(nn.Module):
             logits = self.model(input_ids=ids, **options)[0]
         if not cache.written:
             raise _native.Error(f"{type(self.model).__name__} keeps no keys and values in a cache")
+        # Its own attention may take the last keys of the cache for the newest.
+        if not (cache.has_attended or self.model._can_compile_fullgraph):
+            raise _native.Error(
+                f"transformers doesn't run {type(self.model).__name__} with a cache of fixed size; "
+                'use torch.compile(model, backend="qnt")'
+            )
         if not isinstance(logits.shape[1], int) or logits.shape[1] != 1:
             (logits,) = keep_last(self, (logits,))
         return logits[:, 0].float(), *cache.written

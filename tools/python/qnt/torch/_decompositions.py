@@ -78,8 +78,9 @@ CORRECTIONS: dict[Any, Any] = {
     **dict.fromkeys((aten.scatter.src, aten.scatter.value), functools.partial(scatter, False)),
     aten.scatter_add.default: functools.partial(scatter, True),
 }
-# PyTorch's own decompositions of these give ops that are tested.
-DECOMPOSED = [aten.all, aten.elu, aten.linalg_vector_norm, aten.rms_norm]
+# PyTorch's own decompositions of these give ops that are tested. torch-mlir's GELU with tanh has a
+# constant that is wrong in its fourth digit.
+DECOMPOSED = [aten.all, aten.elu, aten.gelu, aten.linalg_vector_norm, aten.rms_norm]
 KEPT = {*REWRITES, aten.full.default, aten.full_like.default}
 
 

@@ -19,10 +19,9 @@ from torch.fx import Graph, Node
 from .. import _native
 from ._bitnet import with_ternary_layers
 from ._decompositions import get_decompositions
-from ._graph import Argument, Builder, find_own_line, value_of
+from ._graph import Argument, Builder, find_own_line, store_as, value_of
 from ._importer import to_mlir
 from ._layers import find_holders
-from ._rewrites import store_as
 from ._weight import QuantizedWeight
 
 

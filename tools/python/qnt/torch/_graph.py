@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -90,6 +90,15 @@ def has_shape(value: torch.Tensor, shape: Sequence[Any]) -> bool:
 
 def spell_element(dtype: torch.dtype) -> str:
     return "i1" if dtype == torch.bool else element_of(dtype)
+
+
+def store_as(node: Node, format: str) -> None:
+    if format != spell_element(value_of(node).dtype):
+        node.meta["qnt.stored"] = Stored(format)
+
+
+def spell_segments(*sizes: int) -> dict[str, str]:
+    return {"operandSegmentSizes": f"array<i32: {', '.join(str(int(size)) for size in sizes)}>"}
 
 
 def spell_type(node: Node) -> str:
@@ -191,3 +200,7 @@ class Builder:
     def replace(self, result: Node) -> None:
         self.anchor.replace_all_uses_with(result)
         self.anchor.graph.erase_node(self.anchor)
+
+
+# For each op, a function from a `Builder` and its arguments to its replacement, if it has one.
+Rewrites = dict[Any, Callable[..., Node | None]]

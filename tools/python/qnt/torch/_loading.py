@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import hashlib
-import json
 import math
 import re
 import warnings
@@ -30,50 +29,11 @@ from ._layers import Holder, choose_layers, find_holders, install, is_conv1d
 from ._transformers import mark_as_quantized
 from ._weight import QuantizedWeight
 
-INDEX = "model.safetensors.index.json"
-# These decide what the tensors mean. docs/importing.md lists them.
-CONFIGS = [
-    "quantization_config.json",
-    "quantize_config.json",
-    "quant_config.json",
-    "hf_quant_config.json",
-]
 # Scales of activations and caches, and buffers that older models saved.
 UNUSED = (
     r"\.(input|output|[qkv]|prob)_(global_scale|scale|scale_ub|zero_point)$"
     r"|\.(inv_freq|position_ids|masked_bias)$"
 )
-
-
-def download(name: str, file: str | None, **options: Any) -> Path:
-    """The model's folder, or its GGUF file."""
-    if Path(name).exists():
-        return Path(name, file or "")
-
-    def fetch(wanted: str) -> str | None:
-        lenient = {
-            "_raise_exceptions_for_missing_entries": False,
-            "_raise_exceptions_for_connection_errors": False,
-        }
-        path: str | None = transformers.utils.cached_file(name, wanted, **lenient, **options)
-        return path
-
-    try:
-        first = transformers.utils.cached_file(name, file or "config.json", **options)
-        if file:
-            return Path(first)
-        # All the other files are then of the same commit, and those in the cache need no request.
-        options["revision"] = Path(first).parent.name
-        if not fetch("model.safetensors") and (index := fetch(INDEX)):
-            for shard in sorted(set(json.loads(Path(index).read_bytes())["weight_map"].values())):
-                transformers.utils.cached_file(name, shard, **options)
-        for config in ("generation_config.json", *CONFIGS):
-            fetch(config)
-    except OSError as error:
-        raise _native.Error(
-            f"'{name}' is no file or folder, and can't be downloaded: {error}"
-        ) from error
-    return Path(first).parent
 
 
 def make_empty(config: Any, dtype: torch.dtype) -> Any:

@@ -13,7 +13,8 @@ from .._panels import describe_store
 from . import _ops
 from ._graph import get_arguments, to_static, value_of
 from ._importer import can_compute
-from ._rewrites import ATTENTIONS, draws_numbers, is_plain_attention
+from ._rewrite_attention import ATTENTIONS, is_plain_attention
+from ._rewrites import draws_numbers
 
 aten = torch.ops.aten
 DTYPES = {*_ops.KERNEL_DTYPES, torch.bool, torch.int8, torch.int16, torch.int32, torch.int64}
@@ -22,7 +23,7 @@ TESTED = """
     _softmax _unsafe_view abs add addmm alias amax amin arange argmax argmin atan avg_pool2d
     bitwise_and bitwise_not bitwise_or bitwise_xor bmm cat ceil clamp clone constant_pad_nd
     convert_element_type convolution copy cos cosh cumsum div embedding eq erf exp expand expm1 flip
-    floor full full_like gather ge gelu gt hardtanh index index_put index_select isinf isnan le
+    floor full full_like gather ge gt hardtanh index index_put index_select isinf isnan le
     leaky_relu lift_fresh_copy log log1p log2 logical_and logical_not logical_or lt max
     max_pool2d_with_indices maximum mean min minimum mm mul ne neg permute pow relu remainder repeat
     round rsqrt scalar_tensor select sigmoid sign sin sinh slice slice_scatter sort split_with_sizes

@@ -118,7 +118,7 @@ class Stage:
             op = aten.linear.default if given["transposed"] else aten.matmul.default
             copy = self.graph.call_function(op, (self.get(given["x"]), weights))
         elif given["rows"] is None:
-            return weights
+            return Builder(self.anchor).to_floats(weights)
         else:
             copy = self.graph.call_function(
                 aten.embedding.default, (weights, self.get(given["rows"]))
