@@ -10,18 +10,6 @@ target_include_directories(qnt_runtime PUBLIC
 add_library(Qnt::qnt_runtime ALIAS qnt_runtime)
 install(TARGETS qnt_runtime EXPORT Qnt ARCHIVE DESTINATION lib)
 
-# A file of prepacked weights is refused by a build whose layouts may differ.
-file(GLOB layout_sources CONFIGURE_DEPENDS Format/Panels.* Kernel/Codec/Panels.*
-  Runtime/PrepackedFile.cpp)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${layout_sources})
-foreach(source ${layout_sources})
-  file(READ ${source} text)
-  string(MD5 layout_hash "${layout_hash}${text}")
-endforeach()
-file(CONFIGURE OUTPUT Build.inc
-  CONTENT "#define QNT_BUILD \"@PROJECT_VERSION@ @layout_hash@\"\n" @ONLY)
-target_include_directories(qnt_runtime PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-
 qnt_tablegen(Dialect/TMTensor/TMTensorOps.td
   TMTensorDialect.h.inc gen-dialect-decls
   TMTensorDialect.cpp.inc gen-dialect-defs
@@ -87,6 +75,8 @@ qnt_add_layer(QntDialect
   USES_IR NEEDS QntReference)
 qnt_add_layer(QntInterpreter Interpreter USES_IR NEEDS QntDialect)
 qnt_add_layer(QntTransforms Dialect/Qnt/Transforms USES_IR NEEDS QntInterpreter)
+set_source_files_properties(Dialect/Qnt/Transforms/HoistWeights.cpp PROPERTIES
+  COMPILE_DEFINITIONS QNT_VERSION="${PROJECT_VERSION}")
 qnt_add_layer(QntKernel Kernel USES_IR NEEDS QntTransforms)
 qnt_add_layer(QntConversion Conversion USES_IR NEEDS QntKernel)
 qnt_add_layer(QntProgram Program USES_IR NEEDS QntKernel)

@@ -22,11 +22,13 @@ static qnt_status find(qnt_context *context, const qnt_prepacked *prepacked,
   entry = prepacked->find(key);
   if (entry)
     return QNT_OK;
-  return fail(context, QNT_INVALID_ARGUMENT,
-              "the prepacked weights have no layout with fingerprint "
-              "%016" PRIx64 "; fill them with this function's own _prepack, or "
-              "load the file that was compiled with it",
-              key);
+  return fail(
+      context, QNT_INVALID_ARGUMENT,
+      "the prepacked weights have no layout with fingerprint "
+      "%016" PRIx64
+      "; fill them with this function's own _prepack, or if their file is for "
+      "another version or target, write it again with quant-compile --weights",
+      key);
 }
 
 qnt_status qnt::runtime::store(qnt_context *context, qnt_prepacked *prepacked,

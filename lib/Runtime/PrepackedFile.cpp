@@ -1,11 +1,11 @@
 //===- PrepackedFile.cpp - Prepacked weights in a file --------------------===//
 //
 // A file is a header, a record for each entry, and then their buffers, each on
-// a multiple of 64 bytes. Only the build that wrote it reads it.
+// a multiple of 64 bytes. Keys are fingerprints, which tell other compilers
+// and targets apart.
 //
 //===----------------------------------------------------------------------===//
 
-#include "Build.inc"
 #include "Prepacked.h"
 
 #include <cerrno>
@@ -19,7 +19,7 @@ using namespace qnt::runtime;
 namespace {
 struct Header {
   char magic[16] = "qnt prepacked\n";
-  char build[48] = QNT_BUILD;
+  uint64_t version = 1;
   uint64_t memory = QNT_HOST, records = 0, bytes = 0, checksum = 0;
 };
 
@@ -125,7 +125,7 @@ static qnt_status check(qnt_context *context, const char *path,
   };
   if (std::memcmp(header->magic, expected.magic, sizeof(expected.magic)) != 0)
     return refuse("holds no prepacked weights");
-  if (std::memcmp(header->build, expected.build, sizeof(expected.build)) != 0)
+  if (header->version != expected.version)
     return refuse("was prepacked by another version of quant-mlir");
   bool isWhole =
       header->bytes == file.bytes && header->memory <= QNT_CUDA &&

@@ -136,12 +136,12 @@ for message, data in [
     ("holds no prepacked weights", Path("int4.safetensors").read_bytes()),
     ("another version", good[:17] + b"!" + good[18:]),
     ("cut short or damaged", good[:-1]),
-    ("cut short or damaged", good[:112] + b"\1" + good[113:]),
+    ("cut short or damaged", good[:72] + b"\1" + good[73:]),
     ("no layout with fingerprint", Path("q8_0.prepacked").read_bytes()),
 ]:
     Path("bad.prepacked").write_bytes(data)
     assert message in (error := library.run("bad.prepacked")), error
-    assert "fingerprint" in error or "quant-compile --weights" in error
+    assert "quant-compile --weights" in error
 assert "cannot read 'absent'" in library.run("absent")
 
 save("bad.safetensors", {"up.weight": floats["up.weight"].T.copy(), "factor": np.array(3, "i4")})

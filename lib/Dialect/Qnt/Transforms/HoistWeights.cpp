@@ -80,7 +80,9 @@ uint64_t Splitter::getFingerprint(Value value) {
     return known->second;
   std::string text;
   llvm::raw_string_ostream recipe(text);
-  recipe << value.getType();
+  // Prepacked weights may come from a file, and another version's ops may
+  // differ.
+  recipe << QNT_VERSION << value.getType();
   if (auto argument = dyn_cast<BlockArgument>(value)) {
     unsigned index = argument.getArgNumber();
     if (auto name = function.getArgAttrOfType<StringAttr>(

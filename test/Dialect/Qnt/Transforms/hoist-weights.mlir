@@ -5,7 +5,7 @@
 !w = !qnt.tensor<8x64xf32, #qnt.scheme<bitnet>>
 
 // CHECK-LABEL: func @decode(
-// CHECK-LABEL: func @decode_prepack(%arg0: tensor<8x64xf32>)
+// CHECK-LABEL: func @decode_prepack(%arg0: tensor<8x64xf32> {qnt.weight = "wq"})
 // CHECK-SAME: {qnt.prepacked = [[KEY:-?[0-9]+]] : i64}
 // CHECK-NEXT: %[[W:.*]] = qnt.quantize %arg0
 // CHECK-NEXT: return %[[W]]
@@ -35,7 +35,7 @@ func.func @other(%f: !f {qnt.weight = "wq"}) -> !w {
 
 // expected-error @below {{weight "w" names two different arguments}}
 // expected-note @below {{the other one}}
-func.func @twice(%a: f32 {qnt.weight = "w"}, %b: f32 {qnt.weight = "w"}) {
+func.func @twice(%a: f32 {qnt.weight = "w"}, %b: f32 {qnt.weight = "wq"}) {
   return
 }
 

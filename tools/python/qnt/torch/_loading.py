@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import copy
 import hashlib
+import json
 import math
 import re
 import warnings
 from pathlib import Path
 from typing import Any
 
+import safetensors
 import torch
 import transformers
 from torch import nn
@@ -26,6 +28,7 @@ from .._tensor import QuantizedTensor, spell_scheme
 from . import _bitnet
 from ._gguf import DIVISORS, GgufModel
 from ._layers import Holder, choose_layers, find_holders, install, is_conv1d
+from ._state import is_encoded, read_line
 from ._transformers import mark_as_quantized
 from ._weight import QuantizedWeight
 
@@ -76,6 +79,17 @@ def match_names(model: Any, entries: list[Entry], state: dict[str, Any]) -> dict
     return matched
 
 
+def read_activations(path: Path) -> dict[str, str | None]:
+    """What `save_pretrained` kept beside each of our weights."""
+    found = {}
+    for file in sorted(path.glob("*.safetensors")) if path.is_dir() else [path]:
+        with safetensors.safe_open(file, "pt") as opened:
+            for name in opened.keys():  # noqa: SIM118
+                if is_encoded(tensor := opened.get_tensor(name)):
+                    found[name] = json.loads(read_line(tensor))["activations"]
+    return found
+
+
 class Loader:
     def __init__(
         self, path: Path, config: Any, dtype: torch.dtype | None, device: torch.device
@@ -111,6 +125,9 @@ class Loader:
             self.model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
         self.state = self.model.state_dict(keep_vars=True)
         self.notes: list[str] = []
+        self.activations = (
+            read_activations(path) if self.method.get("quant_method") == "qnt" else {}
+        )
 
     def find_sources(self) -> dict[str, Entry]:
         """The entry of each of the model's tensors that has one."""
@@ -204,6 +221,7 @@ class Loader:
     ) -> None:
         _, module, attribute = holders[0]
         empty, tensor = getattr(module, attribute), entry.read(self.home)
+        activations = activations or self.activations.get(entry.name)
         if self.gguf:
             tensor = self.gguf.convert(entry.name, tensor, self.model.config)
         # Quantized matrices, and all of GGUF's, are [N, K] whatever the module keeps.

@@ -49,11 +49,16 @@ def encode(weight: QuantizedWeight) -> torch.Tensor:
     return torch.cat(pieces).reshape(rows, -1, 1)
 
 
+def read_line(encoded: torch.Tensor) -> bytes:
+    line: bytes = encoded.reshape(-1)[: 1 << 16].cpu().numpy().tobytes().partition(b"\n")[0]
+    return line
+
+
 def decode(encoded: torch.Tensor, dtype: torch.dtype, name: str) -> QuantizedWeight:
     data = encoded.detach().reshape(-1).clone()
     dtypes = home_of(data).dtypes
     try:
-        line = data[: 1 << 16].cpu().numpy().tobytes().partition(b"\n")[0]
+        line = read_line(data)
         header, end, storage = json.loads(line), len(line) + 1, []
         for _, extents, element in describe_storage(header["scheme"], tuple(header["shape"])):
             start = end + -end % ALIGNMENT
