@@ -19,14 +19,30 @@ static Expr apply(Expr x, Rest... rest) {
   return e.wrap(OpTy::create(e, x.get(), rest.get()...));
 }
 
-/// What an `f64` exceeds the nearest integer by. It must be from 0 to 2^52.
-static Expr getFraction(Expr x) { return x - (x + 0x1p52 - 0x1p52); }
+/// `a * b + c`, in whichever way is fastest.
+static Expr multiplyAddFast(Expr a, Operand b, Operand c) {
+  Emitter &e = a.getEmitter();
+  return e.wrap(math::FmaOp::create(e, a.get(), b.materialize(a).get(),
+                                    c.materialize(a).get(),
+                                    arith::FastMathFlags::afn));
+}
+
+/// What a product exceeds the nearest integer by. It must be exact in `f64`,
+/// and from 0 to 2^52.
+static Expr getFraction(Expr x, double factor) {
+  return multiplyAddFast(x, factor,
+                         0x1p52 - multiplyAddFast(x, factor, 0x1p52));
+}
 
 /// 1 - y/(n(n+1)) + y²/(n(n+1)(n+2)(n+3)) - ...
 static Expr sumSeries(Expr y, int n) {
-  Expr sum = y.getEmitter().constant(y.getElementType(), 1.0);
-  for (int last = n + 8; last >= n; last -= 2)
-    sum = 1 - sum * (y * (1.0 / (last * (last + 1))));
+  SmallVector<double> factors = {1};
+  for (int last = n; last <= n + 8; last += 2)
+    factors.push_back(-factors.back() / (last * (last + 1)));
+  Expr sum =
+      y.getEmitter().constant(y.getElementType(), factors.pop_back_val());
+  for (double factor : llvm::reverse(factors))
+    sum = multiplyAddFast(sum, y, factor);
   return sum;
 }
 
@@ -43,6 +59,12 @@ struct ReducedAngle {
     return select(equal(turned & 2, 0), size, size * -1);
   }
 
+  Expr tangent() const {
+    Expr isEven = equal(quadrant & 1, 0);
+    return select(isEven, sineOfRest, cosineOfRest * -1) /
+           select(isEven, cosineOfRest, sineOfRest);
+  }
+
   Expr quadrant, sineOfRest, cosineOfRest;
 };
 } // namespace
@@ -55,12 +77,14 @@ ReducedAngle::ReducedAngle(Expr x) {
   Emitter &e = x.getEmitter();
   Expr size = abs(x).to(e.f64), turns;
   for (auto [index, piece] : llvm::enumerate(pieces)) {
-    double factor = std::ldexp(piece, -digits * int(index + 1));
-    Expr term = size * factor;
-    if (factor * FLT_MAX > 0x1p52)
-      term = min(term, 0x1p52);
-    if (factor * FLT_MAX > 0.5)
-      term = getFraction(term);
+    int shift = digits * int(index + 1);
+    double factor = std::ldexp(piece, -shift);
+    // From here on, the product is an integer.
+    double whole = std::ldexp(1, shift + FLT_MANT_DIG - 1);
+    Expr term =
+        factor * FLT_MAX <= 0.5
+            ? size * factor
+            : getFraction(whole < FLT_MAX ? min(size, whole) : size, factor);
     turns = turns ? turns + term : term;
   }
   // Adding this rounds to an integer, which the sum's low bits hold.
@@ -72,14 +96,6 @@ ReducedAngle::ReducedAngle(Expr x) {
   Expr angle = select(abs(x) < 0.75, x, select(x < 0, rest * -1, rest));
   sineOfRest = angle * sumSeries(angle * angle, 2);
   cosineOfRest = sumSeries(angle * angle, 1);
-}
-
-/// `a * b + c`, in whichever way is fastest.
-static Expr multiplyAddFast(Expr a, Operand b, Operand c) {
-  Emitter &e = a.getEmitter();
-  return e.wrap(math::FmaOp::create(e, a.get(), b.materialize(a).get(),
-                                    c.materialize(a).get(),
-                                    arith::FastMathFlags::afn));
 }
 
 /// Adding this rounds an `f32` to an integer, which the sum's low bits hold.
@@ -193,10 +209,7 @@ static void expand(Operation *op) {
       TypeSwitch<Operation *, Expr>(op)
           .Case([&](math::SinOp) { return ReducedAngle(x).sine(0); })
           .Case([&](math::CosOp) { return ReducedAngle(x).sine(1); })
-          .Case([&](math::TanOp) {
-            ReducedAngle angle(x);
-            return angle.sine(0) / angle.sine(1);
-          })
+          .Case([&](math::TanOp) { return ReducedAngle(x).tangent(); })
           .Case([&](math::SinhOp) { return hyperbolicSine(x); })
           .Case([&](math::CoshOp) {
             Expr half = getHalfPower(x);
