@@ -1,5 +1,5 @@
 # REQUIRES: torch-extras
-# RUN: rm -rf %t && mkdir %t && cd %t && %torch_python %s %root && rm -rf %t
+# RUN: rm -rf %t && mkdir %t && cd %t && %torch_python %s %root && cd .. && rm -rf %t
 # RUN: %torch_python %root/tools/scripts/demo_model.py --prompt="What is the capital of France?" \
 # RUN:   --model=HuggingFaceTB/SmolLM2-135M-Instruct --tokens=12 | FileCheck %s
 # CHECK: Paris

@@ -35,7 +35,7 @@ func.func @other(%f: !f {qnt.weight = "wq"}) -> !w {
 
 // expected-error @below {{weight "w" names two different arguments}}
 // expected-note @below {{the other one}}
-func.func @twice(%a: f32 {qnt.weight = "w"}, %b: f32 {qnt.weight = "wq"}) {
+func.func @twice(%a: f32 {qnt.weight = "w"}, %b: f32 {qnt.weight = "w"}) {
   return
 }
 
