@@ -1,6 +1,7 @@
 //===- Header.cpp - The C header of an object -----------------------------===//
 
 #include "Header.h"
+#include "Weights/NamedWeights.h"
 #include "qnt/Dialect/IR/Types.h"
 #include "qnt/Program/Signature.h"
 #include "llvm/ADT/StringExtras.h"
@@ -26,8 +27,7 @@ Exported::Exported(func::FuncOp function) : signature(function) {
     auto name =
         function.getArgAttrOfType<StringAttr>(index, QntDialect::nameAttrName);
     if (!name)
-      name = function.getArgAttrOfType<StringAttr>(index,
-                                                   QntDialect::weightAttrName);
+      name = getWeightName(function, index);
     inputNames.push_back(name ? name.str() : "");
   }
   for (unsigned index : llvm::seq(function.getNumResults())) {

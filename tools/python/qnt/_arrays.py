@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 import sys
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -243,3 +244,14 @@ def home_of(array: Array) -> NumPy:
             return NUMPY
         _on_cpu[kind] = _on_device(sys.modules["torch"].device("cpu"))
     return _on_cpu[kind] if array.is_cpu else _on_device(array.device)
+
+
+def home_on(device: Any) -> NumPy:
+    """That of PyTorch's tensors on `device`. A new tensor tells which GPU "cuda" means."""
+    import torch
+
+    return home_of(torch.empty(0, device=device))
+
+
+def count_bytes(shape: Sequence[int], element: str) -> int:
+    return int(math.prod(shape) * DTYPES[element].itemsize)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _native
-from ._arrays import DTYPES, NUMPY, Array, NumPy, Shape, element_of, home_of, is_torch
+from ._arrays import DTYPES, NUMPY, Array, NumPy, Shape, element_of, home_on, is_torch
 from ._tensor import QuantizedTensor
 
 # The types that MLIR's don't tell apart, as safetensors names them.
@@ -68,9 +68,7 @@ def load(
             warnings.warn(f"skipped {entry.refusal}", stacklevel=2)
     home = NUMPY
     if device is not None:
-        import torch
-
-        home = home_of(torch.empty(0, device=device))
+        home = home_on(device)
     return {entry.name: entry.read(home) for entry in entries if not entry.refusal}
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._arrays import DTYPES, NUMPY, NumPy, can_pass, element_of, home_of
+from ._arrays import DTYPES, NUMPY, NumPy, can_pass, element_of, home_of, home_on
 from ._cache import find_cache_file, trim_cache
 from ._tensor import QuantizedTensor
 from ._tools import check_parses
@@ -288,9 +288,7 @@ def compile(
     """
     chip = ""
     if str(device) != "cpu":
-        import torch
-
-        chip = home_of(torch.empty(0, device=device)).chip
+        chip = home_on(device).chip
     text = text.removeprefix("\N{BYTE ORDER MARK}")
     return Function(Source(text, entry, cpu, allow_loss, is_users=True), chip)
 
@@ -309,6 +307,6 @@ def synchronize(device: Any = "cuda") -> None:
     if torch is None or not torch.cuda.is_initialized():
         return
 
-    home = home_of(torch.empty(0, device=device))
+    home = home_on(device)
     if home.chip:
         home.launch(_native.check)

@@ -10,7 +10,7 @@ from typing import Any
 import qnt
 
 from . import _native
-from ._arrays import DTYPES, Array, NumPy, Shape, element_of, home_of
+from ._arrays import Array, NumPy, Shape, count_bytes, element_of, home_of, home_on
 
 spell_scheme = functools.lru_cache(256)(_native.spell_scheme)
 describe_storage = functools.lru_cache(1024)(_native.describe_storage)
@@ -18,7 +18,7 @@ describe_storage = functools.lru_cache(1024)(_native.describe_storage)
 
 def count_storage_bytes(scheme: str, shape: Shape) -> int:
     parts = describe_storage(scheme, shape)
-    return sum(math.prod(extents) * DTYPES[element].itemsize for _, extents, element in parts)
+    return sum(count_bytes(extents, element) for _, extents, element in parts)
 
 
 class Held:
@@ -154,9 +154,7 @@ class QuantizedTensor(Operand):
 
     def to(self, device: Any) -> QuantizedTensor:
         """The same in PyTorch's tensors, on that device."""
-        import torch
-
-        home = home_of(torch.empty(0))
+        home = home_on("cpu")
         parts = [home.adopt(part).to(device) for part in self.storage]
         return QuantizedTensor(parts, self.shape, self.scheme)
 

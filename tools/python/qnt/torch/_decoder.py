@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from .. import _native
-from .._arrays import home_of
+from .._arrays import home_on
 from .._functions import Source, get_kernel
 from .._tools import run_tool
 from ._prepacking import prepack
@@ -220,7 +220,7 @@ def compile_decoder(
         raise _native.Error(
             f"expected a context and a batch of 1 or more, but got {context} and {batch}"
         )
-    home = home_of(torch.empty(0, device=model.device))
+    home = home_on(model.device)
     text, weights = export_step(
         model, context, batch, cache or ("bf16" if model.dtype == torch.bfloat16 else "f16")
     )

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from .._arrays import home_of
+from .._arrays import home_on
 from .._panels import arrange_to_keep, restore
 from .._products import get_product
 from .._tensor import Held, describe_storage
@@ -38,7 +38,7 @@ class Deferred(Held):
         self.shape, self.scheme, self.products = held.shape, held.scheme, {}
         self.device, self.activations = torch.empty(0, device=device).device, activations
         self.dtype = dtype if dtype in KERNEL_DTYPES else torch.float32
-        home, parts = home_of(torch.empty(0, device=device)), []
+        home, parts = home_on(device), []
         for part, (_, _, element) in zip(
             get_stored(held).parts, describe_storage(held.scheme, held.shape), strict=True
         ):
@@ -60,7 +60,7 @@ class Deferred(Held):
             torch.inference_mode(False),
         ):
             if self.source:
-                home = home_of(torch.empty(0, device=self.device))
+                home = home_on(self.device)
                 product = get_product(
                     home, self.shape, self.scheme, True, self.dtype, self.activations
                 )

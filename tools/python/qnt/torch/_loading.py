@@ -20,7 +20,7 @@ from transformers.core_model_loading import WeightRenaming, rename_source_key
 from transformers.quantizers.quantizers_utils import should_convert_module
 
 from .. import _native
-from .._arrays import home_of
+from .._arrays import home_on
 from .._files import Entry, list_entries
 from .._ops import quantize_and_check
 from .._panels import describe_store
@@ -97,7 +97,7 @@ class Loader:
         checkpoint = _native.open_checkpoint(str(path), "", (), "")
         self.entries, self.home, self.device = (
             list_entries(checkpoint),
-            home_of(torch.empty(0)),
+            home_on("cpu"),
             device,
         )
         self.gguf = (

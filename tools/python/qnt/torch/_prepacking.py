@@ -5,14 +5,13 @@ from __future__ import annotations
 import ctypes
 import functools
 import json
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
 
 from .. import _native
-from .._arrays import DTYPES, home_of
+from .._arrays import count_bytes, home_on
 from .._functions import Kernel
 from .._panels import describe_panels, describe_store, restore
 from .._tensor import Held, QuantizedTensor, describe_storage
@@ -45,12 +44,12 @@ def take_back(
     weights: _native.Weights, origin: Origin, shape: Any, scheme: str, device: torch.device
 ) -> Held:
     """A weight's storage, from the prepacked weights."""
-    home, whole, panels = home_of(torch.empty(0, device=device)), (origin.rows, shape[1]), []
+    home, whole, panels = home_on(device), (origin.rows, shape[1]), []
     for entry, (extents, element) in enumerate(
         describe_panels(whole, origin.scheme, origin.layout).parts
     ):
         address = home.launch(weights.find, origin.fingerprint, entry)
-        size = math.prod(extents) * DTYPES[element].itemsize
+        size = count_bytes(extents, element)
         if home.chip:
             data = torch.as_tensor(DeviceMemory(address, size), device=device)
         else:
@@ -80,7 +79,7 @@ def prepack(
             values.append(QuantizedTensor(stored.parts, stored.shape, stored.scheme))
         else:
             values.append(tensor.detach())
-    weights = kernel.prepack(home_of(torch.empty(0, device=device)), values)
+    weights = kernel.prepack(home_on(device), values)
     for name, fields in json.loads(kernel.native.origins).items():
         held = getattr(tensors[name], "held", None)
         if isinstance(held, Deferred) and can_take_back(held):

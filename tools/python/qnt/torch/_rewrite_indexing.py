@@ -49,6 +49,11 @@ def search(b: Builder, x: Node, axis: int | None = None, *_: Any) -> Node | None
     return b.reshape(b.op(op, [x], source.argmax(axis, keepdim=True)), value_of(b.anchor))
 
 
+def as_operand(b: Builder, extent: Any) -> Node | int:
+    static = to_static(extent)
+    return b.extent(extent) if static is None else static
+
+
 def count_from_start(b: Builder, x: Node, indices: list[Node | None]) -> list[Node | None] | None:
     """Indices without negative ones. None if they are masks."""
     if any(
@@ -57,8 +62,7 @@ def count_from_start(b: Builder, x: Node, indices: list[Node | None]) -> list[No
         return None
 
     def wrap(node: Node, extent: Any) -> Node:
-        extent = b.extent(extent) if to_static(extent) is None else to_static(extent)
-        moved = b.aten(aten.add.Scalar, node, extent)
+        moved = b.aten(aten.add.Scalar, node, as_operand(b, extent))
         return b.aten(aten.where.self, b.aten(aten.lt.Scalar, node, 0), moved, node)
 
     return [node and wrap(node, n) for node, n in zip(indices, value_of(x).shape, strict=False)]
@@ -75,17 +79,13 @@ def rewrite_index(b: Builder, x: Node, given: list[Node | None]) -> Node | None:
     if axes != list(range(axis, axes[-1] + 1)):
         return None
     for other, node in others:
-        extent = source.shape[other]
-        places = b.aten(
-            aten.arange.default,
-            n if (n := to_static(extent)) is not None else b.extent(extent),
-            device=source.device,
-        )
+        extent = as_operand(b, source.shape[other])
+        places = b.aten(aten.arange.default, extent, device=source.device)
         # Selecting from the axis's own numbers checks each index.
         node = b.op(
             DialectOp("qnt.select", {"axis": "0 : i64"}), [places, node], value_of(node).long()
         )
-        picks = b.aten(aten.add.Tensor, b.aten(aten.mul.Scalar, picks, places.args[0]), node)
+        picks = b.aten(aten.add.Tensor, b.aten(aten.mul.Scalar, picks, extent), node)
     joined = source.new_empty(
         (
             *source.shape[:axis],

@@ -13,7 +13,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from .. import _native
-from .._arrays import home_of
+from .._arrays import home_on
 from .._functions import Source, get_kernel
 from ._graph import Argument, Builder, Stored, get_arguments, value_of
 from ._importer import blame, find_symbols, get_message, to_mlir
@@ -51,7 +51,7 @@ class Stage:
     """
 
     def __init__(self, nodes: list[Node], writes: list[Node], device: torch.device) -> None:
-        self.home, self.graph = home_of(torch.empty(0, device=device)), Graph()
+        self.home, self.graph = home_on(device), Graph()
         self.inputs: list[Node] = []
         # For each argument, how many inputs it takes, and its shape if it is quantized.
         self.arguments: list[tuple[int, Any]] = []

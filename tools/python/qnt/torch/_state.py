@@ -8,7 +8,6 @@ matrix has: a loader that doesn't know them fails, where a missing key would lea
 from __future__ import annotations
 
 import json
-import math
 import warnings
 import zlib
 from typing import Any
@@ -16,7 +15,7 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._arrays import home_of
+from .._arrays import count_bytes, home_of
 from .._tensor import QuantizedTensor, describe_storage
 from ._deferred import get_stored
 from ._read_only import freeze
@@ -62,7 +61,7 @@ def decode(encoded: torch.Tensor, dtype: torch.dtype, name: str) -> QuantizedWei
         header, end, storage = json.loads(line), len(line) + 1, []
         for _, extents, element in describe_storage(header["scheme"], tuple(header["shape"])):
             start = end + -end % ALIGNMENT
-            end = start + math.prod(extents) * dtypes[element].itemsize
+            end = start + count_bytes(extents, element)
             storage.append(data[start:end].view(dtypes[element]).reshape(extents))
         tensor = QuantizedTensor(storage, header["shape"], header["scheme"])
         activations, is_transposed = header["activations"], header["transposed"]

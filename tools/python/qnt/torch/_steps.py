@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import mmap
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 
 from .. import _native
-from .._arrays import DTYPES, NUMPY, Array, home_of
+from .._arrays import NUMPY, Array, count_bytes, home_on
 from .._functions import Kernel, Slot
 from .._tensor import describe_storage
 from ._threads import get_team
@@ -26,16 +25,12 @@ def list_parts(slot: Slot) -> list[tuple[Any, str]]:
     return [part[1:] for part in describe_storage(slot.scheme, slot.shape)]
 
 
-def count_bytes(shape: Any, element: str) -> int:
-    return int(math.prod(shape) * DTYPES[element].itemsize)
-
-
 class CpuSteps:
     """Owns the weights and the caches."""
 
     def __init__(self, kernel: Kernel, weights: _native.Weights, device: torch.device) -> None:
         self.kernel, self.weights, self.device = kernel, weights, device
-        self.home = home_of(torch.empty(0, device=device))
+        self.home = home_on(device)
         self.shape: Any = kernel.results[0].shape
         slots = kernel.others[INPUTS:]
         parts = [part for slot in slots for part in list_parts(slot)]
