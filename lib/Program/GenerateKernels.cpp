@@ -4,7 +4,7 @@
 #include "Kernel/GPU/GpuSchedule.h"
 #include "Kernel/Ops/KernelInterface.h"
 #include "Kernel/Plan/Planner.h"
-#include "OutlineLaunches.h"
+#include "MergeLaunches.h"
 #include "Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -53,23 +53,44 @@ static bool followsLaunch(Operation *op) {
   return false;
 }
 
+/// Only a repack writes panels. One in an earlier call has ended, since a
+/// call's first kernel waits for all before it.
+static void markSettledWeights(ModuleOp module) {
+  for (auto function : module.getOps<func::FuncOp>()) {
+    if (function.walk([](StorageRepackOp) { return WalkResult::interrupt(); })
+            .wasInterrupted())
+      continue;
+    function.walk([](StorageMatmulOp op) {
+      if (op.getRhsLayout())
+        op->setAttr(settledWeightsAttrName, UnitAttr::get(op.getContext()));
+    });
+  }
+}
+
 static LogicalResult generateAll(ModuleOp module, const GpuTarget &gpu) {
   Outliner outliner(module, gpu);
   CodeCache cache(module.getLoc());
-  return replaceStorageOps(module, [&](Operation *op) {
+  LaunchMerger merger(outliner);
+  markSettledWeights(module);
+  LogicalResult result = replaceStorageOps(module, [&](Operation *op) {
     // A kernel that follows another starts early, and so has other code. The
     // attribute keeps the two apart in the cache.
     bool follows = followsLaunch(op);
     if (follows)
       op->setAttr(dependentLaunchAttrName, UnitAttr::get(op->getContext()));
-    return cache.emit(op, [&](Operation *copy) {
+    LogicalResult emitted = cache.emit(op, [&](Operation *copy) {
       Emitter e(copy, gpu);
       GpuSchedule schedule(e, gpu, follows);
       cast<KernelInterface>(copy).generateKernels(schedule);
       outliner.outlineAll(copy->getParentOp(), getKernelName(op));
       return success();
     });
+    if (succeeded(emitted))
+      merger.add(op);
+    return emitted;
   });
+  outliner.eraseUnused();
+  return result;
 }
 
 namespace {

@@ -98,10 +98,9 @@ void Outliner::outline(gpu::LaunchOp launch, StringRef stem) {
                       : builder.getI32IntegerAttr(1));
   if (Attribute cluster = launch->getAttr(clusterAttrName))
     kernel->setAttr(NVVM::NVVMDialect::getClusterDimAttrName(), cluster);
-  StringAttr name = kernels->insert(passSlotByValue(kernel, operands));
   auto call = gpu::LaunchFuncOp::create(
       builder, launch.getLoc(),
-      SymbolRefAttr::get(device.getNameAttr(), FlatSymbolRefAttr::get(name)),
+      insert(passSlotByValue(kernel, operands)),
       launch.getGridSizeOperandValues(), launch.getBlockSizeOperandValues(),
       launch.getDynamicSharedMemorySize(), operands);
   if (launch->hasAttr(dependentLaunchAttrName))
@@ -114,4 +113,23 @@ void Outliner::outlineAll(Operation *container, StringRef stem) {
   container->walk([&](gpu::LaunchOp launch) { launches.push_back(launch); });
   for (gpu::LaunchOp launch : launches)
     outline(launch, stem);
+}
+
+SymbolRefAttr Outliner::insert(Operation *kernel) {
+  return SymbolRefAttr::get(device.getNameAttr(),
+                            FlatSymbolRefAttr::get(kernels->insert(kernel)));
+}
+
+gpu::GPUFuncOp Outliner::lookUp(gpu::LaunchFuncOp launch) {
+  return device.lookupSymbol<gpu::GPUFuncOp>(launch.getKernelName());
+}
+
+void Outliner::eraseUnused() {
+  if (!device)
+    return;
+  DenseSet<StringAttr> used;
+  module.walk([&](gpu::LaunchFuncOp launch) { used.insert(launch.getKernelName()); });
+  for (auto kernel : llvm::make_early_inc_range(device.getOps<gpu::GPUFuncOp>()))
+    if (!used.contains(kernel.getNameAttr()))
+      kernel.erase();
 }

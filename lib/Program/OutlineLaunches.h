@@ -17,6 +17,12 @@ public:
 
   void outlineAll(Operation *container, StringRef stem);
 
+  /// See `KernelSet::insert`.
+  SymbolRefAttr insert(Operation *kernel);
+  gpu::GPUFuncOp lookUp(gpu::LaunchFuncOp launch);
+  /// Erases the kernels that nothing launches any more.
+  void eraseUnused();
+
 private:
   void addDevice();
   void outline(gpu::LaunchOp launch, StringRef stem);

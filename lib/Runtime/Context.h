@@ -34,6 +34,8 @@ struct qnt_context {
   int threads = 1;
   void *stream = nullptr;
   bool usedDevice = false;
+  /// Whether the next kernel must start after all earlier work has ended.
+  bool mustWait = false;
   /// Lists of what is in use, and of workspaces that only graphs still hold.
   qnt::runtime::Scratch *scratch = nullptr, *retired = nullptr;
   std::optional<qnt_rt::DefaultFloatModes> floatModes;

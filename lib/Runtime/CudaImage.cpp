@@ -162,14 +162,20 @@ qnt_status qnt_rt_cuda_launch(qnt_context *context, void *kernel,
                               int64_t blocks, int64_t threads,
                               int64_t sharedBytes, int64_t overlaps,
                               void **arguments) {
+  // If a call's first kernel has no work, the next one waits in its place.
+  context->mustWait |= !overlaps;
   if (blocks == 0)
     return QNT_OK;
+  overlaps = !context->mustWait;
+  context->mustWait = false;
   if (blocks > INT32_MAX)
     return qnt_rt_fail_extent(
         context, "the GPU's count of thread blocks must be at most", blocks,
         INT32_MAX);
   constexpr int programmaticStreamSerialization = 6, mostSharedBytes = 8;
-  constexpr int64_t sharedWithoutAsking = 48 << 10;
+  // Of 48 KiB, a kernel's static arrays may take a part.
+  constexpr int64_t sharedWithoutAsking = 44 << 10;
+  if (getenv("CARVE")) getCudaDriver().functionSetAttribute(kernel, 9, 100);
   if (sharedBytes > sharedWithoutAsking)
     if (int result = getCudaDriver().functionSetAttribute(
             kernel, mostSharedBytes, int(sharedBytes)))

@@ -1,9 +1,10 @@
 # REQUIRES: numpy, gpu
 # RUN: %python %s --target=cuda "--target=cuda --chip=sm_80"
-"""Each format in the batch and the prefill kernel, on whole tiles and on odd sizes."""
+"""Each format in the kernels for one, few and many rows, on whole tiles and on odd sizes."""
 
 import itertools
 import os
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,10 +16,11 @@ from schemes import FLOATS
 from tensor_cores import CASES
 
 # M, N, K, and the rows of a prefill tile or "?" for a dynamic M.
-SHAPES = [(1, 40, 2304, 0), (2, 33, 1283, 0), (3, 48, 768, 0), (5, 64, 1024, 0), (16, 64, 4096, 0)]
+SHAPES = [(1, 40, 2304, 0), (1, 2200, 1283, 0), (1, 33, 9000, 0), (2, 33, 1283, 0), (3, 48, 768, 0)]
+SHAPES += [(5, 64, 1024, 0), (16, 64, 4096, 0), (100, 300, 500, 96)]
 SHAPES += [(37, 70, 1283, 0), (170, 300, 1283, 160), (20, 45, 400, "?")]
 # These have a dynamic K.
-DYNAMIC = [(3, 40, 1280, 0), (9, 33, 1283, 0), (170, 300, 1283, 160), (170, 300, 0, 160)]
+DYNAMIC = [(3, 40, 1280, 0), (9, 33, 1283, 0), (170, 300, 1283, 96), (170, 300, 0, 96)]
 
 
 def check(name, flags):
@@ -28,12 +30,14 @@ def check(name, flags):
     shapes = [
         (*shape, []) for shape in SHAPES[: None if name in ("int4", "ternary x int8") else -1]
     ]
-    if name in ("int4", "nvfp4", "zero points", "fp8 blocks"):
+    if name in ("int4", "nvfp4", "zero points", "fp8 blocks", "mxfp4 x fp8", "int4 x f32"):
         shapes += [(*shape, [1]) for shape in DYNAMIC]
     for rows, columns, depth, tile, k_axes in shapes:
         is_dynamic, kernel = tile == "?", ""
-        lacks_fp8 = name in ("fp8 x fp8", "fp8 blocks") and "--chip=sm_80" in flags
-        if tile and not is_dynamic and name != "int4 x int8" and not lacks_fp8:
+        # Without `wgmma`, operands that are split have only the batch kernel.
+        is_split = re.search("x f32|x fp8|fp8 blocks|(mxfp4|table) x", name)
+        has_tiles = name != "int4 x int8" and not (is_split and "--chip=sm_80" in flags)
+        if tile and not is_dynamic and has_tiles:
             family = "prefill" if "--chip=sm_80" in flags else "warpgroup"
             kernel = f'family = "{family}", rows = {tile}, columns = 128, warps = 8'
         spread = rng.uniform(0.2, 2, (rows + columns, 1)) * np.linspace(1, 4, depth)

@@ -4,6 +4,9 @@ import numpy as np
 from schemes import FP8, INT4, INT8, NVFP4, TERNARY, Scheme
 
 TABLE = tuple(np.linspace(-3, 5, 16) ** 3 / 100)
+MXFP4 = Scheme("e2m1", (32,), "packed_native", scale="ue8m0")
+INT4_BY_128 = Scheme("q4f", (128,), scale="bf16")
+FP8_BY_ROW = Scheme("e4m3", ("*",), "native")
 
 # The activations' type or scheme, and the weights' scheme.
 CASES = {
@@ -13,7 +16,7 @@ CASES = {
     "offsets by row": ("bf16", Scheme("u2", ("*",), mode="offset")),
     "table": ("bf16", Scheme("u4", (64,), mode="lookup", table=TABLE)),
     "short table": ("f16", Scheme("u2", (48,), mode="lookup", table=TABLE[::4])),
-    "mxfp4": ("bf16", Scheme("e2m1", (32,), "packed_native", scale="ue8m0")),
+    "mxfp4": ("bf16", MXFP4),
     "nvfp4": ("bf16", NVFP4),
     "nvfp4 f16": ("f16", NVFP4),
     "two levels": ("f16", Scheme("q8f", (16,), "native", -1, "f16", "f32")),
@@ -28,4 +31,20 @@ CASES = {
     "int8 x int8": (INT8, INT8),
     "fp8 x fp8": (FP8, FP8),
     "fp8 blocks": (Scheme("e4m3", (128,), "native"), Scheme("e4m3", (128, 128), "native")),
+    "int4/128 x int8": (INT8, INT4_BY_128),
+    "int4/128 x fp8": (Scheme("e4m3", (128,), "native"), INT4_BY_128),
+    "ternary x fp8": (FP8_BY_ROW, TERNARY),
+    "mxfp4 x fp8": (FP8_BY_ROW, MXFP4),
+    # These are split into terms of bf16.
+    "int4 x fp8": (FP8, INT4),
+    "mxfp4 x int8": (INT8, MXFP4),
+    "table x int8": (Scheme("q8s", (32,), "native"), Scheme("u4", (64,), mode="lookup", table=TABLE)),
+    "int4 x f32": ("f32", INT4),
+    "zero points x f32": ("f32", Scheme("u4", (128,), scale="f16", mode="zero_point")),
+    "nvfp4 x f32": ("f32", NVFP4),
+    "ternary x f32": ("f32", TERNARY),
+    "fp8 weights x f32": ("f32", FP8),
 }
+
+# Blackwell multiplies these by themselves.
+SCALED = {"nvfp4": NVFP4, "mxfp4": MXFP4, "mxfp8": Scheme("e4m3", (32,), "native", scale="ue8m0")}

@@ -1,4 +1,4 @@
-"""Steps of whole decoders through `compile_decoder`, against the bytes that they must read."""
+"""Steps of whole decoders through `compile_decoder`, beside PyTorch and the bytes that they must read."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import time
 from typing import Any
 
 import torch
-from gpu_harness import print_heading, print_row
+from gpu_decoder_peer import TorchDecoder
+from gpu_harness import print_heading, print_row, race
 
 GROUPS_OF_128 = "value = q4f, level = block<[128]>, scale = bf16, store = packed_u32"
 FIELDS = "hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
@@ -16,21 +17,36 @@ MODELS = {
     "Llama-3-8B": ("llama", (4096, 14336, 32, 32, 8), GROUPS_OF_128, None),
     "BitNet 2B": ("bitnet", (2560, 6912, 30, 20, 5), "bitnet", "int8"),
 }
+# The sequences, the cache and the contexts. BitNet has only the first.
+CASES = [(1, "bf16", (128, 4096)), (16, "bf16", (4096,)), (16, "fp8", (4096,))]
 STEPS = 64
 
 
-def time_step(decoder: Any, length: int) -> float:
-    """In microseconds, from Python and with the choice of each token."""
-    ids, samples = torch.randint(1000, (decoder.batch, length), device="cuda"), []
-    decoder.reset()
-    decoder(ids)
-    for _ in range(5):
-        decoder.reset(length)
+def time_generating(decoder: Any, length: int) -> float:
+    """The microseconds of a step from Python, with the choice of each token."""
+    token, samples = torch.zeros((decoder.batch, 1), dtype=torch.int64), []
+    for _ in range(3):
+        decoder.reset(length - 1)
         decoder.synchronize()
         start = time.perf_counter()
-        decoder.generate(ids[:, :1], STEPS - 1, stop=())
+        decoder.generate(token, STEPS - 1, stop=())
         samples.append((time.perf_counter() - start) * 1e6 / STEPS)
     return statistics.median(samples)
+
+
+def time_steps(decoder: Any, peer: TorchDecoder, length: int) -> list[float]:
+    """Ours and PyTorch's in CUDA graphs, and then ours from Python."""
+    decoder.reset()
+    decoder(torch.randint(1000, (decoder.batch, length - 1), device="cuda"))
+    generating = time_generating(decoder, length)
+    # The graph stays at one position, on the stream that has the decoder's workspace.
+    steps = decoder._steps
+    steps.starts.fill_(length - 1)
+    steps.known = None
+    torch.cuda.synchronize()
+    with torch.cuda.stream(steps.stream):
+        contenders = [(lambda _: steps.launch(steps.token), 1), (lambda _: peer.step(length), 1)]
+        return [*race(contenders, rounds=7, launches=2, stream=steps.stream), generating]
 
 
 def time_decoders(bandwidth: float) -> None:
@@ -38,7 +54,8 @@ def time_decoders(bandwidth: float) -> None:
     import qnt.torch
     import transformers
 
-    print_heading("Decoders", "Shape", "Sequences", "Context", "Microseconds", "Floor", "Share")
+    columns = ["Shape", "Sequences", "Cache", "Context", "qnt", "PyTorch", "ratio"]
+    print_heading("Decoders, in microseconds", *columns, "floor", "share", "generate()")
     for name, (kind, sizes, scheme, activations) in MODELS.items():
         fields = dict(zip(FIELDS.split(), sizes, strict=True))
         config = transformers.AutoConfig.for_model(kind, vocab_size=128256, **fields)
@@ -47,10 +64,12 @@ def time_decoders(bandwidth: float) -> None:
         qnt.torch.quantize_(model, scheme, activations=activations)
         state = model.state_dict()
         weights = sum(tensor.nbytes for key, tensor in state.items() if "embed" not in key)
-        width = config.hidden_size // config.num_attention_heads * config.num_key_value_heads
-        for batch, lengths in ((1, (128, 4096)), (16, (4096,)))[: 1 if activations else 2]:
-            decoder = qnt.torch.compile_decoder(model, max(lengths) + STEPS, batch)
+        for batch, cache, lengths in CASES[: 1 if activations else None]:
+            capacity = max(lengths) + STEPS
+            decoder = qnt.torch.compile_decoder(model, capacity, batch, cache)
+            peer = TorchDecoder(config, batch, capacity)
             for length in lengths:
-                cache = 4 * width * config.num_hidden_layers * batch * (length + STEPS // 2)
-                floor, step = (weights + cache) / bandwidth, time_step(decoder, length)
-                print_row(name, batch, length, round(step), round(floor), f"{floor / step:.0%}")
+                floor = (weights + decoder._steps.state.nbytes * length / capacity) / bandwidth
+                ours, theirs, generating = time_steps(decoder, peer, length)
+                times = [round(ours), round(theirs), theirs / ours, round(floor)]
+                print_row(name, batch, cache, length, *times, f"{floor / ours:.0%}", round(generating))

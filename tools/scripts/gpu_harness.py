@@ -51,7 +51,7 @@ def current_stream() -> ctypes.c_void_p:
 
 
 def race(
-    contenders: Sequence[tuple[Launch, int]], rounds: int = 15, launches: int = 32
+    contenders: Sequence[tuple[Launch, int]], rounds: int = 15, launches: int = 32, stream: torch.cuda.Stream | None = None,
 ) -> list[float]:
     """The median microseconds of a launch, given each contender and its count of copies."""
     graphs = []
@@ -60,7 +60,7 @@ def race(
         torch.cuda.synchronize()
         count = copies * -(-launches // copies)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.stream(torch.cuda.Stream()):
+        with torch.cuda.stream(stream or torch.cuda.Stream()):
             graph.capture_begin(capture_error_mode="thread_local")
             for number in range(count):
                 launch(number % copies)

@@ -23,13 +23,14 @@ from gpu_harness import (
     print_row,
     race,
 )
+from gpu_humming import HAS_HUMMING, LAYERS, prepare_humming
 
 Shape = tuple[int, int]
 Contender = tuple[Launch, int]
 SHAPES = [(2560, 2560), (13824, 2560), (2560, 6912), (4096, 14336), (28672, 8192)]
 # What N and K must be multiples of, for each peer.
 MULTIPLES = {"bf16": (1, 1), "int4pack": (8, 128), "marlin": (256, 128)}
-MULTIPLES |= {"scaled_mm": (16, 16), "int_mm": (8, 8)}
+MULTIPLES |= {"scaled_mm": (16, 16), "int_mm": (8, 8), "humming": (256, 128)}
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,12 @@ def in_blocks(value: str, block: str, scale: str, rest: str) -> str:
     return f"value = {value}, level = block<[{block}]>, scale = {scale}, store = {rest}"
 
 
+INT4_BY_128 = in_blocks("q4f", "128", "bf16", "packed_u32")
+FP8_BY_ROW = in_blocks("e4m3", "*", "f32", "native")
 FORMATS = {
     "ternary": Format("bitnet", "int8", quantizes=True),
     "int4": Format("int4"),
-    "int4/128": Format(in_blocks("q4f", "128", "bf16", "packed_u32"), peers=("bf16", "int4pack")),
+    "int4/128": Format(INT4_BY_128, peers=("bf16", "int4pack")),
     "int4/128 f16": Format(
         in_blocks("q4f", "128", "f16", "packed_u32"), peers=("marlin",), element="f16"
     ),
@@ -65,6 +68,13 @@ FORMATS = {
         ("scaled_mm",),
     ),
     "int8": Format("int8", "int8", ("int_mm",)),
+    "int4/128 x int8": Format(INT4_BY_128, "int8"),
+    "int4/128 x fp8": Format(INT4_BY_128, FP8_BY_ROW),
+    "mxfp4 x int8": Format("mxfp4", "int8"),
+    "mxfp4 x fp8": Format("mxfp4", FP8_BY_ROW),
+    "int4 x int8": Format("int4", "int8"),
+    "int4 x fp8": Format("int4", FP8_BY_ROW),
+    "int4 x f32": Format("int4", element="f32"),
 }
 
 
@@ -146,7 +156,7 @@ class Weights:
         """Nothing if the result is wrong."""
         n, k = self.shape
         extent = [ctypes.c_void_p(rows)] * dynamic
-        dtype = torch.float16 if form.element == "f16" else torch.bfloat16
+        dtype = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}[form.element]
         x = torch.randn(rows, k, dtype=dtype, device="cuda")
         y = torch.full((rows, n), torch.nan, dtype=dtype, device="cuda")
         seen, inputs = x.float(), [x]
@@ -226,7 +236,7 @@ def compare_formats(
     bandwidth: float,
     marlin: Path | None,
 ) -> None:
-    title = "Matmul with 16 bits out, in microseconds for each shape"
+    title = "Matmul, in microseconds for each shape"
     print_heading(
         title, "Weights", "M", "qnt", "of bandwidth, last shape", "peer", "its times", "ratio"
     )
@@ -236,7 +246,8 @@ def compare_formats(
     builds = dict(zip(cases, built, strict=True))
     for name in names:
         form = FORMATS[name]
-        rivals = [peer for peer in form.peers if takes(peer, shapes)] or ["bf16"]
+        rivals = [*form.peers, *["humming"] * (HAS_HUMMING and name in LAYERS)]
+        rivals = [peer for peer in rivals if takes(peer, shapes)] or ["bf16"]
         times: dict[int, list[list[float]]] = {rows: [] for rows in counts}
         for shape in shapes:
             weights = Weights(builds[name, shape, counts[0]], shape)
@@ -247,6 +258,8 @@ def compare_formats(
                 peers = [
                     prepare_marlin(marlin, shape, rows)
                     if marlin and peer == "marlin"
+                    else prepare_humming(name, draw_weights(shape), rows, form.quantizes)
+                    if peer == "humming"
                     else prepare_peer(peer, shape, rows)
                     for peer in rivals
                 ]

@@ -3,6 +3,7 @@
 #include "Conversion/Passes.h"
 #include "Dialect/Host/HostOps.h"
 #include "Interpreter/Evaluate.h"
+#include "Kernel/Ops/Matmul/Problem.h"
 #include "Lowerings.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
@@ -225,17 +226,16 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
           lowerAttention(attention, allElementwise);
         })
         .Case([&](MatmulOpInterface matmul) {
-          lowerMatmul(matmul, getFusion(op));
+          lowerMatmul(matmul, getFusion(matmul));
         })
         .Default([&](Operation *) { lowerOther(op); });
   }
 
-  LhsFusion getFusion(Operation *matmul) const {
+  LhsFusion getFusion(MatmulOpInterface matmul) const {
     if (!fuseActivations)
       return LhsFusion::None;
-    return allElementwise && getMemory(matmul) == QNT_HOST
-               ? LhsFusion::Prologue
-               : LhsFusion::Quantize;
+    bool fits = getMemory(matmul) == QNT_HOST || isHeldByBlock(MatmulProblem(matmul).sizeK);
+    return allElementwise && fits ? LhsFusion::Prologue : LhsFusion::Quantize;
   }
 
   void lowerOther(Operation *op) {
@@ -246,7 +246,7 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
       return lowerLayoutOp(op, *layout, allElementwise);
     if (std::optional<Epilogue> epilogue = expectedToOptional(Epilogue::of(op));
         fuseEpilogues && epilogue)
-      return lowerMatmul(epilogue->matmul, getFusion(op), &*epilogue);
+      return lowerMatmul(epilogue->matmul, getFusion(epilogue->matmul), &*epilogue);
     // Other ops are the host's, unless it asks.
     if (!allElementwise)
       return;

@@ -219,8 +219,7 @@ static std::optional<Epilogue> findPair(linalg::GenericOp op, Value even) {
   auto matmul = product.getDefiningOp<MatmulOpInterface>();
   SmallVector<OpOperand *> uses = getElementUses(product);
   if (!matmul || !getLayoutAttr(matmul.getRhs().getType()) ||
-      uses.size() != 2 || matmul->getBlock() != op->getBlock() ||
-      TargetAttr::lookUp(op).isGpu())
+      uses.size() != 2 || matmul->getBlock() != op->getBlock())
     return std::nullopt;
   for (Value odd : op->getOperands())
     if (findParity(odd) == 1 && odd.getDefiningOp()->getOperand(0) == product &&

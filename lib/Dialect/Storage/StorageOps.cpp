@@ -238,6 +238,12 @@ LogicalResult StorageMapOp::verify() {
       failed(verifyOutputs(*this, outputs)));
 }
 
+Type StorageMatmulOp::getLhsElementType() {
+  return getElementTypeOrSelf(
+      getLhs().empty() ? getPrologue().back().front().back().getOperand(0)
+                       : getLhs().front());
+}
+
 LogicalResult StorageMatmulOp::verify() {
   if ((getQuantizeLhs() && !getLhsSchemeAttr()) ||
       (getRhsLayoutAttr() && !getRhsSchemeAttr()))

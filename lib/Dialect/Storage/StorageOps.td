@@ -105,9 +105,10 @@ class Qnt_StorageOp<string mnemonic, dag inputs, dag attributes,
   }];
   let assemblyFormat = syntax;
   let hasVerifier = 1;
-  let extraClassDeclaration = Qnt_Recipe.accessors # [{
+  code declarations = Qnt_Recipe.accessors # [{
     MutableOperandRange getDpsInitsMutable() { return getOutputsMutable(); }
   }];
+  let extraClassDeclaration = declarations;
   let extraClassDefinition = [{
     void $cppClass::getEffects(
         SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
@@ -309,6 +310,10 @@ def Qnt_StorageMatmulOp : Qnt_ElementwiseStorageOp<"matmul",
   let regions = (region MaxSizedRegion<1>:$body,
                         VariadicRegion<SizedRegion<1>>:$prologue);
   let assemblyFormat = syntax # "($body^)? (`prologue` $prologue^)?";
+  let extraClassDeclaration = declarations # [{
+    /// Of the left side's first plane, or of what the prologue gives.
+    Type getLhsElementType();
+  }];
   let hasCanonicalizer = 1;
 }
 

@@ -140,3 +140,15 @@ Parameters Calibrator::store(IdealBlock blocks, const ParameterView &to,
   (to.zeros + first).store(zero, count);
   return to.decode(scale, zero);
 }
+
+/// A block's ideal scale bounds its values.
+Expr qnt::hasSafeReciprocal(IdealBlock ideal, Parameters stored) {
+  constexpr double limit = 0x1p30;
+  return (ideal.scale < limit) & (stored.scale < limit) &
+         (stored.scale > 1 / limit);
+}
+
+Parameters qnt::withReciprocal(Parameters parameters) {
+  parameters.reciprocal = 1 / parameters.scale;
+  return parameters;
+}

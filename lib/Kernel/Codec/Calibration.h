@@ -12,6 +12,10 @@ struct IdealBlock {
   Expr scale, low;
 };
 
+/// See `Parameters::reciprocal`.
+Expr hasSafeReciprocal(IdealBlock ideal, Parameters stored);
+Parameters withReciprocal(Parameters parameters);
+
 /// The arithmetic of calibration. A summary is the largest magnitude, both ends
 /// of the range, or the sum of magnitudes, to which `ternary` adds the largest
 /// and the least nonzero one. The sum is an `f64`. Every other part is an `i32`

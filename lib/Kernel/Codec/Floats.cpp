@@ -223,6 +223,8 @@ Expr qnt::castFloat(Expr value, ElementKind kind) {
         encodeSaturating(value, kind, Rounding::NearestEven),
         /*isSigned=*/false);
   if (kind == ElementKind::BF16) {
+    if (Expr rounded = e.target.roundToBf16(value))
+      return (min(rounded.bitcast(e.i32), f32Nan) >> 16).to(type);
     // Rounding carries no number into the sign, so that can stay in place.
     Expr bits =
         encodeMagnitude(value.bitcast(e.i32), format, Rounding::NearestEven);

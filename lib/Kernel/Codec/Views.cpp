@@ -138,8 +138,8 @@ void FloatView::store(const Run &run, Expr values) const {
 
 ParameterView::ParameterView(Emitter &e, ValueRange buffers,
                              const Scheme &scheme, ArrayRef<Expr> extents)
-    : scales(getPointer(e, getPlane(scheme, buffers, Plane::Scales))),
-      scheme(scheme), blocks(extents, scheme.getBlockExtents(extents.size())) {
+    : ParameterView(scheme, extents) {
+  scales = getPointer(e, getPlane(scheme, buffers, Plane::Scales));
   if (scheme.hasZeros())
     zeros = getPointer(e, getPlane(scheme, buffers, Plane::Zeros));
   if (scheme.hasGlobal())

@@ -110,6 +110,10 @@ struct ParameterView {
   /// `buffers` is the storage after the codes.
   ParameterView(Emitter &e, ValueRange buffers, const Scheme &scheme,
                 ArrayRef<Expr> extents);
+  /// Whose pointers are yet to be set.
+  ParameterView(const Scheme &scheme, ArrayRef<Expr> extents)
+      : scheme(scheme),
+        blocks(extents, scheme.getBlockExtents(extents.size())) {}
 
   Expr loadGlobal() const;
   /// From the stored form of a scale, and of a zero if the mode has one.

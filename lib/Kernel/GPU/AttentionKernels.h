@@ -13,7 +13,7 @@ void emitScalarAttention(GpuSchedule &schedule, const Attention &attention,
                          Expr applies);
 
 bool suitsTensorCores(const GpuTarget &gpu, const Attention &attention);
-/// Gives whether it takes the call, which depends on the caches' alignment.
+/// Gives whether it takes the call, which depends on the operands' alignment.
 Expr emitMmaAttention(GpuSchedule &schedule, const Attention &attention);
 
 } // namespace mlir::qnt

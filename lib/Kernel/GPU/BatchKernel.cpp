@@ -7,158 +7,41 @@
 //===----------------------------------------------------------------------===//
 
 #include "BatchTiling.h"
+#include "Costs.h"
 #include "Families.h"
 #include "TileWriter.h"
-#include "WarpColumns.h"
-
-#include <numeric>
+#include "WarpSums.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
 
-using Scaling = MmaMatmul::Scaling;
 
-namespace {
-
-/// One step along K, as a thread has loaded it.
-struct Step {
-  Exprs words;
-  /// For each eight rows.
-  Exprs activations;
-  /// Only where they change: the weights' parameters, and the scales of this
-  /// thread's two rows of each eight.
-  Exprs parameters, lhsScales;
-};
-
-class BatchWarp {
-public:
-  BatchWarp(const MmaMatmul &matmul, const WarpColumns &columns, Expr batch,
-            Expr firstRow, Expr thread);
-
-  Exprs sumOverK() const;
-
-private:
-  Step load(const KPosition &at, bool isAligned, bool hasParameters) const;
-  void add(ArrayRef<Step> steps, MutableArrayRef<Expr> totals) const;
-  Exprs sweep(int64_t steps, bool isAligned) const;
-
-  const MmaMatmul &matmul;
-  const WarpColumns &columns;
-  Emitter &e;
-  Expr warp;
-  int64_t rowGroups;
-  /// The rows whose activations this thread loads, and whose sums it holds.
-  SmallVector<Exprs> loadedLines, summedLines;
-};
-
-} // namespace
-
-BatchWarp::BatchWarp(const MmaMatmul &matmul, const WarpColumns &columns,
-                     Expr batch, Expr firstRow, Expr thread)
-    : matmul(matmul), columns(columns), e(matmul.e), warp(thread / warpSize),
-      rowGroups(llvm::divideCeilSigned(matmul.kernel.getRows(), 8)) {
-  for (int64_t eight : llvm::seq(rowGroups)) {
-    Expr first = firstRow + 8 * eight;
-    loadedLines.push_back(matmul.getLine(batch, first + columns.row));
-    for (int64_t second : {0, 1})
-      summedLines.push_back(
-          matmul.getLine(batch, first + columns.span * 2 + second));
-  }
-}
-
-Step BatchWarp::load(const KPosition &at, bool isAligned,
-                     bool hasParameters) const {
-  Step step{columns.loadWords(at, isAligned), {}, {}, {}};
-  if (hasParameters) {
-    step.parameters = columns.loadParameters(at);
-    for (const Exprs &line :
-         ArrayRef(summedLines)
-             .take_front(matmul.hasLhsBlocks() ? summedLines.size() : 0))
-      step.lhsScales.push_back(matmul.loadLhsScale(line, at));
-  }
-  for (const Exprs &line : loadedLines)
-    step.activations.push_back(matmul.loadActivations(line, at, isAligned));
-  return step;
-}
-
-/// The steps have the parameters of the first.
-void BatchWarp::add(ArrayRef<Step> steps, MutableArrayRef<Expr> totals) const {
-  bool scalesSums = matmul.scaling == Scaling::ToPartialSums;
-  SmallVector<Parameters> prepared = columns.prepare(steps[0].parameters);
-  SmallVector<Exprs> arranged(rowGroups);
-  for (const Step &step : steps)
-    for (auto [words, loaded] : llvm::zip(arranged, step.activations))
-      words.append(matmul.arrange(loaded));
-  auto multiply = [&](ArrayRef<Expr> weights,
-                      MutableArrayRef<Expr> accumulators) {
-    for (size_t product : llvm::seq(weights.size() / 4))
-      for (auto [eight, words] : llvm::enumerate(arranged))
-        matmul.gpu.mmaSync(matmul.plan.operand, weights.slice(4 * product, 4),
-                           ArrayRef(words).slice(2 * product, 2),
-                           accumulators.slice(4 * eight, 4));
+/// Warps take stretches of K in turns.
+static Exprs sumOverK(const MmaMatmul &matmul, const WarpColumns &columns,
+                      const WarpSums &sums, Expr warp) {
+  Emitter &e = matmul.e;
+  int64_t kPerStep = matmul.plan.getKPerStep() *
+                     matmul.plan.countFoldedSteps(matmul.kernel.getRows());
+  auto sweep = [&](int64_t steps, bool isAligned) {
+    return e.loop(warp, ceilDiv(matmul.sizeK, steps * kPerStep),
+                  matmul.kernel.getWarps(), sums.getEmpty(),
+                  [&](Expr index, Exprs totals) {
+                    // Starting all loads before using any hides their latency.
+                    return sums.add(index, steps, isAligned, std::move(totals),
+                                    [&] { matmul.gpu.finishLoads(e); });
+                  });
   };
-  Expr nothing = e.constant(matmul.getAccumulatorType(), 0);
-  // Zeros are multiplied by the sums of the activations.
-  Exprs plainSums(4 * rowGroups, nothing);
-  if (scalesSums && matmul.hasZeros())
-    multiply(Exprs(2 * arranged[0].size(), matmul.fragments->getOnes()),
-             plainSums);
-
-  for (int64_t tile : llvm::seq(columns.tiles)) {
-    Exprs weights, accumulators(4 * rowGroups, nothing);
-    for (const Step &step : steps)
-      weights.append(columns.decode(step.words, prepared, tile));
-    MutableArrayRef<Expr> own =
-        totals.slice(tile * accumulators.size(), accumulators.size());
-    multiply(weights, scalesSums ? accumulators : own);
-    for (size_t i = 0; scalesSums && i < accumulators.size(); ++i) {
-      auto [scale, zero, unused] = prepared[2 * tile + i / 2 % 2];
-      if (matmul.hasLhsBlocks())
-        scale = scale * steps[0].lhsScales[i / 4 * 2 + i % 2];
-      own[i] = fma(accumulators[i].to(e.f32), scale, own[i]);
-      if (zero)
-        own[i] = fma(plainSums[i / 4 * 4 + i % 2], zero, own[i]);
-    }
-  }
-}
-
-/// Warps take stretches of so many steps in turns.
-Exprs BatchWarp::sweep(int64_t steps, bool isAligned) const {
-  const MmaPlan &plan = matmul.plan;
-  int64_t kPerStep = plan.getKPerStep(), length = steps * kPerStep;
-  int64_t sharing = plan.segment == wholeAxis ? steps
-                    : plan.segment % kPerStep == 0
-                        ? std::gcd(steps, plan.segment / kPerStep)
-                        : 1;
-  Type type = matmul.scaling == Scaling::ToResults ? matmul.getAccumulatorType()
-                                                   : e.f32;
-  auto addStretch = [&](Expr index, Exprs totals) {
-    // Memory's latency is hidden by starting all loads before using any.
-    SmallVector<Step, 0> loaded;
-    for (int64_t step : llvm::seq(steps))
-      loaded.push_back(
-          load(columns.locate(index, length, step * kPerStep), isAligned,
-               matmul.scaling != Scaling::ToResults && step % sharing == 0));
-    matmul.gpu.finishLoads(e);
-    for (int64_t first = 0; first < steps; first += sharing)
-      add(ArrayRef(loaded).slice(first, sharing), totals);
-    return totals;
-  };
-  return e.loop(warp, ceilDiv(matmul.sizeK, length), matmul.kernel.getWarps(),
-                Exprs(4 * rowGroups * columns.tiles, e.constant(type, 0)),
-                addStretch);
-}
-
-Exprs BatchWarp::sumOverK() const {
-  return e.chooseAll(
+  return sums.finish(e.chooseAll(
       matmul.areAligned() & columns.areAligned(),
       [&] { return sweep(matmul.kernel.getSteps(), /*isAligned=*/true); },
-      [&] { return sweep(1, /*isAligned=*/false); });
+      [&] { return sweep(1, /*isAligned=*/false); }));
 }
 
+template <MmaKind Kind>
 static void emit(GpuSchedule &schedule, StorageMatmulOp op, KernelAttr kernel,
                  CallOffer offer) {
-  MmaMatmul matmul(schedule, op, kernel, /*isStaged=*/false);
+  MmaMatmul matmul(schedule, op, kernel, /*isStaged=*/false, Kind);
+  matmul.splitActivations(schedule, op, offer);
   matmul.padActivations(schedule, offer);
   Emitter &e = schedule.e;
   int64_t rows = matmul.kernel.getRows(), columns = matmul.kernel.getColumns();
@@ -183,15 +66,12 @@ static void emit(GpuSchedule &schedule, StorageMatmulOp op, KernelAttr kernel,
         std::max(tableBytes, 4 * warps * rows * stride));
     std::unique_ptr<WarpColumns> weights = WarpColumns::create(
         matmul, at[0], at[1] * columns, columns, thread % warpSize);
-    BatchWarp warp(matmul, *weights, at[0], at[2] * rows, thread);
+    std::unique_ptr<WarpSums> sums = WarpSums::create(matmul, *weights, at[0], at[2] * rows);
     if (tableBytes) {
       weights->shareTable(shared, thread, warps * warpSize);
       schedule.barrier();
     }
-    Exprs accumulators = matmul.plan.countFoldedSteps(rows) > 1
-                             ? sumFolded(matmul, *weights, at[0], at[2] * rows,
-                                         thread / warpSize, warps)
-                             : warp.sumOverK();
+    Exprs accumulators = sumOverK(matmul, *weights, *sums, thread / warpSize);
     // The sums take the table's place.
     if (tableBytes)
       schedule.barrier();
@@ -204,7 +84,14 @@ static void emit(GpuSchedule &schedule, StorageMatmulOp op, KernelAttr kernel,
   };
   // Asking for weights ahead of their loads only slows those.
   schedule.launch(select(offer.applies, product(e, counts), 0),
-                  warps * warpSize, emitBlock, /*prefetch=*/[](Expr, Expr) {});
+                  warps * warpSize, emitBlock, [&](Expr block, Expr thread) {
+  if (!matmul.panels || !knob("BATCH_PF", 0)) return;
+  Exprs at = delinearize(block, counts);
+  int64_t panels = columns / PanelLayout::width;
+  e.loop(thread, min(matmul.panels->wordCount, knob("BATCH_PF", 0)) / 2 * panels, warps * warpSize, [&](Expr item) {
+    schedule.gpu.prefetch(matmul.panels->locateWords(matmul.getPanel(at[0], at[1] * columns + item % panels * PanelLayout::width), 0, item / panels * 2));
+  });
+});
 }
 
 static StringRef findObstacle(const MatmulProblem &problem,
@@ -213,5 +100,31 @@ static StringRef findObstacle(const MatmulProblem &problem,
 }
 
 const GpuFamily qnt::batchFamily = {
-    {"batch", "tensor-core batch", findObstacle, tileBatch, checkBatchTiling},
-    emit};
+    {"batch", "tensor-core batch", findObstacle, tileBatch, checkBatchTiling, quantizesRows},
+    emit<MmaKind::Warp>};
+
+static StringRef findScaledObstacle(const MatmulProblem &problem,
+                                    const GpuTarget &gpu) {
+  return problem.rhs && MmaPlan(problem, gpu, MmaKind::Scaled).reason.empty()
+             ? StringRef()
+             : otherFormats;
+}
+
+/// Other chips run it only by a given plan, through the generic form of `mmaScaled`.
+static Tiling estimateScaled(const MatmulProblem &, const GpuTarget &gpu,
+                             int64_t rows) {
+  bool areFew = rows <= gpu_costs::mostMemoryBoundRows;
+  return {std::min<int64_t>(rows, 64), areFew ? 32 : 64, areFew ? 8 : 4, 1,
+          gpu.scalesBlocks ? 0 : INFINITY};
+}
+
+static StringRef checkScaledTiling(const MatmulProblem &problem,
+                                   const GpuTarget &gpu, KernelAttr kernel) {
+  return kernel.getSteps() == 1 ? checkBatchTiling(problem, gpu, kernel)
+                                : "expected 1 step";
+}
+
+const GpuFamily qnt::scaledFamily = {
+    {"scaled", "block-scaled tensor-core", findScaledObstacle, estimateScaled,
+     checkScaledTiling, quantizesRows},
+    emit<MmaKind::Scaled>};

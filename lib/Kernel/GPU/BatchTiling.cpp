@@ -143,6 +143,7 @@ Tiling qnt::tileBatch(const MatmulProblem &problem, const GpuTarget &gpu,
                 double(gpu.multiprocessors * speed);
   if (plan.operand == ElementKind::F32)
     tiling.cost *= splitProducts;
+  tiling.cost *= double(plan.lhsTerms);
   return tiling;
 }
 

@@ -29,6 +29,14 @@ inline constexpr double withoutTensorCores = 1e30;
 /// faster.
 inline constexpr int64_t mostMemoryBoundRows = 16;
 
+// The row kernel.
+
+/// The longest row, and the most items, that leave shared memory for the rings.
+inline constexpr int64_t longestRow = 32768, mostRowItems = 256;
+/// What the driver keeps of a block's shared memory, what aligning takes, and
+/// room for a norm's sums.
+inline constexpr int64_t reservedSharedBytes = 2560;
+
 // The vector kernel.
 
 /// From so many steps along K on, a block keeps all its warps. With fewer, it

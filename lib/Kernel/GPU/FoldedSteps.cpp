@@ -7,7 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "WarpColumns.h"
+#include "WarpSums.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -18,12 +18,13 @@ namespace {
 struct Fold {
   /// For each step.
   SmallVector<Exprs, 8> words;
-  Expr activations;
+  /// For each term.
+  Exprs activations;
   /// For the thread's first place, and for its second if that has others.
   SmallVector<Exprs, 2> parameters;
 };
 
-class FoldingWarp {
+class FoldingWarp : public WarpSums {
 public:
   FoldingWarp(const MmaMatmul &matmul, const WarpColumns &columns, Expr batch,
               Expr firstRow)
@@ -34,14 +35,18 @@ public:
         kPerCell(std::min(kPerStep, matmul.plan.segment)),
         line(matmul.getLine(batch, firstRow + columns.row % rows)) {}
 
-  Exprs sweep(Expr warp, int64_t warps, int64_t folds, bool isAligned) const;
-  void addUpCells(MutableArrayRef<Expr> totals) const;
+  Exprs getEmpty() const override {
+    return Exprs(4 * columns.tiles, e.constant(e.f32, 0));
+  }
+  Exprs add(Expr index, int64_t folds, bool isAligned, Exprs totals,
+            function_ref<void()> afterLoads) const override;
+  Exprs finish(Exprs totals) const override;
 
 private:
   /// Where a place's cell starts in its fold.
   Expr findCell(Expr place) const { return place / rows * kPerCell; }
   Fold load(Expr index, int64_t length, int64_t offset, bool isAligned) const;
-  void add(const Fold &fold, MutableArrayRef<Expr> totals) const;
+  void addFold(const Fold &fold, MutableArrayRef<Expr> totals) const;
 
   const MmaMatmul &matmul;
   const WarpColumns &columns;
@@ -57,8 +62,9 @@ Fold FoldingWarp::load(Expr index, int64_t length, int64_t offset,
   Fold fold;
   Expr own = findCell(columns.row) / kPerStep * kPerStep +
              columns.span * matmul.plan.span;
-  fold.activations = matmul.loadActivations(
-      line, {index, length, offset, own, kPerFold}, isAligned);
+  for (int64_t term : llvm::seq(matmul.plan.lhsTerms))
+fold.activations.push_back(matmul.loadActivations(
+line, {index, length, offset, own, kPerFold}, isAligned, term));
   bool areAlike = rows > 1 || matmul.plan.segment % (2 * kPerCell) == 0;
   for (int64_t second : llvm::seq(areAlike ? 1 : 2))
     fold.parameters.push_back(columns.loadParameters(
@@ -70,18 +76,19 @@ Fold FoldingWarp::load(Expr index, int64_t length, int64_t offset,
   return fold;
 }
 
-void FoldingWarp::add(const Fold &fold, MutableArrayRef<Expr> totals) const {
+void FoldingWarp::addFold(const Fold &fold, MutableArrayRef<Expr> totals) const {
   Expr isInCell = equal(columns.span * matmul.plan.span / kPerCell,
                         findCell(columns.row) % kPerStep / kPerCell);
-  Exprs activations =
-      matmul.arrange(kPerCell < kPerStep ? select(isInCell, fold.activations, 0)
-                                         : fold.activations);
+  SmallVector<Exprs, 3> terms;
+  for (Expr words : fold.activations)
+    terms.push_back(matmul.arrange(
+        kPerCell < kPerStep ? select(isInCell, words, 0) : words));
   auto multiply = [&](ArrayRef<Expr> weights) {
     Exprs accumulators(4, e.constant(e.f32, 0));
     for (size_t product : llvm::seq(weights.size() / 4))
-      matmul.gpu.mmaSync(matmul.plan.operand, weights.slice(4 * product, 4),
-                         ArrayRef(activations).slice(2 * product, 2),
-                         accumulators);
+      for (ArrayRef<Expr> activations : terms)
+        matmul.gpu.mmaSync(matmul.plan.operand, weights.slice(4 * product, 4),
+                           activations.slice(2 * product, 2), accumulators);
     return accumulators;
   };
   SmallVector<SmallVector<Parameters>, 2> prepared;
@@ -110,47 +117,35 @@ void FoldingWarp::add(const Fold &fold, MutableArrayRef<Expr> totals) const {
     return;
   // Zeros are multiplied by the sums of the activations.
   Exprs plainSums =
-      multiply(Exprs(2 * activations.size(), matmul.fragments->getOnes()));
+      multiply(Exprs(2 * terms[0].size(), matmul.fragments->getOnes()));
   for (int64_t i : llvm::seq<int64_t>(totals.size()))
     totals[i] = fma(plainSums[i % 2], getParameters(i).zero, totals[i]);
 }
 
-Exprs FoldingWarp::sweep(Expr warp, int64_t warps, int64_t folds,
-                         bool isAligned) const {
-  auto addStretch = [&](Expr index, Exprs totals) {
-    SmallVector<Fold, 0> loaded;
-    for (int64_t fold : llvm::seq(folds))
-      loaded.push_back(
-          load(index, folds * kPerFold, fold * kPerFold, isAligned));
-    matmul.gpu.finishLoads(e);
-    for (const Fold &fold : loaded)
-      add(fold, totals);
-    return totals;
-  };
-  return e.loop(warp, ceilDiv(matmul.sizeK, folds * kPerFold), warps,
-                Exprs(4 * columns.tiles, e.constant(e.f32, 0)), addStretch);
+Exprs FoldingWarp::add(Expr index, int64_t folds, bool isAligned, Exprs totals,
+                       function_ref<void()> afterLoads) const {
+  SmallVector<Fold, 0> loaded;
+  for (int64_t fold : llvm::seq(folds))
+    loaded.push_back(load(index, folds * kPerFold, fold * kPerFold, isAligned));
+  afterLoads();
+  for (const Fold &fold : loaded)
+    addFold(fold, totals);
+  return totals;
 }
 
 /// Leaves each row's sum in its first place.
-void FoldingWarp::addUpCells(MutableArrayRef<Expr> totals) const {
+Exprs FoldingWarp::finish(Exprs totals) const {
   for (size_t i = 0; i < totals.size(); i += rows == 1 ? 2 : 1) {
     if (rows == 1)
       totals[i] = totals[i] + totals[i + 1];
     for (int64_t mask = countGroups(rows, 2); mask < 4; mask *= 2)
       totals[i] = totals[i] + matmul.gpu.shuffleXor(totals[i], mask);
   }
+  return totals;
 }
 
-Exprs qnt::sumFolded(const MmaMatmul &matmul, const WarpColumns &columns,
-                     Expr batch, Expr firstRow, Expr warp, int64_t warps) {
-  FoldingWarp folding(matmul, columns, batch, firstRow);
-  Exprs totals = matmul.e.chooseAll(
-      matmul.areAligned(),
-      [&] {
-        return folding.sweep(warp, warps, matmul.kernel.getSteps(),
-                             /*isAligned=*/true);
-      },
-      [&] { return folding.sweep(warp, warps, 1, /*isAligned=*/false); });
-  folding.addUpCells(totals);
-  return totals;
+std::unique_ptr<WarpSums> qnt::createFoldedSums(const MmaMatmul &matmul,
+                                                const WarpColumns &columns,
+                                                Expr batch, Expr firstRow) {
+  return std::make_unique<FoldingWarp>(matmul, columns, batch, firstRow);
 }

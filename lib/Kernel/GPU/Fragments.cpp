@@ -33,9 +33,15 @@ bool Fragments::splitsScales() const {
          layout.field.bits <= 4;
 }
 
-Fragments::Method Fragments::chooseMethod() const {
+Fragments::Method Fragments::chooseMethod(const MmaPlan &plan) const {
+  if (plan.kind == MmaKind::Scaled)
+    return Method::Stored;
+  if (plan.widensToFp8)
+    return Method::Fp8;
   if (getInfo(operand).bytes == 1)
     return Method::Bytes;
+  if (terms > 1)
+    return Method::Floats;
   const ValueInfo &value = scheme.getValueInfo();
   if (scheme.mode == ModeKind::Lookup)
     return prescales ? Method::Floats : Method::Table;
@@ -65,12 +71,15 @@ Fragments::Method Fragments::chooseMethod() const {
 
 Fragments::Fragments(Emitter &e, const GpuTarget &gpu, const Scheme &scheme,
                      const MmaPlan &plan, bool prescales)
-    : e(e), gpu(gpu), scheme(scheme), operand(plan.operand),
+    : terms(prescales ? plan.scaledWeightTerms : 1), e(e), gpu(gpu), scheme(scheme), operand(plan.operand),
       layout(scheme, /*kIsLast=*/true), prescales(prescales),
-      method(chooseMethod()), table(getValueTable(scheme)) {
+      method(chooseMethod(plan)), table(getValueTable(scheme)) {
   const ValueInfo &value = scheme.getValueInfo();
   if (method == Method::Bytes) {
     unit = std::ldexp(1, int(layout.field.bits) - 8);
+  } else if (plan.foldsExponents) {
+    // The greatest value then is near the top of E5M2.
+    unit = 0x1p-13;
   } else if (method == Method::Table) {
     // Entries are brought well within the range of `f16`.
     float largest =
@@ -194,11 +203,62 @@ Expr Fragments::decodeBytesAt(Expr word, Expr field) const {
   Expr zero = e.constant(e.i32, 0);
   Expr fields = gpu.permuteBytes(word, zero, field / 4 + 0x4440);
   fields = (fields | fields << 4) & 0x0F0F;
-  int64_t bytes = 0;
-  for (int64_t code : llvm::seq(4))
-    bytes |= ((code - layout.field.bias) * 64 & 0xFF) << (8 * code);
-  return gpu.permuteBytes(e.constant(e.i32, bytes), zero,
+  return gpu.permuteBytes(e.constant(e.i32, listBytes(0)), zero,
                           (fields | fields << 2) & 0x3333);
+}
+
+int64_t Fragments::listBytes(int64_t first) const {
+  int64_t bytes = 0;
+  for (int64_t index : llvm::seq(4)) {
+    int64_t field = first + index;
+    double value =
+        (table.empty() ? double(field - layout.field.bias) : table[field]) / unit;
+    // E5M2 is the upper byte of an `f16`. Fields of 4 bits get their signs later.
+    int64_t byte = method == Method::Bytes
+                       ? int64_t(value)
+                       : getBits(layout.field.bits == 4 ? std::abs(value) : value,
+                                 ElementKind::F16) >> 8;
+    bytes |= (byte & 0xFF) << (8 * index);
+  }
+  return bytes;
+}
+
+SmallVector<Parameters, 8>
+Fragments::foldExponents(ArrayRef<Expr> scales) const {
+  // Any further down, the least value would be subnormal.
+  constexpr int64_t furthest = 26;
+  Expr greatest = scales[0].toUnsigned(e.i32);
+  for (Expr block : scales.drop_front())
+    greatest = max(greatest, block.toUnsigned(e.i32));
+  Expr common = decodeScales(greatest);
+  SmallVector<Parameters, 8> prepared;
+  for (Expr block : scales) {
+    for (int64_t column : llvm::seq(block.lanes())) {
+      Expr down = (greatest - block.toUnsigned(e.i32)).lane(column);
+      Expr bytes = concat({listBytes(0) - down * 0x04040400,
+                           listBytes(4) - down * 0x04040404});
+      prepared.push_back({common.lane(column), select(down <= furthest, bytes, 0)});
+    }
+  }
+  return prepared;
+}
+
+/// A nibble with its top bit set picks the sign of a byte, which here is 0.
+Expr Fragments::decodeFp8At(Expr word, Expr field, Expr magnitudes) const {
+  Expr nibbles = word >> field * 4;
+  Expr tops = gpu.permuteBytes(word << 4, word, field / 2 * 0x1111 + 0x5140);
+  auto pick = [&](int64_t first, Expr selector) {
+    return gpu.permuteBytes(e.constant(e.i32, listBytes(first)),
+                            e.constant(e.i32, listBytes(first + 4)), selector);
+  };
+  if (table.empty())
+    return gpu.maskAndSet(~tops, 0x80808080,
+                          pick(0, nibbles) | pick(8, nibbles ^ 0x8888));
+  return gpu.maskAndSet(tops, 0x80808080,
+                        magnitudes ? gpu.permuteBytes(magnitudes.lane(0),
+                                                      magnitudes.lane(1),
+                                                      nibbles & 0x7777)
+                                   : pick(0, nibbles & 0x7777));
 }
 
 /// The NaN of E4M3 is in the layout's scales.
@@ -248,8 +308,7 @@ Expr Fragments::decodeField(Expr word, int64_t field) const {
   return biased.bitcast(e.f32) - (power + float(layout.field.bias));
 }
 
-Expr Fragments::decodePair(Expr word, int64_t index,
-                           Parameters prepared) const {
+Expr Fragments::decodePair(Expr word, int64_t index, Parameters prepared, int64_t term) const {
   auto dequantize = [&](int64_t field) {
     Expr value = decodeField(word, field);
     if (!prescales)
@@ -258,8 +317,14 @@ Expr Fragments::decodePair(Expr word, int64_t index,
                          : value * prepared.scale;
   };
   if (method == Method::Floats) {
-    Expr first = dequantize(2 * index);
-    return gpu.packPair(operand, first, dequantize(2 * index + 1));
+    Expr first = dequantize(2 * index), second = dequantize(2 * index + 1);
+    Expr pair = gpu.packPair(operand, first, second);
+    for (; term > 0; --term) {
+      first = first - (pair << 16).bitcast(e.f32);
+      second = second - (pair & 0xFFFF0000).bitcast(e.f32);
+      pair = gpu.packPair(operand, first, second);
+    }
+    return pair;
   }
   Expr pair;
   if (method == Method::Integers) {
@@ -279,7 +344,9 @@ Expr Fragments::decodePair(Expr word, int64_t index,
   return prescales ? multiply(pair, prepared.scale) : pair;
 }
 
-Exprs Fragments::decode(Expr word, Parameters prepared) const {
+Exprs Fragments::decode(Expr word, Parameters prepared, int64_t term) const {
+  if (method == Method::Stored)
+    return {word};
   if (method == Method::Bytes)
     return decodeBytes(word);
   if (method == Method::Table)
@@ -292,19 +359,21 @@ Exprs Fragments::decode(Expr word, Parameters prepared) const {
   }
   Exprs pairs;
   for (int64_t index : llvm::seq(layout.kPerWord / 2))
-    pairs.push_back(decodePair(word, index, prepared));
+    pairs.push_back(decodePair(word, index, prepared, term));
   return pairs;
 }
 
-Expr Fragments::decodeAt(Expr word, Expr field, Parameters prepared) const {
+Expr Fragments::decodeAt(Expr word, Expr field, Parameters prepared, int64_t term) const {
   auto bits = int64_t(layout.field.bits);
-  if (method == Method::Bytes)
+  if (method == Method::Fp8 && bits == 4)
+    return decodeFp8At(word, field, prepared.zero);
+  if (method == Method::Bytes || method == Method::Fp8)
     return decodeBytesAt(word, field);
   Expr fields = word >> field * bits, zero = e.constant(e.i32, 0);
   if (method == Method::Table)
     return lookUpPair(fields);
   if (method == Method::Floats)
-    return decodePair(fields, 0, prepared);
+    return decodePair(fields, 0, prepared, term);
   // The other methods want one field in each half.
   if (bits == 8)
     return decodePair(gpu.permuteBytes(word, zero, field * 0x101 + 0x4140), 0,

@@ -41,6 +41,8 @@ public:
 
   /// Must be called in each kernel, before any loop.
   void enterKernel(Expr lane, const ParameterView &parameters);
+  /// Each byte's pair is there once for each lane, and so in every bank.
+  static constexpr int64_t pairTableBytes = 256 * GpuTarget::warpSize * 4;
   /// `decode` is faster with a table in shared memory, unless this is 0.
   int64_t countSharedTableBytes() const {
     return method == Method::Table ? pairTableBytes : 0;
@@ -51,11 +53,15 @@ public:
   /// What `decode` takes, from the stored scales and zeros of some columns.
   /// With `splitsScales`, the lesser part is in place of the zero.
   SmallVector<Parameters, 4> prepare(Expr scales, Expr zeros) const;
+  /// The same for all blocks of a stage, if the plan `foldsExponents`. They go
+  /// by block. Each has the stage's scale, and a table in place of the zero.
+  SmallVector<Parameters, 8> foldExponents(ArrayRef<Expr> scales) const;
+
   /// The operand's words for one word of one column.
-  Exprs decode(Expr word, Parameters prepared) const;
+  Exprs decode(Expr word, Parameters prepared, int64_t term) const;
   /// The one word of the operand whose weights start at `field`, in their own
   /// order. It takes more instructions, but activations can stay as they are.
-  Expr decodeAt(Expr word, Expr field, Parameters prepared) const;
+  Expr decodeAt(Expr word, Expr field, Parameters prepared, int64_t term) const;
   /// Puts a span's words of activations in the order of the weights.
   Exprs arrange(Expr words) const;
   /// A word of ones.
@@ -63,14 +69,17 @@ public:
 
   /// What sums must be multiplied by, besides the scales.
   double unit = 1;
+  /// See `MmaPlan::isSplit`.
+  int64_t terms;
 
 private:
-  /// Each byte's pair is there once for each lane, and so in every bank.
-  static constexpr int64_t pairTableBytes = 256 * GpuTarget::warpSize * 4;
-
   enum class Method : uint8_t {
+    /// The tensor cores take the words as they are.
+    Stored,
     /// Fields move to the top of bytes.
     Bytes,
+    /// Fields pick bytes of E5M2.
+    Fp8,
     /// Fields become the low bits of a power of two, which is subtracted.
     Integers,
     /// Fields become floats that are too small by a power of two.
@@ -84,13 +93,16 @@ private:
   };
 
   bool splitsScales() const;
-  Method chooseMethod() const;
+  Method chooseMethod(const MmaPlan &plan) const;
   Expr getPair(double value) const;
   Expr multiply(Expr pair, Expr factor) const;
   Expr decodeScales(Expr stored) const;
   Exprs decodeBytes(Expr word) const;
   Expr decodeBytesAt(Expr word, Expr field) const;
-  Expr decodePair(Expr word, int64_t index, Parameters prepared) const;
+  /// The bytes that four fields from `first` on stand for.
+  int64_t listBytes(int64_t first) const;
+  Expr decodeFp8At(Expr word, Expr field, Expr magnitudes) const;
+  Expr decodePair(Expr word, int64_t index, Parameters prepared, int64_t term = 0) const;
   Expr decodeMinifloats(Expr word, int64_t pair) const;
   Expr lookUpPair(Expr fields) const;
   Exprs decodeTable(Expr word) const;

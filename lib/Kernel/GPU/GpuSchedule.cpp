@@ -29,8 +29,7 @@ void SharedArray::store(Expr index, Expr value) const {
                           toIndex(index));
 }
 
-void GpuSchedule::launch(Expr blocks, int64_t threads, Body body,
-                         Body prefetch) {
+void GpuSchedule::launchEarly(Expr blocks, int64_t threads, Body body) {
   bool overlaps =
       gpu.hasDependentLaunch &&
       (followsLaunch ||
@@ -45,17 +44,35 @@ void GpuSchedule::launch(Expr blocks, int64_t threads, Body body,
   e.setInsertionPointToStart(kernelBody);
   Expr block = e.index(e.wrap(launchOp.getBlockIds().x));
   Expr thread = e.index(e.wrap(launchOp.getThreadIds().x));
-  if (overlaps) {
+  if (overlaps)
     launchOp->setAttr(dependentLaunchAttrName, e.getUnitAttr());
-    if (prefetch)
-      prefetch(block, thread);
-    gpu.waitForPreviousKernel(e);
-  }
-  // Blocks that wait would take the place of a streaming kernel's own.
-  if (gpu.hasDependentLaunch && !prefetch)
-    gpu.launchDependents(e);
   body(block, thread);
   gpu::TerminatorOp::create(e);
+}
+
+void GpuSchedule::awaitPreviousKernel() {
+  if (kernelBody->getParentOp()->hasAttr(dependentLaunchAttrName))
+    gpu.waitForPreviousKernel(e);
+}
+
+void GpuSchedule::admitNextKernel() {
+  if (gpu.hasDependentLaunch)
+    gpu.launchDependents(e);
+}
+
+void GpuSchedule::launch(Expr blocks, int64_t threads, Body body,
+                         Body prefetch) {
+  launchEarly(blocks, threads, [&](Expr block, Expr thread) {
+    if (prefetch && kernelBody->getParentOp()->hasAttr(dependentLaunchAttrName))
+      prefetch(block, thread);
+    int64_t when = prefetch ? knob("ADMIT_BIG", 0) : knob("ADMIT_SMALL", 2);
+    if (when == 2)
+      admitNextKernel();
+    awaitPreviousKernel();
+    if (when == 1)
+      admitNextKernel();
+    body(block, thread);
+  });
 }
 
 Expr GpuSchedule::countMultiprocessors() {
@@ -178,16 +195,22 @@ Expr GpuSchedule::reduceInTeam(Expr value, Combine combine, Expr thread,
   return value;
 }
 
+Team GpuSchedule::getTeam(Expr thread, int64_t size) {
+  return {size, thread % size, [this, thread, size](Expr value, Combine combine) {
+            return reduceInTeam(value, combine, thread, size);
+          },
+          [this, thread, size](Expr value, int64_t member) {
+            return gpu.shuffleIndex(value, (size < warpSize ? thread / size * size + member : e.index(member)).to(e.i32));
+          }};
+}
+
 void GpuSchedule::forEachItem(Expr items, Expr, int64_t teamSize,
                               function_ref<void(Expr, const Team &)> body) {
   int64_t threads = std::max(teamSize, usualThreads / 2);
   int64_t teams = threads / teamSize;
   launch(ceilDiv(items, teams), threads, [&](Expr block, Expr thread) {
-    Team team{teamSize, thread % teamSize, [&](Expr value, Combine combine) {
-                return reduceInTeam(value, combine, thread, teamSize);
-              }};
     // Spare teams repeat the last item, so every thread reaches each exchange.
-    body(min(block * teams + thread / teamSize, items - 1), team);
+    body(min(block * teams + thread / teamSize, items - 1), getTeam(thread, teamSize));
   });
 }
 

@@ -7,12 +7,15 @@
 #include "Kernel/Target/GpuTarget.h"
 
 namespace mlir::qnt {
+inline int64_t knob(const char *n, int64_t d) { const char *v = getenv(n); return v ? atoll(v) : d; }
 
 inline constexpr int64_t warpSize = GpuTarget::warpSize;
 
 /// On a launch that may start before the kernel before it has ended.
 inline constexpr StringLiteral dependentLaunchAttrName = "overlaps";
 
+/// On a matmul whose panels no kernel of the same call writes.
+inline constexpr StringLiteral settledWeightsAttrName = "settled_weights";
 /// On a launch: how many of its blocks must fit on a multiprocessor.
 inline constexpr StringLiteral residentAttrName = "resident";
 
@@ -65,6 +68,13 @@ public:
   using Body = function_ref<void(Expr block, Expr thread)>;
   /// `prefetch` runs while the call's previous kernel does, if they overlap.
   void launch(Expr blocks, int64_t threads, Body body, Body prefetch = nullptr);
+  /// The body must call `awaitPreviousKernel` before it reads what that kernel
+  /// writes, and before it writes global memory itself.
+  void launchEarly(Expr blocks, int64_t threads, Body body);
+  void awaitPreviousKernel();
+  /// Lets the next kernel start, once all blocks have come here. Its blocks
+  /// then take whatever room these leave.
+  void admitNextKernel();
   /// Of the device that a call runs on.
   Expr countMultiprocessors();
   /// Tensor maps for the next launch, of up to four matrices. They are in the
@@ -73,19 +83,19 @@ public:
   static Pointer locateMap(Pointer maps, size_t index);
   /// These are for the body of a launch.
   SharedArray allocateShared(Type element, int64_t count);
-  /// Aligned to 1024 bytes. A kernel may have one, and no `SharedArray` with
-  /// it.
+  /// Aligned to 1024 bytes. A kernel may have one.
   Pointer allocateLargeShared(int64_t bytes);
   void fitBlocksOnMultiprocessor(int64_t blocks);
   void formClusters(int64_t blocks);
   void barrier();
+  /// The team of `size` neighbors that a thread is in.
+  Team getTeam(Expr thread, int64_t size);
 
   const GpuTarget &gpu;
 
-protected:
+private:
   Expr reduceInTeam(Expr value, Combine combine, Expr thread, int64_t teamSize);
 
-private:
   bool followsLaunch;
   Pointer maps;
 };

@@ -1,8 +1,9 @@
 //===- MmaAttention.cpp - Attention on tensor cores -----------------------===//
 //
-// A *row* is one head's query at one position, and a group's rows are ordered
-// by position. A warp takes a tile of rows and a *piece* of their keys. If
-// there are several pieces, a second kernel joins them in a fixed order.
+// A warp takes a tile of rows and a share of their keys. With few rows, a
+// block's warps take the same tile, and join their parts in shared memory. If
+// the keys are cut into several such *pieces*, a second kernel joins those. All
+// joins are in a fixed order.
 //
 // The caches go straight into registers. A sum doesn't depend on the order of
 // its terms, nor a product on the order of its columns, so each thread reads
@@ -17,7 +18,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "AttentionKernels.h"
+#include "TensorAttention.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -26,7 +27,7 @@ using namespace mlir::qnt;
 static constexpr int64_t keysPerStep = 16;
 static constexpr int64_t widthMultiple = 32, widestHead = 128;
 /// Each thread may then have all the registers that there are.
-static constexpr int64_t warpsPerBlock = 4, residentBlocks = 2;
+static constexpr int64_t residentWarps = 8;
 /// A shorter piece would take longer to join than to compute.
 static constexpr int64_t shortestPiece = 32;
 /// Of a part in the workspace: the peak, the total, and room to align the sums.
@@ -40,154 +41,76 @@ struct Tiling {
   int64_t steps;
 };
 
-/// What a thread keeps of one row. The four threads of a quad share the peak,
-/// and each has a part of the total and of the columns.
-struct RowState {
-  Expr peak, total;
-  /// Two for each product by the values.
-  Exprs sums;
-};
-using State = SmallVector<RowState>;
-
-struct Row {
-  Query query;
-  /// Among all rows of the op.
-  Expr number, exists;
-  KeyRange keys;
-  Exprs words;
-};
-
-class MmaAttention {
+class MmaAttention : TensorAttention {
 public:
   MmaAttention(GpuSchedule &schedule, const Attention &attention, Tiling tiling,
                Expr rowCount);
   void emit(Expr isAligned);
 
 private:
-  Exprs toWords(Expr floats) const;
+  struct Part {
+    Expr peak, total, sums;
+  };
+
   Exprs loadLine(const SourceView &cache, Expr key, Expr member,
                  int64_t members) const;
-  Row loadRow(Expr number) const;
   void multiply(ArrayRef<Exprs> left, const Exprs &right,
                 MutableArrayRef<Exprs> sums) const;
-  Expr getShare(Expr score, Expr peak) const {
-    return gpu.powerOfTwo((score - peak) * M_LOG2E);
-  }
-  Expr reduceInQuad(Expr value, Combine combine) const;
   SmallVector<Exprs> loadKeys(Expr first, Expr last) const;
   SmallVector<Exprs> loadValues(Expr first, Expr last) const;
+  void prefetch(Expr first, Expr end) const;
   SmallVector<Exprs> score(ArrayRef<Exprs> lines) const;
   void weigh(ArrayRef<Exprs> shares, ArrayRef<Exprs> lines, State &state) const;
   void addKeys(Expr first, KeyRange range, State &state) const;
-  void write(const Row &row, const RowState &state, Expr piece) const;
-  void attend(Expr item);
+  void forEachRun(const RowState &state,
+                  function_ref<void(Expr, Expr)> body) const;
+  void write(Expr number, Expr column, Part part) const;
+  void joinWarps(const RowState &state, Expr isGood) const;
+  void locateWarp(Expr block, Expr thread);
+  KeyRange findOwnKeys(Expr length) const;
+  void attend();
+  Part loadPart(Pointer part, Expr column) const;
+  static void storePart(Pointer to, Expr column, Part part);
+  Part join(const Part &a, const Part &b) const;
   void joinPieces(Expr item, const Team &team) const;
-  Query locate(Expr batch, Expr group, Expr row) const;
   Pointer locatePart(Expr row, Expr piece) const {
     return parts + (row * pieces + piece) * (partHeader + valueWidth);
   }
 
-  GpuSchedule &schedule;
-  const GpuTarget &gpu;
-  Emitter &e;
-  const Attention &attention;
   Tiling tiling;
-  ElementKind operand;
-  int64_t keyWidth, valueWidth;
   SourceView keys, values;
+  /// Of a block, and how many of them take one piece together.
+  int64_t warps = residentWarps / 2, sharers = 1;
   /// Of each group.
-  Expr rowCount, tiles, pieces;
+  Expr tiles, pieces;
   Pointer parts;
 
   // Within the kernel.
-  Expr batch, group, quad, member;
+  Expr thread, quad, member, exists, batch, group, piece, firstRow;
   SmallVector<Row> rows;
+  SmallVector<Exprs> queries;
 };
 } // namespace
 
-/// The queries' type, unless a cache may hold values that overflow it.
-static ElementKind chooseOperand(const Attention &attention) {
-  auto isF16 = [](const SourceView &cache) {
-    return cache.floats && cache.floats->kind == ElementKind::F16;
-  };
-  ElementKind kind = attention.getQueryKind();
-  bool mayOverflow = kind == ElementKind::F16 &&
-                     !(isF16(attention.keys) && isF16(attention.values));
-  return mayOverflow ? ElementKind::F32 : kind;
-}
-
-/// Of a line that `members` threads read together. It is 16 bytes if it can be.
-static int64_t chooseRun(const SourceView &cache, int64_t width,
-                         int64_t members) {
-  return std::gcd(width / members,
-                  cache.floats ? 16 / int64_t(getInfo(cache.floats->kind).bytes)
-                               : 16);
-}
-
-static SourceView assumeAligned(SourceView cache, int64_t width,
-                                int64_t members) {
-  if (chooseRun(cache, width, members) % cache.getUnitWidth() == 0)
-    cache.getData() = cache.getData().aligned();
-  return cache;
-}
-
-/// The codec's own conversions would take longer than reading the cache.
-static Expr loadFloats(const GpuTarget &gpu, const SourceView &cache,
-                       const Run &run) {
-  if (cache.floats || cache.quantized->codes.scheme.mode == ModeKind::Lookup)
-    return cache.load(run);
-  Emitter &e = run.count.getEmitter();
-  const QuantizedView &view = *cache.quantized;
-  const Scheme &scheme = view.codes.scheme;
-  Expr unscaled;
-  if (scheme.value == ValueKind::E4M3 && gpu.multipliesFp8) {
-    Expr bytes = view.codes.load(run, e.i8).bitcast(e.i16);
-    Exprs pairs;
-    for (int64_t lane : llvm::seq(bytes.lanes()))
-      pairs.push_back(gpu.widenFp8(bytes.lane(lane)));
-    unscaled = concat(pairs).bitcast(e.getF16Type()).to(e.f32);
-  } else if (scheme.getValueInfo().isFloat()) {
-    return cache.load(run);
-  } else {
-    // The last bit of this number is worth 1.
-    Expr magic = e.constant(e.f32, 0x1.8p23);
-    unscaled =
-        (view.codes.load(run, e.i32) + magic.bitcast(e.i32)).bitcast(e.f32) -
-        magic;
-  }
-  return view.values.applyParameters(unscaled, view.parameters.load(run));
-}
-
 MmaAttention::MmaAttention(GpuSchedule &schedule, const Attention &attention,
                            Tiling tiling, Expr rowCount)
-    : schedule(schedule), gpu(schedule.gpu), e(schedule.e),
-      attention(attention), tiling(tiling), operand(chooseOperand(attention)),
-      keyWidth(attention.keyWidth.getConstant().value_or(0)),
-      valueWidth(attention.valueWidth.getConstant().value_or(0)),
-      keys(assumeAligned(attention.keys, keyWidth, 4)),
-      values(assumeAligned(attention.values, valueWidth, 8)),
-      rowCount(rowCount), tiles(ceilDiv(rowCount, 8 * tiling.rows)) {
-  int64_t residentWarps = gpu.multiprocessors * residentBlocks * warpsPerBlock;
-  pieces = max(
-      min(residentWarps / max(attention.batches * attention.groups * tiles, 1),
-          ceilDiv(attention.capacity, shortestPiece)),
-      1);
-}
-
-Query MmaAttention::locate(Expr batch, Expr group, Expr row) const {
-  return {batch, group * attention.groupSize + row % attention.groupSize,
-          row / attention.groupSize};
-}
-
-Exprs MmaAttention::toWords(Expr floats) const {
-  Exprs words;
-  for (int64_t lane = 0; lane < floats.lanes();
-       lane += 4 / getInfo(operand).bytes)
-    words.push_back(
-        operand == ElementKind::F32
-            ? floats.lane(lane).bitcast(e.i32)
-            : gpu.packPair(operand, floats.lane(lane), floats.lane(lane + 1)));
-  return words;
+    : TensorAttention(schedule, attention, rowCount), tiling(tiling),
+      keys(assumeAligned(attention.keys, chooseRun(attention.keys, keyWidth, 4))),
+      values(assumeAligned(attention.values, chooseRun(attention.values, valueWidth, 8))),
+      tiles(tiling.rows == 1 ? e.index(1) : ceilDiv(rowCount, 8 * tiling.rows)) {
+  Expr groups = attention.batches * attention.groups;
+  int64_t places = gpu.multiprocessors * residentWarps;
+  if (tiling.rows == 1) {
+    // With few groups, half of each multiprocessor is left to the kernels before
+    // and after, which load their weights meanwhile.
+    if (groups.getConstant().value_or(0) > gpu.multiprocessors / 2 || knob("ATT_FULL", 0))
+      warps = residentWarps;
+    sharers = warps;
+    places = gpu.multiprocessors * knob("ATT_BLOCKS", 1);
+  }
+  pieces = max(min(places / max(groups * tiles, 1),
+                   ceilDiv(attention.capacity, shortestPiece * sharers)),
+               1);
 }
 
 /// The runs of a line that `member` takes in turn with the others.
@@ -201,30 +124,9 @@ Exprs MmaAttention::loadLine(const SourceView &cache, Expr key, Expr member,
             lanes,
             e.index(lanes),
             lanes};
-    if (!cache.floats || cache.floats->kind != operand) {
-      words.append(toWords(loadFloats(gpu, cache, run)));
-      continue;
-    }
-    Expr loaded = cache.floats->locate(run.position).load(lanes).bitcast(e.i32);
-    for (int64_t lane : llvm::seq(loaded.lanes()))
-      words.push_back(loaded.lane(lane));
+    words.append(loadWords(cache, run));
   }
   return words;
-}
-
-/// Rows past the end repeat the last.
-Row MmaAttention::loadRow(Expr number) const {
-  Query query = locate(batch, group, min(number, rowCount - 1));
-  Row row{query,
-          (batch * attention.groups + group) * rowCount + number,
-          number < rowCount,
-          attention.findKeys(batch, query.index),
-          {}};
-  int64_t lanes = chooseRun(keys, keyWidth, 4);
-  for (int64_t first = 0; first < keyWidth; first += 4 * lanes)
-    row.words.append(toWords(
-        attention.loadUnscaledQuery(query, first + member * lanes, lanes)));
-  return row;
 }
 
 /// Adds a product of 8 columns to the two `sums` of each row.
@@ -248,12 +150,6 @@ void MmaAttention::multiply(ArrayRef<Exprs> left, const Exprs &right,
   }
 }
 
-Expr MmaAttention::reduceInQuad(Expr value, Combine combine) const {
-  for (int64_t mask : {1, 2})
-    value = combine(value, gpu.shuffleXor(value, mask));
-  return value;
-}
-
 /// Two lines for each step. Keys after the `last` repeat it.
 SmallVector<Exprs> MmaAttention::loadKeys(Expr first, Expr last) const {
   SmallVector<Exprs> lines;
@@ -275,10 +171,32 @@ SmallVector<Exprs> MmaAttention::loadValues(Expr first, Expr last) const {
   return lines;
 }
 
+/// Starts the next 32 keys and values on their way into the L2 cache.
+void MmaAttention::prefetch(Expr first, Expr end) const {
+  constexpr int64_t lineBytes = 128;
+  Expr key = first + thread % warpSize;
+  e.when(key < end, [&] {
+    for (const SourceView *cache : {&keys, &values}) {
+      int64_t width = cache == &keys ? keyWidth : valueWidth;
+      Exprs position = {batch, group, key, e.index(0)};
+      Pointer line =
+          cache->floats ? cache->floats->locate(position)
+                        : cache->quantized->codes.data +
+                              cache->quantized->codes.units.find(position);
+      int64_t bytes = width / cache->getUnitWidth() *
+                      line.getElementType().getIntOrFloatBitWidth() / 8;
+      for (int64_t at = 0; at < bytes; at += lineBytes)
+        gpu.prefetch(line.as(e.i8) + at);
+      if (cache->quantized) {
+        const ParameterView &parameters = cache->quantized->parameters;
+        gpu.prefetch(parameters.scales + parameters.blocks.find(position));
+      }
+    }
+  });
+}
+
 /// Each row's products with the thread's four keys of each step.
 SmallVector<Exprs> MmaAttention::score(ArrayRef<Exprs> lines) const {
-  auto queries =
-      llvm::map_to_vector(rows, [](const Row &row) { return row.words; });
   SmallVector<Exprs> scores(rows.size());
   for (const Exprs &line : lines) {
     SmallVector<Exprs> pairs(rows.size(), Exprs(2, e.constant(e.f32, 0)));
@@ -310,8 +228,9 @@ void MmaAttention::weigh(ArrayRef<Exprs> shares, ArrayRef<Exprs> lines,
 }
 
 void MmaAttention::addKeys(Expr first, KeyRange range, State &state) const {
-  auto greater = [](Expr a, Expr b) { return max(a, b); };
   Expr last = range.end - 1;
+  if (rows.size() == 1 && knob("ATT_AHEAD", 1))
+    prefetch(first + warpSize * knob("ATT_AHEAD", 1), range.end);
   SmallVector<Exprs> keyLines = loadKeys(first, last),
                      valueLines = loadValues(first, last);
   // Few rows wait for memory, and many are short of registers.
@@ -319,35 +238,10 @@ void MmaAttention::addKeys(Expr first, KeyRange range, State &state) const {
     gpu.finishLoads(e);
   SmallVector<Exprs> scores = score(keyLines);
   SmallVector<SmallVector<Exprs>> shares(tiling.steps);
+  auto getOffset = [](int64_t index) { return index / 4 * keysPerStep + index % 4; };
   for (auto [row, own, sofar] : llvm::zip_equal(rows, scores, state)) {
-    // Keys count from the thread's first, in 32 bits.
-    auto toOffset = [&](Expr key) {
-      return (min(max(key - first, 0), tiling.steps * keysPerStep) - 4 * member)
-          .to(e.i32);
-    };
-    Expr begin = toOffset(row.keys.begin),
-         end = toOffset(min(row.keys.end, range.end));
-    Expr peak = sofar.peak;
-    for (auto [index, value] : llvm::enumerate(own)) {
-      int64_t offset = int64_t(index) / 4 * keysPerStep + int64_t(index) % 4;
-      value = attention.cap(value * attention.getScale());
-      if (attention.hasMask())
-        value = addBias(
-            value, attention.loadBias(row.query,
-                                      min(first + 4 * member + offset, last), 1,
-                                      e.index(1)));
-      value = select((begin <= offset) & (end > offset), value, -INFINITY);
-      peak = max(value, peak);
-    }
-    peak = reduceInQuad(peak, greater);
-    Expr kept = getShare(std::exchange(sofar.peak, peak), peak);
-    sofar.total = sofar.total * kept;
-    for (Expr &sum : sofar.sums)
-      sum = sum * kept;
-    for (Expr &value : own) {
-      value = getShare(value, peak);
-      sofar.total = sofar.total + value;
-    }
+    toShares(row, {first, range.end, 4 * member, getOffset, e.constant(e.getI1Type(), 0)},
+             own, sofar);
     for (auto [step, words] : llvm::enumerate(shares))
       words.push_back(toWords(concat(ArrayRef(own).slice(4 * step, 4))));
   }
@@ -355,107 +249,139 @@ void MmaAttention::addKeys(Expr first, KeyRange range, State &state) const {
     weigh(words, ArrayRef(valueLines).slice(4 * step, 4), state);
 }
 
-void MmaAttention::write(const Row &row, const RowState &state,
-                         Expr piece) const {
+/// A thread has the sums of the runs that quads 2 member and 2 member + 1 read.
+void MmaAttention::forEachRun(const RowState &state,
+                              function_ref<void(Expr, Expr)> body) const {
   int64_t lanes = chooseRun(values, valueWidth, 8);
-  Expr total = reduceInQuad(state.total, add);
-  // A thread has the sums of the runs that quads 2 member and 2 member + 1
-  // read.
-  auto forEachRun = [&](function_ref<void(Expr, Expr)> body) {
-    for (int64_t first = 0; first < valueWidth; first += 8 * lanes) {
-      Exprs sums;
-      for (int64_t lane : llvm::seq(2 * lanes))
-        sums.push_back(state.sums[first / 4 + lane % lanes * 2 + lane / lanes]);
-      body(first + 2 * lanes * member, concat(sums));
-    }
-  };
-  auto finish = [&] {
-    forEachRun([&](Expr column, Expr sums) {
-      attention.finish(row.query, column, sums, state.peak, total);
-    });
-  };
-  auto keep = [&] {
-    Pointer part = locatePart(row.number, piece);
-    e.when(equal(member, 0), [&] { part.store(concat({state.peak, total})); });
-    forEachRun([&](Expr column, Expr sums) {
-      (part + partHeader + column).store(sums);
-    });
-  };
-  e.when(row.exists, [&] { e.when(equal(pieces, 1), finish, keep); });
+  for (int64_t first = 0; first < valueWidth; first += 8 * lanes) {
+    Exprs sums;
+    for (int64_t lane : llvm::seq(2 * lanes))
+      sums.push_back(state.sums[first / 4 + lane % lanes * 2 + lane / lanes]);
+    body(first + 2 * lanes * member, concat(sums));
+  }
 }
 
-void MmaAttention::attend(Expr item) {
-  // Later rows see more keys, so they start first.
-  Exprs at =
-      delinearize(item, {attention.batches, attention.groups, pieces, tiles});
+MmaAttention::Part MmaAttention::loadPart(Pointer part, Expr column) const {
+  Expr header = part.load(2);
+  return {header.lane(0), header.lane(1), (part + partHeader + column).load(4)};
+}
+
+void MmaAttention::storePart(Pointer to, Expr column, Part part) {
+  column.getEmitter().when(equal(column, 0), [&] {
+    to.store(concat({part.peak, part.total}));
+  });
+  (to + partHeader + column).store(part.sums);
+}
+
+MmaAttention::Part MmaAttention::join(const Part &a, const Part &b) const {
+  Expr peak = max(a.peak, b.peak);
+  Expr first = getShare(a.peak, peak), second = getShare(b.peak, peak);
+  return {peak, multiplyAdd(b.total, second, a.total * first),
+          multiplyAdd(b.sums, second, a.sums * first)};
+}
+
+/// Writes columns of row `number` of the group: the result, or else a part.
+void MmaAttention::write(Expr number, Expr column, Part part) const {
+  e.when(
+      equal(pieces, 1),
+      [&] {
+        attention.finish(locate(batch, group, number), column, part.sums,
+                         part.peak, part.total);
+      },
+      [&] {
+        Expr row = (batch * attention.groups + group) * rowCount + number;
+        storePart(locatePart(row, piece), column, part);
+      });
+}
+
+void MmaAttention::joinWarps(const RowState &state, Expr isGood) const {
+  int64_t stride = partHeader + valueWidth, perRow = valueWidth / 4;
+  Pointer shared = schedule.allocateLargeShared(4 * 8 * sharers * stride).as(e.f32);
+  Expr total = reduceInQuad(state.total, add);
+  forEachRun(state, [&](Expr column, Expr sums) {
+    storePart(shared + thread / 4 * stride, column, {state.peak, total, sums});
+  });
+  schedule.barrier();
+  e.loop(thread, select(isGood, rowCount * perRow, 0), warps * warpSize, [&](Expr item) {
+    Expr row = item / perRow, column = item % perRow * 4;
+    Part part = loadPart(shared + row * stride, column);
+    for (int64_t warp = 1; warp < sharers; ++warp)
+      part = join(part, loadPart(shared + (row + 8 * warp) * stride, column));
+    write(row, column, part);
+  });
+}
+
+void MmaAttention::locateWarp(Expr block, Expr index) {
+  thread = index;
+  quad = thread % warpSize / 4;
+  member = thread % 4;
+  Exprs counts = {attention.batches, attention.groups, pieces, tiles};
+  Expr item = sharers > 1 ? block : block * warps + thread / warpSize;
+  exists = item < product(e, counts);
+  Exprs at = delinearize(min(item, product(e, counts) - 1), counts);
   batch = at[0];
   group = at[1];
-  Expr piece = at[2], firstRow = (tiles - 1 - at[3]) * (8 * tiling.rows);
-  for (int64_t index : llvm::seq(tiling.rows))
-    rows.push_back(loadRow(firstRow + 8 * index + quad));
+  piece = at[2];
+  // Later rows see more keys, so they start first.
+  firstRow = (tiles - 1 - at[3]) * (8 * tiling.rows);
+}
 
-  auto findKeys = [&](Expr row) {
-    return attention.findKeys(batch, row / attention.groupSize);
-  };
-  KeyRange range{findKeys(firstRow).begin,
-                 findKeys(min(firstRow + 8 * tiling.rows, rowCount) - 1).end};
+KeyRange MmaAttention::findOwnKeys(Expr length) const {
+  KeyRange range = findKeys(length, firstRow, 8 * tiling.rows);
   int64_t stride = tiling.steps * keysPerStep;
   Expr steps = ceilDiv(max(range.end - range.begin, 0), stride);
-  range = {range.begin + steps * piece / pieces * stride,
-           min(range.begin + steps * (piece + 1) / pieces * stride, range.end)};
-
-  size_t perRow = 2 + valueWidth / 4;
-  auto unflatten = [&](ArrayRef<Expr> flat) {
-    State state;
-    for (; !flat.empty(); flat = flat.drop_front(perRow))
-      state.push_back({flat[0], flat[1], Exprs(flat.slice(2, perRow - 2))});
-    return state;
+  auto findStart = [&](Expr share) {
+    return range.begin + steps * share / (pieces * sharers) * stride;
   };
-  Exprs initial(rows.size() * perRow, e.constant(e.f32, 0));
-  for (size_t row : llvm::seq(rows.size()))
-    initial[row * perRow] = e.constant(e.f32, lowestPeak);
-  Exprs results = e.loop(range.begin, range.end, stride, initial,
-                         [&](Expr first, const Exprs &sofar) {
-                           State state = unflatten(sofar);
-                           addKeys(first, range, state);
-                           Exprs flat;
-                           for (const RowState &row : state) {
-                             flat.append({row.peak, row.total});
-                             flat.append(row.sums);
-                           }
-                           return flat;
-                         });
-  State state = unflatten(results);
-  for (auto [row, own] : llvm::zip_equal(rows, state))
-    write(row, own, piece);
+  Expr own = piece * sharers + thread / warpSize % sharers;
+  return {findStart(own), min(findStart(own + 1), range.end)};
+}
+
+/// Lengths are clamped, so after a bad one only the writes need holding back.
+void MmaAttention::attend() {
+  Expr isGood = attention.areLengthsGood();
+  int64_t lanes = chooseRun(keys, keyWidth, 4);
+  for (int64_t index : llvm::seq(tiling.rows)) {
+    rows.push_back(getRow(batch, group, firstRow + 8 * index + quad));
+    Exprs &words = queries.emplace_back();
+    for (int64_t first = 0; first < keyWidth; first += 4 * lanes)
+      words.append(loadQuery(rows.back().query, first + member * lanes, lanes));
+  }
+  KeyRange range = findOwnKeys(loadLength(batch));
+  State state = sweep(range, tiling.steps * keysPerStep, rows.size(), {},
+                      [&](Expr first, State &sofar, Exprs &) { addKeys(first, range, sofar); });
+  if (sharers > 1)
+    return joinWarps(state[0], isGood);
+  for (size_t index : llvm::seq(rows.size())) {
+    const RowState &own = state[index];
+    Expr total = reduceInQuad(own.total, add);
+    e.when(rows[index].exists & isGood, [&] {
+      forEachRun(own, [&](Expr column, Expr sums) {
+        write(firstRow + 8 * index + quad, column, {own.peak, total, sums});
+      });
+    });
+  }
 }
 
 /// An item is four columns of a row.
 void MmaAttention::joinPieces(Expr item, const Team &team) const {
+  Expr isGood = attention.areLengthsGood();
   Exprs at = delinearize(item, {attention.batches, attention.groups, rowCount,
                                 e.index(valueWidth / 4)});
   Expr row = item / (valueWidth / 4), column = at[3] * 4;
   Exprs initial = {e.constant(e.f32, lowestPeak), e.constant(e.f32, 0),
                    e.constant(e.f32, 0, 4)};
-  Exprs own = e.loop(
-      team.member, pieces, team.size, initial,
-      [&](Expr piece, const Exprs &sofar) {
-        Pointer part = locatePart(row, piece);
-        Expr header = part.load(2), sums = (part + partHeader + column).load(4);
-        Expr peak = max(header.lane(0), sofar[0]);
-        Expr kept = getShare(sofar[0], peak),
-             share = getShare(header.lane(0), peak);
-        return Exprs{peak, multiplyAdd(header.lane(1), share, sofar[1] * kept),
-                     multiplyAdd(sums, share, sofar[2] * kept)};
-      });
+  Exprs own = e.loop(team.member, pieces, team.size, initial,
+                     [&](Expr index, const Exprs &sofar) {
+                       Part part = join({sofar[0], sofar[1], sofar[2]},
+                                        loadPart(locatePart(row, index), column));
+                       return Exprs{part.peak, part.total, part.sums};
+                     });
   Expr peak = team.reduce(own[0], [](Expr a, Expr b) { return max(a, b); });
   Expr kept = getShare(own[0], peak), total = team.reduce(own[1] * kept, add);
-  Exprs sums;
-  for (int64_t lane : llvm::seq(4))
-    sums.push_back(team.reduce(own[2].lane(lane) * kept, add));
-  e.when(equal(team.member, 0), [&] {
-    attention.finish(locate(at[0], at[1], at[2]), column, concat(sums), peak,
-                     total);
+  Expr sums = team.reduce(own[2] * kept, add);
+  e.when(equal(team.member, 0) & isGood, [&] {
+    attention.finish(locate(at[0], at[1], at[2]), column, sums, peak, total);
   });
 }
 
@@ -465,23 +391,32 @@ void MmaAttention::emit(Expr isAligned) {
   if (rowsInPieces.getConstant() != 0)
     parts = schedule.allocate(e.f32, rowsInPieces * pieces *
                                          (partHeader + valueWidth));
-  Expr items = allGroups * pieces * tiles;
-  schedule.launch(select(isAligned, ceilDiv(items, warpsPerBlock), 0),
-                  warpsPerBlock * warpSize, [&](Expr block, Expr thread) {
-                    schedule.fitBlocksOnMultiprocessor(residentBlocks);
-                    quad = thread % warpSize / 4;
-                    member = thread % 4;
-                    Expr item = block * warpsPerBlock + thread / warpSize;
-                    e.when(item < items,
-                           [&] { attention.unlessBad([&] { attend(item); }); });
-                  });
+  Expr blocks = ceilDiv(allGroups * pieces * tiles, warps / sharers);
+  schedule.launchEarly(
+      select(isAligned & (rowCount > 0), blocks, 0), warps * warpSize, [&](Expr block, Expr index) {
+        schedule.fitBlocksOnMultiprocessor(residentWarps / warps);
+        if (knob("ADMIT_ATT", 2) == 2)
+        schedule.admitNextKernel();
+        locateWarp(block, index);
+        if (sharers > 1 && knob("ATT_EARLY", 2)) {
+          // The length is only a guess until the wait has ended.
+          Pointer length = attention.locateLength(batch);
+          KeyRange range = findOwnKeys(length ? gpu.peek(length) : Expr());
+          for (int64_t step : llvm::seq(knob("ATT_EARLY", 2)))
+            prefetch(range.begin + step * warpSize, range.end);
+        }
+        schedule.awaitPreviousKernel();
+        if (knob("ADMIT_ATT", 2) == 1)
+        schedule.admitNextKernel();
+        sharers > 1 ? attend() : e.when(exists, [&] { attend(); });
+      });
   if (!parts)
     return;
-  int64_t teamSize =
-      pieces.getConstant().value_or(warpSize) > 16 ? warpSize : 4;
+  auto teamSize = std::min<int64_t>(
+      llvm::PowerOf2Ceil(pieces.getConstant().value_or(warpSize / 2)), warpSize);
   schedule.forEachItem(select(isAligned, rowsInPieces * (valueWidth / 4), 0),
                        pieces, teamSize, [&](Expr item, const Team &team) {
-                         attention.unlessBad([&] { joinPieces(item, team); });
+                         joinPieces(item, team);
                        });
 }
 
@@ -490,17 +425,23 @@ bool qnt::suitsTensorCores(const GpuTarget &gpu, const Attention &attention) {
     int64_t known = width.getConstant().value_or(0);
     return known > 0 && known <= widestHead && known % widthMultiple == 0;
   };
-  return gpu.hasTensorCores && suits(attention.keyWidth) &&
+  return gpu.hasTensorCores && attention.givenQueries && suits(attention.keyWidth) &&
          suits(attention.valueWidth);
 }
 
 Expr qnt::emitMmaAttention(GpuSchedule &schedule, const Attention &attention) {
   Expr isAligned = SourceView(attention.keys).getData().isMultipleOf(16) &
-                   SourceView(attention.values).getData().isMultipleOf(16);
+                   SourceView(attention.values).getData().isMultipleOf(16) & attention.givenQueries->data.isMultipleOf(16);
   Expr rows = select(attention.heads > 0,
                      attention.queries * attention.groupSize, 0),
        areFew = rows <= 8;
-  bool isWide = chooseOperand(attention) == ElementKind::F32;
+  if (suitsWarpgroups(schedule.gpu, attention)) {
+    Expr fills = fillsWarpgroups(schedule.gpu, attention, rows);
+    if (fills.getConstant() != 0)
+      emitWarpgroupAttention(schedule, attention, select(fills, rows, 0), isAligned);
+    rows = select(fills, 0, rows);
+  }
+  bool isWide = TensorAttention::chooseOperand(attention) == ElementKind::F32;
   Tiling few{/*rows=*/1, /*steps=*/isWide ? 1 : 2},
       many{/*rows=*/2, /*steps=*/2};
   for (auto [tiling, count] : {std::pair(few, select(areFew, rows, 0)),

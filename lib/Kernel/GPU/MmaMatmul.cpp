@@ -4,6 +4,8 @@
 
 #include <numeric>
 
+#include <cfloat>
+
 using namespace mlir;
 using namespace mlir::qnt;
 
@@ -38,12 +40,13 @@ static Scaling chooseScaling(const Scheme *scheme, const MmaPlan &plan,
 }
 
 MmaMatmul::MmaMatmul(GpuSchedule &schedule, StorageMatmulOp op,
-                     KernelAttr kernel, bool isStaged)
+                     KernelAttr kernel, bool isStaged, MmaKind kind)
     : Product(schedule.e, op), gpu(schedule.gpu), kernel(kernel),
       scheme(getSchemeOrNull(op.getRhsSchemeAttr())),
-      plan(MatmulProblem(op), gpu),
-      scaling(chooseScaling(scheme, plan, kernel, isStaged)),
-      activations(getPointer(e, op.getLhs().front())) {
+      plan(MatmulProblem(op), gpu, kind),
+      scaling(chooseScaling(scheme, plan, kernel, isStaged)) {
+  if (!LeftRows::areComputed(op))
+    activations = getPointer(e, op.getLhs().front());
   if (!scheme) {
     plainWeights = getPointer(e, op.getRhs().front());
     return;
@@ -54,12 +57,78 @@ MmaMatmul::MmaMatmul(GpuSchedule &schedule, StorageMatmulOp op,
   kPerBlock = getSegmentLength(
       wholeAxis, getBlockExtent(*scheme, !plan.kIsLast), plan.sizeK);
   blockColumns = getBlockExtent(*scheme, plan.kIsLast);
-  if (SchemeAttr lhs = op.getLhsSchemeAttr())
-    lhsParameters.emplace(e, op.getLhs().drop_front(), lhs.getValue(),
-                          lhsExtents);
+  if (!plan.scalesLhs)
+    return;
+  const Scheme &lhs = op.getLhsSchemeAttr().getValue();
+  if (op.getQuantizeLhs())
+    lhsParameters.emplace(lhs, lhsExtents);
+  else
+    lhsParameters.emplace(e, op.getLhs().drop_front(), lhs, lhsExtents);
+}
+
+LeftRows::Form MmaMatmul::getLhsForm() const {
+  return !plan.isSplit    ? LeftRows::Form::Stored
+         : plan.scalesLhs ? LeftRows::Form::Unscaled
+                          : LeftRows::Form::Dequantized;
+}
+
+Exprs MmaMatmul::toTerms(Expr values) const {
+  if (!plan.isSplit)
+    return {values.bitcast(e.i32)};
+  auto pack = [&](Expr floats) {
+    Exprs words;
+    for (int64_t lane = 0; lane < floats.lanes(); lane += 2)
+      words.push_back(
+          gpu.packPair(plan.operand, floats.lane(lane), floats.lane(lane + 1)));
+    return concat(words);
+  };
+  double largest = getFloatFormat(plan.operand).getLargest();
+  Exprs terms;
+  for (int64_t term = 1; term < plan.lhsTerms; ++term) {
+    // No number may round to an infinity, and one that is stays for the last.
+    Expr rounded = gpu.roundToBf16(select(
+        abs(values) <= FLT_MAX, min(max(values, -largest), largest), 0));
+    terms.push_back(pack(rounded));
+    values = values - rounded;
+  }
+  terms.push_back(pack(values));
+  return terms;
+}
+
+void MmaMatmul::splitActivations(GpuSchedule &schedule, StorageMatmulOp op,
+                                 CallOffer offer) {
+  if (!plan.isSplit)
+    return;
+  constexpr int64_t lanes = 8;
+  LeftRows source(schedule, op);
+  int64_t unit = std::max(plan.span, lanes);
+  lineLength = ceilDiv(sizeK, unit) * unit;
+  termStride = countLines() * lineLength;
+  activations = schedule.allocate(
+      e.i16, select(offer.mayApply, termStride * plan.lhsTerms, 0));
+  schedule.forEachRun(
+      {select(offer.applies, countLines(), 0), lineLength}, {1, lanes},
+      [&](const Run &place) {
+        Expr line = place.position[0], k = place.getColumn();
+        Exprs position = delinearize(line, ArrayRef(lhsExtents).drop_back());
+        position.push_back(k);
+        Expr values = e.choose(
+            k < sizeK,
+            [&] {
+              return source.load(makeRun(position, lanes, sizeK, lanes),
+                                 getLhsForm());
+            },
+            [&] { return e.constant(e.f32, 0, lanes); });
+        for (auto [term, words] : llvm::enumerate(toTerms(values)))
+          (activations + (termStride * term + line * lineLength + k))
+              .as(e.i32)
+              .store(words);
+      });
 }
 
 Expr MmaMatmul::areAligned() const {
+  if (plan.isSplit)
+    return e.constant(e.getI1Type(), 1);
   Expr isFirstAligned = activations.isMultipleOf(16);
   return lastSpan ? isFirstAligned
                   : isFirstAligned & equal(lineLength % plan.span, 0);
@@ -128,8 +197,8 @@ Expr MmaMatmul::getPanel(Expr batch, Expr column) const {
 }
 
 Expr MmaMatmul::loadActivations(ArrayRef<Expr> line, const KPosition &at,
-                                bool isAligned) const {
-  Pointer first = activations + findLine(line) * lineLength;
+                                bool isAligned, int64_t term) const {
+  Pointer first = activations + (findLine(line) * lineLength + termStride * term);
   Expr k = at.get();
   if (!isAligned)
     return (first + k).load(plan.span, lineLength - k).bitcast(e.i32);
@@ -147,7 +216,7 @@ Expr MmaMatmul::loadActivations(ArrayRef<Expr> line, const KPosition &at,
 }
 
 Exprs MmaMatmul::arrange(Expr words) const {
-  if (fragments)
+  if (fragments && !areShared)
     return fragments->arrange(words);
   return llvm::map_to_vector<4>(llvm::seq(words.lanes()), [&](int64_t index) {
     return words.lane(index);

@@ -7,6 +7,7 @@
 #include "GpuSchedule.h"
 #include "Kernel/Codec/Panels.h"
 #include "Kernel/Ops/Matmul/Product.h"
+#include "LeftRows.h"
 
 namespace mlir::qnt {
 
@@ -37,7 +38,7 @@ class MmaMatmul : public Product {
 public:
   /// A kernel that `isStaged` takes its activations from shared memory.
   MmaMatmul(GpuSchedule &schedule, StorageMatmulOp op, KernelAttr kernel,
-            bool isStaged);
+            bool isStaged, MmaKind kind = MmaKind::Warp);
 
   /// Whether stretches of this length may pass the end of K.
   bool hasTail(int64_t length) const { return !plan.divides(length); }
@@ -49,6 +50,13 @@ public:
   /// are. One line needs no copy, if the kernel starts with `loadLastSpan`.
   void padActivations(GpuSchedule &schedule, CallOffer offer);
   void loadLastSpan();
+  /// What `toTerms` takes.
+  LeftRows::Form getLhsForm() const;
+  /// A run of the activations as the words of the operand, for each term.
+  Exprs toTerms(Expr values) const;
+  /// If the plan `isSplit`, launches a kernel that writes each term's lines.
+  void splitActivations(GpuSchedule &schedule, StorageMatmulOp op,
+                        CallOffer offer);
   /// A copy of the activations in aligned lines of `length`, made if it
   /// `applies`.
   void copyActivations(GpuSchedule &schedule, Pointer to, Expr length,
@@ -65,11 +73,11 @@ public:
   /// Rows past the last repeat it.
   Exprs getLine(Expr batch, Expr row) const;
   /// The words of a span, with zeros past the end of K.
-  Expr loadActivations(ArrayRef<Expr> line, const KPosition &at,
-                       bool isAligned) const;
+  Expr loadActivations(ArrayRef<Expr> line, const KPosition &at, bool isAligned, int64_t term = 0) const;
   /// Puts those words in the order of the weights.
   Exprs arrange(Expr words) const;
   bool hasLhsBlocks() const;
+  int64_t countWeightTerms() const { return fragments ? fragments->terms : 1; }
   bool hasZeros() const { return scheme && scheme->hasZeros(); }
   /// Columns past the last get the last panel.
   Expr getPanel(Expr batch, Expr column) const;
@@ -93,6 +101,10 @@ public:
   /// When the weights' scales apply.
   enum class Scaling : uint8_t { ToWeights, ToPartialSums, ToResults } scaling;
   Pointer activations;
+  /// From one term's lines to the next's.
+  Expr termStride = e.index(0);
+  /// Whether they are in shared memory, and in the order of the weights.
+  bool areShared = false;
   std::optional<ParameterView> lhsParameters;
   /// Only for plain weights.
   Pointer plainWeights;

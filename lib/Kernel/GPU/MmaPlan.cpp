@@ -2,23 +2,64 @@
 
 #include "MmaPlan.h"
 
+#include <cfloat>
+
 using namespace mlir;
 using namespace mlir::qnt;
 
-static std::optional<ElementKind> findByteOperand(const Scheme &lhs,
-                                                  const Scheme &rhs) {
+/// Whether a stage has several scales of the weights, all powers of two.
+static bool hasExponentsInStage(const MatmulProblem &problem) {
+  const Scheme &rhs = *problem.rhs;
+  return rhs.value == ValueKind::E2M1 && rhs.scale == ScaleKind::UE8M0 &&
+         getBlockExtent(rhs, !problem.kIsLast) == 32 &&
+         !isAtMost(problem.sizeK, MmaPlan::stageBytes);
+}
+
+/// Only `wgmma` multiplies FP8 faster than 16 bits, so only there are narrower
+/// weights turned into it.
+static std::optional<ElementKind>
+findByteOperand(const MatmulProblem &problem, const GpuTarget &gpu,
+                bool usesWarpgroups) {
+  const Scheme &lhs = *problem.lhs, &rhs = *problem.rhs;
   if (lhs.store != StoreKind::Native || lhs.mode != ModeKind::Symmetric ||
       rhs.mode != ModeKind::Symmetric)
     return std::nullopt;
+  auto isMultiple = [](int64_t block, int64_t length) {
+    return block == wholeAxis || block % length == 0;
+  };
+  int64_t lhsBlock = getBlockExtent(lhs, 0),
+          rhsBlock = getBlockExtent(rhs, !problem.kIsLast),
+          segment = getSegmentLength(lhsBlock, rhsBlock, problem.sizeK);
   if (lhs.isSymmetricInteger() && rhs.isSymmetricInteger())
     return ElementKind::I8;
-  if (lhs.value == ValueKind::E4M3 && rhs.value == ValueKind::E4M3)
-    return ElementKind::F8E4M3FN;
-  return std::nullopt;
+  if (lhs.value != ValueKind::E4M3 || !gpu.multipliesFp8)
+    return std::nullopt;
+  bool widens =
+      usesWarpgroups && rhs.getValueInfo().bits <= 4 && !rhs.getValueInfo().isUnsigned() &&
+      (isMultiple(segment, MmaPlan::stageBytes) ||
+       (hasExponentsInStage(problem) &&
+        isMultiple(lhsBlock, MmaPlan::stageBytes)));
+  return widens || (rhs.value == ValueKind::E4M3 && isMultiple(segment, 32))
+             ? std::optional(ElementKind::F8E4M3FN)
+             : std::nullopt;
 }
 
-MmaPlan::MmaPlan(const MatmulProblem &problem, const GpuTarget &gpu)
-    : operand(problem.lhsElement), sizeK(problem.sizeK), isPlain(!problem.rhs),
+/// The most significant bits that a scheme's values have, with or without their
+/// scales.
+static int64_t countSignificantBits(const Scheme &scheme, bool isScaled) {
+  if (scheme.mode != ModeKind::Symmetric)
+    return FLT_MANT_DIG;
+  const ValueInfo &value = scheme.getValueInfo();
+  int64_t own = value.floatKind
+                    ? getFloatFormat(*value.floatKind).mantissaBits + 1
+                    : llvm::Log2_64_Ceil(uint64_t(value.max) + 1);
+  int64_t scale = getFloatFormat(getElementKind(scheme.scale)).mantissaBits;
+  return own + (isScaled && scale ? scale + 1 : 0);
+}
+
+MmaPlan::MmaPlan(const MatmulProblem &problem, const GpuTarget &gpu,
+                 MmaKind kind)
+    : kind(kind), operand(problem.lhsElement), sizeK(problem.sizeK), isPlain(!problem.rhs),
       kIsLast(problem.kIsLast) {
   if (!gpu.hasTensorCores) {
     reason = "tensor cores need sm_80 or newer";
@@ -31,37 +72,85 @@ MmaPlan::MmaPlan(const MatmulProblem &problem, const GpuTarget &gpu)
     canBeUnscaled = true;
   } else if (!problem.layout || problem.getForm() != PanelForm::Words) {
     reason = otherFormats;
+  } else if (kind == MmaKind::Scaled) {
+    planScaled(problem);
   } else {
     planPanels(problem, gpu);
   }
 }
 
+void MmaPlan::planSplit(const MatmulProblem &problem) {
+  // Two terms a side lose 2^-15 of a product, which is half the bound here.
+  constexpr int64_t shortestForTwo = 1024, bitsPerTerm = 8;
+  const Scheme *lhs = problem.lhs, &rhs = *problem.rhs;
+  operand = ElementKind::BF16;
+  isSplit = true;
+  mostTerms = sizeK != dynamicExtent && sizeK >= shortestForTwo ? 2 : 3;
+  scalesLhs = lhs && lhs->mode == ModeKind::Symmetric &&
+              getBlockExtent(*lhs, 0) == wholeAxis;
+  // An infinity must be in the last term, which meets only a weight's first.
+  bool isExact = lhs && lhs->value != ValueKind::E5M2 &&
+                 (scalesLhs || !lhs->hasGlobal()) &&
+                 countSignificantBits(*lhs, !scalesLhs) <= bitsPerTerm;
+  lhsTerms = isExact ? 1 : mostTerms;
+  // Weights of a byte would be scaled in `f32`, with any global scale.
+  isExact = countSignificantBits(rhs, /*isScaled=*/true) <= bitsPerTerm &&
+            (rhs.scale == ScaleKind::UE8M0 || rhs.scale == ScaleKind::UE4M3) &&
+            (!rhs.hasGlobal() || rhs.getValueInfo().bits < 8);
+  scaledWeightTerms = isExact ? 1 : mostTerms;
+  if (rhs.value == ValueKind::E5M2)
+    reason = "weights of e5m2 need activations of f16 or bf16";
+}
+
+void MmaPlan::planScaled(const MatmulProblem &problem) {
+  const Scheme *lhs = problem.lhs, &rhs = *problem.rhs;
+  bool isFp4 = rhs.value == ValueKind::E2M1;
+  operand = isFp4 ? ElementKind::F4E2M1FN : ElementKind::F8E4M3FN;
+  weightBits = isFp4 ? 4 : 8;
+  span = 2 * getKPerWord();
+  segment = getBlockExtent(rhs, !kIsLast);
+  scalesLhs = true;
+  bool isMx = (isFp4 || rhs.value == ValueKind::E4M3) && segment == 32 &&
+              rhs.scale == ScaleKind::UE8M0,
+       isNv = isFp4 && segment == 16 && rhs.scale == ScaleKind::UE4M3;
+  if (!(isMx || isNv) || !lhs || lhs->value != rhs.value ||
+      lhs->scale != rhs.scale || getBlockExtent(*lhs, 0) != segment ||
+      lhs->hasZeros() || rhs.hasZeros() || lhs->packedAxis != -1 ||
+      lhs->getValuesPerUnit() * weightBits !=
+          8 * getInfo(lhs->getUnitKind()).bytes ||
+      sizeK <= segment || !divides(getKPerStep()))
+    reason = otherFormats;
+}
+
 void MmaPlan::planPanels(const MatmulProblem &problem, const GpuTarget &gpu) {
   const Scheme *lhs = problem.lhs, &rhs = *problem.rhs;
+  scalesLhs = lhs != nullptr;
   if (lhs)
-    operand = findByteOperand(*lhs, rhs).value_or(ElementKind::F32);
-  segment = getSegmentLength(lhs ? getBlockExtent(*lhs, 0) : wholeAxis,
-                             getBlockExtent(rhs, !kIsLast), sizeK);
+    operand = findByteOperand(problem, gpu, kind == MmaKind::Warpgroup)
+                  .value_or(ElementKind::F32);
+  if (operand == ElementKind::F32)
+    planSplit(problem);
+  widensToFp8 = operand == ElementKind::F8E4M3FN && rhs.value != ValueKind::E4M3;
+  foldsExponents = widensToFp8 && hasExponentsInStage(problem);
+  int64_t block = foldsExponents ? stageBytes : getBlockExtent(rhs, !kIsLast);
+  segment = getSegmentLength(scalesLhs ? getBlockExtent(*lhs, 0) : wholeAxis,
+                             block, sizeK);
   // Longer sums of bytes could overflow `i32`.
   constexpr int64_t longest = (1 << 17) - 1;
-  if (operand == ElementKind::F32)
-    reason = "tensor cores need activations of f16 or bf16, or native int8 or "
-             "e4m3 ones with symmetric weights of the same kind";
-  else if (operand == ElementKind::F8E4M3FN && !gpu.multipliesFp8)
-    reason = "this chip doesn't multiply FP8";
-  else if (operand == ElementKind::I8 && segment == wholeAxis &&
-           !isAtMost(sizeK, longest))
+  if (operand == ElementKind::I8 && segment == wholeAxis &&
+      !isAtMost(sizeK, longest))
     reason =
         "sums of bytes need scales along K, or a static K of at most 131071";
   if (!reason.empty())
     return;
+
   auto dividesSegment = [&](int64_t length) {
     return segment == wholeAxis || segment % length == 0;
   };
   // Activations come in loads of 16 bytes, or else of 8.
   int64_t kPerWord = problem.layout->kPerWord;
   weightBits = 32 / kPerWord;
-  canBeUnscaled = rhs.mode != ModeKind::Lookup || rhs.table.size() == 16;
+  canBeUnscaled = rhs.mode != ModeKind::Lookup || (rhs.table.size() == 16 && !isSplit);
   parameterBytes =
       getInfo(getElementKind(rhs.scale)).bytes * (1 + rhs.hasZeros());
   span = std::max(kPerWord, 16 / getOperandBytes());
@@ -83,13 +172,15 @@ int64_t MmaPlan::countFoldedSteps(int64_t rows) const {
 /// The constants are what `ptxas -v` reports beyond the loads and the sums.
 int64_t MmaPlan::countRegisters(int64_t rows, int64_t columns,
                                 int64_t steps) const {
+  if (kind == MmaKind::Scaled)
+    return 64 + countGroups(rows, 8) * (columns / 4 + 8);
   int64_t folded = countFoldedSteps(rows);
   int64_t forTail = divides(steps * folded * getKPerStep()) ? 0
                     : divides(span)                         ? 2
                                                             : 8;
   if (folded > 1)
     return 28 + forTail + columns +
-           steps * (folded * span * columns * weightBits / 256 + span / 2 +
+           steps * (folded * span * columns * weightBits / 256 + lhsTerms * span / 2 +
                     2 * countGroups(columns * parameterBytes, 32));
   // FP8 is widened on both sides, and `f32` split.
   bool isConverted =
@@ -98,7 +189,7 @@ int64_t MmaPlan::countRegisters(int64_t rows, int64_t columns,
   int64_t rowGroups = countGroups(rows, 8), sums = rowGroups * columns / 4;
   int64_t loaded =
       steps * span *
-      (columns * weightBits / 256.0 + rowGroups * getOperandBytes() / 4.0);
+      (columns * weightBits / 256.0 + lhsTerms * rowGroups * getOperandBytes() / 4.0);
   if (segment == wholeAxis)
     return forAddressesAndDecoding + sums + loaded;
   int64_t blocks = std::min(steps, countGroups(steps * getKPerStep(), segment));
@@ -108,9 +199,7 @@ int64_t MmaPlan::countRegisters(int64_t rows, int64_t columns,
          columns / 8 + 4 * rowGroups;
 }
 
-StringRef qnt::findPrefillObstacle(const MatmulProblem &problem,
-                                   const GpuTarget &gpu) {
-  MmaPlan plan(problem, gpu);
+StringRef qnt::findPrefillObstacle(const MmaPlan &plan) {
   // The batch kernel has given this reason.
   if (!plan.reason.empty())
     return otherFormats;

@@ -96,22 +96,6 @@ private:
 
 } // namespace
 
-/// Thread t of four gets word t of each.
-static Expr transposeInQuad(const GpuTarget &gpu, ArrayRef<Expr> own,
-                            Expr thread) {
-  Exprs words(own);
-  for (int64_t mask : {1, 2}) {
-    Expr isLower = equal(thread & mask, 0);
-    for (int64_t low : {0L, 3 - mask}) {
-      Expr &first = words[low], &second = words[low + mask];
-      Expr other = gpu.shuffleXor(select(isLower, second, first), mask);
-      std::tie(first, second) = std::pair(select(isLower, first, other),
-                                          select(isLower, other, second));
-    }
-  }
-  return concat(words);
-}
-
 Stages::Stages(GpuSchedule &schedule, const MmaMatmul &matmul, CallOffer offer)
     : hasScales(matmul.hasLhsBlocks()), rows(matmul.kernel.getRows()),
       bytes((rows + 8 * hasScales) * lineBytes),
@@ -165,8 +149,7 @@ Stages::Stages(GpuSchedule &schedule, const MmaMatmul &matmul, CallOffer offer)
         for (size_t first = 0; first < words.size(); first += 4)
           (stage + swizzle(row, firstChunk + span % 4 + first))
               .as(e.i32)
-              .store(transposeInQuad(matmul.gpu,
-                                     ArrayRef(words).slice(first, 4), span));
+              .store(concat(matmul.gpu.transposeInQuad(ArrayRef(words).slice(first, 4), span)));
       }
       if (hasScales)
         e.when(equal(span, 0), [&] {
@@ -404,6 +387,12 @@ static Expr accepts(GpuSchedule &schedule, StorageMatmulOp op,
   return MmaMatmul(schedule, op, kernel, /*isStaged=*/true).areWeightsAligned();
 }
 
+static StringRef findObstacle(const MatmulProblem &problem,
+                              const GpuTarget &gpu) {
+  MmaPlan plan(problem, gpu);
+  return plan.isSplit ? otherFormats : findPrefillObstacle(plan);
+}
+
 static Tiling estimate(const MatmulProblem &problem, const GpuTarget &gpu,
                        int64_t rows) {
   using namespace gpu_costs;
@@ -445,9 +434,9 @@ static Tiling estimate(const MatmulProblem &problem, const GpuTarget &gpu,
 }
 
 const GpuFamily qnt::prefillFamily = {
-    {"prefill", "tensor-core prefill", findPrefillObstacle, estimate,
+    {"prefill", "tensor-core prefill", findObstacle, estimate,
      checkPrefillTiling,
-     /*quantizesLhs=*/nullptr,
+     quantizesRows,
      /*mayLeaveRows=*/
      [](const MatmulProblem &problem) { return !problem.rhs; }},
     emit,

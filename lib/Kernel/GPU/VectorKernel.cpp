@@ -10,7 +10,7 @@
 #include "Costs.h"
 #include "Families.h"
 #include "Kernel/Ops/Matmul/Matmul.h"
-#include "SharedRow.h"
+#include "Kernel/Ops/Matmul/Matmul.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -49,8 +49,7 @@ public:
 private:
   Exprs getLine(Operand row) const;
   Expr getLhsScale(Operand row, Expr block) const {
-    return quantized ? quantized->scale
-                     : matmul.lhs.getScale(getLine(row), block);
+    return matmul.lhs.getScale(getLine(row), block);
   }
   Expr loadRhsScales(Expr column, int64_t lanes, Expr segment) const;
   WordStep load(const Activations &lhs, Expr segment, Expr slot, Expr isValid,
@@ -80,7 +79,6 @@ private:
   /// With four, each bit pair of a byte has its own sum, which saves shifts.
   int64_t sliceGroups;
   Expr batch, firstRow, firstPanel, firstInQuad, kLane;
-  std::optional<SharedRow> quantized;
 };
 
 } // namespace
@@ -127,10 +125,10 @@ WordStep VectorKernel::load(const Activations &lhs, Expr segment, Expr slot,
     Exprs position = getLine(row);
     position.push_back(word * kPerWord);
     Run run = makeRun(position, kPerWord, matmul.sizeK, kPerWord);
-    if (isAligned || quantized)
+    if (isAligned)
       run.count = e.index(kPerWord);
     Expr values = segments.mask(
-        quantized ? quantized->codes.load(word).bitcast(e.i8) : lhs.load(run),
+        lhs.load(run),
         run, segment);
     step.activations.push_back(
         select(isValid, areIntegers ? values.bitcast(e.i32) : values, 0));
@@ -260,8 +258,6 @@ Exprs VectorKernel::sweep(
       each && *each > 0)
     inFlight =
         llvm::divideCeilSigned(*each, llvm::divideCeilSigned(*each, most));
-  if (quantized)
-    return run(matmul.lhs, inFlight, /*isAligned=*/true);
   return e.chooseAll(
       matmul.lhs.areAligned(),
       [&] { return run(matmul.lhs.assumeAligned(), inFlight, true); },
@@ -324,28 +320,24 @@ void VectorKernel::emitBlock(Expr thread) {
           tileSize = tileRows * tileColumns;
   firstInQuad = thread % quadsPerPanel * quad;
   kLane = thread / quadsPerPanel;
-  if (matmul.lhs.getUnquantized()) {
-    prefetch(thread);
-    quantized.emplace(schedule, matmul.lhs, thread, threads);
-  }
-
   // Each thread finishes some outputs. Their scales are asked for first, so
   // that nothing waits for memory after the barrier.
   bool scalesLast = !segments.haveOwnScales && matmul.sizeK.getConstant() != 0;
+  int64_t lanes = matmul.isPaired ? 2 : 1;
   Exprs owned, lhsScales, rhsScales;
-  for (int64_t first = 0; first < tileSize; first += threads) {
-    Expr output = min(thread + first, tileSize - 1), zero = e.index(0);
+  for (int64_t first = 0; first < tileSize; first += threads * lanes) {
+    Expr output = min(thread * lanes + first, tileSize - lanes), zero = e.index(0);
     owned.push_back(output);
     auto loadIfAny = [&](function_ref<Expr()> loadScale) {
-      return e.choose(matmul.sizeK > 0, loadScale,
-                      [&] { return e.constant(e.f32, 0); });
+return e.choose(matmul.sizeK > 0, [&] { return loadScale().splat(lanes); },
+[&] { return e.constant(e.f32, 0, lanes); });
     };
     lhsScales.push_back(scalesLast && areIntegers ? loadIfAny([&] {
       return getLhsScale(output / tileColumns, zero);
     })
                                                   : Expr());
     rhsScales.push_back(scalesLast ? loadIfAny([&] {
-      return loadRhsScales(output % tileColumns, 1, zero);
+      return loadRhsScales(output % tileColumns, lanes, zero);
     })
                                    : Expr());
   }
@@ -366,12 +358,18 @@ void VectorKernel::emitBlock(Expr thread) {
 
   for (size_t i : llvm::seq(owned.size())) {
     Expr row = firstRow + owned[i] / tileColumns;
-    e.when((thread + i * threads < tileSize) & (row < matmul.rows), [&] {
-      Expr total = partials.load(owned[i]);
+    e.when(((thread + i * threads) * lanes < tileSize) & (row < matmul.rows), [&] {
+      auto loadPart = [&](int64_t warp) {
+        Exprs parts;
+        for (int64_t lane : llvm::seq(lanes))
+          parts.push_back(partials.load(owned[i] + (warp * tileSize + lane)));
+        return concat(parts);
+      };
+      Expr total = loadPart(0);
       for (int64_t warp = 1; warp < warps; ++warp)
-        total = total + partials.load(owned[i] + warp * tileSize);
+        total = total + loadPart(warp);
       if (scalesLast)
-        total = matmul.addScaled(e.constant(e.f32, 0), total, lhsScales[i],
+        total = matmul.addScaled(e.constant(e.f32, 0, lanes), total, lhsScales[i],
                                  rhsScales[i]);
       matmul.store(batch, row, firstPanel * P::width + owned[i] % tileColumns,
                    total.to(e.f32));
@@ -427,22 +425,11 @@ static StringRef checkTiling(const MatmulProblem &, const GpuTarget &,
                "32 warps";
 }
 
-/// Each block quantizes the row for itself, into shared memory. Up to 14 MiB of
-/// weights, that beats another kernel.
-static bool quantizesLhs(const MatmulProblem &problem) {
-  const Scheme &lhs = *problem.lhs;
-  return problem.hasIntegerLhs() && problem.isOneRow &&
-         problem.lhsCalibration && !takesMean(*problem.lhsCalibration) &&
-         lhs.level == LevelKind::Block && getBlockExtent(lhs, 0) == wholeAxis &&
-         lhs.block.size() == 1 && isWithin(problem.sizeK, 1, 16384) &&
-         isWithin(problem.columns, 1, (56 << 20) / problem.sizeK);
-}
-
 static void emit(GpuSchedule &schedule, StorageMatmulOp op, KernelAttr kernel,
                  CallOffer offer) {
   VectorKernel(schedule, Matmul(schedule.e, op, kernel)).emit(offer.applies);
 }
 
 const GpuFamily qnt::vectorFamily = {
-    {"vector", "vector", findObstacle, estimate, checkTiling, quantizesLhs},
+    {"vector", "vector", findObstacle, estimate, checkTiling, quantizesRows},
     emit};

@@ -16,17 +16,17 @@ WarpColumns::WarpColumns(const MmaMatmul &matmul, int64_t count, Expr lane)
 
 KPosition WarpColumns::locate(Expr index, int64_t length,
                               int64_t offset) const {
-  return {index, length, offset, span * matmul.plan.span,
-          matmul.plan.getKPerStep()};
+  const MmaPlan &plan = matmul.plan;
+  return {index, length, offset, span * (plan.hasStridedSpans() ? plan.getKPerWord() : plan.span), plan.getKPerStep()};
 }
 
 Exprs WarpColumns::decode(ArrayRef<Expr> words, ArrayRef<Parameters> prepared,
-                          int64_t tile) const {
+                          int64_t tile, int64_t term) const {
   std::array<Exprs, 2> decoded;
   for (int64_t half : {0, 1}) {
     int64_t column = 2 * tile + half;
     decoded[half] = decodeColumn(
-        words, prepared.empty() ? Parameters() : prepared[column], column);
+        words, prepared.empty() ? Parameters() : prepared[column], column, term);
   }
   Exprs operands;
   for (auto [first, second] : llvm::zip(decoded[0], decoded[1]))
@@ -60,36 +60,22 @@ void WarpColumns::storeAccumulators(ArrayRef<Expr> accumulators, Pointer to,
 
 namespace {
 
-/// One load has a word of each column of a group.
-class PanelColumns : public WarpColumns {
+/// Panels that are read from global memory.
+class GlobalPanels : public PanelColumns {
 public:
-  PanelColumns(const MmaMatmul &matmul, Expr batch, Expr first, int64_t count,
+  GlobalPanels(const MmaMatmul &matmul, Expr batch, Expr first, int64_t count,
                Expr lane)
-      : WarpColumns(matmul, count, lane), fragments(*matmul.fragments) {
-    fragments.enterKernel(lane, matmul.panels->parameters);
+      : PanelColumns(matmul, count, lane) {
     for (Expr place : places)
       panelIndices.push_back(matmul.getPanel(batch, first + place));
   }
 
   Exprs loadWords(const KPosition &at, bool isAligned) const override;
   Exprs loadParameters(const KPosition &at) const override;
-  SmallVector<Parameters> prepare(ArrayRef<Expr> stored) const override;
-  void shareTable(Pointer shared, Expr thread, int64_t threads) override {
-    fragments.shareTable(shared, thread, threads);
-  }
 
 private:
   Pointer locateWord(size_t group, const KPosition &at, int64_t word) const;
-  Exprs decodeColumn(ArrayRef<Expr> words, Parameters prepared,
-                     int64_t column) const override {
-    size_t perGroup = words.size() / places.size();
-    Exprs decoded;
-    for (Expr word : words.slice(column / width * perGroup, perGroup))
-      decoded.append(fragments.decode(word.lane(column % width), prepared));
-    return decoded;
-  }
 
-  Fragments fragments;
   Exprs panelIndices;
 };
 
@@ -112,7 +98,7 @@ public:
 
 private:
   Exprs decodeColumn(ArrayRef<Expr> words, Parameters,
-                     int64_t column) const override {
+                     int64_t column, int64_t) const override {
     return matmul.arrange(words[column]);
   }
 
@@ -135,7 +121,7 @@ public:
 
 private:
   Exprs decodeColumn(ArrayRef<Expr> words, Parameters,
-                     int64_t column) const override;
+                     int64_t column, int64_t) const override;
 
   Expr first;
   Pointer matrix;
@@ -143,12 +129,12 @@ private:
 
 } // namespace
 
-Pointer PanelColumns::locateWord(size_t group, const KPosition &at,
+Pointer GlobalPanels::locateWord(size_t group, const KPosition &at,
                                  int64_t word) const {
   int64_t kPerWord = matmul.plan.getKPerWord();
   const PanelView &panels = *matmul.panels;
   Expr first = at.index * (at.length / kPerWord) + at.own / kPerWord;
-  int64_t later = at.offset / kPerWord + word;
+  int64_t later = at.offset / kPerWord + word * (matmul.plan.hasStridedSpans() ? 4 : 1);
   if (matmul.hasTail(at.length))
     first = min(first + std::exchange(later, 0), panels.wordCount - 1);
   return panels.locateWords(panelIndices[group], places[group] % P::width,
@@ -156,7 +142,7 @@ Pointer PanelColumns::locateWord(size_t group, const KPosition &at,
          later * P::width;
 }
 
-Exprs PanelColumns::loadWords(const KPosition &at, bool) const {
+Exprs GlobalPanels::loadWords(const KPosition &at, bool) const {
   int64_t kPerWord = matmul.plan.getKPerWord();
   Exprs words;
   for (size_t group : llvm::seq(places.size()))
@@ -165,7 +151,7 @@ Exprs PanelColumns::loadWords(const KPosition &at, bool) const {
   return words;
 }
 
-Exprs PanelColumns::loadParameters(const KPosition &at) const {
+Exprs GlobalPanels::loadParameters(const KPosition &at) const {
   const PanelView &panels = *matmul.panels;
   Expr block = at.findBlock(matmul.kPerBlock);
   if (matmul.hasTail(at.length))
@@ -179,6 +165,20 @@ Exprs PanelColumns::loadParameters(const KPosition &at) const {
             (part.aligned() + panels.findBlock(panel, place % P::width, block))
                 .load(width));
   return stored;
+}
+
+PanelColumns::PanelColumns(const MmaMatmul &matmul, int64_t count, Expr lane)
+    : WarpColumns(matmul, count, lane), fragments(*matmul.fragments) {
+  fragments.enterKernel(lane, matmul.panels->parameters);
+}
+
+Exprs PanelColumns::decodeColumn(ArrayRef<Expr> words, Parameters prepared,
+                                 int64_t column, int64_t term) const {
+  size_t perGroup = words.size() / places.size();
+  Exprs decoded;
+  for (Expr word : words.slice(column / width * perGroup, perGroup))
+    decoded.append(fragments.decode(word.lane(column % width), prepared, term));
+  return decoded;
 }
 
 SmallVector<Parameters> PanelColumns::prepare(ArrayRef<Expr> stored) const {
@@ -229,7 +229,7 @@ Exprs PlainRows::loadWords(const KPosition &at, bool isAligned) const {
 }
 
 Exprs PlainRows::decodeColumn(ArrayRef<Expr> words, Parameters,
-                              int64_t column) const {
+                              int64_t column, int64_t) const {
   words = words.slice(column / width * matmul.plan.span, matmul.plan.span);
   int64_t within = column % width;
   if (!matmul.plan.isHalf())
@@ -248,7 +248,7 @@ std::unique_ptr<WarpColumns> WarpColumns::create(const MmaMatmul &matmul,
                                                  Expr batch, Expr first,
                                                  int64_t count, Expr lane) {
   if (matmul.panels)
-    return std::make_unique<PanelColumns>(matmul, batch, first, count, lane);
+    return std::make_unique<GlobalPanels>(matmul, batch, first, count, lane);
   if (matmul.plan.kIsLast)
     return std::make_unique<PlainLines>(matmul, batch, first, count, lane);
   return std::make_unique<PlainRows>(matmul, batch, first, count, lane);

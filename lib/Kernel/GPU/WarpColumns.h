@@ -34,8 +34,7 @@ public:
 
   /// The left operands for own columns `2 * tile` and the next, four words
   /// each.
-  Exprs decode(ArrayRef<Expr> words, ArrayRef<Parameters> prepared,
-               int64_t tile) const;
+  Exprs decode(ArrayRef<Expr> words, ArrayRef<Parameters> prepared, int64_t tile, int64_t term = 0) const;
   /// `accumulators` go by tile, then by eight rows, then as a product gives
   /// them. A row of `to` is `stride` long, and it has `rows` of them.
   void storeAccumulators(ArrayRef<Expr> accumulators, Pointer to,
@@ -49,8 +48,7 @@ protected:
   WarpColumns(const MmaMatmul &matmul, int64_t count, Expr lane);
 
   /// The words of one own column's span.
-  virtual Exprs decodeColumn(ArrayRef<Expr> words, Parameters prepared,
-                             int64_t column) const = 0;
+  virtual Exprs decodeColumn(ArrayRef<Expr> words, Parameters prepared, int64_t column, int64_t term) const = 0;
 
   const MmaMatmul &matmul;
   /// Of a group, and where each starts among the warp's columns.
@@ -58,11 +56,23 @@ protected:
   Exprs places;
 };
 
-/// A warp's sums, as `storeAccumulators` takes them, where steps are folded.
-/// See `MmaPlan::countFoldedSteps`. The warp takes every `warps`th stretch of
-/// K.
-Exprs sumFolded(const MmaMatmul &matmul, const WarpColumns &columns, Expr batch,
-                Expr firstRow, Expr warp, int64_t warps);
+/// Weights in panels. One load has a word of each column of a group.
+class PanelColumns : public WarpColumns {
+public:
+  SmallVector<Parameters> prepare(ArrayRef<Expr> stored) const override;
+  void shareTable(Pointer shared, Expr thread, int64_t threads) override {
+    fragments.shareTable(shared, thread, threads);
+  }
+
+protected:
+  PanelColumns(const MmaMatmul &matmul, int64_t count, Expr lane);
+
+private:
+  Exprs decodeColumn(ArrayRef<Expr> words, Parameters prepared, int64_t column,
+                     int64_t term) const override;
+
+  Fragments fragments;
+};
 
 } // namespace mlir::qnt
 

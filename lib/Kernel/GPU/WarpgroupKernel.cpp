@@ -14,37 +14,13 @@ using P = PanelLayout;
 
 /// The barriers, and room to align what follows them.
 static constexpr int64_t barrierBytes = 1024, alignment = 1024;
-
-void Queue::init(int64_t fillers, int64_t emptiers) const {
-  for (int64_t slot : llvm::seq(size)) {
-    gpu.initBarrier(barriers + slot, fillers);
-    gpu.initBarrier(barriers + (size + slot), emptiers);
-  }
-}
-
-Expr Queue::advance(Expr turn, Operand count) const {
-  Expr later = turn + count;
-  if (count.expr || count.integer > 1)
-    return later % (2 * size);
-  return select(later < 2 * size, later, 0);
-}
-
-Pointer Queue::awaitEmpty(Expr turn) const {
-  gpu.waitFor(getEmptyBarrier(turn),
-              (turn < size).toUnsigned(turn.getElementType()));
-  return slots + getSlot(turn) * slotBytes;
-}
-
-Pointer Queue::awaitFull(Expr turn) const {
-  gpu.waitFor(getFullBarrier(turn),
-              (turn >= size).toUnsigned(turn.getElementType()));
-  return slots + getSlot(turn) * slotBytes;
-}
+/// More would leave too few stages.
+static constexpr int64_t mostStageLines = 320;
 
 StageLayout::StageLayout(const MmaMatmul &matmul)
     : matmul(matmul), kPerStage(matmul.plan.getKPerStage()),
       count(ceilDiv(matmul.sizeK, kPerStage)),
-      weightsOffset(matmul.kernel.getRows() * lineBytes),
+      weightsOffset(matmul.plan.lhsTerms * matmul.kernel.getRows() * lineBytes),
       copiedBytes(weightsOffset) {
   if (matmul.panels)
     addPanels(*matmul.panels);
@@ -128,9 +104,14 @@ private:
 } // namespace
 
 TiledMatrix WarpgroupKernel::alignActivations(CallOffer offer) {
+  Expr lines =
+      select(offer.applies, matmul.countLines() * matmul.plan.lhsTerms, 0);
+  TiledMatrix matrix{matmul.activations, matmul.sizeK,       matmul.lineLength,
+                     lines, layout.kPerStage,   rows / clusterSize, /*isSwizzled=*/true};
+  if (matmul.plan.isSplit)
+    return matrix;
   int64_t unit = 16 / matmul.plan.getOperandBytes();
   Expr stride = ceilDiv(matmul.sizeK, unit) * unit;
-  Expr lines = select(offer.applies, matmul.countLines(), 0);
   Pointer given = matmul.activations,
           copy = schedule.allocate(
               given.getElementType(),
@@ -139,17 +120,12 @@ TiledMatrix WarpgroupKernel::alignActivations(CallOffer offer) {
   e.when(needsCopy, [&] {
     matmul.copyActivations(schedule, copy, stride, offer.applies);
   });
-  Pointer data(
+  matrix.data = Pointer(
       e.wrap(e.createOrFold<arith::SelectOp>(
           needsCopy.get(), copy.getAddress().get(), given.getAddress().get())),
       given.getElementType());
-  return {data,
-          matmul.sizeK,
-          stride,
-          lines,
-          layout.kPerStage,
-          rows / clusterSize,
-          /*isSwizzled=*/true};
+  matrix.stride = stride;
+  return matrix;
 }
 
 std::pair<Queue, Queue> WarpgroupKernel::allocateQueues() {
@@ -244,8 +220,9 @@ void WarpgroupKernel::load(const Queue &stages) const {
       Pointer stage = stages.awaitEmpty(turn[0]),
               full = stages.getFullBarrier(turn[0]);
       e.when(isLeader, [&] {
-        gpu.startTmaCopy(stage + rank * (ownRows * lineBytes), maps,
-                         index * layout.kPerStage, line, full, clusterSize);
+        for (int64_t term : llvm::seq(matmul.plan.lhsTerms))
+ gpu.startTmaCopy(stage + (rank * ownRows + term * rows) * lineBytes, maps,
+index * layout.kPerStage, line + matmul.countLines() * term, full, clusterSize);
         if (matmul.plainWeights)
           copyPlainWeights(tile, index, stage + layout.weightsOffset, full);
         for (auto [number, part] : llvm::enumerate(layout.parts)) {
@@ -324,9 +301,7 @@ void WarpgroupKernel::emitBlock(Expr thread) {
   std::pair<Queue, Queue> queues = allocateQueues();
   const Queue &stages = queues.first;
   lane = thread % warpSize;
-  // This way `ptxas` knows that a warp's threads agree on it.
-  warp = gpu.shuffleIndex((thread / warpSize).to(e.i32), e.constant(e.i32, 0))
-             .toUnsigned(e.i64);
+  warp = gpu.shareInWarp(thread / warpSize).toUnsigned(e.i64);
   Strips strips(matmul, queues.second, block, lane);
   e.when(equal(thread, 0), [&] {
     stages.init(1, multipliers * clusterSize);
@@ -334,7 +309,7 @@ void WarpgroupKernel::emitBlock(Expr thread) {
   });
   gpu.publishToCluster(e);
   // Three warpgroups start with 168 registers a thread.
-  int64_t most = matmul.plan.promotes() ? 224 : 208;
+  int64_t most = matmul.plan.promotes() ? knob("REGS", 224) : 208;
   e.when(
       warp < multipliers,
       [&] {
@@ -377,10 +352,19 @@ void WarpgroupKernel::emit(CallOffer offer) {
 
 static StringRef findObstacle(const MatmulProblem &problem,
                               const GpuTarget &gpu) {
-  if (!gpu.hasWarpgroups || !findPrefillObstacle(problem, gpu).empty())
-    return otherFormats;
-  return MmaPlan(problem, gpu).operand == ElementKind::F32 ? otherFormats
-                                                           : StringRef();
+  MmaPlan plan(problem, gpu, MmaKind::Warpgroup);
+  return gpu.hasWarpgroups && findPrefillObstacle(plan).empty() &&
+                 plan.operand != ElementKind::F32
+             ? StringRef()
+             : otherFormats;
+}
+
+static StringRef checkTiling(const MatmulProblem &problem, const GpuTarget &gpu,
+                             KernelAttr kernel) {
+  MmaPlan plan(problem, gpu, MmaKind::Warpgroup);
+  return kernel.getRows() * plan.lhsTerms > mostStageLines
+             ? "the terms of its rows don't fit in shared memory"
+             : checkPrefillTiling(problem, gpu, kernel);
 }
 
 static Tiling estimate(const MatmulProblem &problem, const GpuTarget &gpu,
@@ -389,17 +373,20 @@ static Tiling estimate(const MatmulProblem &problem, const GpuTarget &gpu,
   Tiling best{16, 128, multipliers};
   if (rows <= mostMemoryBoundRows)
     return best;
-  MmaPlan plan(problem, gpu);
+  MmaPlan plan(problem, gpu, MmaKind::Warpgroup);
+  int64_t passes = 0;
+  for (int64_t term : llvm::seq(plan.scaledWeightTerms))
+    passes += plan.countPartners(term);
   int64_t stages = countGroups(guess(problem.sizeK), plan.getKPerStage());
   bool scalesStages = plan.promotes() && plan.segment != wholeAxis;
-  for (int64_t height = 32; height <= 256; height += 16) {
+  for (int64_t height = 32; height <= std::min<int64_t>(256, mostStageLines / plan.lhsTerms); height += 16) {
     // Two sets of sums leave few registers, and these heights spill.
     if (plan.promotes() && height > mostRoomyRows &&
         (height % 32 != 0 || (height == tallTileRows && scalesStages)))
       continue;
-    int64_t stage = std::max(wgmmaStage + wgmmaRow * height,
-                             (plan.isHalf() ? wideChain : byteChain) +
-                                 chainRowPair * height / 2);
+    int64_t stage = std::max(wgmmaStage + wgmmaRow * height * passes,
+(plan.isHalf() ? wideChain : byteChain) * plan.scaledWeightTerms +
+chainRowPair * height * passes / 2);
     int64_t waves = countGroups(
         countGroups(rows, height) *
             countGroups(guess(problem.columns), clusterSize * best.columns),
@@ -428,13 +415,14 @@ static Expr accepts(GpuSchedule &schedule, StorageMatmulOp op,
 
 static void emit(GpuSchedule &schedule, StorageMatmulOp op, KernelAttr kernel,
                  CallOffer offer) {
-  MmaMatmul matmul(schedule, op, kernel, /*isStaged=*/true);
+  MmaMatmul matmul(schedule, op, kernel, /*isStaged=*/true, MmaKind::Warpgroup);
+  matmul.splitActivations(schedule, op, offer);
   WarpgroupKernel(schedule, matmul).emit(offer);
 }
 
 const GpuFamily qnt::warpgroupFamily = {
-    {"warpgroup", "wgmma", findObstacle, estimate, checkPrefillTiling,
-     /*quantizesLhs=*/nullptr,
+    {"warpgroup", "wgmma", findObstacle, estimate, checkTiling,
+     quantizesRows,
      /*mayLeaveRows=*/
      [](const MatmulProblem &problem) { return !problem.rhs; }},
     emit,

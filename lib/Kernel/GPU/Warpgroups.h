@@ -27,32 +27,12 @@
 #ifndef QNT_LIB_KERNEL_GPU_WARPGROUPS_H
 #define QNT_LIB_KERNEL_GPU_WARPGROUPS_H
 
+#include "Queue.h"
 #include "TileWriter.h"
 
 namespace mlir::qnt::warpgroups {
 
 inline constexpr int64_t clusterSize = 2, multipliers = 8, writers = 3;
-
-/// Slots that some warps fill and others empty, in order. A *turn* is an `i32`
-/// that counts slots through two rounds, and starts at 0.
-struct Queue {
-  /// Each number is of arrivals at a slot's barrier.
-  void init(int64_t fillers, int64_t emptiers) const;
-  Expr advance(Expr turn, Operand count = 1) const;
-  Pointer awaitEmpty(Expr turn) const;
-  Pointer awaitFull(Expr turn) const;
-  Pointer getFullBarrier(Expr turn) const { return barriers + getSlot(turn); }
-  Pointer getEmptyBarrier(Expr turn) const {
-    return getFullBarrier(turn) + size;
-  }
-  Expr getSlot(Expr turn) const {
-    return select(turn < size, turn, turn - size);
-  }
-
-  const GpuTarget &gpu;
-  Pointer barriers, slots;
-  int64_t size, slotBytes;
-};
 
 struct Tile {
   Expr batch, firstRow, firstColumn;
@@ -155,11 +135,14 @@ private:
   Exprs readRows(Pointer weights, int64_t panel, int64_t product) const;
   /// Whether `readLines` gives this thread its two columns in reverse.
   Expr swapsColumns() const { return lane >= warpSize / 2; }
-  Exprs decode(const Weights &weights, int64_t panel, int64_t product) const;
+  Exprs decode(const Weights &weights, int64_t panel, int64_t product, int64_t term = 0) const;
   void release(Expr turn, Expr isReal) const;
   Exprs accumulate(Expr index, Exprs state) const;
   Exprs loadRowScales(Pointer stage, int64_t first, int64_t count) const;
-  Exprs accumulateByStage(Expr index, Exprs state) const;
+  Exprs decodeStage(Expr turn, Expr index) const;
+  void addStage(Expr turn, ArrayRef<Expr> decoded, MutableArrayRef<Expr> totals,
+                function_ref<void()> meanwhile) const;
+  Exprs sumByStage(Expr &turn) const;
 
   const StageLayout &layout;
   const MmaMatmul &matmul;

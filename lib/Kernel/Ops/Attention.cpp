@@ -136,15 +136,22 @@ void Attention::withChecks(Schedule &schedule, function_ref<void()> kernels) {
   body ? body->withChecks(schedule, kernels) : kernels();
 }
 
+Expr Attention::areLengthsGood() const {
+  return isBad ? equal(isBad.load(), 0) : e.constant(e.getI1Type(), 1);
+}
+
 void Attention::unlessBad(function_ref<void()> kernel) const {
-  isBad ? e.when(equal(isBad.load(), 0), kernel) : kernel();
+  e.when(areLengthsGood(), kernel);
+}
+
+Pointer Attention::locateLength(Expr batch) const {
+  return !lengths || getLogicalShape(op.getLengths().getType()).empty()
+             ? lengths
+             : lengths + batch;
 }
 
 KeyRange Attention::findKeys(Expr batch, Expr index) const {
-  if (!lengths)
-    return findKeysWithin({}, index);
-  bool isShared = getLogicalShape(op.getLengths().getType()).empty();
-  return findKeysWithin((isShared ? lengths : lengths + batch).load(), index);
+  return findKeysWithin(lengths ? locateLength(batch).load() : Expr(), index);
 }
 
 ElementKind Attention::getQueryKind() const {

@@ -80,7 +80,10 @@ public:
   void withChecks(Schedule &schedule, function_ref<void()> kernels);
   /// After a bad length, a GPU's kernel still runs, and must do nothing.
   void unlessBad(function_ref<void()> body) const;
+  Expr areLengthsGood() const;
 
+  /// Null without lengths.
+  Pointer locateLength(Expr batch) const;
   KeyRange findKeys(Expr batch, Expr index) const;
   ElementKind getQueryKind() const;
   /// Lanes past D are unspecified.
@@ -101,10 +104,12 @@ public:
               Expr total) const;
 
   SourceView keys, values;
+  /// Absent if a body computes them.
+  std::optional<FloatView> givenQueries;
 
 private:
   std::optional<Body> body;
-  std::optional<FloatView> givenQueries, sinks;
+  std::optional<FloatView> sinks;
   Pointer lengths, isBad, mask;
   FloatView result;
 };

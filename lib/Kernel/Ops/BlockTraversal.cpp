@@ -148,7 +148,9 @@ Expr BlockTraversal::countPieces(const Block &block) const {
                  freePieceLength / lanes);
 }
 
-Exprs BlockTraversal::sumPiece(const Block &block, Expr piece) const {
+/// The members of a team share the sum's lanes.
+Exprs BlockTraversal::sumPiece(const Block &block, Expr piece, const Team &team) const {
+  int64_t lanes = sumLanes / team.size;
   Expr size = block.rows * block.width, width = max(block.width, 1);
   Expr begin = piece * sumPieceLength;
   bool isContiguous = block.rows.getConstant() == 1;
@@ -157,37 +159,73 @@ Exprs BlockTraversal::sumPiece(const Block &block, Expr piece) const {
     for (Expr &part : llvm::drop_begin(summary))
       part = foldLanes(
           part, [&](Expr a, Expr b) { return calibrator.combine(a, b); },
-          std::min(e.target.lanes, sumLanes));
+          std::min(e.target.lanes, lanes));
     return summary;
   };
   auto loadRun = [&](Expr at, Expr count) {
     if (isContiguous)
-      return locate(block, e.index(0), at).load(sumLanes, count);
+      return locate(block, e.index(0), at).load(lanes, count);
     auto loadRow = [&] {
-      return Exprs{locate(block, at / width, at % width).load(sumLanes, count)};
+      return Exprs{locate(block, at / width, at % width).load(lanes, count)};
     };
     auto loadEach = [&] {
       auto insert = [&](Expr lane, const Exprs &sofar) {
         Expr index = at + lane;
         Expr one = locate(block, index / width, index % width).load();
         return Exprs{
-            select(equal(e.iota(sumLanes), lane.to(e.i32)), one, sofar[0])};
+            select(equal(e.iota(lanes), lane.to(e.i32)), one, sofar[0])};
       };
-      return e.loop(0, min(count, sumLanes), 1,
-                    e.constant(source.data.getElementType(), 0, sumLanes),
+      return e.loop(0, min(count, lanes), 1,
+                    e.constant(source.data.getElementType(), 0, lanes),
                     insert);
     };
-    return e.chooseAll(at % width + sumLanes <= width, loadRow, loadEach)[0];
+    return e.chooseAll(at % width + lanes <= width, loadRow, loadEach)[0];
   };
-  auto addRun = [&](Expr at, const Exprs &sofar) {
-    Expr count = makeRun({at}, sumLanes, size, sumLanes).count;
-    Expr values = decodeFloat(loadRun(at, count), source.kind);
-    return calibrator.combine(
-        sofar, narrow(calibrator.summarize(values, {{}, sumLanes, count, 1})));
+  // A thread of a GPU must start several loads to hide their latency.
+  int64_t runsAtOnce = team.size > 1 && isContiguous ? 4 : 1;
+  auto addRuns = [&](Expr first, Exprs sofar) {
+    SmallVector<std::pair<Expr, Expr>, 4> loaded;
+    for (int64_t run : llvm::seq(runsAtOnce)) {
+      Expr at = first + run * sumLanes;
+      Expr count = size.getConstant().value_or(1) % (runsAtOnce * sumLanes) == 0
+                       ? e.index(lanes) : size - at;
+      loaded.emplace_back(loadRun(at, count), count);
+    }
+    for (auto [stored, count] : loaded)
+      sofar = calibrator.combine(
+          sofar, narrow(calibrator.summarize(decodeFloat(stored, source.kind),
+                                             {{}, lanes, count, 1})));
+    return sofar;
   };
-  return calibrator.fold(
-      e.loop(begin, min(begin + sumPieceLength, size), sumLanes,
-             narrow(calibrator.getIdentity(sumLanes)), addRun));
+  return calibrator.fold(reduce(
+      e.loop(begin + team.member * lanes, min(begin + sumPieceLength, size),
+             runsAtOnce * sumLanes, narrow(calibrator.getIdentity(lanes)), addRuns),
+      team));
+}
+
+/// Each member loads one piece's summary, while all add up those before.
+Exprs BlockTraversal::joinInOrder(ArrayRef<Pointer> partials, Expr count,
+                                  const Team &team) const {
+  auto load = [&](Expr first) {
+    return llvm::map_to_vector<4>(partials, [&](Pointer partial) {
+      return (partial + (first + team.member)).load(1, count - first - team.member);
+    });
+  };
+  size_t parts = partials.size();
+  Exprs state = calibrator.getIdentity(1);
+  state.append(load(e.index(0)));
+  state = e.loop(0, count, team.size, state, [&](Expr first, const Exprs &before) {
+    Exprs after(ArrayRef(before).take_front(parts)), next = load(first + team.size);
+    for (int64_t member : llvm::seq(team.size))
+      after[0] = after[0] + (team.size > 1 ? team.read(before[parts], member) : before[parts]);
+    for (size_t part = 1; part < parts; ++part)
+      after[part] = calibrator.combine(after[part], before[parts + part]);
+    after.append(next);
+    return after;
+  });
+  Exprs summary = reduce(Exprs(ArrayRef(state).slice(1, parts - 1)), team);
+  summary.insert(summary.begin(), state[0]);
+  return summary;
 }
 
 Exprs BlockTraversal::reduce(Exprs summary, const Team &team) const {
@@ -202,7 +240,7 @@ Exprs BlockTraversal::summarizePieces(const Block &block, Expr first, Expr end,
   if (calibrator.isOrdered())
     return e.loop(first, end, 1, calibrator.getIdentity(1),
                   [&](Expr piece, const Exprs &sum) {
-                    return calibrator.combine(sum, sumPiece(block, piece));
+                    return calibrator.combine(sum, sumPiece(block, piece, team));
                   });
 
   int64_t lanes = getLanes(), runsPerPiece = freePieceLength / lanes;
@@ -229,7 +267,9 @@ Exprs BlockTraversal::summarizePieces(const Block &block, Expr first, Expr end,
 }
 
 int64_t BlockTraversal::getTeamSize(Expr items, Expr elements) const {
-  return calibrator.isOrdered() ? 1 : schedule.getTeamSize(items, elements);
+  int64_t size = schedule.getTeamSize(items, elements);
+  // Each member of a sum's team then loads 16 bytes or more.
+  return calibrator.isOrdered() ? std::min(size, sumLanes / 8) : size;
 }
 
 void BlockTraversal::visitColumns(const BlockVisitor &visitor) {
@@ -286,18 +326,6 @@ Exprs BlockTraversal::summarizeGroup(const Run &group) const {
     all = std::move(next);
   }
   return all;
-}
-
-/// See `Parameters::reciprocal`. A block's ideal scale bounds its values.
-static Expr hasSafeReciprocal(IdealBlock ideal, Parameters stored) {
-  constexpr double limit = 0x1p30;
-  return (ideal.scale < limit) & (stored.scale < limit) &
-         (stored.scale > 1 / limit);
-}
-
-static Parameters withReciprocal(Parameters parameters) {
-  parameters.reciprocal = 1 / parameters.scale;
-  return parameters;
 }
 
 /// Repeats the number of each block, from element `offset` on, for its
@@ -500,20 +528,27 @@ void BlockTraversal::visitPieces(const BlockVisitor &visitor) {
           (partial + item).store(part);
       });
 
+  int64_t teamSize = schedule.getTeamSize(blocks.size(), pieces);
   schedule.forEachItem(
-      blocks.size(), pieces, getTeamSize(blocks.size(), pieces),
+      blocks.size(), pieces,
+      calibrator.isOrdered() ? std::min(teamSize, Team::mostReaders) : teamSize,
       [&](Expr index, const Team &team) {
-        Exprs summary = e.loop(
-            team.member, pieces, team.size, calibrator.getIdentity(1),
-            [&](Expr piece, Exprs sofar) {
-              for (auto [partial, part] : llvm::zip_equal(partials, sofar))
-                part = calibrator.combine(
-                    part, (partial + (index * pieces + piece)).load());
-              return sofar;
-            });
+        auto own = llvm::map_to_vector(
+            partials, [&](Pointer partial) { return partial + index * pieces; });
+        auto addPiece = [&](Expr piece, Exprs sofar) {
+          for (auto [partial, part] : llvm::zip_equal(own, sofar))
+            part = calibrator.combine(part, (partial + piece).load());
+          return sofar;
+        };
+        Exprs summary =
+            calibrator.isOrdered()
+                ? joinInOrder(own, pieces, team)
+                : reduce(e.loop(team.member, pieces, team.size,
+                                calibrator.getIdentity(1), addPiece),
+                         team);
         Block block = getBlock(blocks.getOrigin(index));
         visitor.onBlocks(
-            calibrator.finish(reduce(summary, team), block.rows * block.width),
+            calibrator.finish(summary, block.rows * block.width),
             index, e.index(1));
       });
 }

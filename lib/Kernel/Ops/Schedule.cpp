@@ -52,11 +52,14 @@ void Schedule::once(function_ref<void()> body) {
   forEachItem(e.index(1), e.index(1), 1, [&](Expr, const Team &) { body(); });
 }
 
-Pointer Schedule::allocate(Type element, Operand count) {
+Value Schedule::allocateBuffer(Type element, Operand count) {
   Value size = e.index(count).to(e.getIndexType()).get();
-  return getPointer(e, memref::AllocOp::create(
-                           e, MemRefType::get(dynamicExtent, element), size))
-      .aligned();
+  return memref::AllocOp::create(e, MemRefType::get(dynamicExtent, element),
+                                 size);
+}
+
+Pointer Schedule::allocate(Type element, Operand count) {
+  return getPointer(e, allocateBuffer(element, count)).aligned();
 }
 
 Pointer Schedule::allocateLocal(Type element, int64_t count) {

@@ -20,6 +20,9 @@ struct Team {
   Expr member;
   /// Combines one scalar from each member, and gives all of them the result.
   std::function<Expr(Expr, Combine)> reduce;
+  /// One member's scalar, in a team of 2 to `mostReaders`.
+  std::function<Expr(Expr, int64_t)> read = nullptr;
+  static constexpr int64_t mostReaders = 32;
 };
 
 class Schedule {
@@ -67,6 +70,7 @@ public:
   Pointer allocateLocal(Type element, int64_t count);
   /// Workspace, aligned to a cache line.
   Pointer allocate(Type element, Operand count);
+  Value allocateBuffer(Type element, Operand count);
 
   Emitter &e;
 

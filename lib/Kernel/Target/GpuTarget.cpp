@@ -45,6 +45,7 @@ Expected<GpuTarget> GpuTarget::create(StringRef name) {
   target.multipliesFp8 = chip->capability >= 89;
   target.hasWarpgroups = chip->name == "sm_90a";
   target.convertsFp4 = chip->capability >= 100 && chip->name.ends_with("a");
+  target.scalesBlocks = chip->name == "sm_120a";
   target.needsAlignedVectors = true;
   target.convertsF16 = true;
   target.hasFma = true;
@@ -97,6 +98,17 @@ Expr GpuTarget::encodeFloat(Expr values, ElementKind kind) const {
   return concat(pairs).bitcast(e.i8);
 }
 
+Expr GpuTarget::roundToBf16(Expr values) const {
+  if (capability < 80)
+    return {};
+  Emitter &e = values.getEmitter();
+  Exprs results;
+  for (int64_t i : llvm::seq(values.lanes()))
+    results.push_back(
+        packPair(ElementKind::BF16, e.constant(e.f32, 0), values.lane(i)));
+  return concat(results).bitcast(e.f32);
+}
+
 Expr GpuTarget::powerOfTwo(Expr x) const {
   Emitter &e = x.getEmitter();
   return assemble(e, "ex2.approx.ftz.f32 $0, $1;", e.f32, x,
@@ -115,17 +127,21 @@ Expr GpuTarget::dot(Expr sum, Expr unsignedBytes, Expr signedBytes) const {
       NVVM::DotAccumulateType::SIGNED, sum.get()));
 }
 
-Expr GpuTarget::shuffleXor(Expr value, int64_t mask) const {
+static Expr shuffle(NVVM::ShflKind kind, Expr value, Expr partner) {
   Emitter &e = value.getEmitter();
-  Expr words = value.bitcast(e.i32);
-  Expr everyLane = e.constant(e.i32, -1), partner = e.constant(e.i32, mask);
-  Expr lastLane = e.constant(e.i32, warpSize - 1);
+  Expr words = value.bitcast(e.i32), everyLane = e.constant(e.i32, -1);
+  Expr lastLane = e.constant(e.i32, GpuTarget::warpSize - 1);
   Exprs results;
   for (int64_t i : llvm::seq(words.lanes()))
     results.push_back(e.wrap(NVVM::ShflOp::create(
         e, e.i32, everyLane.get(), words.lane(i).get(), partner.get(),
-        lastLane.get(), NVVM::ShflKind::bfly, UnitAttr())));
+        lastLane.get(), kind, UnitAttr())));
   return concat(results).bitcast(value.getElementType());
+}
+
+Expr GpuTarget::shuffleXor(Expr value, int64_t mask) const {
+  Emitter &e = value.getEmitter();
+  return shuffle(NVVM::ShflKind::bfly, value, e.constant(e.i32, mask));
 }
 
 Expr GpuTarget::permuteBytes(Expr low, Expr high, int64_t selector) const {
@@ -145,11 +161,26 @@ Expr GpuTarget::maskAndSet(Expr word, int64_t mask, Expr bits) const {
 }
 
 Expr GpuTarget::shuffleIndex(Expr value, Expr lane) const {
-  Emitter &e = value.getEmitter();
-  Expr everyLane = e.constant(e.i32, -1);
-  return e.wrap(NVVM::ShflOp::create(
-      e, value.getElementType(), everyLane.get(), value.get(), lane.get(),
-      e.constant(e.i32, warpSize - 1).get(), NVVM::ShflKind::idx, UnitAttr()));
+  return shuffle(NVVM::ShflKind::idx, value, lane);
+}
+
+Expr GpuTarget::shareInWarp(Expr number) const {
+  Emitter &e = number.getEmitter();
+  return shuffleIndex(number.to(e.i32), e.constant(e.i32, 0));
+}
+
+Exprs GpuTarget::transposeInQuad(ArrayRef<Expr> own, Expr thread) const {
+  Exprs words(own);
+  for (int64_t mask : {1, 2}) {
+    Expr isLower = equal(thread & mask, 0);
+    for (int64_t low : {0L, 3 - mask}) {
+      Expr &first = words[low], &second = words[low + mask];
+      Expr other = shuffleXor(select(isLower, second, first), mask);
+      std::tie(first, second) = std::pair(select(isLower, first, other),
+                                          select(isLower, other, second));
+    }
+  }
+  return words;
 }
 
 void GpuTarget::launchDependents(Emitter &e) const {
@@ -164,4 +195,17 @@ void GpuTarget::waitForPreviousKernel(Emitter &e) const {
 void GpuTarget::prefetch(Pointer data) const {
   Expr address = data.getAddress();
   assemble(address.getEmitter(), "prefetch.L2 [$0];", {}, address);
+}
+
+void GpuTarget::prefetchToL1(Pointer data) const {
+  Expr address = data.getAddress();
+  assemble(address.getEmitter(), "prefetch.L1 [$0];", {}, address);
+}
+
+Expr GpuTarget::peek(Pointer data) const {
+  Emitter &e = data.getAddress().getEmitter();
+  Type type = data.getElementType();
+  return e.wrap(LLVM::LoadOp::create(e, type, data.getAddress().get(),
+                                     type.getIntOrFloatBitWidth() / 8,
+                                     /*isVolatile=*/true));
 }

@@ -8,6 +8,21 @@
 
 namespace mlir::qnt {
 
+/// The operands of a `wgmma`, whose right side is *sheets* of swizzled lines.
+struct WgmmaForm {
+  ElementKind left, right;
+  /// From a sheet to the next, which has the lines' next 128 bytes.
+  int64_t sheetBytes = 0;
+  /// Whether each line is one k. Else it is one column of the product.
+  bool isTransposed = false;
+};
+
+/// The codes and the scales of a block-scaled `mma.sync`, and its blocks along K.
+struct ScaledForm {
+  ElementKind value, scale;
+  int64_t blocks;
+};
+
 class GpuTarget : public Target {
 public:
   static constexpr int64_t warpSize = 32;
@@ -27,6 +42,7 @@ public:
 
   Expr roundEven(Expr values) const override;
   Expr encodeFloat(Expr values, ElementKind kind) const override;
+  Expr roundToBf16(Expr values) const override;
 
   /// 2^x of an `f32`, within 2 units in the last place. Subnormals become 0.
   Expr powerOfTwo(Expr x) const;
@@ -45,12 +61,20 @@ public:
   void launchDependents(Emitter &e) const;
   void waitForPreviousKernel(Emitter &e) const;
   void prefetch(Pointer data) const;
+  /// Into this multiprocessor's own cache, and so only after that wait.
+  void prefetchToL1(Pointer data) const;
+  /// What an earlier kernel may still be writing. No cache keeps it.
+  Expr peek(Pointer data) const;
 
   /// Words of global memory that are read once, and so skip the L1 cache.
   Expr loadOnce(Pointer words, int64_t lanes) const;
   /// The value of the thread whose lane is the low five bits of `lane`.
   Expr shuffleIndex(Expr value, Expr lane) const;
+  /// As `i32`, a number that a warp's threads agree on. This way `ptxas` knows.
+  Expr shareInWarp(Expr number) const;
   Expr permuteBytes(Expr low, Expr high, Expr selector) const;
+  /// Thread t of four gets word t of each.
+  Exprs transposeInQuad(ArrayRef<Expr> own, Expr thread) const;
   /// `(word & mask) | bits`, in one instruction even if both are constants.
   Expr maskAndSet(Expr word, int64_t mask, Expr bits) const;
 
@@ -68,6 +92,12 @@ public:
   /// around its three products.
   void mmaSync(ElementKind operand, ArrayRef<Expr> a, ArrayRef<Expr> b,
                MutableArrayRef<Expr> accumulators) const;
+  /// The same with a byte of scale for each block, the first lowest. Thread 0 of
+  /// quad g has those of row g of both sides, and thread 1 those of row g + 8 of
+  /// `a`. Unless it `scalesBlocks`, shuffles and arithmetic stand in for it.
+  void mmaScaled(ScaledForm form, ArrayRef<Expr> a, Expr aScales,
+                 ArrayRef<Expr> b, Expr bScales,
+                 MutableArrayRef<Expr> accumulators) const;
   /// `ldmatrix` of four matrices, whose rows the threads point to.
   Exprs ldmatrix(Pointer shared) const;
   /// `cp.async` of 16 bytes. Copies end in the order of their groups.
@@ -91,17 +121,18 @@ public:
   /// Changes how many each thread of this warpgroup has, up or down.
   void setRegisters(Emitter &e, int64_t count, bool isMore) const;
   /// Starts a group of `wgmma` for one tile of sums from each list of `a`,
-  /// which has four words for every 32 bytes along K. `rows` are of 128 bytes,
-  /// and swizzled. Unless it `accumulates`, the sums start from zero.
-  void issueWgmma(ElementKind operand, ArrayRef<Exprs> a, Pointer rows,
+  /// which has four words for every 32 bytes along K. Unless it `accumulates`, the sums start from zero.
+  void issueWgmma(WgmmaForm form, ArrayRef<Exprs> a, Pointer rows,
                   MutableArrayRef<Expr> accumulators, bool accumulates) const;
+  /// Lets `wgmma` see what this thread has written to shared memory.
+  void publishToWgmma(Emitter &e) const;
   /// Waits until at most so many groups are left, and passes on `accumulators`.
   void waitForWgmma(Emitter &e, int64_t pendingGroups,
                     MutableArrayRef<Expr> accumulators = {}) const;
 
   StringRef chip;
   bool hasTensorCores = false, multipliesFp8 = false, hasWarpgroups = false;
-  bool convertsFp4 = false;
+  bool convertsFp4 = false, scalesBlocks = false;
   /// The most that one block may have.
   int64_t sharedBytes = 0;
   bool hasDependentLaunch = false;

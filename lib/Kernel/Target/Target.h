@@ -47,6 +47,10 @@ public:
   /// saturates. Gives `i8` lanes, or null if no instruction does that.
   virtual Expr encodeFloat(Expr values, ElementKind kind) const { return {}; }
 
+  /// Rounds `f32` to the nearest even `bf16`, and keeps it as `f32`. A NaN
+  /// becomes the greatest positive one. Null if no instruction does that.
+  virtual Expr roundToBf16(Expr values) const { return {}; }
+
   /// The 32-bit lanes of one register.
   int64_t lanes = 1;
   /// Whether registers also split into bytes.

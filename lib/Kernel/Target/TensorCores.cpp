@@ -72,6 +72,8 @@ static StringRef getPtxName(ElementKind operand) {
     return "s8";
   case ElementKind::F8E4M3FN:
     return "e4m3";
+  case ElementKind::F8E5M2:
+    return "e5m2";
   default:
     return getInfo(operand).name;
   }
@@ -205,6 +207,70 @@ void GpuTarget::mmaSync(ElementKind operand, ArrayRef<Expr> a, ArrayRef<Expr> b,
     sum = e.wrap(LLVM::ExtractValueOp::create(e, product, int64_t(index)));
 }
 
+/// Follows the layout of fragments in the PTX manual, and nothing else.
+static void emulateMmaScaled(const GpuTarget &gpu, ScaledForm form,
+                             ArrayRef<Expr> a, Expr aScales, ArrayRef<Expr> b,
+                             Expr bScales, MutableArrayRef<Expr> accumulators) {
+  Emitter &e = aScales.getEmitter();
+  Expr lane = e.wrap(NVVM::LaneIdOp::create(e, e.i32)), quad = lane / 4 * 4;
+  // The element at `at`, of a word's bits.
+  auto decode = [&](Expr word, Expr at, ElementKind kind) {
+    const FloatFormat &format = getFloatFormat(kind);
+    Expr bits = word >> at, one = e.constant(e.i32, 1 << format.mantissaBits);
+    if (format.isExponentOnly())
+      return select(equal(bits & 0xFF, 0xFF), NAN,
+                    max((bits & 0xFF) << 23, 1 << 22).bitcast(e.f32));
+    Expr code = bits & (format.getSignBit() - 1), binade = max(code / one - 1, 0);
+    Expr size = ((code - binade * one) << binade).to(e.f32) *
+                std::ldexp(1, format.getMinExponent() - int(format.mantissaBits));
+    return select(code > format.getLargestBits(), NAN,
+                  select(equal(bits & format.getSignBit(), 0), size, size * -1));
+  };
+  int64_t width = form.value == ElementKind::F4E2M1FN ? 4 : 8;
+  auto addTerm = [&](Expr place, Exprs sums) {
+    // Of the 256 bits along K, word w is in thread w % 4.
+    Expr bit = place.to(e.i32), owner = bit / 32 % 4, isFirst = bit < 128;
+    Expr byte = bit / (256 / form.blocks) * 8;
+    auto read = [&](Expr first, Expr second, Expr from, Expr scales, Expr scalesFrom) {
+      return decode(gpu.shuffleIndex(select(isFirst, first, second), from + owner),
+                    bit % 32, form.value) *
+             decode(gpu.shuffleIndex(scales, scalesFrom), byte, form.scale);
+    };
+    for (auto [index, sum] : llvm::enumerate(sums)) {
+      size_t lower = index / 2;
+      Expr column = (lane % 4 * 2 + index % 2) * 4;
+      Expr left = read(a[lower], a[lower + 2], quad, aScales, quad + lower);
+      sum = fma(left, read(b[0], b[1], column, bScales, column), sum);
+    }
+    return sums;
+  };
+  llvm::copy(e.loop(0, 256, width, accumulators, addTerm), accumulators.begin());
+}
+
+void GpuTarget::mmaScaled(ScaledForm form, ArrayRef<Expr> a, Expr aScales,
+                          ArrayRef<Expr> b, Expr bScales,
+                          MutableArrayRef<Expr> accumulators) const {
+  if (!scalesBlocks)
+    return emulateMmaScaled(*this, form, a, aScales, b, bScales, accumulators);
+  Emitter &e = aScales.getEmitter();
+  bool isFp4 = form.value == ElementKind::F4E2M1FN;
+  Exprs inputs(a);
+  llvm::append_range(inputs, b);
+  llvm::append_range(inputs, accumulators);
+  inputs.append({aScales, bScales});
+  std::string text =
+      formatv("mma.sync.aligned.m16n8k{0}.row.col.kind::{1}.block_scale."
+              "scale_vec::{2}X.f32.{3}.{3}.f32.{4} {5}, {6}, {7}, {8}, $14, {9}, "
+              "$15, {9};",
+              isFp4 ? 64 : 32, isFp4 ? "mxf4nvf4" : "mxf8f6f4", form.blocks,
+              isFp4 ? "e2m1" : "e4m3",
+              form.scale == ElementKind::F8E8M0FNU ? "ue8m0" : "ue4m3",
+              listOperands(0, 4), listOperands(4, 4), listOperands(8, 2),
+              listOperands(10, 4), "{0, 0}");
+  llvm::copy(assemble(e, text, SmallVector<Type>(4, e.f32), inputs),
+             accumulators.begin());
+}
+
 Exprs GpuTarget::ldmatrix(Pointer shared) const {
   Emitter &e = shared.getAddress().getEmitter();
   return assemble(e,
@@ -294,35 +360,37 @@ static SmallVector<Type> getTypes(ArrayRef<Expr> values) {
 }
 
 /// MLIR has no `wgmma` with its left side in registers.
-void GpuTarget::issueWgmma(ElementKind operand, ArrayRef<Exprs> a, Pointer rows,
+void GpuTarget::issueWgmma(WgmmaForm form, ArrayRef<Exprs> a, Pointer rows,
                            MutableArrayRef<Expr> accumulators,
                            bool accumulates) const {
   Emitter &e = accumulators[0].getEmitter();
   // Groups of eight rows are 1024 bytes apart, and swizzled within 128.
-  constexpr int64_t swizzled =
-      int64_t(1) << 62 | int64_t(1024 / 16) << 32 | 1 << 16;
+  int64_t swizzled = int64_t(1) << 62 | int64_t(1024 / 16) << 32 |
+                     (form.isTransposed ? form.sheetBytes / 16 : 1) << 16;
   Expr descriptor =
       ((toNumber(rows) & 0x3FFFF) >> 4).toUnsigned(e.i64) | swizzled;
   size_t perTile = accumulators.size() / a.size(), products = a[0].size() / 4;
   Exprs inputs(accumulators.take_front(accumulates ? accumulators.size() : 0));
   size_t firstDescriptor = accumulators.size() + inputs.size();
-  for (size_t product : llvm::seq(products))
-    inputs.push_back(descriptor + product * 32 / 16);
-  bool isHalf = getInfo(operand).bytes == 2,
-       isInteger = operand == ElementKind::I8;
+  for (int64_t product : llvm::seq<int64_t>(products)) {
+    int64_t offset = form.isTransposed
+                         ? product * 16 * 128
+                         : product / 4 * form.sheetBytes + product % 4 * 32;
+    inputs.push_back(descriptor + offset / 16);
+  }
+  bool isHalf = getInfo(form.left).bytes == 2,
+       isInteger = form.left == ElementKind::I8;
   std::string text = "wgmma.fence.sync.aligned;";
   for (size_t product : llvm::seq(products)) {
     for (auto [tile, words] : llvm::enumerate(a)) {
       text += formatv(
-          "\n\twgmma.mma_async.sync.aligned.m64n{0}k{1}.{2}.{3}.{3} {4}, {5}, "
+          "\n\twgmma.mma_async.sync.aligned.m64n{0}k{1}.{2}.{3}.{9} {4}, {5}, "
           "${6}, {7}{8};",
           2 * perTile, isHalf ? 16 : 32, isInteger ? "s32" : "f32",
-          getPtxName(operand), listOperands(tile * perTile, perTile),
+          getPtxName(form.left), listOperands(tile * perTile, perTile),
           listOperands(accumulators.size() + inputs.size(), 4),
           firstDescriptor + product, int(accumulates || product > 0),
-          isInteger ? ""
-          : isHalf  ? ", 1, 1, 0"
-                    : ", 1, 1");
+          isInteger ? "" : !isHalf ? ", 1, 1" : form.isTransposed ? ", 1, 1, 1" : ", 1, 1, 0", getPtxName(form.right));
       llvm::append_range(inputs, ArrayRef(words).slice(4 * product, 4));
     }
   }
@@ -330,6 +398,10 @@ void GpuTarget::issueWgmma(ElementKind operand, ArrayRef<Exprs> a, Pointer rows,
                       getTypes(accumulators), inputs, /*isPure=*/false,
                       accumulates ? accumulators.size() : 0),
              accumulators.begin());
+}
+
+void GpuTarget::publishToWgmma(Emitter &e) const {
+  assemble(e, "fence.proxy.async.shared::cta;", {}, {});
 }
 
 void GpuTarget::waitForWgmma(Emitter &e, int64_t pendingGroups,

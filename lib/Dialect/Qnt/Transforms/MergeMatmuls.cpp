@@ -107,9 +107,7 @@ static SmallVector<Group> findGroups(ModuleOp module) {
     all.isPair = matmuls.size() == 2 && findEpilogue(matmuls[0]) &&
                  findEpilogue(matmuls[0]) == findEpilogue(matmuls[1]) &&
                  matmuls[0].getRhs().getType() == matmuls[1].getRhs().getType();
-    // A GPU's kernels take no pair, and so put the op into the second matmul.
-    if (matmuls.size() > 1 &&
-        !(all.isPair && TargetAttr::lookUp(module).isGpu()))
+    if (matmuls.size() > 1)
       groups.push_back(all);
   }
   return groups;

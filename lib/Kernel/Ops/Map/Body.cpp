@@ -26,20 +26,36 @@ Body::Body(Emitter &e, Region &region, ValueRange values, ArrayAttr maps,
   }
 }
 
-Expr Body::load(size_t index, const Run &run, size_t axis) const {
-  const Input &input = inputs[index];
-  if (!input.data)
-    return input.scalar;
+std::pair<Pointer, Expr> Body::locate(const Input &input,
+                                      ArrayRef<Expr> position,
+                                      size_t axis) const {
   Expr offset = e.index(0), stride = e.index(0);
   for (AffineExpr result : input.map.getResults()) {
     auto dim = dyn_cast<AffineDimExpr>(result);
     if (!dim)
       continue;
     size_t loop = dim.getPosition();
-    offset = offset * extents[loop] + run.position[loop];
+    offset = offset * extents[loop] + position[loop];
     stride = loop == axis ? e.index(1) : stride * extents[loop];
   }
-  Pointer first = input.data + offset;
+  return {input.data + offset, stride};
+}
+
+SmallVector<Pointer> Body::locateInputs(ArrayRef<Expr> position) const {
+  SmallVector<Pointer> places;
+  for (auto [input, argument] :
+       llvm::zip(inputs, block->getArguments().take_back(inputs.size())))
+    if (input.data &&
+        llvm::none_of(argument.getUsers(), llvm::IsaPred<StorageReadOp>))
+      places.push_back(locate(input, position, /*axis=*/0).first);
+  return places;
+}
+
+Expr Body::load(size_t index, const Run &run, size_t axis) const {
+  const Input &input = inputs[index];
+  if (!input.data)
+    return input.scalar;
+  auto [first, stride] = locate(input, run.position, axis);
   if (stride.getConstant() == 0 || run.lanes == 1)
     return first.load();
   if (stride.getConstant() == 1)
@@ -99,8 +115,11 @@ public:
       : body(body), e(body.e), run(run), axis(axis) {
     for (auto [argument, bits] : llvm::zip(body.block->getArguments(), given))
       values[argument].bits = bits;
+    if (e.target.needsAlignedVectors && run.lanes > 1)
+      startLoads();
     for (Operation &op : body.block->without_terminator())
-      evaluate(&op);
+      if (op.getNumResults() == 0 || !values.contains(op.getResult(0)))
+        evaluate(&op);
   }
 
   /// A value that is only moved keeps its bits, even those of a NaN.
@@ -141,6 +160,7 @@ private:
     return {{}, first + e.iota(run.lanes).to(e.i64), first, isAligned};
   }
   void evaluate(Operation *op);
+  void startLoads();
 
   const Body &body;
   Emitter &e;
@@ -301,6 +321,30 @@ void Body::Evaluation::evaluate(Operation *op) {
           })
           .Default([&](Operation *) { return compute(op); });
   values[op->getResult(0)] = result;
+}
+
+/// A test of alignment keeps a load where it is, so loads that come between
+/// arithmetic would each wait for memory in turn.
+void Body::Evaluation::startLoads() {
+  // The values that depend on no load.
+  DenseSet<Value> early;
+  for (auto [input, argument] :
+       llvm::zip(body.inputs, body.block->getArguments().take_back(body.inputs.size()))) {
+    if (!input.data)
+      early.insert(argument);
+    else if (!llvm::all_of(argument.getUsers(), llvm::IsaPred<StorageReadOp>))
+      get(argument);
+  }
+  for (Operation &op : body.block->without_terminator()) {
+    bool isRead = isa<StorageReadOp>(op);
+    if (op.getNumResults() == 0 ||
+        !llvm::all_of(op.getOperands().drop_front(isRead),
+                      [&](Value operand) { return early.contains(operand); }))
+      continue;
+    evaluate(&op);
+    if (!isRead)
+      early.insert(op.getResult(0));
+  }
 }
 
 Exprs Body::compute(const Run &run, size_t axis, ArrayRef<Expr> given) const {

@@ -29,6 +29,10 @@ public:
   /// A run of one of the inputs, in its memory type.
   Expr load(size_t input, const Run &run, size_t axis) const;
 
+  /// Where the inputs have their elements for a position, as far as their maps
+  /// tell.
+  SmallVector<Pointer> locateInputs(ArrayRef<Expr> position) const;
+
   /// A length of runs along `axis` for which reads are consecutive. It is at
   /// most `lanes`, which is a power of two.
   int64_t shortenRuns(size_t axis, int64_t lanes) const;
@@ -46,6 +50,10 @@ private:
     AffineMap map;
   };
   class Evaluation;
+
+  /// An input's element, and the distance to the next one along `axis`.
+  std::pair<Pointer, Expr> locate(const Input &input, ArrayRef<Expr> position,
+                                  size_t axis) const;
 
   Emitter &e;
   Block *block;

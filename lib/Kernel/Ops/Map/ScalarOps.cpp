@@ -163,5 +163,8 @@ Expr qnt::emitScalarOp(Emitter &e, Operation *op, Exprs operands) {
       !bitEnumContainsAny(fused.getFastmath(), arith::FastMathFlags::afn))
     return emitFusedMultiplyAdd(operands[0], operands[1], operands[2], type);
   Expr result = emit(e, op, operands);
+  if (type.isBF16() && result.getElementType() == e.f32)
+    if (Expr rounded = e.target.roundToBf16(result))
+      return rounded;
   return isNarrowFloat(type) ? hold(toMemory(result, type), type) : result;
 }

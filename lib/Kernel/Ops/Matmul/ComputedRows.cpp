@@ -7,8 +7,7 @@ using namespace mlir::qnt;
 
 ComputedRows::ComputedRows(Emitter &e, StorageMatmulOp op)
     : e(e), extents(getExtents(e, op.getLhsExtents())),
-      kind(getKind(
-          op.getPrologue().back().front().back().getOperand(0).getType())) {
+      kind(getKind(op.getLhsElementType())) {
   ValueRange inputs = op.getPrologueInputs();
   for (auto [region, maps] :
        llvm::zip_equal(op.getPrologue(),
@@ -19,29 +18,48 @@ ComputedRows::ComputedRows(Emitter &e, StorageMatmulOp op)
   }
 }
 
-void ComputedRows::compute(ArrayRef<Expr> line, Pointer to) const {
+static Run getRun(ArrayRef<Expr> line, Expr k, int64_t lanes, Expr sizeK) {
+  Exprs position(line);
+  position.push_back(k);
+  return makeRun(position, lanes, sizeK, lanes);
+}
+
+Exprs ComputedRows::sum(ArrayRef<Expr> line, const Team &team,
+                        int64_t lanes) const {
   size_t axis = line.size();
   Exprs sums;
-  for (const Body &step : steps) {
-    int64_t lanes = step.shortenRuns(axis, 4 * e.target.lanes);
-    auto getRun = [&](Expr k) {
-      Exprs position(line);
-      position.push_back(k);
-      return makeRun(position, lanes, extents.back(), lanes);
-    };
-    if (&step == &steps.back())
-      return e.loop(0, extents.back(), lanes, [&](Expr k) {
-        Run run = getRun(k);
-        (to + k).store(decodeFloat(step.compute(run, axis, sums)[0], kind),
-                       run.count);
-      });
+  for (const Body &step : ArrayRef(steps).drop_back()) {
+    int64_t length = step.shortenRuns(axis, lanes);
     auto addTerms = [&](Expr k, const Exprs &sofar) {
-      Run run = getRun(k);
+      Run run = getRun(line, k, length, extents.back());
       return Exprs{sofar[0] +
                    run.fillTail(step.compute(run, axis, sums)[0], 0)};
     };
-    Expr terms = e.loop(0, extents.back(), lanes, e.constant(e.f32, 0, lanes),
-                        addTerms)[0];
-    sums.push_back(foldLanes(terms, add));
+    Expr terms =
+        e.loop(team.member * length, extents.back(), team.size * length,
+               e.constant(e.f32, 0, length), addTerms)[0];
+    sums.push_back(team.reduce(foldLanes(terms, add), add));
   }
+  return sums;
+}
+
+Expr ComputedRows::compute(const Run &run, ArrayRef<Expr> sums) const {
+  return steps.back().compute(run, run.position.size() - 1, sums)[0];
+}
+
+void ComputedRows::compute(ArrayRef<Expr> line, Pointer to) const {
+  Team alone{1, e.index(0), [](Expr value, Combine) { return value; }};
+  Exprs sums = sum(line, alone, 4 * e.target.lanes);
+  int64_t lanes = steps.back().shortenRuns(line.size(), 4 * e.target.lanes);
+  e.loop(0, extents.back(), lanes, [&](Expr k) {
+    Run run = getRun(line, k, lanes, extents.back());
+    (to + k).store(decodeFloat(compute(run, sums), kind), run.count);
+  });
+}
+
+SmallVector<Pointer> ComputedRows::locateInputs(ArrayRef<Expr> position) const {
+  SmallVector<Pointer> places;
+  for (const Body &step : steps)
+    places.append(step.locateInputs(position));
+  return places;
 }

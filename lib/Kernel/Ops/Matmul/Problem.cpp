@@ -27,8 +27,7 @@ MatmulProblem::MatmulProblem(MatmulOpInterface op)
 MatmulProblem::MatmulProblem(StorageMatmulOp op)
     : lhs(getSchemeOrNull(op.getLhsSchemeAttr())),
       rhs(getSchemeOrNull(op.getRhsSchemeAttr())),
-      lhsElement(op.getLhs().empty() ? ElementKind::F32
-                                     : getFloatKind(op.getLhs().front())),
+      lhsElement(getElementKind(op.getLhsElementType()).value_or(ElementKind::F32)),
       rhsElement(getFloatKind(op.getRhs().front())),
       kIsLast(op.getTransposeRhs()), isLhsQuantizedHere(op.getQuantizeLhs()) {
   if (LayoutAttr given = op.getRhsLayoutAttr())
@@ -44,6 +43,7 @@ void MatmulProblem::setShapes(ArrayRef<int64_t> left, ArrayRef<int64_t> right) {
   auto rank = int64_t(right.size());
   int64_t allRows = countElements(left.drop_back()).value_or(dynamicExtent);
   isOneRow = allRows == 1;
+  hasRhsBatches = rank > 2;
   rows = rank > 2 ? left[left.size() - 2] : allRows;
   columns = right[axes.getNAxis(rank)];
   sizeK =

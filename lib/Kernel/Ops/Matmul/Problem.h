@@ -33,6 +33,7 @@ struct MatmulProblem {
   int64_t columns, sizeK;
   /// Whether the left side is known to be a single row.
   bool isOneRow;
+  bool hasRhsBatches;
   /// Whether a `qnt.quantize` makes the left side, and any calibration that it
   /// has to do for that.
   bool isLhsQuantizedHere = false;
@@ -45,6 +46,12 @@ private:
 /// False for a dynamic extent.
 inline bool isAtMost(int64_t extent, int64_t limit) {
   return extent != dynamicExtent && extent <= limit;
+}
+
+/// Whether a GPU's block has the registers for a whole row of the left side,
+/// which it needs to compute or to quantize one.
+inline bool isHeldByBlock(int64_t sizeK) {
+  return sizeK > 0 && isAtMost(sizeK, 16384);
 }
 
 } // namespace mlir::qnt

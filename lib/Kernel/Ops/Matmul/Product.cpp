@@ -43,6 +43,12 @@ Product::Product(Emitter &e, StorageMatmulOp op)
   productKind = getKind(op.getBody().getArgument(0).getType());
 }
 
+void Product::assumeOneRow() {
+  batches = rows = e.index(1);
+  for (Exprs *extents : {&lhsExtents, &result.extents})
+    std::fill(extents->begin(), extents->end() - 1, rows);
+}
+
 Exprs Product::broadcast(Expr batch, ArrayRef<Expr> operandBatch) const {
   Exprs all = delinearize(batch, ArrayRef(result.extents).drop_back(2));
   Exprs position(all.end() - operandBatch.size(), all.end());
@@ -87,6 +93,16 @@ void Product::storeRounded(Expr batch, Expr row, Expr column, Expr values,
   run.position.push_back(column);
   first.store(epilogue->compute(run, run.position.size() - 1, products)[0],
               count);
+}
+
+SmallVector<Pointer> Product::locateEpilogueInputs(Expr batch, Expr row,
+                                                   Expr column) const {
+  if (!epilogue)
+    return {};
+  Exprs position =
+      delinearize(batch * rows + row, ArrayRef(result.extents).drop_back());
+  position.push_back(column / (isPaired ? 2 : 1));
+  return epilogue->locateInputs(position);
 }
 
 DecodedMatmul::DecodedMatmul(Emitter &e, StorageMatmulOp op)

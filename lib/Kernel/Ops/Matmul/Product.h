@@ -27,6 +27,9 @@ class Product {
 public:
   Product(Emitter &e, StorageMatmulOp op);
 
+  /// For a kernel that takes only such calls, which then needn't divide.
+  void assumeOneRow();
+
   Exprs getLhsLine(Expr batch, Expr row) const;
   Exprs getRhsBatch(Expr batch) const;
   /// The number of that matrix among the right side's.
@@ -40,18 +43,23 @@ public:
   void storeRounded(Expr batch, Expr row, Expr column, Expr values,
                     Expr count) const;
 
+  /// What the epilogue reads for a column. See `Body::locateInputs`.
+  SmallVector<Pointer> locateEpilogueInputs(Expr batch, Expr row,
+                                            Expr column) const;
+
   Emitter &e;
   Exprs lhsExtents, rhsBatchExtents;
   Expr batches, rows, columns, sizeK;
   /// What the product is rounded to, before any epilogue.
   ElementKind productKind;
+  /// Whether columns must be stored two at a time, or more.
+  bool isPaired;
 
 private:
   Exprs broadcast(Expr batch, ArrayRef<Expr> operandBatch) const;
 
   FloatView result;
   std::optional<Body> epilogue;
-  bool isPaired;
 };
 
 /// A matmul of any formats, whose operands are decoded as they are used.
