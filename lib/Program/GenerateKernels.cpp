@@ -53,25 +53,10 @@ static bool followsLaunch(Operation *op) {
   return false;
 }
 
-/// Only a repack writes panels. One in an earlier call has ended, since a
-/// call's first kernel waits for all before it.
-static void markSettledWeights(ModuleOp module) {
-  for (auto function : module.getOps<func::FuncOp>()) {
-    if (function.walk([](StorageRepackOp) { return WalkResult::interrupt(); })
-            .wasInterrupted())
-      continue;
-    function.walk([](StorageMatmulOp op) {
-      if (op.getRhsLayout())
-        op->setAttr(settledWeightsAttrName, UnitAttr::get(op.getContext()));
-    });
-  }
-}
-
 static LogicalResult generateAll(ModuleOp module, const GpuTarget &gpu) {
   Outliner outliner(module, gpu);
   CodeCache cache(module.getLoc());
   LaunchMerger merger(outliner);
-  markSettledWeights(module);
   LogicalResult result = replaceStorageOps(module, [&](Operation *op) {
     // A kernel that follows another starts early, and so has other code. The
     // attribute keeps the two apart in the cache.

@@ -21,7 +21,8 @@ static Value findRoot(Value buffer) {
       return {};
     buffer = op->getOperand(0);
   }
-  return isa<func::FuncOp>(buffer.getParentBlock()->getParentOp()) ? buffer : Value();
+  return isa<func::FuncOp>(buffer.getParentBlock()->getParentOp()) ? buffer
+                                                                   : Value();
 }
 
 static bool mayOverlap(ArrayRef<Value> first, ArrayRef<Value> second) {
@@ -34,7 +35,8 @@ static bool mayOverlap(ArrayRef<Value> first, ArrayRef<Value> second) {
 static gpu::LaunchFuncOp findPreviousLaunch(Operation *op) {
   do
     op = op->getPrevNode();
-  while (op && (isMemoryEffectFree(op) || isa<memref::AllocOp, HostRequireOp>(op)));
+  while (op &&
+         (isMemoryEffectFree(op) || isa<memref::AllocOp, HostRequireOp>(op)));
   return dyn_cast_if_present<gpu::LaunchFuncOp>(op);
 }
 
@@ -59,14 +61,16 @@ static gpu::GPUFuncOp joinKernels(gpu::GPUFuncOp first, gpu::GPUFuncOp second) {
       /*withElseRegion=*/true);
   gpu::ReturnOp::create(builder);
   ValueRange arguments = kernel.getArguments();
-  for (auto [part, side, own] : {std::tuple(first, branch.thenBlock(), block),
-                                 std::tuple(second, branch.elseBlock(), later)}) {
+  for (auto [part, side, own] :
+       {std::tuple(first, branch.thenBlock(), block),
+        std::tuple(second, branch.elseBlock(), later)}) {
     IRMapping mapping;
     mapping.map(part.getArguments(), arguments);
     arguments = arguments.drop_front(part.getNumArguments());
     for (Operation &op : part.front().without_terminator()) {
       // Local memory has a fixed place only if it is in the entry block.
-      bool isFixed = isa<LLVM::AllocaOp>(op) || op.hasTrait<OpTrait::ConstantLike>();
+      bool isFixed =
+          isa<LLVM::AllocaOp>(op) || op.hasTrait<OpTrait::ConstantLike>();
       builder.setInsertionPoint(isFixed ? branch : side->getTerminator());
       if (auto id = dyn_cast<gpu::BlockIdOp>(op);
           id && id.getDimension() == gpu::Dimension::x)
@@ -82,7 +86,8 @@ gpu::LaunchFuncOp LaunchMerger::merge(gpu::LaunchFuncOp first,
                                       gpu::LaunchFuncOp second) {
   SymbolRefAttr &name = merged[{first.getKernel(), second.getKernel()}];
   if (!name)
-    name = outliner.insert(joinKernels(outliner.lookUp(first), outliner.lookUp(second)));
+    name = outliner.insert(
+        joinKernels(outliner.lookUp(first), outliner.lookUp(second)));
   ImplicitLocOpBuilder builder(first.getLoc(), second);
   SmallVector<Value> operands(first.getKernelOperands());
   llvm::append_range(operands, second.getKernelOperands());
@@ -90,7 +95,8 @@ gpu::LaunchFuncOp LaunchMerger::merge(gpu::LaunchFuncOp first,
   gpu::KernelDim3 grid = first.getGridSizeOperandValues();
   grid.x = builder.createOrFold<arith::AddIOp>(grid.x, second.getGridSizeX());
   auto launch = gpu::LaunchFuncOp::create(builder, name, grid,
-                                          first.getBlockSizeOperandValues(), Value(), operands);
+                                          first.getBlockSizeOperandValues(),
+                                          Value(), operands);
   if (first->hasAttr(dependentLaunchAttrName))
     launch->setAttr(dependentLaunchAttrName, builder.getUnitAttr());
   first.erase();
@@ -104,7 +110,9 @@ void LaunchMerger::add(Operation *op) {
   // These are one launch, of the same size of block and with no shared memory.
   auto map = dyn_cast<StorageMapOp>(op);
   gpu::LaunchFuncOp launch =
-      isa<StorageInsertOp>(op) || (map && !map.getReductions()) ? findPreviousLaunch(op) : nullptr;
+      isa<StorageInsertOp>(op) || (map && !map.getReductions())
+          ? findPreviousLaunch(op)
+          : nullptr;
   gpu::LaunchFuncOp before = std::exchange(open, launch);
   if (!launch)
     return;
@@ -113,7 +121,7 @@ void LaunchMerger::add(Operation *op) {
     if (isa<MemRefType>(operand.get().getType()))
       (cast<StorageOpInterface>(op).isDpsInit(&operand) ? outputs : inputs)
           .push_back(findRoot(operand.get()));
-  if (before && before == findPreviousLaunch(launch) && knob("MERGE", 1) &&
+  if (before && before == findPreviousLaunch(launch) &&
       written.size() + outputs.size() <= mostOutputs &&
       !mayOverlap(written, inputs) && !mayOverlap(written, outputs) &&
       !mayOverlap(read, outputs)) {

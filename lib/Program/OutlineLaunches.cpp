@@ -99,8 +99,7 @@ void Outliner::outline(gpu::LaunchOp launch, StringRef stem) {
   if (Attribute cluster = launch->getAttr(clusterAttrName))
     kernel->setAttr(NVVM::NVVMDialect::getClusterDimAttrName(), cluster);
   auto call = gpu::LaunchFuncOp::create(
-      builder, launch.getLoc(),
-      insert(passSlotByValue(kernel, operands)),
+      builder, launch.getLoc(), insert(passSlotByValue(kernel, operands)),
       launch.getGridSizeOperandValues(), launch.getBlockSizeOperandValues(),
       launch.getDynamicSharedMemorySize(), operands);
   if (launch->hasAttr(dependentLaunchAttrName))
@@ -128,8 +127,10 @@ void Outliner::eraseUnused() {
   if (!device)
     return;
   DenseSet<StringAttr> used;
-  module.walk([&](gpu::LaunchFuncOp launch) { used.insert(launch.getKernelName()); });
-  for (auto kernel : llvm::make_early_inc_range(device.getOps<gpu::GPUFuncOp>()))
+  module.walk(
+      [&](gpu::LaunchFuncOp launch) { used.insert(launch.getKernelName()); });
+  for (auto kernel :
+       llvm::make_early_inc_range(device.getOps<gpu::GPUFuncOp>()))
     if (!used.contains(kernel.getNameAttr()))
       kernel.erase();
 }

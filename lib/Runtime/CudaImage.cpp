@@ -175,7 +175,6 @@ qnt_status qnt_rt_cuda_launch(qnt_context *context, void *kernel,
   constexpr int programmaticStreamSerialization = 6, mostSharedBytes = 8;
   // Of 48 KiB, a kernel's static arrays may take a part.
   constexpr int64_t sharedWithoutAsking = 44 << 10;
-  if (getenv("CARVE")) getCudaDriver().functionSetAttribute(kernel, 9, 100);
   if (sharedBytes > sharedWithoutAsking)
     if (int result = getCudaDriver().functionSetAttribute(
             kernel, mostSharedBytes, int(sharedBytes)))

@@ -11,10 +11,17 @@ from tensor_cores import SCALED
 rng = np.random.default_rng(0)
 for name, scheme in SCALED.items():
     program = Program()
-    for rows, columns, depth, tile in [(1, 16, 64, (1, 16)), (5, 70, 448, (8, 32)), (75, 130, 1024, (64, 64))]:
+    for rows, columns, depth, tile in [
+        (1, 16, 64, (1, 16)),
+        (5, 70, 448, (8, 32)),
+        (75, 130, 1024, (64, 64)),
+    ]:
         # Each block has a scale of its own.
         x, w = (
-            np.float32(rng.standard_normal((n, depth)) * 2.0 ** rng.integers(6, size=(n, depth // 16)).repeat(16, 1))
+            np.float32(
+                rng.standard_normal((n, depth))
+                * 2.0 ** rng.integers(6, size=(n, depth // 16)).repeat(16, 1)
+            )
             for n in (rows, columns)
         )
         lhs = program.quantize(program.argument(x), scheme)

@@ -15,8 +15,14 @@ from programs import Program
 from schemes import FLOATS
 from tensor_cores import CASES
 
-# M, N, K, and the rows of a prefill tile or "?" for a dynamic M.
-SHAPES = [(1, 40, 2304, 0), (1, 2200, 1283, 0), (1, 33, 9000, 0), (2, 33, 1283, 0), (3, 48, 768, 0)]
+# M, N, K, and the rows of a prefill tile, or "?" for a dynamic M, or "row" for that kernel.
+SHAPES = [
+    (1, 40, 2304, 0),
+    (1, 13824, 259, "row"),
+    (1, 33, 9000, "row"),
+    (2, 33, 1283, 0),
+    (3, 48, 768, 0),
+]
 SHAPES += [(5, 64, 1024, 0), (16, 64, 4096, 0), (100, 300, 500, 96)]
 SHAPES += [(37, 70, 1283, 0), (170, 300, 1283, 160), (20, 45, 400, "?")]
 # These have a dynamic K.
@@ -37,7 +43,9 @@ def check(name, flags):
         # Without `wgmma`, operands that are split have only the batch kernel.
         is_split = re.search("x f32|x fp8|fp8 blocks|(mxfp4|table) x", name)
         has_tiles = name != "int4 x int8" and not (is_split and "--chip=sm_80" in flags)
-        if tile and not is_dynamic and has_tiles:
+        if tile == "row":
+            kernel = 'family = "row", rows = 1, columns = 112, warps = 32'
+        elif tile and not is_dynamic and has_tiles:
             family = "prefill" if "--chip=sm_80" in flags else "warpgroup"
             kernel = f'family = "{family}", rows = {tile}, columns = 128, warps = 8'
         spread = rng.uniform(0.2, 2, (rows + columns, 1)) * np.linspace(1, 4, depth)

@@ -38,7 +38,10 @@ CASES = {
     # These are split into terms of bf16.
     "int4 x fp8": (FP8, INT4),
     "mxfp4 x int8": (INT8, MXFP4),
-    "table x int8": (Scheme("q8s", (32,), "native"), Scheme("u4", (64,), mode="lookup", table=TABLE)),
+    "table x int8": (
+        Scheme("q8s", (32,), "native"),
+        Scheme("u4", (64,), mode="lookup", table=TABLE),
+    ),
     "int4 x f32": ("f32", INT4),
     "zero points x f32": ("f32", Scheme("u4", (128,), scale="f16", mode="zero_point")),
     "nvfp4 x f32": ("f32", NVFP4),

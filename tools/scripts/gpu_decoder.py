@@ -72,4 +72,6 @@ def time_decoders(bandwidth: float) -> None:
                 floor = (weights + decoder._steps.state.nbytes * length / capacity) / bandwidth
                 ours, theirs, generating = time_steps(decoder, peer, length)
                 times = [round(ours), round(theirs), theirs / ours, round(floor)]
-                print_row(name, batch, cache, length, *times, f"{floor / ours:.0%}", round(generating))
+                print_row(
+                    name, batch, cache, length, *times, f"{floor / ours:.0%}", round(generating)
+                )

@@ -14,6 +14,8 @@ from torch.nn.functional import rms_norm, scaled_dot_product_attention, silu
 
 GROUP = 128
 Tensor = torch.Tensor
+# Past the usual limit of shapes, a function would silently run uncompiled.
+torch._dynamo.config.recompile_limit = 64
 fuse = torch.compile(dynamic=False)
 
 

@@ -51,7 +51,10 @@ def current_stream() -> ctypes.c_void_p:
 
 
 def race(
-    contenders: Sequence[tuple[Launch, int]], rounds: int = 15, launches: int = 32, stream: torch.cuda.Stream | None = None,
+    contenders: Sequence[tuple[Launch, int]],
+    rounds: int = 15,
+    launches: int = 32,
+    stream: torch.cuda.Stream | None = None,
 ) -> list[float]:
     """The median microseconds of a launch, given each contender and its count of copies."""
     graphs = []

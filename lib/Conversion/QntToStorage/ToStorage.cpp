@@ -234,7 +234,8 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
   LhsFusion getFusion(MatmulOpInterface matmul) const {
     if (!fuseActivations)
       return LhsFusion::None;
-    bool fits = getMemory(matmul) == QNT_HOST || isHeldByBlock(MatmulProblem(matmul).sizeK);
+    bool fits = getMemory(matmul) == QNT_HOST ||
+                isHeldByBlock(MatmulProblem(matmul).sizeK);
     return allElementwise && fits ? LhsFusion::Prologue : LhsFusion::Quantize;
   }
 
@@ -246,7 +247,8 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
       return lowerLayoutOp(op, *layout, allElementwise);
     if (std::optional<Epilogue> epilogue = expectedToOptional(Epilogue::of(op));
         fuseEpilogues && epilogue)
-      return lowerMatmul(epilogue->matmul, getFusion(epilogue->matmul), &*epilogue);
+      return lowerMatmul(epilogue->matmul, getFusion(epilogue->matmul),
+                         &*epilogue);
     // Other ops are the host's, unless it asks.
     if (!allElementwise)
       return;

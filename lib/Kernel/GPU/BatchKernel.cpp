@@ -15,7 +15,6 @@
 using namespace mlir;
 using namespace mlir::qnt;
 
-
 /// Warps take stretches of K in turns.
 static Exprs sumOverK(const MmaMatmul &matmul, const WarpColumns &columns,
                       const WarpSums &sums, Expr warp) {
@@ -66,7 +65,8 @@ static void emit(GpuSchedule &schedule, StorageMatmulOp op, KernelAttr kernel,
         std::max(tableBytes, 4 * warps * rows * stride));
     std::unique_ptr<WarpColumns> weights = WarpColumns::create(
         matmul, at[0], at[1] * columns, columns, thread % warpSize);
-    std::unique_ptr<WarpSums> sums = WarpSums::create(matmul, *weights, at[0], at[2] * rows);
+    std::unique_ptr<WarpSums> sums =
+        WarpSums::create(matmul, *weights, at[0], at[2] * rows);
     if (tableBytes) {
       weights->shareTable(shared, thread, warps * warpSize);
       schedule.barrier();
@@ -82,16 +82,23 @@ static void emit(GpuSchedule &schedule, StorageMatmulOp op, KernelAttr kernel,
     schedule.barrier();
     writer.write(shared, warps, stride);
   };
-  // Asking for weights ahead of their loads only slows those.
+  auto prefetch = [&](Expr block, Expr thread) {
+    constexpr int64_t mostWords = 64, wordBytes = 4 * PanelLayout::width;
+    Exprs at = delinearize(block, counts);
+    Expr column = thread / warpSize * PanelLayout::width;
+    e.when(column < columns, [&] {
+      Expr panel = matmul.getPanel(at[0], at[1] * columns + column);
+      schedule.gpu.prefetch(matmul.panels->locateWords(panel, 0, e.index(0)),
+                            min(matmul.panels->wordCount, mostWords) *
+                                wordBytes,
+                            thread % warpSize);
+    });
+  };
   schedule.launch(select(offer.applies, product(e, counts), 0),
                   warps * warpSize, emitBlock, [&](Expr block, Expr thread) {
-  if (!matmul.panels || !knob("BATCH_PF", 0)) return;
-  Exprs at = delinearize(block, counts);
-  int64_t panels = columns / PanelLayout::width;
-  e.loop(thread, min(matmul.panels->wordCount, knob("BATCH_PF", 0)) / 2 * panels, warps * warpSize, [&](Expr item) {
-    schedule.gpu.prefetch(matmul.panels->locateWords(matmul.getPanel(at[0], at[1] * columns + item % panels * PanelLayout::width), 0, item / panels * 2));
-  });
-});
+                    if (matmul.panels)
+                      prefetch(block, thread);
+                  });
 }
 
 static StringRef findObstacle(const MatmulProblem &problem,
@@ -99,9 +106,10 @@ static StringRef findObstacle(const MatmulProblem &problem,
   return MmaPlan(problem, gpu).reason;
 }
 
-const GpuFamily qnt::batchFamily = {
-    {"batch", "tensor-core batch", findObstacle, tileBatch, checkBatchTiling, quantizesRows},
-    emit<MmaKind::Warp>};
+const GpuFamily qnt::batchFamily = {{"batch", "tensor-core batch", findObstacle,
+                                     tileBatch, checkBatchTiling,
+                                     quantizesRows},
+                                    emit<MmaKind::Warp>};
 
 static StringRef findScaledObstacle(const MatmulProblem &problem,
                                     const GpuTarget &gpu) {
@@ -110,7 +118,8 @@ static StringRef findScaledObstacle(const MatmulProblem &problem,
              : otherFormats;
 }
 
-/// Other chips run it only by a given plan, through the generic form of `mmaScaled`.
+/// Other chips run it only by a given plan, through the generic form of
+/// `mmaScaled`.
 static Tiling estimateScaled(const MatmulProblem &, const GpuTarget &gpu,
                              int64_t rows) {
   bool areFew = rows <= gpu_costs::mostMemoryBoundRows;
@@ -124,7 +133,7 @@ static StringRef checkScaledTiling(const MatmulProblem &problem,
                                 : "expected 1 step";
 }
 
-const GpuFamily qnt::scaledFamily = {
-    {"scaled", "block-scaled tensor-core", findScaledObstacle, estimateScaled,
-     checkScaledTiling, quantizesRows},
-    emit<MmaKind::Scaled>};
+const GpuFamily qnt::scaledFamily = {{"scaled", "block-scaled tensor-core",
+                                      findScaledObstacle, estimateScaled,
+                                      checkScaledTiling, quantizesRows},
+                                     emit<MmaKind::Scaled>};

@@ -31,8 +31,11 @@ inline constexpr int64_t mostMemoryBoundRows = 16;
 
 // The row kernel.
 
-/// The longest row, and the most items, that leave shared memory for the rings.
-inline constexpr int64_t longestRow = 32768, mostRowItems = 256;
+/// A block that left room for another would often get one of the same kernel as
+/// its neighbor, and take twice as long while other multiprocessors idle.
+inline constexpr int64_t rowWarps = 32;
+/// The longest row, and the most items, that leave room for the L1 cache.
+inline constexpr int64_t longestRow = 32768, mostRowItems = 512;
 /// What the driver keeps of a block's shared memory, what aligning takes, and
 /// room for a norm's sums.
 inline constexpr int64_t reservedSharedBytes = 2560;

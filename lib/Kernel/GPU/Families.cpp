@@ -2,17 +2,17 @@
 
 #include "Families.h"
 
-#include "LeftRows.h"
 #include "Costs.h"
 #include "Kernel/Ops/Matmul/Product.h"
+#include "LeftRows.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
 
 ArrayRef<const GpuFamily *> qnt::getFamilies(const GpuTarget &) {
-  static constexpr std::array table = {&rowFamily, &scaledFamily, &batchFamily, &vectorFamily,
-                                       &warpgroupFamily, &prefillFamily,
-                                       &gpuDecodingFamily};
+  static constexpr std::array table = {
+      &rowFamily,       &scaledFamily,  &batchFamily,      &vectorFamily,
+      &warpgroupFamily, &prefillFamily, &gpuDecodingFamily};
   return table;
 }
 
@@ -31,7 +31,7 @@ SmallVector<KernelAttr> qnt::chooseKernels(MLIRContext *context,
   SmallVector<Choice> choices;
   int64_t known = std::max<int64_t>(problem.rows, 1);
   for (int64_t rows : problem.rows == dynamicExtent
-                          ? ArrayRef(gpu_costs::usualRows).take_front(knob("FEW", 99))
+                          ? ArrayRef(gpu_costs::usualRows)
                           : ArrayRef(known)) {
     Choice next = choose(rows);
     // A kernel for more rows serves fewer about as well, unless its tile is
@@ -84,14 +84,15 @@ void GpuSchedule::emitMatmul(StorageMatmulOp op) {
       continue;
     // Only the row kernel computes its left side, and it comes first.
     if (getFamily(index) != &rowFamily && LeftRows::areComputed(op))
-      moveLhsToWorkspace(*this, op, product.rows > (index ? kernels[index - 1].getUpTo() : 0));
+      moveLhsToWorkspace(
+          *this, op, product.rows > (index ? kernels[index - 1].getUpTo() : 0));
     getFamily(index)->emit(*this, op, kernel, offers[index]);
   }
   if (isEmpty.getConstant() == 0)
     return;
   forEachPlainRun(
-      {select(isEmpty, product.batches, 0), product.rows, product.columns}, product.isPaired ? 2 : 1,
-      [&](const Run &run) {
+      {select(isEmpty, product.batches, 0), product.rows, product.columns},
+      product.isPaired ? 2 : 1, [&](const Run &run) {
         product.storeColumns(run.position[0], run.position[1], run.getColumn(),
                              e.constant(e.f32, 0, run.lanes), run.count);
       });

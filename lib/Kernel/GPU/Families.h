@@ -14,9 +14,10 @@ struct GpuFamily : Family<GpuTarget> {
   Expr (*accepts)(GpuSchedule &, StorageMatmulOp, KernelAttr) = nullptr;
 };
 
-/// Each is defined in the file of its name, but the scaled one with the batch one.
-extern const GpuFamily rowFamily, scaledFamily, batchFamily, vectorFamily, prefillFamily,
-    warpgroupFamily, gpuDecodingFamily;
+/// Each is defined in the file of its name, but the scaled one with the batch
+/// one.
+extern const GpuFamily rowFamily, scaledFamily, batchFamily, vectorFamily,
+    prefillFamily, warpgroupFamily, gpuDecodingFamily;
 
 /// Whether `LeftRows` can quantize the left side. It does for any family.
 bool quantizesRows(const MatmulProblem &problem);

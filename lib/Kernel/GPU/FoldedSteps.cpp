@@ -63,8 +63,8 @@ Fold FoldingWarp::load(Expr index, int64_t length, int64_t offset,
   Expr own = findCell(columns.row) / kPerStep * kPerStep +
              columns.span * matmul.plan.span;
   for (int64_t term : llvm::seq(matmul.plan.lhsTerms))
-fold.activations.push_back(matmul.loadActivations(
-line, {index, length, offset, own, kPerFold}, isAligned, term));
+    fold.activations.push_back(matmul.loadActivations(
+        line, {index, length, offset, own, kPerFold}, isAligned, term));
   bool areAlike = rows > 1 || matmul.plan.segment % (2 * kPerCell) == 0;
   for (int64_t second : llvm::seq(areAlike ? 1 : 2))
     fold.parameters.push_back(columns.loadParameters(
@@ -76,7 +76,8 @@ line, {index, length, offset, own, kPerFold}, isAligned, term));
   return fold;
 }
 
-void FoldingWarp::addFold(const Fold &fold, MutableArrayRef<Expr> totals) const {
+void FoldingWarp::addFold(const Fold &fold,
+                          MutableArrayRef<Expr> totals) const {
   Expr isInCell = equal(columns.span * matmul.plan.span / kPerCell,
                         findCell(columns.row) % kPerStep / kPerCell);
   SmallVector<Exprs, 3> terms;

@@ -71,15 +71,20 @@ Fragments::Method Fragments::chooseMethod(const MmaPlan &plan) const {
 
 Fragments::Fragments(Emitter &e, const GpuTarget &gpu, const Scheme &scheme,
                      const MmaPlan &plan, bool prescales)
-    : terms(prescales ? plan.scaledWeightTerms : 1), e(e), gpu(gpu), scheme(scheme), operand(plan.operand),
-      layout(scheme, /*kIsLast=*/true), prescales(prescales),
-      method(chooseMethod(plan)), table(getValueTable(scheme)) {
+    : terms(prescales ? plan.scaledWeightTerms : 1), e(e), gpu(gpu),
+      scheme(scheme), operand(plan.operand), layout(scheme, /*kIsLast=*/true),
+      prescales(prescales), method(chooseMethod(plan)),
+      table(getValueTable(scheme)) {
   const ValueInfo &value = scheme.getValueInfo();
   if (method == Method::Bytes) {
     unit = std::ldexp(1, int(layout.field.bits) - 8);
   } else if (plan.foldsExponents) {
     // The greatest value then is near the top of E5M2.
     unit = 0x1p-13;
+  } else if (method == Method::Integers && operand == ElementKind::BF16 &&
+             layout.field.bits == 4 && !prescales && !scheme.hasZeros() &&
+             plan.kind == MmaKind::Warp) {
+    unit = 4;
   } else if (method == Method::Table) {
     // Entries are brought well within the range of `f16`.
     float largest =
@@ -212,12 +217,16 @@ int64_t Fragments::listBytes(int64_t first) const {
   for (int64_t index : llvm::seq(4)) {
     int64_t field = first + index;
     double value =
-        (table.empty() ? double(field - layout.field.bias) : table[field]) / unit;
-    // E5M2 is the upper byte of an `f16`. Fields of 4 bits get their signs later.
-    int64_t byte = method == Method::Bytes
-                       ? int64_t(value)
-                       : getBits(layout.field.bits == 4 ? std::abs(value) : value,
-                                 ElementKind::F16) >> 8;
+        (table.empty() ? double(field - layout.field.bias) : table[field]) /
+        unit;
+    // E5M2 is the upper byte of an `f16`. Fields of 4 bits get their signs
+    // later.
+    int64_t byte =
+        method == Method::Bytes
+            ? int64_t(value)
+            : getBits(layout.field.bits == 4 ? std::abs(value) : value,
+                      ElementKind::F16) >>
+                  8;
     bytes |= (byte & 0xFF) << (8 * index);
   }
   return bytes;
@@ -235,9 +244,10 @@ Fragments::foldExponents(ArrayRef<Expr> scales) const {
   for (Expr block : scales) {
     for (int64_t column : llvm::seq(block.lanes())) {
       Expr down = (greatest - block.toUnsigned(e.i32)).lane(column);
-      Expr bytes = concat({listBytes(0) - down * 0x04040400,
-                           listBytes(4) - down * 0x04040404});
-      prepared.push_back({common.lane(column), select(down <= furthest, bytes, 0)});
+      Expr bytes = concat(
+          {listBytes(0) - down * 0x04040400, listBytes(4) - down * 0x04040404});
+      prepared.push_back(
+          {common.lane(column), select(down <= furthest, bytes, 0)});
     }
   }
   return prepared;
@@ -308,7 +318,8 @@ Expr Fragments::decodeField(Expr word, int64_t field) const {
   return biased.bitcast(e.f32) - (power + float(layout.field.bias));
 }
 
-Expr Fragments::decodePair(Expr word, int64_t index, Parameters prepared, int64_t term) const {
+Expr Fragments::decodePair(Expr word, int64_t index, Parameters prepared,
+                           int64_t term) const {
   auto dequantize = [&](int64_t field) {
     Expr value = decodeField(word, field);
     if (!prescales)
@@ -327,7 +338,17 @@ Expr Fragments::decodePair(Expr word, int64_t index, Parameters prepared, int64_
     return pair;
   }
   Expr pair;
-  if (method == Method::Integers) {
+  if (method == Method::Integers && unit == 4) {
+    // A byte's upper nibble needs no shift: as `bf16`, it is worth n * 2^-129.
+    Expr bytes = word >> index / 2 * 8;
+    pair =
+        index % 2
+            ? gpu.fmaPairs(operand, bytes & 0xF0 * bothHalves, getPair(0x1p127),
+                           getPair(-layout.field.bias / unit))
+            : gpu.fmaPairs(operand,
+                           gpu.maskAndSet(bytes, 0xF * bothHalves, getPair(32)),
+                           getOnes(), getPair(-32 - layout.field.bias / unit));
+  } else if (method == Method::Integers) {
     int power = 1 << getFloatFormat(operand).mantissaBits;
     Expr biased = gpu.maskAndSet(word >> index * layout.field.bits,
                                  ((1 << layout.field.bits) - 1) * bothHalves,
@@ -363,7 +384,8 @@ Exprs Fragments::decode(Expr word, Parameters prepared, int64_t term) const {
   return pairs;
 }
 
-Expr Fragments::decodeAt(Expr word, Expr field, Parameters prepared, int64_t term) const {
+Expr Fragments::decodeAt(Expr word, Expr field, Parameters prepared,
+                         int64_t term) const {
   auto bits = int64_t(layout.field.bits);
   if (method == Method::Fp8 && bits == 4)
     return decodeFp8At(word, field, prepared.zero);
@@ -411,4 +433,23 @@ Exprs Fragments::arrange(Expr words) const {
     }
   }
   return arranged;
+}
+
+/// A word's worth is transposed, as a matrix with a line for each part of an
+/// operand's register.
+Expr Fragments::findPlace(Expr k) const {
+  if (method != Method::Integers && method != Method::Minifloats &&
+      method != Method::Bytes)
+    return k;
+  int64_t parts = 4 / getInfo(operand).bytes, each = layout.kPerWord / parts;
+  Expr within = k % layout.kPerWord;
+  return k - within + within % each * parts + within / each;
+}
+
+void Fragments::storeArranged(Expr words, Pointer line, Expr k) const {
+  Expr values = words.bitcast(line.getElementType());
+  if (values.lanes() >= layout.kPerWord)
+    return (line + k).as(e.i32).store(concat(arrange(words)));
+  for (int64_t lane : llvm::seq(values.lanes()))
+    (line + findPlace(k + lane)).store(values.lane(lane));
 }

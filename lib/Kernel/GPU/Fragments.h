@@ -64,6 +64,10 @@ public:
   Expr decodeAt(Expr word, Expr field, Parameters prepared, int64_t term) const;
   /// Puts a span's words of activations in the order of the weights.
   Exprs arrange(Expr words) const;
+  /// Where that order has the activation at `k`.
+  Expr findPlace(Expr k) const;
+  /// Writes the activations from `k` on into a `line` that is in that order.
+  void storeArranged(Expr words, Pointer line, Expr k) const;
   /// A word of ones.
   Expr getOnes() const { return getPair(1); }
 
@@ -102,7 +106,8 @@ private:
   /// The bytes that four fields from `first` on stand for.
   int64_t listBytes(int64_t first) const;
   Expr decodeFp8At(Expr word, Expr field, Expr magnitudes) const;
-  Expr decodePair(Expr word, int64_t index, Parameters prepared, int64_t term = 0) const;
+  Expr decodePair(Expr word, int64_t index, Parameters prepared,
+                  int64_t term = 0) const;
   Expr decodeMinifloats(Expr word, int64_t pair) const;
   Expr lookUpPair(Expr fields) const;
   Exprs decodeTable(Expr word) const;

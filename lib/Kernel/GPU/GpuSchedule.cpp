@@ -40,6 +40,7 @@ void GpuSchedule::launchEarly(Expr blocks, int64_t threads, Body body) {
   auto launchOp = gpu::LaunchOp::create(e, gridSize, one, one,
                                         toIndex(e.index(threads)), one, one);
   kernelBody = &launchOp.getBody().front();
+  wait = nullptr;
   OpBuilder::InsertionGuard guard(e);
   e.setInsertionPointToStart(kernelBody);
   Expr block = e.index(e.wrap(launchOp.getBlockIds().x));
@@ -51,8 +52,19 @@ void GpuSchedule::launchEarly(Expr blocks, int64_t threads, Body body) {
 }
 
 void GpuSchedule::awaitPreviousKernel() {
-  if (kernelBody->getParentOp()->hasAttr(dependentLaunchAttrName))
-    gpu.waitForPreviousKernel(e);
+  if (!kernelBody->getParentOp()->hasAttr(dependentLaunchAttrName))
+    return;
+  gpu.waitForPreviousKernel(e);
+  wait = &*std::prev(e.getInsertionPoint());
+}
+
+void GpuSchedule::prefetchEarly(function_ref<SmallVector<Pointer>()> locate) {
+  if (!wait)
+    return;
+  OpBuilder::InsertionGuard guard(e);
+  e.setInsertionPoint(wait);
+  for (const Pointer &place : locate())
+    gpu.prefetch(place);
 }
 
 void GpuSchedule::admitNextKernel() {
@@ -65,11 +77,11 @@ void GpuSchedule::launch(Expr blocks, int64_t threads, Body body,
   launchEarly(blocks, threads, [&](Expr block, Expr thread) {
     if (prefetch && kernelBody->getParentOp()->hasAttr(dependentLaunchAttrName))
       prefetch(block, thread);
-    int64_t when = prefetch ? knob("ADMIT_BIG", 0) : knob("ADMIT_SMALL", 2);
-    if (when == 2)
+    // Blocks that start earlier still would take room from a matmul's own.
+    if (!prefetch)
       admitNextKernel();
     awaitPreviousKernel();
-    if (when == 1)
+    if (prefetch)
       admitNextKernel();
     body(block, thread);
   });
@@ -155,14 +167,15 @@ void GpuSchedule::forEachRun(ArrayRef<Expr> extents, ArrayRef<int64_t> cell,
                              function_ref<void(const Run &)> body) {
   Grid grid(extents, cell);
   Expr runs = grid.size();
-  launch(ceilDiv(runs, usualThreads), usualThreads,
-         [&](Expr block, Expr thread) {
-           Expr index = block * usualThreads + thread;
-           e.when(index < runs, [&] {
-             body(makeRun(grid.getOrigin(index), cell.back(), extents.back(),
-                          cell.back()));
-           });
-         });
+  launchEarly(ceilDiv(runs, usualThreads), usualThreads,
+              [&](Expr block, Expr thread) {
+                admitNextKernel();
+                Expr index = block * usualThreads + thread;
+                Run run = makeRun(grid.getOrigin(min(index, runs - 1)),
+                                  cell.back(), extents.back(), cell.back());
+                awaitPreviousKernel();
+                e.when(index < runs, [&] { body(run); });
+              });
 }
 
 Expr GpuSchedule::reduceInTeam(Expr value, Combine combine, Expr thread,
@@ -195,22 +208,43 @@ Expr GpuSchedule::reduceInTeam(Expr value, Combine combine, Expr thread,
   return value;
 }
 
+Expr GpuSchedule::findGreatest(Expr value, const Team &team) {
+  // A smaller team may share its block.
+  if (!gpu.hasTensorCores || team.size < usualThreads)
+    return team.reduce(value, [](Expr a, Expr b) { return max(a, b); });
+  SharedArray partials = allocateShared(e.i32, warpSize);
+  value = gpu.findGreatest(value);
+  e.when(equal(team.member % warpSize, 0),
+         [&] { partials.store(team.member / warpSize, value); });
+  barrier();
+  return gpu.findGreatest(partials.load(team.member % (team.size / warpSize)));
+}
+
 Team GpuSchedule::getTeam(Expr thread, int64_t size) {
-  return {size, thread % size, [this, thread, size](Expr value, Combine combine) {
+  return {size, thread % size,
+          [this, thread, size](Expr value, Combine combine) {
             return reduceInTeam(value, combine, thread, size);
           },
           [this, thread, size](Expr value, int64_t member) {
-            return gpu.shuffleIndex(value, (size < warpSize ? thread / size * size + member : e.index(member)).to(e.i32));
+            return gpu.shuffleIndex(value, (size < warpSize
+                                                ? thread / size * size + member
+                                                : e.index(member))
+                                               .to(e.i32));
           }};
 }
 
 void GpuSchedule::forEachItem(Expr items, Expr, int64_t teamSize,
                               function_ref<void(Expr, const Team &)> body) {
-  int64_t threads = std::max(teamSize, usualThreads / 2);
+  int64_t threads = std::max(teamSize, teamSize <= warpSize ? usualThreads
+                                                            : usualThreads / 2);
   int64_t teams = threads / teamSize;
-  launch(ceilDiv(items, teams), threads, [&](Expr block, Expr thread) {
+  launchEarly(ceilDiv(items, teams), threads, [&](Expr block, Expr thread) {
+    admitNextKernel();
     // Spare teams repeat the last item, so every thread reaches each exchange.
-    body(min(block * teams + thread / teamSize, items - 1), getTeam(thread, teamSize));
+    Expr item = min(block * teams + thread / teamSize, items - 1);
+    Team team = getTeam(thread, teamSize);
+    awaitPreviousKernel();
+    body(item, team);
   });
 }
 

@@ -7,8 +7,6 @@
 #include "Kernel/Target/GpuTarget.h"
 
 namespace mlir::qnt {
-inline int64_t knob(const char *n, int64_t d) { const char *v = getenv(n); return v ? atoll(v) : d; }
-
 inline constexpr int64_t warpSize = GpuTarget::warpSize;
 
 /// On a launch that may start before the kernel before it has ended.
@@ -62,6 +60,7 @@ public:
   void forEachItem(Expr items, Expr elements, int64_t teamSize,
                    function_ref<void(Expr, const Team &)> body) override;
   void emitMatmul(StorageMatmulOp op) override;
+  void prefetchEarly(function_ref<SmallVector<Pointer>()> locate) override;
   void emitAttention(StorageAttentionOp op) override;
   Pointer getFault() override;
 
@@ -90,6 +89,8 @@ public:
   void barrier();
   /// The team of `size` neighbors that a thread is in.
   Team getTeam(Expr thread, int64_t size);
+  /// Of an `i32` of each member.
+  Expr findGreatest(Expr value, const Team &team);
 
   const GpuTarget &gpu;
 
@@ -98,6 +99,8 @@ private:
 
   bool followsLaunch;
   Pointer maps;
+  /// The current kernel's wait for the one before it, if it has one.
+  Operation *wait = nullptr;
 };
 
 } // namespace mlir::qnt

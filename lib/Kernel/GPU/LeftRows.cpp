@@ -107,8 +107,11 @@ void LeftRows::quantize(ArrayRef<Run> runs, ArrayRef<Expr> floats,
     largest.append(calibrator.fold(calibrator.summarize(values, run)));
   bool isOneBlock = countScales() == 1;
   int64_t length = getBlockExtent(*scheme, 0);
-  if (isOneBlock)
-    largest.assign(runs.size(), team.reduce(std::accumulate(largest.begin() + 1, largest.end(), largest[0], combine), combine));
+  if (isOneBlock) {
+    Expr own = std::accumulate(largest.begin() + 1, largest.end(), largest[0],
+                               combine);
+    largest.assign(runs.size(), schedule.findGreatest(own, team));
+  }
   for (size_t index : llvm::seq(runs.size())) {
     const Run &run = runs[index];
     Expr own = largest[index], k = run.getColumn();
@@ -118,7 +121,8 @@ void LeftRows::quantize(ArrayRef<Run> runs, ArrayRef<Expr> floats,
     e.when(k < extents.back(), [&] {
       IdealBlock ideal = calibrator.finish({own}, {});
       Expr stored = calibrator.storeScale(ideal);
-      e.when(equal(k % length, 0), [&] { (scales + k / length).store(stored); });
+      e.when(equal(k % length, 0),
+             [&] { (scales + k / length).store(stored); });
       Parameters block{decodeFloat(stored, getElementKind(scheme->scale)), {}};
       auto encode = [&](Parameters known) {
         Expr codes = codec->encode(floats[index], known, recipe.rounding);
@@ -165,7 +169,7 @@ void LeftRows::visit(ArrayRef<Expr> line, const Team &team, int64_t lanes,
 
 void qnt::moveLhsToWorkspace(GpuSchedule &schedule, StorageMatmulOp op,
                              Expr isNeeded) {
-  constexpr int64_t lanes = 8;
+  constexpr int64_t lanes = 8, mostThreads = 512;
   Emitter &e = schedule.e;
   LeftRows rows(schedule, op);
   Exprs extents = getExtents(e, op.getLhsExtents());
@@ -184,18 +188,17 @@ void qnt::moveLhsToWorkspace(GpuSchedule &schedule, StorageMatmulOp op,
   if (sizeK % lanes == 0)
     data = data.aligned();
   auto threads = std::min<int64_t>(
-      llvm::PowerOf2Ceil(countGroups(sizeK, 2 * lanes)), knob("LHS_THREADS", 512));
+      llvm::PowerOf2Ceil(countGroups(sizeK, 2 * lanes)), mostThreads);
   schedule.forEachItem(
       lines, e.index(sizeK), threads, [&](Expr line, const Team &team) {
         Exprs position = delinearize(line, extents);
-        for (Pointer input : rows.locateInputs(position, team, lanes))
-          schedule.gpu.prefetchToL1(input);
         rows.visit(position, team, lanes, LeftRows::Form::Stored,
                    scales ? scales + line * rows.countScales() : scales,
                    [&](Expr k, Expr values) {
                      (data + (line * sizeK + k))
-                         .store(values,
-                                makeRun({k}, lanes, e.index(sizeK), lanes).count);
+                         .store(
+                             values,
+                             makeRun({k}, lanes, e.index(sizeK), lanes).count);
                    });
       });
   op.getLhsMutable().assign(planes);

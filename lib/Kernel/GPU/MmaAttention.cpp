@@ -2,8 +2,8 @@
 //
 // A warp takes a tile of rows and a share of their keys. With few rows, a
 // block's warps take the same tile, and join their parts in shared memory. If
-// the keys are cut into several such *pieces*, a second kernel joins those. All
-// joins are in a fixed order.
+// the keys are cut into several such *pieces*, the first block of a cluster
+// joins those, or else a second kernel. All joins are in a fixed order.
 //
 // The caches go straight into registers. A sum doesn't depend on the order of
 // its terms, nor a product on the order of its columns, so each thread reads
@@ -30,6 +30,8 @@ static constexpr int64_t widthMultiple = 32, widestHead = 128;
 static constexpr int64_t residentWarps = 8;
 /// A shorter piece would take longer to join than to compute.
 static constexpr int64_t shortestPiece = 32;
+/// What a warp asks for while the kernel before still runs.
+static constexpr int64_t earlyKeys = 64;
 /// Of a part in the workspace: the peak, the total, and room to align the sums.
 static constexpr int64_t partHeader = 4;
 
@@ -56,9 +58,10 @@ private:
                  int64_t members) const;
   void multiply(ArrayRef<Exprs> left, const Exprs &right,
                 MutableArrayRef<Exprs> sums) const;
+  Exprs loadScales(const SourceView &cache, Expr first, Expr last) const;
   SmallVector<Exprs> loadKeys(Expr first, Expr last) const;
   SmallVector<Exprs> loadValues(Expr first, Expr last) const;
-  void prefetch(Expr first, Expr end) const;
+  void prefetch(Expr first, Expr count) const;
   SmallVector<Exprs> score(ArrayRef<Exprs> lines) const;
   void weigh(ArrayRef<Exprs> shares, ArrayRef<Exprs> lines, State &state) const;
   void addKeys(Expr first, KeyRange range, State &state) const;
@@ -71,7 +74,8 @@ private:
   void attend();
   Part loadPart(Pointer part, Expr column) const;
   static void storePart(Pointer to, Expr column, Part part);
-  Part join(const Part &a, const Part &b) const;
+  Part join(ArrayRef<Part> all) const;
+  int64_t chooseCluster() const;
   void joinPieces(Expr item, const Team &team) const;
   Pointer locatePart(Expr row, Expr piece) const {
     return parts + (row * pieces + piece) * (partHeader + valueWidth);
@@ -81,6 +85,8 @@ private:
   SourceView keys, values;
   /// Of a block, and how many of them take one piece together.
   int64_t warps = residentWarps / 2, sharers = 1;
+  /// The blocks that share a group's keys and join their parts, if over 1.
+  int64_t cluster = 1;
   /// Of each group.
   Expr tiles, pieces;
   Pointer parts;
@@ -95,22 +101,55 @@ private:
 MmaAttention::MmaAttention(GpuSchedule &schedule, const Attention &attention,
                            Tiling tiling, Expr rowCount)
     : TensorAttention(schedule, attention, rowCount), tiling(tiling),
-      keys(assumeAligned(attention.keys, chooseRun(attention.keys, keyWidth, 4))),
-      values(assumeAligned(attention.values, chooseRun(attention.values, valueWidth, 8))),
-      tiles(tiling.rows == 1 ? e.index(1) : ceilDiv(rowCount, 8 * tiling.rows)) {
+      keys(assumeAligned(attention.keys,
+                         chooseRun(attention.keys, keyWidth, 4))),
+      values(assumeAligned(attention.values,
+                           chooseRun(attention.values, valueWidth, 8))),
+      tiles(tiling.rows == 1 ? e.index(1)
+                             : ceilDiv(rowCount, 8 * tiling.rows)) {
   Expr groups = attention.batches * attention.groups;
   int64_t places = gpu.multiprocessors * residentWarps;
   if (tiling.rows == 1) {
-    // With few groups, half of each multiprocessor is left to the kernels before
-    // and after, which load their weights meanwhile.
-    if (groups.getConstant().value_or(0) > gpu.multiprocessors / 2 || knob("ATT_FULL", 0))
-      warps = residentWarps;
-    sharers = warps;
-    places = gpu.multiprocessors * knob("ATT_BLOCKS", 1);
+    sharers = warps = residentWarps;
+    places = gpu.multiprocessors;
+    cluster = chooseCluster();
   }
   pieces = max(min(places / max(groups * tiles, 1),
                    ceilDiv(attention.capacity, shortestPiece * sharers)),
                1);
+  if (cluster > 1)
+    pieces = e.index(cluster);
+}
+
+/// For short caches, saving a launch is worth more than using the whole GPU.
+int64_t MmaAttention::chooseCluster() const {
+  constexpr int64_t largestCluster = 8, longestPiece = 1024;
+  int64_t groups =
+              (attention.batches * attention.groups).getConstant().value_or(0),
+          capacity = attention.capacity.getConstant().value_or(INT32_MAX);
+  if (!gpu.hasWarpgroups || groups == 0)
+    return 1;
+  // Clusters can't take every multiprocessor.
+  int64_t most = std::min(
+      {gpu.multiprocessors * 3 / 4 / groups, largestCluster,
+       llvm::divideCeilSigned(capacity, shortestPiece * residentWarps)});
+  auto size = int64_t(llvm::bit_floor(uint64_t(most)));
+  return size > 1 && capacity <= size * longestPiece ? size : 1;
+}
+
+/// Such a cache's codes are exact in any operand, and its scales can go to the
+/// few scores and shares instead.
+static bool hasLineScales(const SourceView &cache, int64_t width) {
+  if (!cache.quantized ||
+      cache.quantized->codes.scheme.mode != ModeKind::Symmetric)
+    return false;
+  int64_t block = cache.quantized->parameters.blocks.cell.back();
+  return block == wholeAxis || block >= width;
+}
+
+/// Of a thread's score `index`, from its first.
+static int64_t getKeyOffset(int64_t index) {
+  return index / 4 * keysPerStep + index % 4;
 }
 
 /// The runs of a line that `member` takes in turn with the others.
@@ -124,7 +163,8 @@ Exprs MmaAttention::loadLine(const SourceView &cache, Expr key, Expr member,
             lanes,
             e.index(lanes),
             lanes};
-    words.append(loadWords(cache, run));
+    words.append(
+        loadWords(cache, run, /*isScaled=*/!hasLineScales(cache, width)));
   }
   return words;
 }
@@ -150,6 +190,23 @@ void MmaAttention::multiply(ArrayRef<Exprs> left, const Exprs &right,
   }
 }
 
+/// Those of the keys of the thread's scores, if the cache has one for each
+/// line.
+Exprs MmaAttention::loadScales(const SourceView &cache, Expr first,
+                               Expr last) const {
+  Exprs scales;
+  if (!hasLineScales(cache, &cache == &keys ? keyWidth : valueWidth))
+    return scales;
+  for (int64_t index : llvm::seq(4 * tiling.steps)) {
+    Expr key = min(first + 4 * member + getKeyOffset(index), last);
+    scales.push_back(
+        cache.quantized->parameters
+            .load({{batch, group, key, e.index(0)}, 1, e.index(1), 1})
+            .scale);
+  }
+  return scales;
+}
+
 /// Two lines for each step. Keys after the `last` repeat it.
 SmallVector<Exprs> MmaAttention::loadKeys(Expr first, Expr last) const {
   SmallVector<Exprs> lines;
@@ -171,28 +228,27 @@ SmallVector<Exprs> MmaAttention::loadValues(Expr first, Expr last) const {
   return lines;
 }
 
-/// Starts the next 32 keys and values on their way into the L2 cache.
-void MmaAttention::prefetch(Expr first, Expr end) const {
-  constexpr int64_t lineBytes = 128;
-  Expr key = first + thread % warpSize;
-  e.when(key < end, [&] {
-    for (const SourceView *cache : {&keys, &values}) {
-      int64_t width = cache == &keys ? keyWidth : valueWidth;
-      Exprs position = {batch, group, key, e.index(0)};
-      Pointer line =
-          cache->floats ? cache->floats->locate(position)
-                        : cache->quantized->codes.data +
-                              cache->quantized->codes.units.find(position);
-      int64_t bytes = width / cache->getUnitWidth() *
-                      line.getElementType().getIntOrFloatBitWidth() / 8;
-      for (int64_t at = 0; at < bytes; at += lineBytes)
-        gpu.prefetch(line.as(e.i8) + at);
-      if (cache->quantized) {
-        const ParameterView &parameters = cache->quantized->parameters;
-        gpu.prefetch(parameters.scales + parameters.blocks.find(position));
-      }
-    }
-  });
+/// Starts so many keys and values on their way into the L2 cache.
+void MmaAttention::prefetch(Expr first, Expr count) const {
+  for (const SourceView *cache : {&keys, &values}) {
+    int64_t width = cache == &keys ? keyWidth : valueWidth;
+    Exprs position = {batch, group, first, e.index(0)};
+    Pointer line = cache->floats
+                       ? cache->floats->locate(position)
+                       : cache->quantized->codes.data +
+                             cache->quantized->codes.units.find(position);
+    int64_t bytes = width / cache->getUnitWidth() *
+                    line.getElementType().getIntOrFloatBitWidth() / 8;
+    if (bytes % 16 == 0)
+      gpu.prefetch(line, count * bytes, thread % warpSize);
+    if (!cache->quantized)
+      continue;
+    const ParameterView &parameters = cache->quantized->parameters;
+    position[2] = first + thread % warpSize * 8;
+    e.when(thread % warpSize * 8 < count, [&] {
+      gpu.prefetch(parameters.scales + parameters.blocks.find(position));
+    });
+  }
 }
 
 /// Each row's products with the thread's four keys of each step.
@@ -229,19 +285,30 @@ void MmaAttention::weigh(ArrayRef<Exprs> shares, ArrayRef<Exprs> lines,
 
 void MmaAttention::addKeys(Expr first, KeyRange range, State &state) const {
   Expr last = range.end - 1;
-  if (rows.size() == 1 && knob("ATT_AHEAD", 1))
-    prefetch(first + warpSize * knob("ATT_AHEAD", 1), range.end);
+  // Memory would idle while a quantized cache is decoded. Floats need no help.
+  if (int64_t stride = tiling.steps * keysPerStep;
+      rows.size() == 1 && keys.quantized)
+    prefetch(first + stride, min(range.end - first - stride, stride));
   SmallVector<Exprs> keyLines = loadKeys(first, last),
                      valueLines = loadValues(first, last);
+  Exprs keyScales = loadScales(keys, first, last),
+        valueScales = loadScales(values, first, last);
   // Few rows wait for memory, and many are short of registers.
   if (rows.size() == 1)
     gpu.finishLoads(e);
   SmallVector<Exprs> scores = score(keyLines);
   SmallVector<SmallVector<Exprs>> shares(tiling.steps);
-  auto getOffset = [](int64_t index) { return index / 4 * keysPerStep + index % 4; };
+  auto scale = [](Exprs &own, const Exprs &scales) {
+    for (auto [value, factor] : llvm::zip(own, scales))
+      value = value * factor;
+  };
   for (auto [row, own, sofar] : llvm::zip_equal(rows, scores, state)) {
-    toShares(row, {first, range.end, 4 * member, getOffset, e.constant(e.getI1Type(), 0)},
+    scale(own, keyScales);
+    toShares(row,
+             {first, range.end, 4 * member, getKeyOffset,
+              e.constant(e.getI1Type(), 0)},
              own, sofar);
+    scale(own, valueScales);
     for (auto [step, words] : llvm::enumerate(shares))
       words.push_back(toWords(concat(ArrayRef(own).slice(4 * step, 4))));
   }
@@ -267,23 +334,27 @@ MmaAttention::Part MmaAttention::loadPart(Pointer part, Expr column) const {
 }
 
 void MmaAttention::storePart(Pointer to, Expr column, Part part) {
-  column.getEmitter().when(equal(column, 0), [&] {
-    to.store(concat({part.peak, part.total}));
-  });
+  column.getEmitter().when(equal(column, 0),
+                           [&] { to.store(concat({part.peak, part.total})); });
   (to + partHeader + column).store(part.sums);
 }
 
-MmaAttention::Part MmaAttention::join(const Part &a, const Part &b) const {
-  Expr peak = max(a.peak, b.peak);
-  Expr first = getShare(a.peak, peak), second = getShare(b.peak, peak);
-  return {peak, multiplyAdd(b.total, second, a.total * first),
-          multiplyAdd(b.sums, second, a.sums * first)};
+MmaAttention::Part MmaAttention::join(ArrayRef<Part> all) const {
+  Part joined{all[0].peak, e.constant(e.f32, 0), e.constant(e.f32, 0, 4)};
+  for (const Part &part : all.drop_front())
+    joined.peak = max(joined.peak, part.peak);
+  for (const Part &part : all) {
+    Expr kept = getShare(part.peak, joined.peak);
+    joined.total = multiplyAdd(part.total, kept, joined.total);
+    joined.sums = multiplyAdd(part.sums, kept, joined.sums);
+  }
+  return joined;
 }
 
 /// Writes columns of row `number` of the group: the result, or else a part.
 void MmaAttention::write(Expr number, Expr column, Part part) const {
   e.when(
-      equal(pieces, 1),
+      equal(pieces, cluster),
       [&] {
         attention.finish(locate(batch, group, number), column, part.sums,
                          part.peak, part.total);
@@ -294,21 +365,37 @@ void MmaAttention::write(Expr number, Expr column, Part part) const {
       });
 }
 
+/// Shared memory has 8 rows of parts for each warp, and then for each block of
+/// a cluster. A thread joins four columns of a row.
 void MmaAttention::joinWarps(const RowState &state, Expr isGood) const {
   int64_t stride = partHeader + valueWidth, perRow = valueWidth / 4;
-  Pointer shared = schedule.allocateLargeShared(4 * 8 * sharers * stride).as(e.f32);
+  Pointer shared =
+      schedule.allocateLargeShared(4 * 8 * (sharers + cluster) * stride)
+          .as(e.f32);
   Expr total = reduceInQuad(state.total, add);
   forEachRun(state, [&](Expr column, Expr sums) {
     storePart(shared + thread / 4 * stride, column, {state.peak, total, sums});
   });
   schedule.barrier();
-  e.loop(thread, select(isGood, rowCount * perRow, 0), warps * warpSize, [&](Expr item) {
-    Expr row = item / perRow, column = item % perRow * 4;
-    Part part = loadPart(shared + row * stride, column);
-    for (int64_t warp = 1; warp < sharers; ++warp)
-      part = join(part, loadPart(shared + (row + 8 * warp) * stride, column));
-    write(row, column, part);
+  Expr row = thread / perRow, column = thread % perRow * 4,
+       takesPart = isGood & (row < rowCount);
+  auto joinShared = [&](int64_t first, int64_t count) {
+    return join(llvm::map_to_vector(
+        llvm::seq(first, first + count), [&](int64_t index) {
+          return loadPart(shared + (row + 8 * index) * stride, column);
+        }));
+  };
+  if (cluster == 1)
+    return e.when(takesPart,
+                  [&] { write(row, column, joinShared(0, sharers)); });
+  e.when(takesPart, [&] {
+    storePart(gpu.locateInCluster(shared, e.index(0)) +
+                  (row + 8 * (piece + sharers)) * stride,
+              column, joinShared(0, sharers));
   });
+  gpu.synchronizeCluster(e);
+  e.when(takesPart & equal(piece, 0),
+         [&] { write(row, column, joinShared(sharers, cluster)); });
 }
 
 void MmaAttention::locateWarp(Expr block, Expr index) {
@@ -348,8 +435,9 @@ void MmaAttention::attend() {
       words.append(loadQuery(rows.back().query, first + member * lanes, lanes));
   }
   KeyRange range = findOwnKeys(loadLength(batch));
-  State state = sweep(range, tiling.steps * keysPerStep, rows.size(), {},
-                      [&](Expr first, State &sofar, Exprs &) { addKeys(first, range, sofar); });
+  State state = sweep(
+      range, tiling.steps * keysPerStep, rows.size(), {},
+      [&](Expr first, State &sofar, Exprs &) { addKeys(first, range, sofar); });
   if (sharers > 1)
     return joinWarps(state[0], isGood);
   for (size_t index : llvm::seq(rows.size())) {
@@ -373,8 +461,9 @@ void MmaAttention::joinPieces(Expr item, const Team &team) const {
                    e.constant(e.f32, 0, 4)};
   Exprs own = e.loop(team.member, pieces, team.size, initial,
                      [&](Expr index, const Exprs &sofar) {
-                       Part part = join({sofar[0], sofar[1], sofar[2]},
-                                        loadPart(locatePart(row, index), column));
+                       Part part =
+                           join({{sofar[0], sofar[1], sofar[2]},
+                                 loadPart(locatePart(row, index), column)});
                        return Exprs{part.peak, part.total, part.sums};
                      });
   Expr peak = team.reduce(own[0], [](Expr a, Expr b) { return max(a, b); });
@@ -387,37 +476,39 @@ void MmaAttention::joinPieces(Expr item, const Team &team) const {
 
 void MmaAttention::emit(Expr isAligned) {
   Expr allGroups = attention.batches * attention.groups;
-  Expr rowsInPieces = select(equal(pieces, 1), 0, allGroups * rowCount);
+  Expr rowsInPieces = select(equal(pieces, cluster), 0, allGroups * rowCount);
   if (rowsInPieces.getConstant() != 0)
     parts = schedule.allocate(e.f32, rowsInPieces * pieces *
                                          (partHeader + valueWidth));
   Expr blocks = ceilDiv(allGroups * pieces * tiles, warps / sharers);
   schedule.launchEarly(
-      select(isAligned & (rowCount > 0), blocks, 0), warps * warpSize, [&](Expr block, Expr index) {
+      select(isAligned & (rowCount > 0), blocks, 0), warps * warpSize,
+      [&](Expr block, Expr index) {
         schedule.fitBlocksOnMultiprocessor(residentWarps / warps);
-        if (knob("ADMIT_ATT", 2) == 2)
         schedule.admitNextKernel();
         locateWarp(block, index);
-        if (sharers > 1 && knob("ATT_EARLY", 2)) {
+        if (sharers > 1) {
           // The length is only a guess until the wait has ended.
           Pointer length = attention.locateLength(batch);
           KeyRange range = findOwnKeys(length ? gpu.peek(length) : Expr());
-          for (int64_t step : llvm::seq(knob("ATT_EARLY", 2)))
-            prefetch(range.begin + step * warpSize, range.end);
+          prefetch(range.begin, min(range.end - range.begin, earlyKeys));
+        }
+        // A block's memory can be written once the block has started.
+        if (cluster > 1) {
+          schedule.formClusters(cluster);
+          gpu.synchronizeCluster(e);
         }
         schedule.awaitPreviousKernel();
-        if (knob("ADMIT_ATT", 2) == 1)
-        schedule.admitNextKernel();
         sharers > 1 ? attend() : e.when(exists, [&] { attend(); });
       });
   if (!parts)
     return;
   auto teamSize = std::min<int64_t>(
-      llvm::PowerOf2Ceil(pieces.getConstant().value_or(warpSize / 2)), warpSize);
-  schedule.forEachItem(select(isAligned, rowsInPieces * (valueWidth / 4), 0),
-                       pieces, teamSize, [&](Expr item, const Team &team) {
-                         joinPieces(item, team);
-                       });
+      llvm::PowerOf2Ceil(pieces.getConstant().value_or(warpSize / 2)),
+      warpSize);
+  schedule.forEachItem(
+      select(isAligned, rowsInPieces * (valueWidth / 4), 0), pieces, teamSize,
+      [&](Expr item, const Team &team) { joinPieces(item, team); });
 }
 
 bool qnt::suitsTensorCores(const GpuTarget &gpu, const Attention &attention) {
@@ -425,20 +516,22 @@ bool qnt::suitsTensorCores(const GpuTarget &gpu, const Attention &attention) {
     int64_t known = width.getConstant().value_or(0);
     return known > 0 && known <= widestHead && known % widthMultiple == 0;
   };
-  return gpu.hasTensorCores && attention.givenQueries && suits(attention.keyWidth) &&
-         suits(attention.valueWidth);
+  return gpu.hasTensorCores && attention.givenQueries &&
+         suits(attention.keyWidth) && suits(attention.valueWidth);
 }
 
 Expr qnt::emitMmaAttention(GpuSchedule &schedule, const Attention &attention) {
   Expr isAligned = SourceView(attention.keys).getData().isMultipleOf(16) &
-                   SourceView(attention.values).getData().isMultipleOf(16) & attention.givenQueries->data.isMultipleOf(16);
+                   SourceView(attention.values).getData().isMultipleOf(16) &
+                   attention.givenQueries->data.isMultipleOf(16);
   Expr rows = select(attention.heads > 0,
                      attention.queries * attention.groupSize, 0),
        areFew = rows <= 8;
   if (suitsWarpgroups(schedule.gpu, attention)) {
     Expr fills = fillsWarpgroups(schedule.gpu, attention, rows);
     if (fills.getConstant() != 0)
-      emitWarpgroupAttention(schedule, attention, select(fills, rows, 0), isAligned);
+      emitWarpgroupAttention(schedule, attention, select(fills, rows, 0),
+                             isAligned);
     rows = select(fills, 0, rows);
   }
   bool isWide = TensorAttention::chooseOperand(attention) == ElementKind::F32;

@@ -86,8 +86,8 @@ Exprs MmaMatmul::toTerms(Expr values) const {
   Exprs terms;
   for (int64_t term = 1; term < plan.lhsTerms; ++term) {
     // No number may round to an infinity, and one that is stays for the last.
-    Expr rounded = gpu.roundToBf16(select(
-        abs(values) <= FLT_MAX, min(max(values, -largest), largest), 0));
+    Expr rounded = gpu.roundToBf16(
+        select(abs(values) <= FLT_MAX, min(max(values, -largest), largest), 0));
     terms.push_back(pack(rounded));
     values = values - rounded;
   }
@@ -198,7 +198,8 @@ Expr MmaMatmul::getPanel(Expr batch, Expr column) const {
 
 Expr MmaMatmul::loadActivations(ArrayRef<Expr> line, const KPosition &at,
                                 bool isAligned, int64_t term) const {
-  Pointer first = activations + (findLine(line) * lineLength + termStride * term);
+  Pointer first =
+      activations + (findLine(line) * lineLength + termStride * term);
   Expr k = at.get();
   if (!isAligned)
     return (first + k).load(plan.span, lineLength - k).bitcast(e.i32);

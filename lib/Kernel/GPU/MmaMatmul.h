@@ -73,7 +73,8 @@ public:
   /// Rows past the last repeat it.
   Exprs getLine(Expr batch, Expr row) const;
   /// The words of a span, with zeros past the end of K.
-  Expr loadActivations(ArrayRef<Expr> line, const KPosition &at, bool isAligned, int64_t term = 0) const;
+  Expr loadActivations(ArrayRef<Expr> line, const KPosition &at, bool isAligned,
+                       int64_t term = 0) const;
   /// Puts those words in the order of the weights.
   Exprs arrange(Expr words) const;
   bool hasLhsBlocks() const;

@@ -17,9 +17,9 @@ static bool hasExponentsInStage(const MatmulProblem &problem) {
 
 /// Only `wgmma` multiplies FP8 faster than 16 bits, so only there are narrower
 /// weights turned into it.
-static std::optional<ElementKind>
-findByteOperand(const MatmulProblem &problem, const GpuTarget &gpu,
-                bool usesWarpgroups) {
+static std::optional<ElementKind> findByteOperand(const MatmulProblem &problem,
+                                                  const GpuTarget &gpu,
+                                                  bool usesWarpgroups) {
   const Scheme &lhs = *problem.lhs, &rhs = *problem.rhs;
   if (lhs.store != StoreKind::Native || lhs.mode != ModeKind::Symmetric ||
       rhs.mode != ModeKind::Symmetric)
@@ -34,11 +34,11 @@ findByteOperand(const MatmulProblem &problem, const GpuTarget &gpu,
     return ElementKind::I8;
   if (lhs.value != ValueKind::E4M3 || !gpu.multipliesFp8)
     return std::nullopt;
-  bool widens =
-      usesWarpgroups && rhs.getValueInfo().bits <= 4 && !rhs.getValueInfo().isUnsigned() &&
-      (isMultiple(segment, MmaPlan::stageBytes) ||
-       (hasExponentsInStage(problem) &&
-        isMultiple(lhsBlock, MmaPlan::stageBytes)));
+  bool widens = usesWarpgroups && rhs.getValueInfo().bits <= 4 &&
+                !rhs.getValueInfo().isUnsigned() &&
+                (isMultiple(segment, MmaPlan::stageBytes) ||
+                 (hasExponentsInStage(problem) &&
+                  isMultiple(lhsBlock, MmaPlan::stageBytes)));
   return widens || (rhs.value == ValueKind::E4M3 && isMultiple(segment, 32))
              ? std::optional(ElementKind::F8E4M3FN)
              : std::nullopt;
@@ -59,8 +59,8 @@ static int64_t countSignificantBits(const Scheme &scheme, bool isScaled) {
 
 MmaPlan::MmaPlan(const MatmulProblem &problem, const GpuTarget &gpu,
                  MmaKind kind)
-    : kind(kind), operand(problem.lhsElement), sizeK(problem.sizeK), isPlain(!problem.rhs),
-      kIsLast(problem.kIsLast) {
+    : kind(kind), operand(problem.lhsElement), sizeK(problem.sizeK),
+      isPlain(!problem.rhs), kIsLast(problem.kIsLast) {
   if (!gpu.hasTensorCores) {
     reason = "tensor cores need sm_80 or newer";
   } else if (isPlain) {
@@ -130,7 +130,8 @@ void MmaPlan::planPanels(const MatmulProblem &problem, const GpuTarget &gpu) {
                   .value_or(ElementKind::F32);
   if (operand == ElementKind::F32)
     planSplit(problem);
-  widensToFp8 = operand == ElementKind::F8E4M3FN && rhs.value != ValueKind::E4M3;
+  widensToFp8 =
+      operand == ElementKind::F8E4M3FN && rhs.value != ValueKind::E4M3;
   foldsExponents = widensToFp8 && hasExponentsInStage(problem);
   int64_t block = foldsExponents ? stageBytes : getBlockExtent(rhs, !kIsLast);
   segment = getSegmentLength(scalesLhs ? getBlockExtent(*lhs, 0) : wholeAxis,
@@ -150,7 +151,8 @@ void MmaPlan::planPanels(const MatmulProblem &problem, const GpuTarget &gpu) {
   // Activations come in loads of 16 bytes, or else of 8.
   int64_t kPerWord = problem.layout->kPerWord;
   weightBits = 32 / kPerWord;
-  canBeUnscaled = rhs.mode != ModeKind::Lookup || (rhs.table.size() == 16 && !isSplit);
+  canBeUnscaled =
+      rhs.mode != ModeKind::Lookup || (rhs.table.size() == 16 && !isSplit);
   parameterBytes =
       getInfo(getElementKind(rhs.scale)).bytes * (1 + rhs.hasZeros());
   span = std::max(kPerWord, 16 / getOperandBytes());
@@ -180,16 +182,17 @@ int64_t MmaPlan::countRegisters(int64_t rows, int64_t columns,
                                                             : 8;
   if (folded > 1)
     return 28 + forTail + columns +
-           steps * (folded * span * columns * weightBits / 256 + lhsTerms * span / 2 +
+           steps * (folded * span * columns * weightBits / 256 +
+                    lhsTerms * span / 2 +
                     2 * countGroups(columns * parameterBytes, 32));
   // FP8 is widened on both sides, and `f32` split.
   bool isConverted =
       operand == ElementKind::F8E4M3FN || operand == ElementKind::F32;
   int64_t forAddressesAndDecoding = forTail + (isConverted ? 52 : 40);
   int64_t rowGroups = countGroups(rows, 8), sums = rowGroups * columns / 4;
-  int64_t loaded =
-      steps * span *
-      (columns * weightBits / 256.0 + lhsTerms * rowGroups * getOperandBytes() / 4.0);
+  int64_t loaded = steps * span *
+                   (columns * weightBits / 256.0 +
+                    lhsTerms * rowGroups * getOperandBytes() / 4.0);
   if (segment == wholeAxis)
     return forAddressesAndDecoding + sums + loaded;
   int64_t blocks = std::min(steps, countGroups(steps * getKPerStep(), segment));

@@ -8,7 +8,8 @@
 
 namespace mlir::qnt {
 
-/// `mma.sync`, `wgmma`, or the `mma.sync` that applies both sides' block scales.
+/// `mma.sync`, `wgmma`, or the `mma.sync` that applies both sides' block
+/// scales.
 enum class MmaKind : uint8_t { Warp, Warpgroup, Scaled };
 
 /// The right side of the matmul, called the weights here, is the tensor cores'

@@ -149,7 +149,8 @@ Stages::Stages(GpuSchedule &schedule, const MmaMatmul &matmul, CallOffer offer)
         for (size_t first = 0; first < words.size(); first += 4)
           (stage + swizzle(row, firstChunk + span % 4 + first))
               .as(e.i32)
-              .store(concat(matmul.gpu.transposeInQuad(ArrayRef(words).slice(first, 4), span)));
+              .store(concat(matmul.gpu.transposeInQuad(
+                  ArrayRef(words).slice(first, 4), span)));
       }
       if (hasScales)
         e.when(equal(span, 0), [&] {
@@ -435,8 +436,7 @@ static Tiling estimate(const MatmulProblem &problem, const GpuTarget &gpu,
 
 const GpuFamily qnt::prefillFamily = {
     {"prefill", "tensor-core prefill", findObstacle, estimate,
-     checkPrefillTiling,
-     quantizesRows,
+     checkPrefillTiling, quantizesRows,
      /*mayLeaveRows=*/
      [](const MatmulProblem &problem) { return !problem.rhs; }},
     emit,

@@ -1,19 +1,18 @@
 //===- RowKernel.cpp - Matmul on tensor cores for one row -----------------===//
 //
 // A decoding step is a chain of such matmuls, each a few microseconds long, so
-// memory must stay busy from one to the next. A block stays on its
-// multiprocessor, and takes half of it. While the kernel before runs in the other
-// half, the block's warps start copying weights into rings in shared memory.
+// a launch for a norm would cost as much as one of them. Here each
+// multiprocessor has one block, which computes the row for itself, with any
+// norm and quantizing. Its first weights are on their way to the L2 cache
+// meanwhile.
 //
-// Once that kernel has ended, the block computes the row for itself, with any
-// norm and quantizing. Its warps then take *items* in turns: one stretch of K of
-// one panel each. The items' sums meet in shared memory, in a fixed order.
+// Its warps then take *items* in turns: one stretch of K of one panel each. The
+// items' sums meet in shared memory, in a fixed order.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Costs.h"
 #include "Families.h"
-#include "PanelRing.h"
 #include "TileWriter.h"
 #include "WarpSums.h"
 
@@ -27,17 +26,14 @@ namespace {
 /// How a block divides its shared memory. All sizes are in bytes.
 struct RowLayout {
   RowLayout(const MatmulProblem &problem, const GpuTarget &gpu, int64_t panels,
-            int64_t warps, int64_t steps);
+            int64_t steps);
 
   MmaPlan plan;
-  SlotLayout slot;
   /// Of a panel.
   int64_t stretches;
-  /// The slots of each warp.
-  int64_t depth;
   int64_t lineLength, termBytes;
   /// Where the parts start. The row is first.
-  int64_t scales, sums, table, ring, end;
+  int64_t scales, sums, table, end;
 };
 
 class RowKernel {
@@ -46,20 +42,23 @@ public:
       : schedule(schedule), gpu(schedule.gpu), e(schedule.e),
         matmul(schedule, op, kernel, /*isStaged=*/false), lhs(schedule, op),
         warps(kernel.getWarps()),
-        layout(MatmulProblem(op), gpu, kernel.getColumns() / P::width, warps,
+        layout(MatmulProblem(op), gpu, kernel.getColumns() / P::width,
                kernel.getSteps()),
-        areWeightsSettled(op->hasAttr(settledWeightsAttrName)) {
- matmul.assumeOneRow();
-}
+        runLanes(LeftRows::areComputed(op) &&
+                         matmul.plan.sizeK <= 4 * warpSize * warps
+                     ? 4
+                     : std::min<int64_t>(8, matmul.plan.span)) {
+    matmul.assumeOneRow();
+  }
 
   void emit(Expr applies);
 
 private:
-  Pointer locateSlot(Expr turn) const;
-  void startCopy(const RingColumns &columns, Expr item, Expr turn) const;
+  void prefetchWeights() const;
   void writeRow(const Team &team);
-  void multiply(RingColumns &columns) const;
-  void emitBlock(Expr thread);
+  void multiply(PanelColumns &columns) const;
+  Expr addStretches(Expr column, int64_t lanes) const;
+  void emitBlock();
 
   GpuSchedule &schedule;
   const GpuTarget &gpu;
@@ -68,60 +67,70 @@ private:
   LeftRows lhs;
   int64_t warps;
   RowLayout layout;
-  bool areWeightsSettled;
+  /// Short runs spread the work on the row over many threads.
+  int64_t runLanes;
 
-  // Within the kernel. These numbers are `i32`.
+  // Within the kernel.
   Pointer shared;
-  Expr firstPanel, items, warp;
+  Expr thread, warp, firstPanel, panels;
 };
 } // namespace
 
 RowLayout::RowLayout(const MatmulProblem &problem, const GpuTarget &gpu,
-                     int64_t panels, int64_t warps, int64_t steps)
-    : plan(problem, gpu), slot(problem, plan, steps),
-      stretches(countGroups(plan.sizeK, slot.length)),
+                     int64_t panels, int64_t steps)
+    : plan(problem, gpu),
+      stretches(countGroups(plan.sizeK, steps * plan.countFoldedSteps(1) *
+                                            plan.getKPerStep())),
       lineLength(countGroups(plan.sizeK, plan.span) * plan.span),
-      termBytes(int64_t(llvm::alignTo(lineLength * plan.getOperandBytes(), 128))),
+      termBytes(
+          int64_t(llvm::alignTo(lineLength * plan.getOperandBytes(), 128))),
       scales(plan.lhsTerms * termBytes) {
   int64_t blocks =
-      problem.lhs ? countGroups(plan.sizeK, getBlockExtent(*problem.lhs, 0)) : 0;
+      problem.lhs ? countGroups(plan.sizeK, getBlockExtent(*problem.lhs, 0))
+                  : 0;
   sums = scales + int64_t(llvm::alignTo(4 * blocks, 128));
   table = sums + 4 * panels * stretches * P::width;
   bool hasTable = problem.rhs->mode == ModeKind::Lookup && plan.canBeUnscaled;
-  ring = table + (hasTable ? Fragments::pairTableBytes : 0);
-  // Half a multiprocessor's memory leaves the rest to the next kernel.
-  int64_t room = gpu.sharedBytes * knob("ROW_ROOM", 50) / 100 - reservedSharedBytes - ring;
-  depth = std::min(std::max<int64_t>(room / (warps * slot.bytes), 2),
-                   countGroups(panels * stretches, warps));
-  end = ring + depth * warps * slot.bytes;
+  end = table + (hasTable ? Fragments::pairTableBytes : 0);
 }
 
-Pointer RowKernel::locateSlot(Expr turn) const {
-  return shared + layout.ring +
-         (warp * layout.depth + turn) * layout.slot.bytes;
-}
-
-/// Each call ends a group of copies, so that waits can count them.
-void RowKernel::startCopy(const RingColumns &columns, Expr item,
-                          Expr turn) const {
-  e.when(item < items, [&] {
-    columns.startCopy(locateSlot(turn), firstPanel + item / layout.stretches,
-                      item % layout.stretches);
-  });
-  gpu.endCopyGroup(e);
+/// Each warp asks for a part of the first bytes of every plane.
+void RowKernel::prefetchWeights() const {
+  const PanelView &view = *matmul.panels;
+  // With more, the row would wait behind them.
+  constexpr int64_t bytesEach = 2048;
+  for (auto [plane, count] :
+       {std::pair(view.words, view.wordCount),
+        std::pair(view.parameters.scales, view.blockCount),
+        std::pair(view.parameters.zeros, view.blockCount)}) {
+    if (!plane)
+      continue;
+    Expr panelBytes =
+        count * (P::width * plane.getElementType().getIntOrFloatBitWidth() / 8);
+    Expr own = warp * bytesEach;
+    gpu.prefetch(plane.as(e.i8) + (firstPanel * panelBytes + own),
+                 min(panels * panelBytes - own, bytesEach), thread % warpSize);
+  }
 }
 
 void RowKernel::writeRow(const Team &team) {
   Pointer row = shared.as(matmul.plan.isHalf() ? e.i16 : e.i8);
   Pointer scales = (shared + layout.scales).as(lhs.getScaleType());
   matmul.termStride = e.index(layout.termBytes / matmul.plan.getOperandBytes());
-  lhs.visit(matmul.getLhsLine(e.index(0), e.index(0)), team, matmul.plan.span,
+  lhs.visit(matmul.getLhsLine(e.index(0), e.index(0)), team, runLanes,
             matmul.getLhsForm(), scales, [&](Expr k, Expr values) {
               for (auto [term, words] : llvm::enumerate(matmul.toTerms(values)))
-                (row + (k + matmul.termStride * term))
-                    .as(e.i32)
-                    .store(concat(matmul.arrange(words)));
+                matmul.fragments->storeArranged(
+                    words, row + matmul.termStride * term, k);
             });
+  // Loads take whole spans.
+  if (auto end = int64_t(llvm::alignTo(matmul.plan.sizeK, runLanes));
+      end < layout.lineLength)
+    e.loop(team.member + end, layout.lineLength, team.size, [&](Expr k) {
+      for (int64_t term : llvm::seq(matmul.plan.lhsTerms))
+        (row + (matmul.fragments->findPlace(k) + matmul.termStride * term))
+            .store(e.constant(row.getElementType(), 0));
+    });
   matmul.activations = row;
   matmul.lineLength = e.index(layout.lineLength);
   matmul.areShared = true;
@@ -129,114 +138,102 @@ void RowKernel::writeRow(const Team &team) {
     matmul.lhsParameters->scales = scales;
 }
 
-void RowKernel::multiply(RingColumns &columns) const {
+void RowKernel::multiply(PanelColumns &columns) const {
+  Expr zero = e.index(0);
   std::unique_ptr<WarpSums> sums =
-      WarpSums::create(matmul, columns, e.index(0), e.index(0));
-  auto takeItem = [&](Expr, const Exprs &state) {
-    Expr item = state[0], turn = state[1];
-    gpu.waitForCopies(e, layout.depth - 1);
-    gpu.finishLoads(e);
-    columns.slot = locateSlot(turn);
-    Exprs totals = sums->finish(
-        sums->add((item % layout.stretches).toUnsigned(e.i64),
-                  matmul.kernel.getSteps(),
-                  /*isAligned=*/true, sums->getEmpty(), [&] {
-                    gpu.finishLoads(e);
-                    startCopy(columns, item + layout.depth * warps, turn);
-                  }));
+      WarpSums::create(matmul, columns, zero, zero);
+  // Dividing is much shorter in 32 bits.
+  Expr first = warp.to(e.i32), items = (panels * layout.stretches).to(e.i32);
+  e.loop(first, items, warps, {first}, [&](Expr, const Exprs &state) {
+    Expr item = state[0];
+    columns.moveTo(zero,
+                   (firstPanel + (item / layout.stretches).toUnsigned(e.i64)) *
+                       P::width);
+    Exprs totals = sums->finish(sums->add(
+        (item % layout.stretches).toUnsigned(e.i64), matmul.kernel.getSteps(),
+        /*isAligned=*/true, sums->getEmpty(), [&] { gpu.finishLoads(e); }));
     columns.storeAccumulators(
         totals, shared + layout.sums + item * (4 * P::width), P::width, 1);
-    return Exprs{item + warps, select(turn < layout.depth - 1, turn + 1, 0)};
-  };
-  e.loop(warp, items, warps, {warp, e.constant(e.i32, 0)}, takeItem);
+    return Exprs{item + warps};
+  });
 }
 
-void RowKernel::emitBlock(Expr thread) {
-  int64_t threads = warps * warpSize;
-  schedule.fitBlocksOnMultiprocessor(
-      warps <= knob("ROW_FIT", 16) && 2 * (layout.end + reservedSharedBytes) <= gpu.sharedBytes ? 2 : 1);
-  shared = schedule.allocateLargeShared(layout.end);
-  warp = gpu.shareInWarp(thread / warpSize);
-  Team team = schedule.getTeam(thread, threads);
+/// `column` is within the block.
+Expr RowKernel::addStretches(Expr column, int64_t lanes) const {
+  Type type = matmul.scaling == MmaMatmul::Scaling::ToResults
+                  ? matmul.getAccumulatorType()
+                  : e.f32;
+  Pointer first =
+      (shared + layout.sums).as(type) +
+      (column / P::width * (layout.stretches * P::width) + column % P::width);
+  Expr total = first.load(lanes);
+  for (int64_t stretch = 1; stretch < layout.stretches; ++stretch)
+    total = total + (first + stretch * P::width).load(lanes);
+  return total;
+}
 
+void RowKernel::emitBlock() {
+  int64_t threads = warps * warpSize;
+  schedule.fitBlocksOnMultiprocessor(1);
+  shared = schedule.allocateLargeShared(layout.end);
+  Team team = schedule.getTeam(thread, threads);
   // Each thread finishes one column, or a pair.
   int64_t lanes = matmul.isPaired ? 2 : 1;
   Expr zero = e.index(0), within = thread * lanes;
-  Expr column = firstPanel.toUnsigned(e.i64) * P::width + within;
-  Expr finishes = (within / P::width * layout.stretches < items.to(e.i64)) &
-                  (column < matmul.columns);
+  Expr column = firstPanel * P::width + within;
+  Expr finishes = (within < panels * P::width) & (column < matmul.columns);
   column = min(column, matmul.columns - lanes);
-  SmallVector<Pointer> inputs =
-      lhs.locateInputs(matmul.getLhsLine(zero, zero), team, matmul.plan.span);
-  inputs.append(matmul.locateEpilogueInputs(zero, zero, column));
 
-  if (!areWeightsSettled)
-    schedule.awaitPreviousKernel();
-  if (knob("ADMIT_ROW", 2) == 2)
-    schedule.admitNextKernel();
+  schedule.admitNextKernel();
   // A norm's gains would otherwise come from memory while all threads wait.
-  for (Pointer input : inputs)
-    gpu.prefetch(input);
-  RingColumns columns(matmul, layout.slot, thread % warpSize);
-  for (int64_t turn : llvm::seq(layout.depth))
-    startCopy(columns, warp + turn * warps, e.constant(e.i32, turn));
+  // Many requests for one line are slow, so one block asks.
+  e.when(equal(firstPanel, 0), [&] {
+    for (Pointer input :
+         lhs.locateInputs(matmul.getLhsLine(zero, zero), team, runLanes))
+      gpu.prefetch(input);
+  });
+  prefetchWeights();
+  schedule.awaitPreviousKernel();
+
+  ResultScales scales(matmul, zero, column, lanes);
+  PanelColumns columns(matmul, P::width, thread % warpSize);
   if (matmul.fragments->countSharedTableBytes())
     columns.shareTable(shared + layout.table, thread, threads);
-  if (int64_t more = knob("ROW_L2", 0)) {
-    Expr words = matmul.panels->wordCount;
-    Expr from = e.index(layout.depth * warps * layout.slot.words);
-    e.loop(from + thread * 2, min(items.to(e.i64) / layout.stretches * words, from + more * 16), threads * 2, [&](Expr word) {
-      gpu.prefetch(matmul.panels->locateWords(firstPanel.to(e.i64), 0, word));
-    });
-  }
-
-  if (areWeightsSettled)
-    schedule.awaitPreviousKernel();
-  if (knob("ADMIT_ROW", 2) == 1)
-    schedule.admitNextKernel();
-  if (knob("ROW_L1", 1))
-  for (Pointer input : inputs)
-    gpu.prefetchToL1(input);
-  ResultScales scales(matmul, zero, column, lanes);
   writeRow(team);
   schedule.barrier();
   Expr rowScale = scales.loadRowScale(zero);
-  multiply(columns);
-  if (knob("ADMIT_ROW", 2) == 3)
-    schedule.admitNextKernel();
-  schedule.barrier();
-
   e.when(finishes, [&] {
-    Type type = matmul.scaling == MmaMatmul::Scaling::ToResults
-                    ? matmul.getAccumulatorType()
-                    : e.f32;
-    Pointer first = (shared + layout.sums).as(type) +
-                    (within / P::width * (layout.stretches * P::width) +
-                     within % P::width);
-    Expr total = first.load(lanes);
-    for (int64_t stretch = 1; stretch < layout.stretches; ++stretch)
-      total = total + (first + stretch * P::width).load(lanes);
+    for (Pointer input : matmul.locateEpilogueInputs(zero, zero, column))
+      gpu.prefetchToL1(input);
+  });
+  multiply(columns);
+  schedule.barrier();
+  e.when(finishes, [&] {
     matmul.storeColumns(zero, zero, column,
-                        scales.apply(total, scales.getColumnScales(), rowScale),
+                        scales.apply(addStretches(within, lanes),
+                                     scales.getColumnScales(), rowScale),
                         e.index(lanes));
   });
 }
 
 void RowKernel::emit(Expr applies) {
-  int64_t panels =
-      countGroups(matmul.columns.getConstant().value_or(0), P::width);
+  int64_t all = countGroups(matmul.columns.getConstant().value_or(0), P::width);
   // Every multiprocessor gets the same number of blocks, if there are enough.
   int64_t blocks = std::min(
-      panels, countGroups(panels, gpu.multiprocessors *
-                                      (matmul.kernel.getColumns() / P::width)) *
-                  gpu.multiprocessors);
+      all, countGroups(all, gpu.multiprocessors *
+                                (matmul.kernel.getColumns() / P::width)) *
+               gpu.multiprocessors);
   schedule.launchEarly(
       select(applies, e.index(blocks), 0), warps * warpSize,
-      [&](Expr block, Expr thread) {
-        firstPanel = (block * panels / blocks).to(e.i32);
-        Expr end = ((block + 1) * panels / blocks).to(e.i32);
-        items = (end - firstPanel) * layout.stretches;
-        emitBlock(thread);
+      [&](Expr block, Expr index) {
+        thread = index;
+        warp = gpu.shareInWarp(thread / warpSize).toUnsigned(e.i64);
+        // In 64 bits, `ptxas` 13.0 gets this difference wrong for block 0.
+        Expr first = (block * all / blocks).to(e.i32);
+        firstPanel = first.toUnsigned(e.i64);
+        panels =
+            (((block + 1) * all / blocks).to(e.i32) - first).toUnsigned(e.i64);
+        emitBlock();
       });
 }
 
@@ -248,7 +245,7 @@ static StringRef findObstacle(const MatmulProblem &problem,
                (problem.rows == 1 || problem.rows == dynamicExtent) &&
                problem.columns > 0 && isAtMost(problem.columns, INT32_MAX) &&
                problem.sizeK > 0 && isAtMost(problem.sizeK, longestRow);
-  return suits && knob("ROW", 1) ? "" : otherFormats;
+  return suits ? "" : otherFormats;
 }
 
 static StringRef checkTiling(const MatmulProblem &problem, const GpuTarget &gpu,
@@ -263,9 +260,7 @@ static StringRef checkTiling(const MatmulProblem &problem, const GpuTarget &gpu,
     return "expected a power of two of warps up to 32, 1 to 16 steps, and "
            "columns in multiples of 16, at most one for each thread";
   RowLayout layout(problem, gpu, kernel.getColumns() / P::width,
-                   kernel.getWarps(), kernel.getSteps());
-  if (!layout.slot.isRegular)
-    return "its steps don't suit the blocks along K";
+                   kernel.getSteps());
   return layout.end + reservedSharedBytes > gpu.sharedBytes
              ? "it doesn't fit in shared memory"
              : "";
@@ -276,22 +271,27 @@ static Tiling estimate(const MatmulProblem &problem, const GpuTarget &gpu,
   if (rows != 1)
     return {};
   MmaPlan plan(problem, gpu);
-  int64_t warps = knob("ROW_WARPS", 16), all = countGroups(problem.columns, P::width);
+  int64_t warps = rowWarps, all = countGroups(problem.columns, P::width);
   int64_t kPerFold = plan.countFoldedSteps(1) * plan.getKPerStep();
-  int64_t steps =
-      std::clamp<int64_t>(knob("ROW_BITS", columnBitsInFlight) / plan.weightBits / kPerFold, 1, 16);
+  int64_t steps = std::clamp<int64_t>(
+      columnBitsInFlight / plan.weightBits / kPerFold, 1, 16);
   int64_t panels = countGroups(all, gpu.multiprocessors);
   // Where there is little work, shorter stretches give each warp some.
   while (steps > 1 &&
-         panels * countGroups(problem.sizeK, steps / 2 * kPerFold) <= warps * knob("ROW_LITTLE", 1))
+         panels * countGroups(problem.sizeK, steps / 2 * kPerFold) <= warps)
     steps /= 2;
   int64_t stretches = countGroups(problem.sizeK, steps * kPerFold);
   int64_t most = std::clamp<int64_t>(mostRowItems / stretches, 1, 2 * warps);
   panels = countGroups(panels, countGroups(panels, most));
-  RowLayout layout(problem, gpu, panels, warps, steps);
-  bool suits = layout.slot.isRegular &&
+  RowLayout layout(problem, gpu, panels, steps);
+  // A matmul on its own is faster in the batch kernel.
+  bool suits = problem.isLhsMadeHere &&
                layout.end + reservedSharedBytes <= gpu.sharedBytes;
-  return {1, panels * P::width, warps, steps, suits ? 0 : INFINITY,
+  return {1,
+          panels * P::width,
+          warps,
+          steps,
+          suits ? 0 : INFINITY,
           /*isForJustTheseRows=*/true};
 }
 
@@ -300,7 +300,6 @@ static void emit(GpuSchedule &schedule, StorageMatmulOp op, KernelAttr kernel,
   RowKernel(schedule, op, kernel).emit(offer.applies);
 }
 
-const GpuFamily qnt::rowFamily = {
-    {"row", "tensor-core row", findObstacle, estimate, checkTiling,
-     quantizesRows},
-    emit};
+const GpuFamily qnt::rowFamily = {{"row", "tensor-core row", findObstacle,
+                                   estimate, checkTiling, quantizesRows},
+                                  emit};

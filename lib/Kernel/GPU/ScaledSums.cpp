@@ -64,7 +64,8 @@ Exprs ScaledSums::add(Expr index, int64_t, bool isAligned, Exprs totals,
                         .bitcast(e.i32));
     line.push_back(index * length);
     for (int64_t block : llvm::seq(blocks))
-      bytes.push_back((parameters.scales + (parameters.blocks.find(line) + block)).load());
+      bytes.push_back(
+          (parameters.scales + (parameters.blocks.find(line) + block)).load());
     rowScales.push_back(joinBytes(bytes));
   }
   afterLoads();
@@ -73,11 +74,13 @@ Exprs ScaledSums::add(Expr index, int64_t, bool isAligned, Exprs totals,
   for (int64_t tile : llvm::seq(columns.tiles)) {
     Exprs weights = columns.decode(words, {}, tile);
     Expr columnScales = joinBytes(llvm::map_to_vector(scales, [&](Expr own) {
-      return select(equal(columns.span, 0), own.lane(2 * tile), own.lane(2 * tile + 1));
+      return select(equal(columns.span, 0), own.lane(2 * tile),
+                    own.lane(2 * tile + 1));
     }));
     for (auto [row, scale] : llvm::zip_equal(rows, rowScales)) {
-      matmul.gpu.mmaScaled({plan.operand, getElementKind(matmul.scheme->scale), blocks},
-                           weights, columnScales, row, scale, rest.take_front(4));
+      matmul.gpu.mmaScaled(
+          {plan.operand, getElementKind(matmul.scheme->scale), blocks}, weights,
+          columnScales, row, scale, rest.take_front(4));
       rest = rest.drop_front(4);
     }
   }

@@ -18,7 +18,7 @@ ElementKind TensorAttention::chooseOperand(const Attention &attention) {
 }
 
 int64_t TensorAttention::chooseRun(const SourceView &cache, int64_t width,
-                         int64_t members) {
+                                   int64_t members) {
   return std::gcd(width / members,
                   cache.floats ? 16 / int64_t(getInfo(cache.floats->kind).bytes)
                                : 16);
@@ -32,7 +32,7 @@ SourceView TensorAttention::assumeAligned(SourceView cache, int64_t run) {
 
 /// The codec's own conversions would take longer than reading the cache.
 static Expr loadFloats(const GpuTarget &gpu, const SourceView &cache,
-                       const Run &run) {
+                       const Run &run, bool isScaled) {
   if (cache.floats || cache.quantized->codes.scheme.mode == ModeKind::Lookup)
     return cache.load(run);
   Emitter &e = run.count.getEmitter();
@@ -46,7 +46,7 @@ static Expr loadFloats(const GpuTarget &gpu, const SourceView &cache,
       pairs.push_back(gpu.widenFp8(bytes.lane(lane)));
     unscaled = concat(pairs).bitcast(e.getF16Type()).to(e.f32);
   } else if (scheme.getValueInfo().isFloat()) {
-    return cache.load(run);
+    unscaled = view.values.decodeUnscaled(view.codes.load(run, e.i32));
   } else {
     // The last bit of this number is worth 1.
     Expr magic = e.constant(e.f32, 0x1.8p23);
@@ -54,9 +54,10 @@ static Expr loadFloats(const GpuTarget &gpu, const SourceView &cache,
         (view.codes.load(run, e.i32) + magic.bitcast(e.i32)).bitcast(e.f32) -
         magic;
   }
-  return view.values.applyParameters(unscaled, view.parameters.load(run));
+  return isScaled
+             ? view.values.applyParameters(unscaled, view.parameters.load(run))
+             : unscaled;
 }
-
 
 TensorAttention::TensorAttention(GpuSchedule &schedule,
                                  const Attention &attention, Expr rowCount)
@@ -81,7 +82,6 @@ Exprs TensorAttention::toWords(Expr floats) const {
             : gpu.packPair(operand, floats.lane(lane), floats.lane(lane + 1)));
   return words;
 }
-
 
 TensorAttention::Row TensorAttention::getRow(Expr batch, Expr group,
                                              Expr number) const {
@@ -108,11 +108,11 @@ static Exprs splitWords(Expr bits) {
                                 [&](int64_t lane) { return words.lane(lane); });
 }
 
-Exprs TensorAttention::loadWords(const SourceView &cache,
-                                 const Run &run) const {
+Exprs TensorAttention::loadWords(const SourceView &cache, const Run &run,
+                                 bool isScaled) const {
   return cache.floats && cache.floats->kind == operand
              ? splitWords(cache.floats->locate(run.position).load(run.lanes))
-             : toWords(loadFloats(gpu, cache, run));
+             : toWords(loadFloats(gpu, cache, run, isScaled));
 }
 
 Exprs TensorAttention::loadQuery(const Query &query, Expr column,
@@ -135,7 +135,6 @@ Expr TensorAttention::reduceInQuad(Expr value, Combine combine) const {
   return value;
 }
 
-
 void TensorAttention::toShares(const Row &row, const ScoreKeys &keys,
                                Exprs &scores, RowState &state) const {
   for (auto [index, value] : llvm::enumerate(scores)) {
@@ -156,7 +155,8 @@ void TensorAttention::toShares(const Row &row, const ScoreKeys &keys,
     Exprs seen;
     for (auto [index, value] : llvm::enumerate(scores)) {
       int64_t offset = keys.offset(int64_t(index));
-      seen.push_back(select((begin <= offset) & (end > offset), value, -INFINITY));
+      seen.push_back(
+          select((begin <= offset) & (end > offset), value, -INFINITY));
     }
     return seen;
   };
@@ -166,7 +166,8 @@ void TensorAttention::toShares(const Row &row, const ScoreKeys &keys,
     return e.intrinsic("llvm.maxnum", e.f32, {a, b});
   };
   Expr peak = reduceInQuad(
-      std::accumulate(scores.begin(), scores.end(), state.peak, greater), greater);
+      std::accumulate(scores.begin(), scores.end(), state.peak, greater),
+      greater);
   Expr kept = getShare(std::exchange(state.peak, peak), peak);
   state.total = state.total * kept;
   for (Expr &sum : state.sums)
@@ -178,7 +179,8 @@ void TensorAttention::toShares(const Row &row, const ScoreKeys &keys,
 }
 
 TensorAttention::State
-TensorAttention::sweep(KeyRange range, int64_t stride, size_t rows, Exprs others,
+TensorAttention::sweep(KeyRange range, int64_t stride, size_t rows,
+                       Exprs others,
                        function_ref<void(Expr, State &, Exprs &)> body) const {
   size_t columns = valueWidth / 4;
   State state(rows, {e.constant(e.f32, lowestPeak), e.constant(e.f32, 0),

@@ -53,9 +53,11 @@ protected:
 
   Exprs toWords(Expr floats) const;
   /// A run of whole units as words of the operand.
-  Exprs loadWords(const SourceView &cache, const Run &run) const;
+  Exprs loadWords(const SourceView &cache, const Run &run,
+                  bool isScaled = true) const;
   Exprs loadQuery(const Query &query, Expr column, int64_t lanes) const;
-  /// Of a line that `members` threads read together. It is 16 bytes if it can be.
+  /// Of a line that `members` threads read together. It is 16 bytes if it can
+  /// be.
   static int64_t chooseRun(const SourceView &cache, int64_t width,
                            int64_t members);
   static SourceView assumeAligned(SourceView cache, int64_t run);

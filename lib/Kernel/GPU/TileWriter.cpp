@@ -62,7 +62,8 @@ TileWriter::TileWriter(const MmaMatmul &matmul, Expr batch, Expr firstRow,
       lanes(std::clamp<int64_t>(
           llvm::PowerOf2Ceil(llvm::divideCeil(matmul.kernel.getRows() *
                                                   matmul.kernel.getColumns(),
-                                              countThreads(matmul.kernel))), matmul.isPaired ? 2 : 1, 8)),
+                                              countThreads(matmul.kernel))),
+          matmul.isPaired ? 2 : 1, 8)),
       perRow(matmul.kernel.getColumns() / lanes),
       rowsAtOnce(countThreads(matmul.kernel) / perRow),
       within(thread % perRow * lanes), column(firstColumn + within),

@@ -10,7 +10,6 @@
 #include "Costs.h"
 #include "Families.h"
 #include "Kernel/Ops/Matmul/Matmul.h"
-#include "Kernel/Ops/Matmul/Matmul.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -127,9 +126,7 @@ WordStep VectorKernel::load(const Activations &lhs, Expr segment, Expr slot,
     Run run = makeRun(position, kPerWord, matmul.sizeK, kPerWord);
     if (isAligned)
       run.count = e.index(kPerWord);
-    Expr values = segments.mask(
-        lhs.load(run),
-        run, segment);
+    Expr values = segments.mask(lhs.load(run), run, segment);
     step.activations.push_back(
         select(isValid, areIntegers ? values.bitcast(e.i32) : values, 0));
   }
@@ -326,11 +323,13 @@ void VectorKernel::emitBlock(Expr thread) {
   int64_t lanes = matmul.isPaired ? 2 : 1;
   Exprs owned, lhsScales, rhsScales;
   for (int64_t first = 0; first < tileSize; first += threads * lanes) {
-    Expr output = min(thread * lanes + first, tileSize - lanes), zero = e.index(0);
+    Expr output = min(thread * lanes + first, tileSize - lanes),
+         zero = e.index(0);
     owned.push_back(output);
     auto loadIfAny = [&](function_ref<Expr()> loadScale) {
-return e.choose(matmul.sizeK > 0, [&] { return loadScale().splat(lanes); },
-[&] { return e.constant(e.f32, 0, lanes); });
+      return e.choose(
+          matmul.sizeK > 0, [&] { return loadScale().splat(lanes); },
+          [&] { return e.constant(e.f32, 0, lanes); });
     };
     lhsScales.push_back(scalesLast && areIntegers ? loadIfAny([&] {
       return getLhsScale(output / tileColumns, zero);
@@ -358,22 +357,25 @@ return e.choose(matmul.sizeK > 0, [&] { return loadScale().splat(lanes); },
 
   for (size_t i : llvm::seq(owned.size())) {
     Expr row = firstRow + owned[i] / tileColumns;
-    e.when(((thread + i * threads) * lanes < tileSize) & (row < matmul.rows), [&] {
-      auto loadPart = [&](int64_t warp) {
-        Exprs parts;
-        for (int64_t lane : llvm::seq(lanes))
-          parts.push_back(partials.load(owned[i] + (warp * tileSize + lane)));
-        return concat(parts);
-      };
-      Expr total = loadPart(0);
-      for (int64_t warp = 1; warp < warps; ++warp)
-        total = total + loadPart(warp);
-      if (scalesLast)
-        total = matmul.addScaled(e.constant(e.f32, 0, lanes), total, lhsScales[i],
-                                 rhsScales[i]);
-      matmul.store(batch, row, firstPanel * P::width + owned[i] % tileColumns,
-                   total.to(e.f32));
-    });
+    e.when(((thread + i * threads) * lanes < tileSize) & (row < matmul.rows),
+           [&] {
+             auto loadPart = [&](int64_t warp) {
+               Exprs parts;
+               for (int64_t lane : llvm::seq(lanes))
+                 parts.push_back(
+                     partials.load(owned[i] + (warp * tileSize + lane)));
+               return concat(parts);
+             };
+             Expr total = loadPart(0);
+             for (int64_t warp = 1; warp < warps; ++warp)
+               total = total + loadPart(warp);
+             if (scalesLast)
+               total = matmul.addScaled(e.constant(e.f32, 0, lanes), total,
+                                        lhsScales[i], rhsScales[i]);
+             matmul.store(batch, row,
+                          firstPanel * P::width + owned[i] % tileColumns,
+                          total.to(e.f32));
+           });
   }
 }
 

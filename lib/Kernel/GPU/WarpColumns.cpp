@@ -17,7 +17,9 @@ WarpColumns::WarpColumns(const MmaMatmul &matmul, int64_t count, Expr lane)
 KPosition WarpColumns::locate(Expr index, int64_t length,
                               int64_t offset) const {
   const MmaPlan &plan = matmul.plan;
-  return {index, length, offset, span * (plan.hasStridedSpans() ? plan.getKPerWord() : plan.span), plan.getKPerStep()};
+  return {index, length, offset,
+          span * (plan.hasStridedSpans() ? plan.getKPerWord() : plan.span),
+          plan.getKPerStep()};
 }
 
 Exprs WarpColumns::decode(ArrayRef<Expr> words, ArrayRef<Parameters> prepared,
@@ -25,8 +27,9 @@ Exprs WarpColumns::decode(ArrayRef<Expr> words, ArrayRef<Parameters> prepared,
   std::array<Exprs, 2> decoded;
   for (int64_t half : {0, 1}) {
     int64_t column = 2 * tile + half;
-    decoded[half] = decodeColumn(
-        words, prepared.empty() ? Parameters() : prepared[column], column, term);
+    decoded[half] =
+        decodeColumn(words, prepared.empty() ? Parameters() : prepared[column],
+                     column, term);
   }
   Exprs operands;
   for (auto [first, second] : llvm::zip(decoded[0], decoded[1]))
@@ -60,25 +63,6 @@ void WarpColumns::storeAccumulators(ArrayRef<Expr> accumulators, Pointer to,
 
 namespace {
 
-/// Panels that are read from global memory.
-class GlobalPanels : public PanelColumns {
-public:
-  GlobalPanels(const MmaMatmul &matmul, Expr batch, Expr first, int64_t count,
-               Expr lane)
-      : PanelColumns(matmul, count, lane) {
-    for (Expr place : places)
-      panelIndices.push_back(matmul.getPanel(batch, first + place));
-  }
-
-  Exprs loadWords(const KPosition &at, bool isAligned) const override;
-  Exprs loadParameters(const KPosition &at) const override;
-
-private:
-  Pointer locateWord(size_t group, const KPosition &at, int64_t word) const;
-
-  Exprs panelIndices;
-};
-
 /// Plain floats of [N, K]. One load has a span of one column.
 class PlainLines : public WarpColumns {
 public:
@@ -97,8 +81,8 @@ public:
   Exprs loadWords(const KPosition &at, bool isAligned) const override;
 
 private:
-  Exprs decodeColumn(ArrayRef<Expr> words, Parameters,
-                     int64_t column, int64_t) const override {
+  Exprs decodeColumn(ArrayRef<Expr> words, Parameters, int64_t column,
+                     int64_t) const override {
     return matmul.arrange(words[column]);
   }
 
@@ -120,8 +104,8 @@ public:
   Exprs loadWords(const KPosition &at, bool isAligned) const override;
 
 private:
-  Exprs decodeColumn(ArrayRef<Expr> words, Parameters,
-                     int64_t column, int64_t) const override;
+  Exprs decodeColumn(ArrayRef<Expr> words, Parameters, int64_t column,
+                     int64_t) const override;
 
   Expr first;
   Pointer matrix;
@@ -129,12 +113,13 @@ private:
 
 } // namespace
 
-Pointer GlobalPanels::locateWord(size_t group, const KPosition &at,
+Pointer PanelColumns::locateWord(size_t group, const KPosition &at,
                                  int64_t word) const {
   int64_t kPerWord = matmul.plan.getKPerWord();
   const PanelView &panels = *matmul.panels;
   Expr first = at.index * (at.length / kPerWord) + at.own / kPerWord;
-  int64_t later = at.offset / kPerWord + word * (matmul.plan.hasStridedSpans() ? 4 : 1);
+  int64_t later =
+      at.offset / kPerWord + word * (matmul.plan.hasStridedSpans() ? 4 : 1);
   if (matmul.hasTail(at.length))
     first = min(first + std::exchange(later, 0), panels.wordCount - 1);
   return panels.locateWords(panelIndices[group], places[group] % P::width,
@@ -142,7 +127,7 @@ Pointer GlobalPanels::locateWord(size_t group, const KPosition &at,
          later * P::width;
 }
 
-Exprs GlobalPanels::loadWords(const KPosition &at, bool) const {
+Exprs PanelColumns::loadWords(const KPosition &at, bool) const {
   int64_t kPerWord = matmul.plan.getKPerWord();
   Exprs words;
   for (size_t group : llvm::seq(places.size()))
@@ -151,7 +136,7 @@ Exprs GlobalPanels::loadWords(const KPosition &at, bool) const {
   return words;
 }
 
-Exprs GlobalPanels::loadParameters(const KPosition &at) const {
+Exprs PanelColumns::loadParameters(const KPosition &at) const {
   const PanelView &panels = *matmul.panels;
   Expr block = at.findBlock(matmul.kPerBlock);
   if (matmul.hasTail(at.length))
@@ -170,6 +155,12 @@ Exprs GlobalPanels::loadParameters(const KPosition &at) const {
 PanelColumns::PanelColumns(const MmaMatmul &matmul, int64_t count, Expr lane)
     : WarpColumns(matmul, count, lane), fragments(*matmul.fragments) {
   fragments.enterKernel(lane, matmul.panels->parameters);
+}
+
+void PanelColumns::moveTo(Expr batch, Expr first) {
+  panelIndices = llvm::map_to_vector<4>(places, [&](Expr place) {
+    return matmul.getPanel(batch, first + place);
+  });
 }
 
 Exprs PanelColumns::decodeColumn(ArrayRef<Expr> words, Parameters prepared,
@@ -228,8 +219,8 @@ Exprs PlainRows::loadWords(const KPosition &at, bool isAligned) const {
   return words;
 }
 
-Exprs PlainRows::decodeColumn(ArrayRef<Expr> words, Parameters,
-                              int64_t column, int64_t) const {
+Exprs PlainRows::decodeColumn(ArrayRef<Expr> words, Parameters, int64_t column,
+                              int64_t) const {
   words = words.slice(column / width * matmul.plan.span, matmul.plan.span);
   int64_t within = column % width;
   if (!matmul.plan.isHalf())
@@ -247,8 +238,11 @@ Exprs PlainRows::decodeColumn(ArrayRef<Expr> words, Parameters,
 std::unique_ptr<WarpColumns> WarpColumns::create(const MmaMatmul &matmul,
                                                  Expr batch, Expr first,
                                                  int64_t count, Expr lane) {
-  if (matmul.panels)
-    return std::make_unique<GlobalPanels>(matmul, batch, first, count, lane);
+  if (matmul.panels) {
+    auto panels = std::make_unique<PanelColumns>(matmul, count, lane);
+    panels->moveTo(batch, first);
+    return panels;
+  }
   if (matmul.plan.kIsLast)
     return std::make_unique<PlainLines>(matmul, batch, first, count, lane);
   return std::make_unique<PlainRows>(matmul, batch, first, count, lane);

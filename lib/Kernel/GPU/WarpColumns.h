@@ -34,7 +34,8 @@ public:
 
   /// The left operands for own columns `2 * tile` and the next, four words
   /// each.
-  Exprs decode(ArrayRef<Expr> words, ArrayRef<Parameters> prepared, int64_t tile, int64_t term = 0) const;
+  Exprs decode(ArrayRef<Expr> words, ArrayRef<Parameters> prepared,
+               int64_t tile, int64_t term = 0) const;
   /// `accumulators` go by tile, then by eight rows, then as a product gives
   /// them. A row of `to` is `stride` long, and it has `rows` of them.
   void storeAccumulators(ArrayRef<Expr> accumulators, Pointer to,
@@ -48,7 +49,8 @@ protected:
   WarpColumns(const MmaMatmul &matmul, int64_t count, Expr lane);
 
   /// The words of one own column's span.
-  virtual Exprs decodeColumn(ArrayRef<Expr> words, Parameters prepared, int64_t column, int64_t term) const = 0;
+  virtual Exprs decodeColumn(ArrayRef<Expr> words, Parameters prepared,
+                             int64_t column, int64_t term) const = 0;
 
   const MmaMatmul &matmul;
   /// Of a group, and where each starts among the warp's columns.
@@ -59,19 +61,24 @@ protected:
 /// Weights in panels. One load has a word of each column of a group.
 class PanelColumns : public WarpColumns {
 public:
+  PanelColumns(const MmaMatmul &matmul, int64_t count, Expr lane);
+  /// Says which columns the next loads are of.
+  void moveTo(Expr batch, Expr first);
+
+  Exprs loadWords(const KPosition &at, bool isAligned) const override;
+  Exprs loadParameters(const KPosition &at) const override;
   SmallVector<Parameters> prepare(ArrayRef<Expr> stored) const override;
   void shareTable(Pointer shared, Expr thread, int64_t threads) override {
     fragments.shareTable(shared, thread, threads);
   }
 
-protected:
-  PanelColumns(const MmaMatmul &matmul, int64_t count, Expr lane);
-
 private:
+  Pointer locateWord(size_t group, const KPosition &at, int64_t word) const;
   Exprs decodeColumn(ArrayRef<Expr> words, Parameters prepared, int64_t column,
                      int64_t term) const override;
 
   Fragments fragments;
+  Exprs panelIndices;
 };
 
 } // namespace mlir::qnt

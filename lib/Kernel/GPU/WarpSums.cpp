@@ -23,7 +23,7 @@ struct Step {
 class StepSums : public WarpSums {
 public:
   StepSums(const MmaMatmul &matmul, const WarpColumns &columns, Expr batch,
-            Expr firstRow);
+           Expr firstRow);
 
   Exprs getEmpty() const override;
   Exprs add(Expr index, int64_t steps, bool isAligned, Exprs totals,
@@ -45,7 +45,7 @@ private:
 } // namespace
 
 StepSums::StepSums(const MmaMatmul &matmul, const WarpColumns &columns,
-                     Expr batch, Expr firstRow)
+                   Expr batch, Expr firstRow)
     : matmul(matmul), columns(columns), e(matmul.e),
       rowGroups(llvm::divideCeilSigned(matmul.kernel.getRows(), 8)) {
   for (int64_t eight : llvm::seq(rowGroups)) {
@@ -58,7 +58,7 @@ StepSums::StepSums(const MmaMatmul &matmul, const WarpColumns &columns,
 }
 
 Step StepSums::load(const KPosition &at, bool isAligned,
-                     bool hasParameters) const {
+                    bool hasParameters) const {
   Step step{columns.loadWords(at, isAligned), {}, {}, {}};
   if (hasParameters) {
     step.parameters = columns.loadParameters(at);
@@ -81,7 +81,8 @@ Exprs StepSums::loadActivations(const KPosition &at, bool isAligned) const {
 }
 
 /// The steps have the parameters of the first.
-void StepSums::addSteps(ArrayRef<Step> steps, MutableArrayRef<Expr> totals) const {
+void StepSums::addSteps(ArrayRef<Step> steps,
+                        MutableArrayRef<Expr> totals) const {
   bool scalesSums = matmul.scaling == Scaling::ToPartialSums;
   SmallVector<Parameters> prepared = columns.prepare(steps[0].parameters);
   SmallVector<Exprs> arranged(steps[0].activations.size());
@@ -90,8 +91,9 @@ void StepSums::addSteps(ArrayRef<Step> steps, MutableArrayRef<Expr> totals) cons
       words.append(matmul.arrange(loaded));
   auto multiply = [&](ArrayRef<Expr> weights,
                       MutableArrayRef<Expr> accumulators, int64_t term = 0) {
-for (size_t product : llvm::seq(weights.size() / 4))
-for (auto [index, words] : llvm::enumerate(ArrayRef(arranged).take_front(rowGroups * matmul.plan.countPartners(term))))
+    for (size_t product : llvm::seq(weights.size() / 4))
+      for (auto [index, words] : llvm::enumerate(ArrayRef(arranged).take_front(
+               rowGroups * matmul.plan.countPartners(term))))
         matmul.gpu.mmaSync(matmul.plan.operand, weights.slice(4 * product, 4),
                            ArrayRef(words).slice(2 * product, 2),
                            accumulators.slice(index % rowGroups * 4, 4));
@@ -123,7 +125,6 @@ for (auto [index, words] : llvm::enumerate(ArrayRef(arranged).take_front(rowGrou
     }
   }
 }
-
 
 Exprs StepSums::getEmpty() const {
   Type type = matmul.scaling == Scaling::ToResults ? matmul.getAccumulatorType()

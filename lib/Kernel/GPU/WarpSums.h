@@ -18,7 +18,8 @@ public:
   virtual ~WarpSums() = default;
 
   virtual Exprs getEmpty() const = 0;
-  /// Adds stretch `index`. Its loads come before `afterLoads`, but for those of activations in shared memory.
+  /// Adds stretch `index`. Its loads come before `afterLoads`, but for those of
+  /// activations in shared memory.
   virtual Exprs add(Expr index, int64_t steps, bool isAligned, Exprs totals,
                     function_ref<void()> afterLoads) const = 0;
   /// Gives the sums as `WarpColumns::storeAccumulators` takes them.

@@ -1,13 +1,14 @@
 //===- WarpgroupAttention.cpp - Attention over prompts with wgmma ---------===//
 //
 // A block takes 128 rows, and goes through the keys that they see in tiles of
-// 128. One warpgroup loads, and decodes a quantized cache on the way. Two others
-// have 64 rows each, so that one's softmax runs during the other's products.
+// 128. One warpgroup loads, and decodes a quantized cache on the way. Two
+// others have 64 rows each, so that one's softmax runs during the other's
+// products.
 //
 // Keys and values take turns in a queue. A slot has a swizzled line of 64
-// elements for each key, and then another such sheet if the width is 128. For the
-// scores, lines are the product's columns. For the values, they are its k.
-// Queries and shares stay in registers.
+// elements for each key, and then another such sheet if the width is 128. For
+// the scores, lines are the product's columns. For the values, they are its k.
+// Queries and shares are operands in registers.
 //
 //===----------------------------------------------------------------------===//
 
@@ -34,10 +35,11 @@ public:
   void emit(Expr isAligned);
 
 private:
-  void copy(const SourceView &given, int64_t width, Expr first, Pointer to) const;
+  void copy(const SourceView &given, int64_t width, Expr first,
+            Pointer to) const;
   void load(const Queue &queue) const;
   Exprs loadQueries(ArrayRef<Row> rows) const;
-  void multiply(const Queue &queue) const;
+  void multiply(const Queue &queue, Pointer kept) const;
   void emitBlock(Expr block);
   void arrive(Pointer barrier) const {
     gpu.arrive(barrier, e.index(0), equal(thread % warpSize, 0));
@@ -59,8 +61,10 @@ void WarpgroupAttention::copy(const SourceView &given, int64_t width,
   int64_t perKey = width / lanes, keysAtOnce = warpgroupSize / perKey;
   Expr own = thread % warpgroupSize, column = own % perKey * lanes;
   auto getRun = [&](Expr line) {
-    return Run{{batch, group, min(first + line, range.end - 1), column}, lanes,
-               e.index(lanes), lanes};
+    return Run{{batch, group, min(first + line, range.end - 1), column},
+               lanes,
+               e.index(lanes),
+               lanes};
   };
   auto locateChunk = [&](Expr line, int64_t chunk) {
     return to + column / sheetWidth * sheetBytes +
@@ -71,7 +75,8 @@ void WarpgroupAttention::copy(const SourceView &given, int64_t width,
     for (int64_t index : llvm::seq(runsAtOnce)) {
       Expr line = start + index * keysAtOnce;
       if (isPlain)
-        gpu.startCopy(locateChunk(line, 0), cache.floats->locate(getRun(line).position));
+        gpu.startCopy(locateChunk(line, 0),
+                      cache.floats->locate(getRun(line).position));
       else
         runs.push_back(loadWords(cache, getRun(line)));
     }
@@ -135,12 +140,20 @@ static Exprs takeRow(ArrayRef<Expr> accumulators, size_t row) {
   return own;
 }
 
-void WarpgroupAttention::multiply(const Queue &queue) const {
+void WarpgroupAttention::multiply(const Queue &queue, Pointer kept) const {
   Expr warpRow = firstRow + thread / warpSize * 16;
   SmallVector<Row, 2> rows;
   for (int64_t half : {0, 8})
-    rows.push_back(getRow(batch, group, warpRow + thread % warpSize / 4 + half));
-  Exprs queries = loadQueries(rows);
+    rows.push_back(
+        getRow(batch, group, warpRow + thread % warpSize / 4 + half));
+  // `ptxas` 13.0 overwrites an operand of `wgmma` that stays in registers from
+  // one tile to the next. So each thread reads its own back from shared memory.
+  auto locateKept = [&](int64_t word) {
+    return kept.as(e.i32) + (thread * 4 + word * (multipliers * warpgroupSize));
+  };
+  Exprs given = loadQueries(rows);
+  for (int64_t word = 0; word < keyWidth / 4; word += 4)
+    locateKept(word).store(concat(ArrayRef(given).slice(word, 4)));
   KeyRange common{getRow(batch, group, warpRow + 15).keys.begin,
                   getRow(batch, group, warpRow).keys.end};
   auto getOffset = [](int64_t index) { return index / 2 * 8 + index % 2; };
@@ -148,12 +161,17 @@ void WarpgroupAttention::multiply(const Queue &queue) const {
     // Runs one group of products on the next slot, and frees that.
     auto run = [&](bool isTransposed, const Exprs &left, Exprs &sums) {
       gpu.issueWgmma({operand, operand, sheetBytes, isTransposed}, left,
-                     queue.awaitFull(turn[0]), sums, /*accumulates=*/isTransposed);
+                     queue.awaitFull(turn[0]), sums,
+                     /*accumulates=*/isTransposed);
       gpu.waitForWgmma(e, 0, sums);
       arrive(queue.getEmptyBarrier(turn[0]));
       turn[0] = queue.advance(turn[0]);
     };
-    Exprs scores(tileKeys / 2, e.constant(e.f32, 0));
+    Exprs queries, scores(tileKeys / 2, e.constant(e.f32, 0));
+    for (int64_t word = 0; word < keyWidth / 4; word += 4) {
+      Expr four = locateKept(word).load(4);
+      queries.append({four.lane(0), four.lane(1), four.lane(2), four.lane(3)});
+    }
     run(/*isTransposed=*/false, queries, scores);
     ScoreKeys keys{first, range.end, thread % 4 * 2, getOffset,
                    (first >= common.begin) & (first + tileKeys <= common.end)};
@@ -173,7 +191,8 @@ void WarpgroupAttention::multiply(const Queue &queue) const {
     for (auto [index, row] : llvm::enumerate(state))
       row.sums = takeRow(sums, index);
   };
-  State state = sweep(range, tileKeys, rows.size(), {e.constant(e.i32, 0)}, addTile);
+  State state =
+      sweep(range, tileKeys, rows.size(), {e.constant(e.i32, 0)}, addTile);
   for (size_t index : llvm::seq(rows.size())) {
     const RowState &own = state[index];
     Expr total = reduceInQuad(own.total, add);
@@ -182,7 +201,8 @@ void WarpgroupAttention::multiply(const Queue &queue) const {
       Exprs sums(8);
       for (int64_t odd : {0, 1}) {
         const Expr *from = &own.sums[first + odd];
-        Exprs sorted = gpu.transposeInQuad({from[0], from[2], from[4], from[6]}, thread);
+        Exprs sorted =
+            gpu.transposeInQuad({from[0], from[2], from[4], from[6]}, thread);
         for (auto [place, sum] : llvm::enumerate(sorted))
           sums[2 * place + odd] = sum;
       }
@@ -204,8 +224,11 @@ void WarpgroupAttention::emitBlock(Expr block) {
   range = findKeys(loadLength(batch), firstRow, tileRows);
 
   int64_t slotBytes = std::max(keyWidth, valueWidth) / sheetWidth * sheetBytes;
-  Pointer shared = schedule.allocateLargeShared(barrierBytes + slotCount * slotBytes);
-  Queue queue{gpu, shared.as(e.i64), shared + barrierBytes, slotCount, slotBytes};
+  int64_t queueEnd = barrierBytes + slotCount * slotBytes;
+  Pointer shared =
+      schedule.allocateLargeShared(queueEnd + 2 * tileRows * keyWidth);
+  Queue queue{gpu, shared.as(e.i64), shared + barrierBytes, slotCount,
+              slotBytes};
   e.when(equal(thread, 0), [&] { queue.init(4, 4 * multipliers); });
   schedule.barrier();
   Expr role = gpu.shareInWarp(thread / warpgroupSize);
@@ -215,7 +238,7 @@ void WarpgroupAttention::emitBlock(Expr block) {
       role < multipliers,
       [&] {
         gpu.setRegisters(e, most, /*isMore=*/true);
-        attention.unlessBad([&] { multiply(queue); });
+        attention.unlessBad([&] { multiply(queue, shared + queueEnd); });
       },
       [&] {
         gpu.setRegisters(e, 3 * 168 - 2 * most, /*isMore=*/false);
@@ -229,7 +252,8 @@ static Expr countBlocks(const Attention &attention, Expr rowCount) {
 
 void WarpgroupAttention::emit(Expr isAligned) {
   schedule.launch(select(isAligned, countBlocks(attention, rowCount), 0),
-                  (multipliers + 1) * warpgroupSize, [&](Expr block, Expr index) {
+                  (multipliers + 1) * warpgroupSize,
+                  [&](Expr block, Expr index) {
                     thread = index;
                     emitBlock(block);
                   });

@@ -106,8 +106,9 @@ private:
 TiledMatrix WarpgroupKernel::alignActivations(CallOffer offer) {
   Expr lines =
       select(offer.applies, matmul.countLines() * matmul.plan.lhsTerms, 0);
-  TiledMatrix matrix{matmul.activations, matmul.sizeK,       matmul.lineLength,
-                     lines, layout.kPerStage,   rows / clusterSize, /*isSwizzled=*/true};
+  TiledMatrix matrix{
+      matmul.activations, matmul.sizeK,       matmul.lineLength,  lines,
+      layout.kPerStage,   rows / clusterSize, /*isSwizzled=*/true};
   if (matmul.plan.isSplit)
     return matrix;
   int64_t unit = 16 / matmul.plan.getOperandBytes();
@@ -221,8 +222,10 @@ void WarpgroupKernel::load(const Queue &stages) const {
               full = stages.getFullBarrier(turn[0]);
       e.when(isLeader, [&] {
         for (int64_t term : llvm::seq(matmul.plan.lhsTerms))
- gpu.startTmaCopy(stage + (rank * ownRows + term * rows) * lineBytes, maps,
-index * layout.kPerStage, line + matmul.countLines() * term, full, clusterSize);
+          gpu.startTmaCopy(stage + (rank * ownRows + term * rows) * lineBytes,
+                           maps, index * layout.kPerStage,
+                           line + matmul.countLines() * term, full,
+                           clusterSize);
         if (matmul.plainWeights)
           copyPlainWeights(tile, index, stage + layout.weightsOffset, full);
         for (auto [number, part] : llvm::enumerate(layout.parts)) {
@@ -309,7 +312,7 @@ void WarpgroupKernel::emitBlock(Expr thread) {
   });
   gpu.publishToCluster(e);
   // Three warpgroups start with 168 registers a thread.
-  int64_t most = matmul.plan.promotes() ? knob("REGS", 224) : 208;
+  int64_t most = matmul.plan.promotes() ? 224 : 208;
   e.when(
       warp < multipliers,
       [&] {
@@ -379,14 +382,17 @@ static Tiling estimate(const MatmulProblem &problem, const GpuTarget &gpu,
     passes += plan.countPartners(term);
   int64_t stages = countGroups(guess(problem.sizeK), plan.getKPerStage());
   bool scalesStages = plan.promotes() && plan.segment != wholeAxis;
-  for (int64_t height = 32; height <= std::min<int64_t>(256, mostStageLines / plan.lhsTerms); height += 16) {
+  for (int64_t height = 32;
+       height <= std::min<int64_t>(256, mostStageLines / plan.lhsTerms);
+       height += 16) {
     // Two sets of sums leave few registers, and these heights spill.
     if (plan.promotes() && height > mostRoomyRows &&
         (height % 32 != 0 || (height == tallTileRows && scalesStages)))
       continue;
     int64_t stage = std::max(wgmmaStage + wgmmaRow * height * passes,
-(plan.isHalf() ? wideChain : byteChain) * plan.scaledWeightTerms +
-chainRowPair * height * passes / 2);
+                             (plan.isHalf() ? wideChain : byteChain) *
+                                     plan.scaledWeightTerms +
+                                 chainRowPair * height * passes / 2);
     int64_t waves = countGroups(
         countGroups(rows, height) *
             countGroups(guess(problem.columns), clusterSize * best.columns),
@@ -421,8 +427,7 @@ static void emit(GpuSchedule &schedule, StorageMatmulOp op, KernelAttr kernel,
 }
 
 const GpuFamily qnt::warpgroupFamily = {
-    {"warpgroup", "wgmma", findObstacle, estimate, checkTiling,
-     quantizesRows,
+    {"warpgroup", "wgmma", findObstacle, estimate, checkTiling, quantizesRows,
      /*mayLeaveRows=*/
      [](const MatmulProblem &problem) { return !problem.rhs; }},
     emit,

@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Costs.h"
 #include "Warpgroups.h"
 
 using namespace mlir;
@@ -121,7 +122,8 @@ Multiplier::Weights Multiplier::read(Pointer stage, Expr index) const {
   return weights;
 }
 
-Exprs Multiplier::decode(const Weights &weights, int64_t panel, int64_t product, int64_t term) const {
+Exprs Multiplier::decode(const Weights &weights, int64_t panel, int64_t product,
+                         int64_t term) const {
   // `wgmma` reads its registers while it runs. So they are loaded for one
   // product at a time, when the product that last had them has ended.
   if (weights.plain)
@@ -134,7 +136,8 @@ Exprs Multiplier::decode(const Weights &weights, int64_t panel, int64_t product,
       operand.push_back(fragments->decodeAt(
           weights.words[panel][half].lane(column),
           (findPlace(half) % kPerWord).to(e.i32),
-          prepared.empty() ? Parameters() : prepared[2 * product + column], term));
+          prepared.empty() ? Parameters() : prepared[2 * product + column],
+          term));
   return operand;
 }
 
@@ -158,9 +161,10 @@ Exprs Multiplier::accumulate(Expr index, Exprs state) const {
       for (int64_t panel : llvm::seq(panels))
         operands.push_back(decode(weights, panel, product, term));
       for (int64_t partner : llvm::seq(matmul.plan.countPartners(term))) {
-        gpu.issueWgmma(matmul.plan.getWgmmaForm(), operands,
-                       stage + (partner * rows * lineBytes + product * productBytes),
-                       state, /*accumulates=*/true);
+        gpu.issueWgmma(
+            matmul.plan.getWgmmaForm(), operands,
+            stage + (partner * rows * lineBytes + product * productBytes),
+            state, /*accumulates=*/true);
         gpu.waitForWgmma(e, pending);
         if (++issued == pending)
           release(before, index > 0);
@@ -181,90 +185,55 @@ Exprs Multiplier::loadRowScales(Pointer stage, int64_t first,
   return scales;
 }
 
-/// For each panel, the words of all products and then any two scales.
-Exprs Multiplier::decodeStage(Expr turn, Expr index) const {
-  Weights weights = read(stages.awaitFull(turn), index);
-  Exprs decoded;
-  for (int64_t panel : llvm::seq(panels)) {
-    for (int64_t product : llvm::seq(products))
-      decoded.append(decode(weights, panel, product));
-    for (Parameters column : ArrayRef(weights.parameters[panel]).take_front(2))
-      decoded.push_back(column.scale);
-  }
-  return decoded;
-}
-
 /// Totals and sums must fit in the registers together, so a tile goes in
-/// pieces. `meanwhile` runs while the last one is multiplied.
-void Multiplier::addStage(Expr turn, ArrayRef<Expr> decoded,
-                          MutableArrayRef<Expr> totals,
-                          function_ref<void()> meanwhile) const {
-  Pointer stage = stages.locate(turn);
-  int64_t pieces = knob("PIECES", rows * panels <= 176 ? 1 : countGroups(rows, 128)),
-          height = countGroups(rows, 8 * pieces) * 8, lead = knob("PIPE", 0);
-  pieces = countGroups(rows, height);
-  size_t perPanel = decoded.size() / panels;
-  SmallVector<Exprs> sums;
-  int64_t count = panels * pieces;
-  for (int64_t step : llvm::seq(count + lead)) {
-    if (step < count) {
-      int64_t first = step % pieces * height;
-      sums.emplace_back(std::min(height, rows - first) / 2,
-                        e.constant(matmul.getAccumulatorType(), 0));
-      gpu.issueWgmma(matmul.plan.getWgmmaForm(),
-                     Exprs(decoded.slice(step / pieces * perPanel, 4 * products)),
-                     stage + first * lineBytes, sums.back(),
+/// pieces.
+void Multiplier::addStage(Expr turn, Expr index,
+                          MutableArrayRef<Expr> totals) const {
+  Pointer stage = stages.awaitFull(turn);
+  Weights weights = read(stage, index);
+  int64_t pieces = rows * panels <= gpu_costs::mostRoomyRows
+                       ? 1
+                       : countGroups(rows, 128),
+          height = countGroups(rows, 8 * pieces) * 8;
+  Expr always = e.constant(e.getI1Type(), 1);
+  for (int64_t panel : llvm::seq(panels)) {
+    Exprs operands;
+    for (int64_t product : llvm::seq(products))
+      operands.append(decode(weights, panel, product));
+    auto scales = llvm::map_to_vector(
+        ArrayRef(weights.parameters[panel]).take_front(2),
+        [](Parameters column) { return Parameters{column.scale, {}}; });
+    for (int64_t first = 0; first < rows; first += height) {
+      int64_t count = std::min(height, rows - first);
+      Exprs sums(count / 2, e.constant(matmul.getAccumulatorType(), 0));
+      gpu.issueWgmma(matmul.plan.getWgmmaForm(), operands,
+                     stage + first * lineBytes, sums,
                      /*accumulates=*/false);
+      gpu.waitForWgmma(e, 0, sums);
+      Exprs rowScales = loadRowScales(stage, first, count);
+      if (panel + 1 == panels && first + count == rows && rowScales.empty())
+        release(turn, always);
+      matmul.promote(sums, scales, rowScales,
+                     totals.drop_front((panel * rows + first) / 2));
     }
-    if (step + 1 == count && meanwhile)
-      meanwhile();
-    int64_t piece = step - lead, panel = piece / pieces,
-            first = piece % pieces * height;
-    if (piece < 0)
-      continue;
-    gpu.waitForWgmma(e, step < count ? lead : count - 1 - piece, sums[piece]);
-    Exprs rowScales = loadRowScales(stage, first, 2 * int64_t(sums[piece].size()));
-    if (piece + 1 == count && rowScales.empty())
-      release(turn, e.constant(e.getI1Type(), 1));
-    matmul.promote(sums[piece],
-                   llvm::map_to_vector(decoded.slice(panel * perPanel, perPanel).drop_front(4 * products),
-                                       [](Expr scale) { return Parameters{scale, {}}; }),
-                   rowScales, totals.drop_front((panel * rows + first) / 2));
   }
   if (matmul.hasLhsBlocks()) {
     gpu.finishLoads(e);
-    release(turn, e.constant(e.getI1Type(), 1));
+    release(turn, always);
   }
 }
 
-/// The state is the totals, the turn, and its stage's operands.
+/// The state is the totals and the turn.
 Exprs Multiplier::sumByStage(Expr &turn) const {
-  size_t count = panels * rows / 2;
-  Exprs state(count, e.constant(e.f32, 0));
+  Exprs state(panels * rows / 2, e.constant(e.f32, 0));
   state.push_back(turn);
-  if (!knob("AHEAD", 0)) {
-    state = e.loop(0, layout.count, 1, state, [&](Expr index, Exprs values) {
-      addStage(values[count], decodeStage(values[count], index), values, nullptr);
-      values[count] = stages.advance(values[count]);
-      return values;
-    });
-    turn = state.pop_back_val();
-    return state;
-  }
-  state.append(decodeStage(turn, e.index(0)));
-  state = e.loop(1, layout.count, 1, state, [&](Expr index, const Exprs &before) {
-    Exprs after(ArrayRef(before).take_front(count)), decoded;
-    Expr next = stages.advance(before[count]);
-    addStage(before[count], ArrayRef(before).drop_front(count + 1), after,
-             [&] { decoded = decodeStage(next, index); });
-    after.push_back(next);
-    after.append(decoded);
-    return after;
+  state = e.loop(0, layout.count, 1, state, [&](Expr index, Exprs values) {
+    addStage(values.back(), index, values);
+    values.back() = stages.advance(values.back());
+    return values;
   });
-  Exprs totals(ArrayRef(state).take_front(count));
-  addStage(state[count], ArrayRef(state).drop_front(count + 1), totals, nullptr);
-  turn = stages.advance(state[count]);
-  return totals;
+  turn = state.pop_back_val();
+  return state;
 }
 
 Exprs Multiplier::sumOverK(Expr &turn) const {

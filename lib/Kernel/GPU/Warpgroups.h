@@ -135,13 +135,12 @@ private:
   Exprs readRows(Pointer weights, int64_t panel, int64_t product) const;
   /// Whether `readLines` gives this thread its two columns in reverse.
   Expr swapsColumns() const { return lane >= warpSize / 2; }
-  Exprs decode(const Weights &weights, int64_t panel, int64_t product, int64_t term = 0) const;
+  Exprs decode(const Weights &weights, int64_t panel, int64_t product,
+               int64_t term = 0) const;
   void release(Expr turn, Expr isReal) const;
   Exprs accumulate(Expr index, Exprs state) const;
   Exprs loadRowScales(Pointer stage, int64_t first, int64_t count) const;
-  Exprs decodeStage(Expr turn, Expr index) const;
-  void addStage(Expr turn, ArrayRef<Expr> decoded, MutableArrayRef<Expr> totals,
-                function_ref<void()> meanwhile) const;
+  void addStage(Expr turn, Expr index, MutableArrayRef<Expr> totals) const;
   Exprs sumByStage(Expr &turn) const;
 
   const StageLayout &layout;

@@ -149,7 +149,8 @@ Expr BlockTraversal::countPieces(const Block &block) const {
 }
 
 /// The members of a team share the sum's lanes.
-Exprs BlockTraversal::sumPiece(const Block &block, Expr piece, const Team &team) const {
+Exprs BlockTraversal::sumPiece(const Block &block, Expr piece,
+                               const Team &team) const {
   int64_t lanes = sumLanes / team.size;
   Expr size = block.rows * block.width, width = max(block.width, 1);
   Expr begin = piece * sumPieceLength;
@@ -176,8 +177,7 @@ Exprs BlockTraversal::sumPiece(const Block &block, Expr piece, const Team &team)
             select(equal(e.iota(lanes), lane.to(e.i32)), one, sofar[0])};
       };
       return e.loop(0, min(count, lanes), 1,
-                    e.constant(source.data.getElementType(), 0, lanes),
-                    insert);
+                    e.constant(source.data.getElementType(), 0, lanes), insert);
     };
     return e.chooseAll(at % width + lanes <= width, loadRow, loadEach)[0];
   };
@@ -188,7 +188,8 @@ Exprs BlockTraversal::sumPiece(const Block &block, Expr piece, const Team &team)
     for (int64_t run : llvm::seq(runsAtOnce)) {
       Expr at = first + run * sumLanes;
       Expr count = size.getConstant().value_or(1) % (runsAtOnce * sumLanes) == 0
-                       ? e.index(lanes) : size - at;
+                       ? e.index(lanes)
+                       : size - at;
       loaded.emplace_back(loadRun(at, count), count);
     }
     for (auto [stored, count] : loaded)
@@ -197,10 +198,11 @@ Exprs BlockTraversal::sumPiece(const Block &block, Expr piece, const Team &team)
                                              {{}, lanes, count, 1})));
     return sofar;
   };
-  return calibrator.fold(reduce(
-      e.loop(begin + team.member * lanes, min(begin + sumPieceLength, size),
-             runsAtOnce * sumLanes, narrow(calibrator.getIdentity(lanes)), addRuns),
-      team));
+  return calibrator.fold(
+      reduce(e.loop(begin + team.member * lanes,
+                    min(begin + sumPieceLength, size), runsAtOnce * sumLanes,
+                    narrow(calibrator.getIdentity(lanes)), addRuns),
+             team));
 }
 
 /// Each member loads one piece's summary, while all add up those before.
@@ -208,21 +210,26 @@ Exprs BlockTraversal::joinInOrder(ArrayRef<Pointer> partials, Expr count,
                                   const Team &team) const {
   auto load = [&](Expr first) {
     return llvm::map_to_vector<4>(partials, [&](Pointer partial) {
-      return (partial + (first + team.member)).load(1, count - first - team.member);
+      return (partial + (first + team.member))
+          .load(1, count - first - team.member);
     });
   };
   size_t parts = partials.size();
   Exprs state = calibrator.getIdentity(1);
   state.append(load(e.index(0)));
-  state = e.loop(0, count, team.size, state, [&](Expr first, const Exprs &before) {
-    Exprs after(ArrayRef(before).take_front(parts)), next = load(first + team.size);
-    for (int64_t member : llvm::seq(team.size))
-      after[0] = after[0] + (team.size > 1 ? team.read(before[parts], member) : before[parts]);
-    for (size_t part = 1; part < parts; ++part)
-      after[part] = calibrator.combine(after[part], before[parts + part]);
-    after.append(next);
-    return after;
-  });
+  state =
+      e.loop(0, count, team.size, state, [&](Expr first, const Exprs &before) {
+        Exprs after(ArrayRef(before).take_front(parts)),
+            next = load(first + team.size);
+        for (int64_t member : llvm::seq(team.size))
+          after[0] =
+              after[0] + (team.size > 1 ? team.read(before[parts], member)
+                                        : before[parts]);
+        for (size_t part = 1; part < parts; ++part)
+          after[part] = calibrator.combine(after[part], before[parts + part]);
+        after.append(next);
+        return after;
+      });
   Exprs summary = reduce(Exprs(ArrayRef(state).slice(1, parts - 1)), team);
   summary.insert(summary.begin(), state[0]);
   return summary;
@@ -240,7 +247,8 @@ Exprs BlockTraversal::summarizePieces(const Block &block, Expr first, Expr end,
   if (calibrator.isOrdered())
     return e.loop(first, end, 1, calibrator.getIdentity(1),
                   [&](Expr piece, const Exprs &sum) {
-                    return calibrator.combine(sum, sumPiece(block, piece, team));
+                    return calibrator.combine(sum,
+                                              sumPiece(block, piece, team));
                   });
 
   int64_t lanes = getLanes(), runsPerPiece = freePieceLength / lanes;
@@ -533,8 +541,9 @@ void BlockTraversal::visitPieces(const BlockVisitor &visitor) {
       blocks.size(), pieces,
       calibrator.isOrdered() ? std::min(teamSize, Team::mostReaders) : teamSize,
       [&](Expr index, const Team &team) {
-        auto own = llvm::map_to_vector(
-            partials, [&](Pointer partial) { return partial + index * pieces; });
+        auto own = llvm::map_to_vector(partials, [&](Pointer partial) {
+          return partial + index * pieces;
+        });
         auto addPiece = [&](Expr piece, Exprs sofar) {
           for (auto [partial, part] : llvm::zip_equal(own, sofar))
             part = calibrator.combine(part, (partial + piece).load());
@@ -547,8 +556,7 @@ void BlockTraversal::visitPieces(const BlockVisitor &visitor) {
                                 calibrator.getIdentity(1), addPiece),
                          team);
         Block block = getBlock(blocks.getOrigin(index));
-        visitor.onBlocks(
-            calibrator.finish(summary, block.rows * block.width),
-            index, e.index(1));
+        visitor.onBlocks(calibrator.finish(summary, block.rows * block.width),
+                         index, e.index(1));
       });
 }

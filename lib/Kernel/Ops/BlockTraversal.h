@@ -70,7 +70,8 @@ private:
   Exprs summarizePieces(const Block &block, Expr first, Expr end,
                         const Team &team) const;
   Exprs sumPiece(const Block &block, Expr piece, const Team &team) const;
-  Exprs joinInOrder(ArrayRef<Pointer> partials, Expr count, const Team &team) const;
+  Exprs joinInOrder(ArrayRef<Pointer> partials, Expr count,
+                    const Team &team) const;
   Exprs summarizeAcrossLanes(Expr stored, Expr count) const;
   Exprs summarizeGroup(const Run &group) const;
   Exprs reduce(Exprs summary, const Team &team) const;

@@ -63,6 +63,7 @@ void InsertKernel::forEachRun(int64_t length,
   Shape cell(loops.size(), 1);
   cell.back() = length;
   schedule.forEachRun(loops, cell, [&](const Run &run) {
+    schedule.prefetchEarly([&] { return body.locateInputs(run.position); });
     Exprs place = body.compute({run.position, 1, e.index(1), 1}, axis);
     e.when(place[2].to(e.getI1Type()), [&] { write(run, place[1]); });
   });
@@ -112,19 +113,49 @@ void InsertKernel::emitQuantized() {
   Calibrator calibrator(e, scheme, op.getRecipe());
   int64_t width =
       getBlockWidth(scheme, extents.back().getConstant().value_or(1));
-  forEachRun(width, [&](const Run &source, Expr first) {
-    Expr values = computeBlock(source.position, width);
-    Run run{delinearize(first, extents), values.lanes(), e.index(width), width};
-    Expr index = parameters.blocks.find(run.position);
-    if (scheme.level != LevelKind::Tensor)
-      calibrator.store(
-          calibrator.finish(calibrator.fold(calibrator.summarize(values, run)),
-                            run.count),
-          parameters, index, e.index(1));
-    Expr codes = target.values.encode(values, parameters.loadBlocks(index),
-                                      op.getRounding());
-    target.codes.store(run, [&](const Run &) { return codes; });
-  });
+  // On a GPU a few rows would otherwise keep a few threads busy for long.
+  constexpr int64_t shortestPart = 8;
+  int64_t size = schedule.getTeamSize(e.index(1), e.index(width)) > 1 &&
+                         llvm::isPowerOf2_64(width)
+                     ? std::max<int64_t>(
+                           width / std::max<int64_t>(shortestPart,
+                                                     scheme.getValuesPerUnit()),
+                           1)
+                     : 1;
+  int64_t part = width / size;
+  Shape cell(loops.size(), 1);
+  cell.back() = width;
+  Grid blocks(loops, cell);
+  schedule.forEachItem(
+      blocks.size(), e.index(width), size, [&](Expr item, const Team &team) {
+        auto findOrigin = [&] {
+          Exprs origin = blocks.getOrigin(item);
+          origin.back() = origin.back() + team.member * part;
+          return origin;
+        };
+        schedule.prefetchEarly([&] { return body.locateInputs(findOrigin()); });
+        Exprs origin = findOrigin();
+        Exprs place = body.compute({origin, 1, e.index(1), 1}, axis);
+        Expr values = computeBlock(origin, part);
+        Run run{delinearize(place[1], extents), values.lanes(), e.index(part),
+                part};
+        Exprs summary;
+        if (scheme.level != LevelKind::Tensor)
+          for (Expr own : calibrator.fold(calibrator.summarize(values, run)))
+            summary.push_back(team.reduce(
+                own, [&](Expr a, Expr b) { return calibrator.combine(a, b); }));
+        e.when(place[2].to(e.getI1Type()), [&] {
+          // A team's members all store the same parameters.
+          Expr index = parameters.blocks.find(run.position);
+          Parameters block =
+              summary.empty()
+                  ? parameters.loadBlocks(index)
+                  : calibrator.store(calibrator.finish(summary, e.index(width)),
+                                     parameters, index, e.index(1));
+          Expr codes = target.values.encode(values, block, op.getRounding());
+          target.codes.store(run, [&](const Run &) { return codes; });
+        });
+      });
 }
 
 void qnt::generate(StorageInsertOp op, Schedule &schedule) {

@@ -42,6 +42,10 @@ public:
   virtual void forEachItem(Expr items, Expr elements, int64_t teamSize,
                            function_ref<void(Expr, const Team &)> body) = 0;
 
+  /// Asks for memory while the kernel before still runs, where kernels overlap.
+  /// `locate` may use only the run or the item that is being visited.
+  virtual void prefetchEarly(function_ref<SmallVector<Pointer>()> locate) {}
+
   /// Follows the op's plan, through this machine's table of families.
   virtual void emitMatmul(StorageMatmulOp op) = 0;
   virtual void emitAttention(StorageAttentionOp op) = 0;

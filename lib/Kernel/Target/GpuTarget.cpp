@@ -115,6 +115,11 @@ Expr GpuTarget::powerOfTwo(Expr x) const {
                   /*isPure=*/true)[0];
 }
 
+Expr GpuTarget::findGreatest(Expr value) const {
+  Emitter &e = value.getEmitter();
+  return assemble(e, "redux.sync.max.s32 $0, $1, -1;", e.i32, value)[0];
+}
+
 void GpuTarget::finishLoads(Emitter &e) const {
   NVVM::SyncWarpOp::create(e, e.constant(e.i32, -1).get());
 }
@@ -133,9 +138,9 @@ static Expr shuffle(NVVM::ShflKind kind, Expr value, Expr partner) {
   Expr lastLane = e.constant(e.i32, GpuTarget::warpSize - 1);
   Exprs results;
   for (int64_t i : llvm::seq(words.lanes()))
-    results.push_back(e.wrap(NVVM::ShflOp::create(
-        e, e.i32, everyLane.get(), words.lane(i).get(), partner.get(),
-        lastLane.get(), kind, UnitAttr())));
+    results.push_back(e.wrap(
+        NVVM::ShflOp::create(e, e.i32, everyLane.get(), words.lane(i).get(),
+                             partner.get(), lastLane.get(), kind, UnitAttr())));
   return concat(results).bitcast(value.getElementType());
 }
 
@@ -195,6 +200,18 @@ void GpuTarget::waitForPreviousKernel(Emitter &e) const {
 void GpuTarget::prefetch(Pointer data) const {
   Expr address = data.getAddress();
   assemble(address.getEmitter(), "prefetch.L2 [$0];", {}, address);
+}
+
+void GpuTarget::prefetch(Pointer data, Expr bytes, Expr lane) const {
+  constexpr int64_t lineBytes = 128;
+  Emitter &e = lane.getEmitter();
+  if (!hasDependentLaunch)
+    return e.loop(lane * lineBytes, bytes, warpSize * lineBytes,
+                  [&](Expr at) { prefetch(data.as(e.i8) + at); });
+  e.when(equal(lane, 0) & (bytes > 0), [&] {
+    assemble(e, "cp.async.bulk.prefetch.L2.global [$0], $1;", {},
+             {data.getAddress(), bytes.to(e.i32)});
+  });
 }
 
 void GpuTarget::prefetchToL1(Pointer data) const {

@@ -17,7 +17,8 @@ struct WgmmaForm {
   bool isTransposed = false;
 };
 
-/// The codes and the scales of a block-scaled `mma.sync`, and its blocks along K.
+/// The codes and the scales of a block-scaled `mma.sync`, and its blocks along
+/// K.
 struct ScaledForm {
   ElementKind value, scale;
   int64_t blocks;
@@ -61,6 +62,9 @@ public:
   void launchDependents(Emitter &e) const;
   void waitForPreviousKernel(Emitter &e) const;
   void prefetch(Pointer data) const;
+  /// A whole stretch, in multiples of 16 bytes. All of a warp's threads call
+  /// it.
+  void prefetch(Pointer data, Expr bytes, Expr lane) const;
   /// Into this multiprocessor's own cache, and so only after that wait.
   void prefetchToL1(Pointer data) const;
   /// What an earlier kernel may still be writing. No cache keeps it.
@@ -70,6 +74,8 @@ public:
   Expr loadOnce(Pointer words, int64_t lanes) const;
   /// The value of the thread whose lane is the low five bits of `lane`.
   Expr shuffleIndex(Expr value, Expr lane) const;
+  /// Of an `i32` of each thread of the warp. It needs `hasTensorCores`.
+  Expr findGreatest(Expr value) const;
   /// As `i32`, a number that a warp's threads agree on. This way `ptxas` knows.
   Expr shareInWarp(Expr number) const;
   Expr permuteBytes(Expr low, Expr high, Expr selector) const;
@@ -92,9 +98,10 @@ public:
   /// around its three products.
   void mmaSync(ElementKind operand, ArrayRef<Expr> a, ArrayRef<Expr> b,
                MutableArrayRef<Expr> accumulators) const;
-  /// The same with a byte of scale for each block, the first lowest. Thread 0 of
-  /// quad g has those of row g of both sides, and thread 1 those of row g + 8 of
-  /// `a`. Unless it `scalesBlocks`, shuffles and arithmetic stand in for it.
+  /// The same with a byte of scale for each block, the first lowest. Thread 0
+  /// of quad g has those of row g of both sides, and thread 1 those of row g +
+  /// 8 of `a`. Unless it `scalesBlocks`, shuffles and arithmetic stand in for
+  /// it.
   void mmaScaled(ScaledForm form, ArrayRef<Expr> a, Expr aScales,
                  ArrayRef<Expr> b, Expr bScales,
                  MutableArrayRef<Expr> accumulators) const;
@@ -109,6 +116,10 @@ public:
   void initBarrier(Pointer barrier, int64_t arrivals) const;
   /// Waits until the whole cluster sees the barriers that were initialized.
   void publishToCluster(Emitter &e) const;
+  /// Waits for all threads of the cluster, and for their stores.
+  void synchronizeCluster(Emitter &e) const;
+  /// The same place in the shared memory of the cluster's `block`.
+  Pointer locateInCluster(Pointer shared, Expr block) const;
   /// Threads that `takePart` arrive at the barrier of the cluster's `block`.
   void arrive(Pointer barrier, Expr block, Expr takesPart) const;
   /// The phase then also lasts until copies have brought so many bytes.
@@ -121,7 +132,8 @@ public:
   /// Changes how many each thread of this warpgroup has, up or down.
   void setRegisters(Emitter &e, int64_t count, bool isMore) const;
   /// Starts a group of `wgmma` for one tile of sums from each list of `a`,
-  /// which has four words for every 32 bytes along K. Unless it `accumulates`, the sums start from zero.
+  /// which has four words for every 32 bytes along K. Unless it `accumulates`,
+  /// the sums start from zero.
   void issueWgmma(WgmmaForm form, ArrayRef<Exprs> a, Pointer rows,
                   MutableArrayRef<Expr> accumulators, bool accumulates) const;
   /// Lets `wgmma` see what this thread has written to shared memory.

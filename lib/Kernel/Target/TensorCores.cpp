@@ -220,20 +220,25 @@ static void emulateMmaScaled(const GpuTarget &gpu, ScaledForm form,
     if (format.isExponentOnly())
       return select(equal(bits & 0xFF, 0xFF), NAN,
                     max((bits & 0xFF) << 23, 1 << 22).bitcast(e.f32));
-    Expr code = bits & (format.getSignBit() - 1), binade = max(code / one - 1, 0);
-    Expr size = ((code - binade * one) << binade).to(e.f32) *
-                std::ldexp(1, format.getMinExponent() - int(format.mantissaBits));
-    return select(code > format.getLargestBits(), NAN,
-                  select(equal(bits & format.getSignBit(), 0), size, size * -1));
+    Expr code = bits & (format.getSignBit() - 1),
+         binade = max(code / one - 1, 0);
+    Expr size =
+        ((code - binade * one) << binade).to(e.f32) *
+        std::ldexp(1, format.getMinExponent() - int(format.mantissaBits));
+    return select(
+        code > format.getLargestBits(), NAN,
+        select(equal(bits & format.getSignBit(), 0), size, size * -1));
   };
   int64_t width = form.value == ElementKind::F4E2M1FN ? 4 : 8;
   auto addTerm = [&](Expr place, Exprs sums) {
     // Of the 256 bits along K, word w is in thread w % 4.
     Expr bit = place.to(e.i32), owner = bit / 32 % 4, isFirst = bit < 128;
     Expr byte = bit / (256 / form.blocks) * 8;
-    auto read = [&](Expr first, Expr second, Expr from, Expr scales, Expr scalesFrom) {
-      return decode(gpu.shuffleIndex(select(isFirst, first, second), from + owner),
-                    bit % 32, form.value) *
+    auto read = [&](Expr first, Expr second, Expr from, Expr scales,
+                    Expr scalesFrom) {
+      return decode(
+                 gpu.shuffleIndex(select(isFirst, first, second), from + owner),
+                 bit % 32, form.value) *
              decode(gpu.shuffleIndex(scales, scalesFrom), byte, form.scale);
     };
     for (auto [index, sum] : llvm::enumerate(sums)) {
@@ -244,7 +249,8 @@ static void emulateMmaScaled(const GpuTarget &gpu, ScaledForm form,
     }
     return sums;
   };
-  llvm::copy(e.loop(0, 256, width, accumulators, addTerm), accumulators.begin());
+  llvm::copy(e.loop(0, 256, width, accumulators, addTerm),
+             accumulators.begin());
 }
 
 void GpuTarget::mmaScaled(ScaledForm form, ArrayRef<Expr> a, Expr aScales,
@@ -258,15 +264,15 @@ void GpuTarget::mmaScaled(ScaledForm form, ArrayRef<Expr> a, Expr aScales,
   llvm::append_range(inputs, b);
   llvm::append_range(inputs, accumulators);
   inputs.append({aScales, bScales});
-  std::string text =
-      formatv("mma.sync.aligned.m16n8k{0}.row.col.kind::{1}.block_scale."
-              "scale_vec::{2}X.f32.{3}.{3}.f32.{4} {5}, {6}, {7}, {8}, $14, {9}, "
-              "$15, {9};",
-              isFp4 ? 64 : 32, isFp4 ? "mxf4nvf4" : "mxf8f6f4", form.blocks,
-              isFp4 ? "e2m1" : "e4m3",
-              form.scale == ElementKind::F8E8M0FNU ? "ue8m0" : "ue4m3",
-              listOperands(0, 4), listOperands(4, 4), listOperands(8, 2),
-              listOperands(10, 4), "{0, 0}");
+  std::string text = formatv(
+      "mma.sync.aligned.m16n8k{0}.row.col.kind::{1}.block_scale."
+      "scale_vec::{2}X.f32.{3}.{3}.f32.{4} {5}, {6}, {7}, {8}, $14, {9}, "
+      "$15, {9};",
+      isFp4 ? 64 : 32, isFp4 ? "mxf4nvf4" : "mxf8f6f4", form.blocks,
+      isFp4 ? "e2m1" : "e4m3",
+      form.scale == ElementKind::F8E8M0FNU ? "ue8m0" : "ue4m3",
+      listOperands(0, 4), listOperands(4, 4), listOperands(8, 2),
+      listOperands(10, 4), "{0, 0}");
   llvm::copy(assemble(e, text, SmallVector<Type>(4, e.f32), inputs),
              accumulators.begin());
 }
@@ -304,6 +310,21 @@ void GpuTarget::publishToCluster(Emitter &e) const {
            "fence.mbarrier_init.release.cluster;\n\t"
            "barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait;",
            {}, {});
+}
+
+void GpuTarget::synchronizeCluster(Emitter &e) const {
+  NVVM::ClusterArriveOp::create(e, UnitAttr());
+  NVVM::ClusterWaitOp::create(e, UnitAttr());
+}
+
+Pointer GpuTarget::locateInCluster(Pointer shared, Expr block) const {
+  Emitter &e = block.getEmitter();
+  Value address =
+      NVVM::MapaOp::create(e,
+                           e.getType<LLVM::LLVMPointerType>(
+                               unsigned(NVVM::NVVMMemorySpace::SharedCluster)),
+                           shared.getAddress().get(), block.to(e.i32).get());
+  return Pointer(e.wrap(address), shared.getElementType()).aligned();
 }
 
 void GpuTarget::arrive(Pointer barrier, Expr block, Expr takesPart) const {
@@ -390,7 +411,11 @@ void GpuTarget::issueWgmma(WgmmaForm form, ArrayRef<Exprs> a, Pointer rows,
           getPtxName(form.left), listOperands(tile * perTile, perTile),
           listOperands(accumulators.size() + inputs.size(), 4),
           firstDescriptor + product, int(accumulates || product > 0),
-          isInteger ? "" : !isHalf ? ", 1, 1" : form.isTransposed ? ", 1, 1, 1" : ", 1, 1, 0", getPtxName(form.right));
+          isInteger           ? ""
+          : !isHalf           ? ", 1, 1"
+          : form.isTransposed ? ", 1, 1, 1"
+                              : ", 1, 1, 0",
+          getPtxName(form.right));
       llvm::append_range(inputs, ArrayRef(words).slice(4 * product, 4));
     }
   }

@@ -26,9 +26,8 @@ Body::Body(Emitter &e, Region &region, ValueRange values, ArrayAttr maps,
   }
 }
 
-std::pair<Pointer, Expr> Body::locate(const Input &input,
-                                      ArrayRef<Expr> position,
-                                      size_t axis) const {
+std::pair<Pointer, Expr>
+Body::locate(const Input &input, ArrayRef<Expr> position, size_t axis) const {
   Expr offset = e.index(0), stride = e.index(0);
   for (AffineExpr result : input.map.getResults()) {
     auto dim = dyn_cast<AffineDimExpr>(result);
@@ -41,11 +40,16 @@ std::pair<Pointer, Expr> Body::locate(const Input &input,
   return {input.data + offset, stride};
 }
 
-SmallVector<Pointer> Body::locateInputs(ArrayRef<Expr> position) const {
+static bool isShared(AffineMap map) {
+  return getUnusedDimsBitVector(map).any();
+}
+
+SmallVector<Pointer> Body::locateInputs(ArrayRef<Expr> position,
+                                        bool onlyShared) const {
   SmallVector<Pointer> places;
   for (auto [input, argument] :
        llvm::zip(inputs, block->getArguments().take_back(inputs.size())))
-    if (input.data &&
+    if (input.data && (!onlyShared || isShared(input.map)) &&
         llvm::none_of(argument.getUsers(), llvm::IsaPred<StorageReadOp>))
       places.push_back(locate(input, position, /*axis=*/0).first);
   return places;
@@ -329,7 +333,8 @@ void Body::Evaluation::startLoads() {
   // The values that depend on no load.
   DenseSet<Value> early;
   for (auto [input, argument] :
-       llvm::zip(body.inputs, body.block->getArguments().take_back(body.inputs.size()))) {
+       llvm::zip(body.inputs,
+                 body.block->getArguments().take_back(body.inputs.size()))) {
     if (!input.data)
       early.insert(argument);
     else if (!llvm::all_of(argument.getUsers(), llvm::IsaPred<StorageReadOp>))

@@ -30,8 +30,10 @@ public:
   Expr load(size_t input, const Run &run, size_t axis) const;
 
   /// Where the inputs have their elements for a position, as far as their maps
-  /// tell.
-  SmallVector<Pointer> locateInputs(ArrayRef<Expr> position) const;
+  /// tell. Inputs that are *shared* along some loop, such as a norm's gains,
+  /// are mostly much older than the others, and so in no cache.
+  SmallVector<Pointer> locateInputs(ArrayRef<Expr> position,
+                                    bool onlyShared = true) const;
 
   /// A length of runs along `axis` for which reads are consecutive. It is at
   /// most `lanes`, which is a power of two.

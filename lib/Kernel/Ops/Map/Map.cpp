@@ -150,6 +150,8 @@ void MapKernel::emitLaneByLane(int64_t lanes) {
     Run run = place;
     run.position.resize(loops.size(), e.index(0));
     Exprs initial;
+    if (loops.size() == shape.size())
+      schedule.prefetchEarly([&] { return body.locateInputs(place.position); });
     for (size_t index : llvm::seq(op.getReductions() ? outputs.size() : 0))
       initial.push_back(body.load(index, run, axis).splat(run.lanes));
     bool skips = run.lanes > 1 && run.lanes <= mostLanesToSkip && isSearch();

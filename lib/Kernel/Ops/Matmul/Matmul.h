@@ -50,12 +50,7 @@ public:
   bool areIntegers() const { return isMultipliedAsCodes; }
   /// Null for plain floats.
   const Scheme *getScheme() const { return scheme; }
-  /// The floats that the kernel must quantize, or null.
-  const FloatView *getUnquantized() const {
-    return scheme && floats ? &*floats : nullptr;
-  }
-  Recipe getRecipe() const { return recipe; }
-  /// Those floats as `i8` codes.
+  /// Floats that the kernel must quantize, as `i8` codes.
   Expr encode(Expr unquantized, Parameters block) const {
     return values->encode(unquantized, block, recipe.rounding).to(e.i8);
   }

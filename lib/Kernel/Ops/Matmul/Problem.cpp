@@ -18,6 +18,7 @@ MatmulProblem::MatmulProblem(MatmulOpInterface op)
     layout = given.getValue(*rhs);
   setShapes(getLogicalShape(op.getLhs().getType()),
             getLogicalShape(op.getRhs().getType()));
+  isLhsMadeHere = op.getLhs().getDefiningOp();
   auto quantize = op.getLhs().getDefiningOp<QuantizeOp>();
   isLhsQuantizedHere = bool(quantize);
   if (quantize && !quantize.getScales())
@@ -27,7 +28,8 @@ MatmulProblem::MatmulProblem(MatmulOpInterface op)
 MatmulProblem::MatmulProblem(StorageMatmulOp op)
     : lhs(getSchemeOrNull(op.getLhsSchemeAttr())),
       rhs(getSchemeOrNull(op.getRhsSchemeAttr())),
-      lhsElement(getElementKind(op.getLhsElementType()).value_or(ElementKind::F32)),
+      lhsElement(
+          getElementKind(op.getLhsElementType()).value_or(ElementKind::F32)),
       rhsElement(getFloatKind(op.getRhs().front())),
       kIsLast(op.getTransposeRhs()), isLhsQuantizedHere(op.getQuantizeLhs()) {
   if (LayoutAttr given = op.getRhsLayoutAttr())
@@ -42,7 +44,6 @@ void MatmulProblem::setShapes(ArrayRef<int64_t> left, ArrayRef<int64_t> right) {
   MatrixAxes axes{kIsLast};
   auto rank = int64_t(right.size());
   int64_t allRows = countElements(left.drop_back()).value_or(dynamicExtent);
-  isOneRow = allRows == 1;
   hasRhsBatches = rank > 2;
   rows = rank > 2 ? left[left.size() - 2] : allRows;
   columns = right[axes.getNAxis(rank)];

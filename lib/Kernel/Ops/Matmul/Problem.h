@@ -31,9 +31,9 @@ struct MatmulProblem {
   /// The rows of the left side that share one matrix of the right.
   int64_t rows;
   int64_t columns, sizeK;
-  /// Whether the left side is known to be a single row.
-  bool isOneRow;
   bool hasRhsBatches;
+  /// Whether the function makes the left side, so that a kernel might instead.
+  bool isLhsMadeHere = false;
   /// Whether a `qnt.quantize` makes the left side, and any calibration that it
   /// has to do for that.
   bool isLhsQuantizedHere = false;

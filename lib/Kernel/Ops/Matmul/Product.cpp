@@ -102,7 +102,7 @@ SmallVector<Pointer> Product::locateEpilogueInputs(Expr batch, Expr row,
   Exprs position =
       delinearize(batch * rows + row, ArrayRef(result.extents).drop_back());
   position.push_back(column / (isPaired ? 2 : 1));
-  return epilogue->locateInputs(position);
+  return epilogue->locateInputs(position, /*onlyShared=*/false);
 }
 
 DecodedMatmul::DecodedMatmul(Emitter &e, StorageMatmulOp op)
