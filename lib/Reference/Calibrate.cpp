@@ -26,30 +26,32 @@ public:
     lanes[count % laneCount] += std::abs(double(value));
     if (++count % pieceLength == 0)
       endPiece();
+    if (count % (pieceLength * stretchPieces) == 0)
+      sum += std::exchange(stretch, 0);
   }
 
   /// The order of this sum is part of the numerical contract.
   float getMeanMagnitude() {
     endPiece();
-    return count == 0 ? 0 : float(sum / double(count));
+    return count == 0 ? 0 : float((sum + stretch) / double(count));
   }
 
   bool isFinite = true;
   float low = 0, high = 0, leastNonzero = INFINITY;
 
 private:
-  static constexpr int laneCount = 32, pieceLength = 4096;
+  static constexpr int laneCount = 32, pieceLength = 4096, stretchPieces = 64;
 
   void endPiece() {
     for (int half = laneCount / 2; half > 0; half /= 2)
       for (int lane = 0; lane < half; ++lane)
         lanes[lane] += lanes[lane + half];
-    sum += lanes[0];
+    stretch += lanes[0];
     llvm::fill(lanes, 0);
   }
 
   double lanes[laneCount] = {};
-  double sum = 0;
+  double stretch = 0, sum = 0;
   int64_t count = 0;
 };
 

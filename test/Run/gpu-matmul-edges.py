@@ -126,6 +126,22 @@ def case_nan_weight_stays_in_its_column(flags):
     assert (np.isnan(actual) == (np.arange(128) == 6)).all()
 
 
+def case_faint_blocks_beside_large_ones(flags):
+    program, x, w = Program(), draw(70, 384), draw(130, 384)
+    is_large = np.arange(384) // 32 % 3 == 1
+    x[:, is_large] = 0
+    w[:, is_large] *= 2.0 ** rng.integers(60, size=(130, 1))
+    by_row, scheme = CASES["mxfp4 x fp8"]
+    rhs = program.quantize(program.argument(w, weight=True), scheme)
+    kernel = prefill(flags, 96) if "warpgroup" in prefill(flags, 96) else ""
+    for lhs_scheme in by_row, CASES["fp8 blocks"][0]:
+        lhs = program.quantize(program.argument(x), lhs_scheme)
+        product = program.matmul(lhs, rhs, (70, 130), kernel=kernel)
+        program.returns(product, program.dequantize(lhs), program.dequantize(rhs))
+    for product, left, right in zip(*[iter(program.run(*flags))] * 3, strict=True):
+        assert_within_matmul_bound(product, left, right.T, rounded=FLOATS["f8E4M3FN"])
+
+
 def case_one_row_is_quantized_in_the_kernel(flags):
     program = Program()
     for depth, element in (5, "f32"), (2560, "bf16"), (4099, "f16"), (16384, "f32"):

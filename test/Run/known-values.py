@@ -27,13 +27,13 @@ def case_int8_is_as_numpy_computes_it(flags):
 
 def case_abs_mean_has_one_order(flags):
     rng = np.random.default_rng(1)
-    x = np.float32(rng.standard_normal((7, 3001)) * 2.0 ** rng.integers(-40, 40, (7, 3001)))
-    flat = np.pad(np.abs(np.float64(x)).ravel(), (0, -x.size % 4096))
+    x = np.float32(rng.standard_normal((190, 3001)) * 2.0 ** rng.integers(-40, 40, (190, 3001)))
+    flat = np.pad(np.abs(np.float64(x)).ravel(), (0, -x.size % 2**18))
     lanes = flat.reshape(-1, 128, 32).cumsum(1)[:, -1]
     while lanes.shape[1] > 1:
         lanes = np.add(*np.hsplit(lanes, 2))
     _, scale = quantized(flags, x, TERNARY, "calibration = abs_mean")
-    assert scale == np.float32(lanes.cumsum()[-1] / x.size)
+    assert scale == np.float32(lanes.reshape(-1, 64).cumsum(1)[:, -1].cumsum()[-1] / x.size)
 
 
 def case_ternary_is_the_default_and_keeps_ternary_blocks(flags):

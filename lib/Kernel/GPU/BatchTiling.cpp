@@ -102,6 +102,11 @@ Tiling Tiler::tileSteps() const {
   if (plan.isPlain && plan.isHalf() && !plan.kIsLast &&
       rows <= mostMemoryBoundRows)
     return tileHalvesByLine();
+  // Several terms are so many more activations, which more columns should
+  // share.
+  if (plan.lhsTerms > 1 && isWithin(rows, 9, mostMemoryBoundRows) &&
+      columns >= 64 * gpu.multiprocessors)
+    return {rows, 64, 8, 1};
   Tiling tiling{std::min<int64_t>(rows, 32), 32};
   // Columns share the loads of activations, which few rows hardly need. In
   // [K, N], they also make each line's loads longer.

@@ -55,7 +55,10 @@ public:
   SmallVector<Parameters, 4> prepare(Expr scales, Expr zeros) const;
   /// The same for all blocks of a stage, if the plan `foldsExponents`. They go
   /// by block. Each has the stage's scale, and a table in place of the zero.
+  /// That is all zeros for a block whose values would be too small.
   SmallVector<Parameters, 8> foldExponents(ArrayRef<Expr> scales) const;
+
+  Expr decodeScales(Expr stored) const;
 
   /// The operand's words for one word of one column.
   Exprs decode(Expr word, Parameters prepared, int64_t term) const;
@@ -100,7 +103,6 @@ private:
   Method chooseMethod(const MmaPlan &plan) const;
   Expr getPair(double value) const;
   Expr multiply(Expr pair, Expr factor) const;
-  Expr decodeScales(Expr stored) const;
   Exprs decodeBytes(Expr word) const;
   Expr decodeBytesAt(Expr word, Expr field) const;
   /// The bytes that four fields from `first` on stand for.

@@ -171,10 +171,12 @@ void GpuSchedule::forEachRun(ArrayRef<Expr> extents, ArrayRef<int64_t> cell,
               [&](Expr block, Expr thread) {
                 admitNextKernel();
                 Expr index = block * usualThreads + thread;
-                Run run = makeRun(grid.getOrigin(min(index, runs - 1)),
-                                  cell.back(), extents.back(), cell.back());
-                awaitPreviousKernel();
-                e.when(index < runs, [&] { body(run); });
+                e.when(index < runs, [&] {
+                  Run run = makeRun(grid.getOrigin(index), cell.back(),
+                                    extents.back(), cell.back());
+                  awaitPreviousKernel();
+                  body(run);
+                });
               });
 }
 

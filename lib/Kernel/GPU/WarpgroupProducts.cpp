@@ -185,6 +185,52 @@ Exprs Multiplier::loadRowScales(Pointer stage, int64_t first,
   return scales;
 }
 
+/// Adds, weight by weight, the blocks that `foldExponents` has left out. Hardly
+/// any of them are not zeros.
+void Multiplier::addFaintBlocks(Pointer stage, int64_t panel,
+                                ArrayRef<Parameters> folded,
+                                MutableArrayRef<Expr> totals) const {
+  // One bit for each block and column.
+  Expr faint = e.constant(e.i32, 0);
+  for (auto [index, block] : llvm::enumerate(folded))
+    faint = faint | select(equal(block.zero.lane(1), 0),
+                           e.constant(e.i32, 1 << index), 0);
+  auto addWord = [&](Expr index, const Exprs &before) {
+    Expr block = index / (productBytes / kPerWord);
+    Expr isFaint = ((faint >> block.to(e.i32) * 2).splat(2) >> e.iota(2)) & 1;
+    Expr words = locate(stage, layout.parts[0], panel, index).load(2) * isFaint;
+    Expr scales = fragments->decodeScales(
+        locate(stage, layout.parts[1], panel, block).load(2));
+    Expr count =
+        select(all(equal(words & 0x77777777, 0)), e.index(0), kPerWord);
+    return e.loop(0, count, 1, before, [&](Expr field, Exprs sums) {
+      Expr weights =
+          decodeFloat(((words >> field.to(e.i32) * 4) & 0xF).to(e.i8),
+                      ElementKind::F4E2M1FN) *
+          scales * (1 / fragments->unit);
+      Expr k = index * kPerWord + field;
+      for (int64_t i : llvm::seq(rows / 2)) {
+        Expr row = lane % 4 * 2 + i % 2;
+        Expr x = decodeFloat((stage +
+                              (swizzle(row, k / chunkBytes) + k % chunkBytes) +
+                              i / 4 * 8 * lineBytes)
+                                 .load(),
+                             ElementKind::F8E4M3FN);
+        if (matmul.hasLhsBlocks())
+          x = x * ((stage + layout.rowScalesOffset).as(e.f32) + row + i / 4 * 8)
+                      .load();
+        sums[i] = fma(x, weights.lane(i / 2 % 2), sums[i]);
+      }
+      return sums;
+    });
+  };
+  llvm::copy(e.loop(0,
+                    select(faint > 0, e.index(layout.kPerStage / kPerWord), 0),
+                    1, Exprs(totals), addWord),
+             totals.begin());
+  gpu.finishLoads(e);
+}
+
 /// Totals and sums must fit in the registers together, so a tile goes in
 /// pieces.
 void Multiplier::addStage(Expr turn, Expr index,
@@ -197,6 +243,9 @@ void Multiplier::addStage(Expr turn, Expr index,
           height = countGroups(rows, 8 * pieces) * 8;
   Expr always = e.constant(e.getI1Type(), 1);
   for (int64_t panel : llvm::seq(panels)) {
+    if (matmul.plan.foldsExponents)
+      addFaintBlocks(stage, panel, weights.parameters[panel],
+                     totals.slice(panel * rows / 2, rows / 2));
     Exprs operands;
     for (int64_t product : llvm::seq(products))
       operands.append(decode(weights, panel, product));

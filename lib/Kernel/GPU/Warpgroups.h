@@ -140,6 +140,8 @@ private:
   void release(Expr turn, Expr isReal) const;
   Exprs accumulate(Expr index, Exprs state) const;
   Exprs loadRowScales(Pointer stage, int64_t first, int64_t count) const;
+  void addFaintBlocks(Pointer stage, int64_t panel, ArrayRef<Parameters> folded,
+                      MutableArrayRef<Expr> totals) const;
   void addStage(Expr turn, Expr index, MutableArrayRef<Expr> totals) const;
   Exprs sumByStage(Expr &turn) const;
 

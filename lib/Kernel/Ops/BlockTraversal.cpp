@@ -8,7 +8,8 @@ using namespace mlir;
 using namespace mlir::qnt;
 
 /// The order of `abs_mean`'s sum, which docs/numerics.md fixes.
-static constexpr int64_t sumLanes = 32, sumPieceLength = 4096;
+static constexpr int64_t sumLanes = 32, sumPieceLength = 4096,
+                         stretchPieces = 64;
 /// Several groups at a time let the long waits for their scales overlap.
 static constexpr int64_t stripLength = 1024;
 /// The share of a team, where the order is free.
@@ -205,34 +206,35 @@ Exprs BlockTraversal::sumPiece(const Block &block, Expr piece,
              team));
 }
 
-/// Each member loads one piece's summary, while all add up those before.
+/// Combines the summaries of the stretch that starts at piece `first`.
+Exprs BlockTraversal::sumStretch(Expr first, Expr end,
+                                 function_ref<Exprs(Expr)> getPiece) const {
+  return e.loop(first, min(first + stretchPieces, end), 1,
+                calibrator.getIdentity(1), [&](Expr piece, const Exprs &sofar) {
+                  return calibrator.combine(sofar, getPiece(piece));
+                });
+}
+
+/// Each member loads one summary, and then all add those up.
 Exprs BlockTraversal::joinInOrder(ArrayRef<Pointer> partials, Expr count,
                                   const Team &team) const {
-  auto load = [&](Expr first) {
-    return llvm::map_to_vector<4>(partials, [&](Pointer partial) {
-      return (partial + (first + team.member))
-          .load(1, count - first - team.member);
-    });
-  };
-  size_t parts = partials.size();
-  Exprs state = calibrator.getIdentity(1);
-  state.append(load(e.index(0)));
-  state =
-      e.loop(0, count, team.size, state, [&](Expr first, const Exprs &before) {
-        Exprs after(ArrayRef(before).take_front(parts)),
-            next = load(first + team.size);
+  Exprs summary = e.loop(
+      0, count, team.size, calibrator.getIdentity(1),
+      [&](Expr first, Exprs sofar) {
+        auto own = llvm::map_to_vector<4>(partials, [&](Pointer partial) {
+          return (partial + (first + team.member))
+              .load(1, count - first - team.member);
+        });
         for (int64_t member : llvm::seq(team.size))
-          after[0] =
-              after[0] + (team.size > 1 ? team.read(before[parts], member)
-                                        : before[parts]);
-        for (size_t part = 1; part < parts; ++part)
-          after[part] = calibrator.combine(after[part], before[parts + part]);
-        after.append(next);
-        return after;
+          sofar[0] =
+              sofar[0] + (team.size > 1 ? team.read(own[0], member) : own[0]);
+        for (size_t part = 1; part < own.size(); ++part)
+          sofar[part] = calibrator.combine(sofar[part], own[part]);
+        return sofar;
       });
-  Exprs summary = reduce(Exprs(ArrayRef(state).slice(1, parts - 1)), team);
-  summary.insert(summary.begin(), state[0]);
-  return summary;
+  Exprs joined = reduce(Exprs(ArrayRef(summary).drop_front()), team);
+  joined.insert(joined.begin(), summary[0]);
+  return joined;
 }
 
 Exprs BlockTraversal::reduce(Exprs summary, const Team &team) const {
@@ -245,10 +247,12 @@ Exprs BlockTraversal::reduce(Exprs summary, const Team &team) const {
 Exprs BlockTraversal::summarizePieces(const Block &block, Expr first, Expr end,
                                       const Team &team) const {
   if (calibrator.isOrdered())
-    return e.loop(first, end, 1, calibrator.getIdentity(1),
-                  [&](Expr piece, const Exprs &sum) {
-                    return calibrator.combine(sum,
-                                              sumPiece(block, piece, team));
+    return e.loop(first, end, stretchPieces, calibrator.getIdentity(1),
+                  [&](Expr start, const Exprs &sum) {
+                    return calibrator.combine(
+                        sum, sumStretch(start, end, [&](Expr piece) {
+                          return sumPiece(block, piece, team);
+                        }));
                   });
 
   int64_t lanes = getLanes(), runsPerPiece = freePieceLength / lanes;
@@ -517,12 +521,38 @@ void BlockTraversal::visitBlocks(const BlockVisitor &visitor) {
       });
 }
 
+SmallVector<Pointer, 2> BlockTraversal::allocateSummaries(Expr count) {
+  return llvm::map_to_vector<2>(calibrator.getIdentity(1), [&](Expr part) {
+    return schedule.allocate(part.getElementType(), count);
+  });
+}
+
+/// Replaces each block's pieces by its stretches.
+void BlockTraversal::joinStretches(SmallVector<Pointer, 2> &partials,
+                                   Expr &pieces) {
+  Expr stretches = ceilDiv(pieces, stretchPieces),
+       items = blocks.size() * stretches;
+  SmallVector<Pointer, 2> joined = allocateSummaries(items);
+  schedule.forEachItem(
+      items, e.index(stretchPieces), 1, [&](Expr item, const Team &) {
+        Exprs at = delinearize(item, {blocks.size(), stretches});
+        Exprs summary =
+            sumStretch(at[1] * stretchPieces, pieces, [&](Expr piece) {
+              return llvm::map_to_vector<4>(partials, [&](Pointer partial) {
+                return (partial + (at[0] * pieces + piece)).load();
+              });
+            });
+        for (auto [to, part] : llvm::zip_equal(joined, summary))
+          (to + item).store(part);
+      });
+  partials = joined;
+  pieces = stretches;
+}
+
 void BlockTraversal::visitPieces(const BlockVisitor &visitor) {
   Expr pieces = countPieces(getLargestBlock());
   Expr items = blocks.size() * pieces;
-  SmallVector<Pointer, 2> partials;
-  for (Expr part : calibrator.getIdentity(1))
-    partials.push_back(schedule.allocate(part.getElementType(), items));
+  SmallVector<Pointer, 2> partials = allocateSummaries(items);
 
   Expr length =
       e.index(calibrator.isOrdered() ? sumPieceLength : freePieceLength);
@@ -536,6 +566,9 @@ void BlockTraversal::visitPieces(const BlockVisitor &visitor) {
           (partial + item).store(part);
       });
 
+  if (calibrator.isOrdered() &&
+      pieces.getConstant().value_or(INT64_MAX) > stretchPieces)
+    joinStretches(partials, pieces);
   int64_t teamSize = schedule.getTeamSize(blocks.size(), pieces);
   schedule.forEachItem(
       blocks.size(), pieces,

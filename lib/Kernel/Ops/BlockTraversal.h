@@ -70,6 +70,10 @@ private:
   Exprs summarizePieces(const Block &block, Expr first, Expr end,
                         const Team &team) const;
   Exprs sumPiece(const Block &block, Expr piece, const Team &team) const;
+  Exprs sumStretch(Expr first, Expr end,
+                   function_ref<Exprs(Expr)> getPiece) const;
+  SmallVector<Pointer, 2> allocateSummaries(Expr count);
+  void joinStretches(SmallVector<Pointer, 2> &partials, Expr &pieces);
   Exprs joinInOrder(ArrayRef<Pointer> partials, Expr count,
                     const Team &team) const;
   Exprs summarizeAcrossLanes(Expr stored, Expr count) const;

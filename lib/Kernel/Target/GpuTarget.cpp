@@ -205,7 +205,7 @@ void GpuTarget::prefetch(Pointer data) const {
 void GpuTarget::prefetch(Pointer data, Expr bytes, Expr lane) const {
   constexpr int64_t lineBytes = 128;
   Emitter &e = lane.getEmitter();
-  if (!hasDependentLaunch)
+  if (capability < 90 || ptxVersion < 80)
     return e.loop(lane * lineBytes, bytes, warpSize * lineBytes,
                   [&](Expr at) { prefetch(data.as(e.i8) + at); });
   e.when(equal(lane, 0) & (bytes > 0), [&] {

@@ -72,7 +72,7 @@ def MergeMatmulsPass : Pass<"qnt-merge-matmuls", "ModuleOp"> {
     Their weights must be quantized alike, stay the same from call to call, and
     have no other use. They are joined at compile time or at load. Where one
     elementwise op takes two products, their columns alternate, so that it can
-    be the epilogue of both. For a GPU, such a pair is left as it is.
+    be the epilogue of both.
   }];
   let dependentDialects = raisedDialects;
 }
