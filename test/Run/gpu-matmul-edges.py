@@ -150,7 +150,9 @@ def case_one_row_is_quantized_in_the_kernel(flags):
             x = program.argument((draw(1, depth) * size).astype(FLOATS[element]))
             program.returns(program.matmul(program.quantize(x, INT8), w, (1, 50)))
     for actual, expected in zip(program.run(*flags), program.reference(), strict=True):
-        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-42)
+        # A sum that nearly cancels has the error of its terms.
+        typical = np.abs(np.nan_to_num(expected)).mean()
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-42 + 1e-6 * typical)
 
 
 run_cases(globals())

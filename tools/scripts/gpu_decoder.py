@@ -1,4 +1,4 @@
-"""Steps of whole decoders through `compile_decoder`, beside PyTorch and the bytes that they must read."""
+"""Steps of whole decoders through `compile_decoder`, beside PyTorch and their floor."""
 
 from __future__ import annotations
 

@@ -6,17 +6,22 @@ Attention is cuDNN's over just the live keys of a static cache, and all else is 
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import torch
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import rms_norm, scaled_dot_product_attention, silu
 
 GROUP = 128
-Tensor = torch.Tensor
 # Past the usual limit of shapes, a function would silently run uncompiled.
 torch._dynamo.config.recompile_limit = 64
-fuse = torch.compile(dynamic=False)
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def fuse(function: Function) -> Function:
+    return cast(Function, torch.compile(function, dynamic=False))
 
 
 def draw(*shape: int) -> Tensor:
