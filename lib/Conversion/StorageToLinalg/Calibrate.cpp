@@ -71,7 +71,7 @@ static Expr addInOrder(Expr sum, Expr term) { return sum - term * -1; }
 /// docs/numerics.md gives the order. Partial sums that would stay zero are left
 /// out.
 Value Summaries::sumInOrder() const {
-  constexpr int64_t pieceLength = 4096, mostLanes = 32;
+  constexpr int64_t pieceLength = 4096, mostLanes = 32, stretchPieces = 64;
   size_t rank = blocks.counts.size();
   Expr size = product(e, getExtents()), pieces = ceilDiv(size, pieceLength);
   int64_t lanes = llvm::PowerOf2Ceil(std::clamp<int64_t>(
@@ -90,18 +90,27 @@ Value Summaries::sumInOrder() const {
         return Exprs{addInOrder(sofar[0], summarize(block, offset, exists)[0])};
       },
       e.constant(e.f64, 0))[0];
-  return Generic{e, blocks.counts, {e.f64}, {pieces}}.emit(
+  Expr stretches = ceilDiv(pieces, stretchPieces);
+  Generic stretch{e, blocks.counts, {e.f64}, {min(pieces, stretchPieces)}};
+  stretch.shape.push_back(stretches);
+  Value joined = stretch.emit(
       [&](const Exprs &at, const Exprs &, const Exprs &sofar) {
+        Expr piece = at[rank] * stretchPieces + at[rank + 1];
         Exprs terms;
         for (int64_t lane : llvm::seq(lanes)) {
-          Exprs position = at;
-          position.push_back(e.index(lane));
+          Exprs position(ArrayRef(at).take_front(rank));
+          position.append({min(piece, pieces - 1), e.index(lane)});
           terms.push_back(readElement(e, sums, position));
         }
         for (int64_t half = lanes / 2; half > 0; half /= 2)
           for (int64_t lane : llvm::seq(half))
             terms[lane] = terms[lane] + terms[lane + half];
-        return Exprs{addInOrder(sofar[0], terms[0])};
+        return Exprs{addInOrder(sofar[0], select(piece < pieces, terms[0], 0))};
+      },
+      e.constant(e.f64, 0))[0];
+  return Generic{e, blocks.counts, {e.f64}, {stretches}}.emit(
+      [&](const Exprs &at, const Exprs &, const Exprs &sofar) {
+        return Exprs{addInOrder(sofar[0], readElement(e, joined, at))};
       },
       e.constant(e.f64, 0))[0];
 }
