@@ -3,6 +3,7 @@
 #include "CodeRows.h"
 
 #include "qnt/Format/Storage.h"
+#include "llvm/Support/Endian.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -11,7 +12,6 @@ CodeRows::CodeRows(const HostTensor &units, const Scheme &scheme,
                    int64_t length)
     : units(units), kind(scheme.store), info(scheme.getValueInfo()),
       length(length) {
-  assert(8 % info.bits == 0 && "no file format has codes across bytes");
   if (units.size() == 0)
     return;
   int64_t perRow = countGroups(length, scheme.getValuesPerUnit());
@@ -48,6 +48,13 @@ void CodeRows::load(int64_t row) {
   } else if (kind == StoreKind::Widened) {
     for (int64_t i = 0; i < bytes; ++i)
       codes[i] = from[i] & ((1 << info.bits) - 1);
+  } else if (8 % info.bits != 0) {
+    // Such codes are in words, whose top bits are spare.
+    uint8_t *to = codes.data();
+    for (int64_t i = 0; i < bytes; i += 4)
+      for (unsigned at = 0; at + info.bits <= 32; at += info.bits)
+        *to++ = llvm::support::endian::read32le(from + i) >> at &
+                ((1 << info.bits) - 1);
   } else {
     std::array byWidth = {unpack<1>, unpack<2>, unpack<4>, unpack<8>};
     byWidth[llvm::Log2_32(info.bits)](from, codes.data(), bytes);
@@ -67,6 +74,14 @@ void CodeRows::store(int64_t row) {
     for (int64_t i = 0; i < bytes; ++i)
       to[i] = info.isSignedInteger() ? llvm::SignExtend32(codes[i], info.bits)
                                      : codes[i];
+  } else if (8 % info.bits != 0) {
+    const uint8_t *from = codes.data();
+    for (int64_t i = 0; i < bytes; i += 4) {
+      uint32_t word = 0;
+      for (unsigned at = 0; at + info.bits <= 32; at += info.bits)
+        word |= (*from++ & ((1U << info.bits) - 1)) << at;
+      llvm::support::endian::write32le(to + i, word);
+    }
   } else {
     std::array byWidth = {pack<1>, pack<2>, pack<4>, pack<8>};
     byWidth[llvm::Log2_32(info.bits)](codes.data(), to, bytes);

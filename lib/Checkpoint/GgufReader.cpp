@@ -96,7 +96,7 @@ Error Parser::define(Entry &entry, uint32_t id, uint64_t offset,
   if (type == getGgufTypes().end()) {
     entry.format = getGgufTypeName(id);
     entry.refusal = "no scheme holds the GGUF type " + entry.format +
-                    "; use a file of Q8_0, Q4_0, Q4_K or Q6_K";
+                    "; use a file of Q8_0, Q4_0, IQ4_XS or Q2_K to Q6_K";
     return Error::success();
   }
   std::optional<int64_t> bytes = type->countBytes(entry.shape);

@@ -92,6 +92,49 @@ struct Base3Block {
   }
 };
 
+/// Q5_0 and Q5_1: the parameters, a word with each code's fifth bit, and the
+/// nibbles.
+template <unsigned Zeros, unsigned Bias>
+struct FiveBitBlock {
+  static constexpr unsigned topsAt = 2 + Zeros, nibblesAt = topsAt + 4;
+
+  static void decode(const uint8_t *block, BlockParts parts) {
+    std::copy_n(block, 2, parts.scales);
+    std::copy_n(block + 2, Zeros, parts.zeros);
+    Run<4, 16>::decode(block + nibblesAt, parts.codes);
+    uint32_t tops = llvm::support::endian::read32le(block + topsAt);
+    for (unsigned i = 0; i < 32; ++i)
+      parts.codes[i] = (parts.codes[i] | (tops >> i & 1) << 4) ^ Bias;
+  }
+  static void encode(uint8_t *block, BlockParts parts) {
+    std::copy_n(parts.scales, 2, block);
+    std::copy_n(parts.zeros, Zeros, block + 2);
+    Run<4, 16>::encode(block + nibblesAt, parts.codes);
+    uint32_t tops = 0;
+    for (unsigned i = 0; i < 32; ++i)
+      tops |= ((parts.codes[i] ^ Bias) >> 4 & 1) << i;
+    llvm::support::endian::write32le(block + topsAt, tops);
+  }
+};
+
+/// Q2_0 has the values -1 to 2, and `q2f` their negatives. So the scale changes
+/// its sign.
+struct TwoBitBlock {
+  static void decode(const uint8_t *block, BlockParts parts) {
+    parts.scales[0] = char(block[0]);
+    parts.scales[1] = char(block[1] ^ 0x80);
+    for (unsigned i = 0; i < 64; ++i)
+      parts.codes[i] = (1 - (block[2 + i / 4] >> i % 4 * 2)) & 3;
+  }
+  static void encode(uint8_t *block, BlockParts parts) {
+    block[0] = parts.scales[0];
+    block[1] = parts.scales[1] ^ 0x80;
+    std::fill_n(block + 2, 16, 0);
+    for (unsigned i = 0; i < 64; ++i)
+      block[2 + i / 4] |= ((1 - parts.codes[i]) & 3) << i % 4 * 2;
+  }
+};
+
 struct NvFp4Block : Block<Run<4, 8>, 4, 4> {
   /// ggml ignores a scale's sign, and reads its NaN as zero.
   static void decode(const uint8_t *block, BlockParts parts) {
@@ -114,6 +157,42 @@ static void writeFloat(char *floats, size_t index, float value) {
 
 // Products of these types' two scales are exact in f32.
 
+/// Gives 256 codes their top bit, of which `tops` has one run.
+static void addTopBits(const uint8_t *tops, unsigned bit, uint8_t *codes) {
+  std::array<uint8_t, 256> bits;
+  Run<1, 32>::decode(tops, bits.data());
+  for (auto [i, top] : llvm::enumerate(bits))
+    codes[i] |= top << bit;
+}
+
+static void decodePairs(const uint8_t *pairs, uint8_t *codes) {
+  for (size_t half = 0; half < 2; ++half)
+    Run<2, 32>::decode(pairs + 32 * half, codes + 128 * half);
+}
+
+static void decodeQ2K(const uint8_t *block, BlockParts parts) {
+  float scale = readHalf(block + 80), least = readHalf(block + 82);
+  for (size_t i = 0; i < 16; ++i) {
+    writeFloat(parts.scales, i, scale * float(block[i] & 15));
+    writeFloat(parts.zeros, i, -(least * float(block[i] >> 4)));
+  }
+  decodePairs(block + 16, parts.codes);
+}
+
+static void decodeQ3K(const uint8_t *block, BlockParts parts) {
+  float scale = readHalf(block + 108);
+  std::array<uint8_t, 16> low, high;
+  Run<4, 8>::decode(block + 96, low.data());
+  Run<2, 4>::decode(block + 104, high.data());
+  for (size_t i = 0; i < low.size(); ++i)
+    writeFloat(parts.scales, i, scale * float((high[i] << 4 | low[i]) - 32));
+  decodePairs(block + 32, parts.codes);
+  addTopBits(block, 2, parts.codes);
+  for (uint8_t &code : MutableArrayRef(parts.codes, 256))
+    code ^= 4;
+}
+
+template <size_t NibblesAt = 16>
 static void decodeQ4K(const uint8_t *block, BlockParts parts) {
   float scale = readHalf(block), least = readHalf(block + 2);
   const uint8_t *packed = block + 4;
@@ -127,8 +206,29 @@ static void decodeQ4K(const uint8_t *block, BlockParts parts) {
     writeFloat(parts.scales, i + 4, scale * getHigh(i, packed[i + 8] & 15));
     writeFloat(parts.zeros, i + 4,
                -(least * getHigh(i + 4, packed[i + 8] >> 4)));
-    Run<4, 32>::decode(block + 16 + 32 * i, parts.codes + 64 * i);
+    Run<4, 32>::decode(block + NibblesAt + 32 * i, parts.codes + 64 * i);
   }
+}
+
+static void decodeQ5K(const uint8_t *block, BlockParts parts) {
+  decodeQ4K<48>(block, parts);
+  addTopBits(block + 16, 4, parts.codes);
+}
+
+static void decodeIq4Xs(const uint8_t *block, BlockParts parts) {
+  float scale = readHalf(block);
+  for (size_t i = 0; i < 8; ++i) {
+    int low = block[4 + i / 2] >> i % 2 * 4 & 15,
+        high = block[2 + i / 4] >> i % 4 * 2 & 3;
+    writeFloat(parts.scales, i, scale * float((high << 4 | low) - 32));
+    Run<4, 16>::decode(block + 8 + 16 * i, parts.codes + 32 * i);
+  }
+}
+
+static void decodeSigns(const uint8_t *block, BlockParts parts) {
+  std::copy_n(block, 2, parts.scales);
+  for (unsigned i = 0; i < 128; ++i)
+    parts.codes[i] = block[2 + i / 8] >> i % 8 & 1 ? 1 : 3;
 }
 
 static void decodeQ6K(const uint8_t *block, BlockParts parts) {
@@ -202,8 +302,25 @@ ArrayRef<GgufType> qnt::getGgufTypes() {
       quantized<NvFp4Block>(
           {40, "NVFP4", 64, 36, 39},
           inBlocks(V::E2M1, 16, ScaleKind::UE4M3, StoreKind::PackedNative)),
+      quantized<FiveBitBlock<0, 16>>({6, "Q5_0", 32, 22, 8},
+                                     inBlocks(V::Q5F, 32, f16, words)),
+      quantized<FiveBitBlock<2, 0>>(
+          {7, "Q5_1", 32, 24, 9},
+          inBlocks(V::U5, 32, f16, words, ModeKind::Offset)),
+      quantized<TwoBitBlock>({42, "Q2_0", 64, 18, 41},
+                             inBlocks(V::Q2F, 64, f16, words)),
+      {41, "Q1_0", 128, 18, 40, E::F32, inBlocks(V::Q2S, 128, f16, words),
+       decodeSigns},
+      {10, "Q2_K", 256, 84, 10, E::F32,
+       inBlocks(V::U2, 16, f32, words, ModeKind::Offset), decodeQ2K},
+      {11, "Q3_K", 256, 110, 12, E::F32, inBlocks(V::Q3F, 16, f32, words),
+       decodeQ3K},
+      {13, "Q5_K", 256, 176, 17, E::F32,
+       inBlocks(V::U5, 32, f32, words, ModeKind::Offset), decodeQ5K},
+      {23, "IQ4_XS", 256, 136, 30, E::F32,
+       inBlocks(V::U4, 32, f32, words, ModeKind::Lookup), decodeIq4Xs},
       {12, "Q4_K", 256, 144, 15, E::F32,
-       inBlocks(V::U4, 32, f32, words, ModeKind::Offset), decodeQ4K},
+       inBlocks(V::U4, 32, f32, words, ModeKind::Offset), decodeQ4K<>},
       {14, "Q6_K", 256, 210, 18, E::F32, inBlocks(V::Q8S, 16, f32, native),
        decodeQ6K}};
   return types;
@@ -211,11 +328,9 @@ ArrayRef<GgufType> qnt::getGgufTypes() {
 
 std::string qnt::getGgufTypeName(uint32_t id) {
   static constexpr std::pair<uint32_t, StringLiteral> others[] = {
-      {6, "Q5_0"},    {7, "Q5_1"},     {9, "Q8_1"},   {10, "Q2_K"},
-      {11, "Q3_K"},   {13, "Q5_K"},    {15, "Q8_K"},  {16, "IQ2_XXS"},
-      {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"}, {21, "IQ3_S"},
-      {22, "IQ2_S"},  {23, "IQ4_XS"},  {29, "IQ1_M"}, {41, "Q1_0"},
-      {42, "Q2_0"}};
+      {9, "Q8_1"},    {15, "Q8_K"},    {16, "IQ2_XXS"},
+      {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"},
+      {21, "IQ3_S"},  {22, "IQ2_S"},   {29, "IQ1_M"}};
   for (auto [number, name] : others)
     if (number == id)
       return name.str();

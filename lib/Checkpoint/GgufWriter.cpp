@@ -48,7 +48,7 @@ static const GgufType *findMainType(const Checkpoint &checkpoint) {
 /// The metadata, with the keys that describe the tensors' types made true.
 static Metadata describeTypes(const Checkpoint &checkpoint) {
   constexpr StringLiteral fileTypeKey = "general.file_type";
-  constexpr uint32_t quantizationVersion = 2, smallQ4K = 14;
+  constexpr uint32_t quantizationVersion = 2;
   Metadata metadata = checkpoint.metadata;
   const GgufType *type = findMainType(checkpoint);
   if (!type)
@@ -60,10 +60,14 @@ static Metadata describeTypes(const Checkpoint &checkpoint) {
   bool isStated = llvm::any_of(metadata, [&](const auto &item) {
     return getGgufKey(item.first) == fileTypeKey;
   });
-  // Q4_K has a second number, for another mixture with wider types.
-  bool isSmallQ4K =
-      type->name == "Q4_K" && getGgufNumber(metadata, fileTypeKey) == smallQ4K;
-  if ((isStated || isQuantizedModel) && !isSmallQ4K)
+  // These types have more numbers, for other mixtures with wider ones.
+  static constexpr std::pair<StringLiteral, uint32_t> mixtures[] = {
+      {"Q2_K", 21}, {"Q3_K", 11}, {"Q3_K", 13}, {"Q4_K", 14}, {"Q5_K", 16}};
+  bool isMixture = llvm::any_of(mixtures, [&](const auto &mixture) {
+    return type->name == mixture.first &&
+           getGgufNumber(metadata, fileTypeKey) == mixture.second;
+  });
+  if ((isStated || isQuantizedModel) && !isMixture)
     setGgufNumber(metadata, fileTypeKey, *type->fileType);
   if (isQuantizedModel)
     setGgufNumber(metadata, "general.quantization_version",
@@ -86,7 +90,8 @@ Error qnt::checkGguf(const Entry &entry) {
   const GgufType *type = findGgufType(entry);
   if (entry.scheme && !type)
     return makeError("GGUF has no type for {0}; quantize to q8_0, q4_0, q4_1, "
-                     "iq4_nl, tq1_0, tq2_0, mxfp4 or nvfp4, add --dequantize, "
+                     "q5_0, q5_1, iq4_nl, q2_0, tq1_0, tq2_0, mxfp4 or nvfp4, "
+                     "add --dequantize, "
                      "or write .safetensors",
                      formatScheme(*entry.scheme));
   if (!type || hasUnsignedElements(entry))

@@ -164,6 +164,10 @@ FailureOr<Value> Partitioner::summarize(QuantizeOp quantize, int64_t cut) {
     });
   };
   Calibration calibration = quantize.getRecipe().calibration;
+  if (calibration == Calibration::SignedMax)
+    return op->emitOpError(
+        "shares signed_max scales across ranks; calibrate with min_max, cut "
+        "the other axis, or quantize before splitting");
   if (!takesMean(calibration)) {
     Value least = map(findGreatest(negate), f32, negate);
     Value greatest = findGreatest([](Value x) { return x; });

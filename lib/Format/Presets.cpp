@@ -1,5 +1,6 @@
 //===- Presets.cpp - Named schemes and their recipes ----------------------===//
 
+#include "Format/Rules.h"
 #include "qnt/Format/Scheme.h"
 
 using namespace mlir;
@@ -79,6 +80,12 @@ Calibration qnt::getDefaultCalibration(const Scheme &scheme) {
 Recipe qnt::getDefaultRecipe(const Scheme &scheme) {
   Recipe recipe;
   recipe.calibration = getDefaultCalibration(scheme);
+  // With few codes, the one that `min_max` leaves half used counts.
+  if (llvm::is_contained({ValueKind::Q3F, ValueKind::Q4F, ValueKind::Q5F},
+                         scheme.value) &&
+      !scheme.block.empty() && !llvm::is_contained(scheme.block, wholeAxis) &&
+      !errorToBool(checkCalibration(scheme, Calibration::SignedMax)))
+    recipe.calibration = Calibration::SignedMax;
   if (scheme == makeNvfp4())
     recipe.scaleRounding = ScaleRounding::Nearest;
   return recipe;

@@ -130,12 +130,20 @@ Error qnt::checkRank(const Scheme &scheme, int64_t rank) {
                    scheme.packedAxis, rank, -rank);
 }
 
+static bool takesSignedMax(const Scheme &scheme) {
+  return scheme.isSymmetricInteger() && !scheme.hasGlobal() &&
+         scheme.scale != ScaleKind::UE8M0 && scheme.scale != ScaleKind::UE4M3;
+}
+
 Error qnt::checkCalibration(const Scheme &scheme, Calibration calibration) {
   if (calibration != Calibration::MinMax && scheme.hasZeros())
     return makeError("calibration {0} finds a magnitude, but mode {1} needs "
                      "both ends of a range; use min_max, or mode symmetric "
                      "[V8]",
                      stringifyEnum(calibration), stringifyEnum(scheme.mode));
+  if (calibration == Calibration::SignedMax && !takesSignedMax(scheme))
+    return makeError("calibration signed_max needs symmetric integers, and one "
+                     "level of f32, f16 or bf16 scales; use min_max [V8]");
   if (calibration == Calibration::MxFloor && scheme.scale != ScaleKind::UE8M0)
     return makeError("calibration mx_floor gives powers of two, but the scale "
                      "type is {0}; use ue8m0, or min_max [V8]",

@@ -21,6 +21,8 @@ public:
       low = value;
     if (count == 0 || value > high || (value == high && !std::signbit(value)))
       high = value;
+    if (std::abs(value) > std::abs(extreme))
+      extreme = value;
     if (value != 0)
       leastNonzero = std::min(leastNonzero, std::abs(value));
     lanes[count % laneCount] += std::abs(double(value));
@@ -38,6 +40,8 @@ public:
 
   bool isFinite = true;
   float low = 0, high = 0, leastNonzero = INFINITY;
+  /// The first element of the largest magnitude.
+  float extreme = 0;
 
 private:
   static constexpr int laneCount = 32, pieceLength = 4096, stretchPieces = 64;
@@ -71,6 +75,11 @@ static IdealBlock findIdeal(BlockSummary &block, const Scheme &scheme,
     float scale = std::abs(high - low) / float(info.max - info.min);
     return {std::min(scale, FLT_MAX), low};
   }
+  if (calibration == Calibration::SignedMax)
+    return {block.extreme == 0
+                ? 0
+                : block.extreme / float(scheme.getValueInfo().min),
+            0};
   float magnitude = std::max(std::abs(block.low), std::abs(block.high));
   bool isExact =
       calibration == Calibration::Ternary && block.leastNonzero == magnitude;

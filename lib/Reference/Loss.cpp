@@ -70,8 +70,8 @@ static bool saturates(IdealBlock ideal, const HostValue &quantized) {
   double largest = getFloatFormat(getElementKind(scheme.scale)).getLargest();
   double global = scheme.hasGlobal() ? getFloat(quantized.parts.back(), 0) : 1;
   double offset = ideal.low - scheme.getValueInfo().min * ideal.scale;
-  return ideal.scale == FLT_MAX ||
-         ideal.scale > largest * std::abs(global) * slack ||
+  return std::abs(ideal.scale) == FLT_MAX ||
+         std::abs(ideal.scale) > largest * std::abs(global) * slack ||
          (scheme.mode == ModeKind::Offset && std::abs(offset) > largest);
 }
 

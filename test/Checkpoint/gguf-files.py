@@ -16,6 +16,14 @@ RNG = np.random.default_rng(0)
 SHAPE = (2, 3, 512)
 # Where each block has scales of f16.
 HALVES = {"Q8_0": [0], "Q4_0": [0], "Q4_1": [0, 2], "IQ4_NL": [0], "Q4_K": [0, 2], "Q6_K": [208]}
+HALVES |= {
+    "Q5_0": [0],
+    "Q5_1": [0, 2],
+    "Q2_K": [80, 82],
+    "Q3_K": [108],
+    "Q5_K": [0, 2],
+    "IQ4_XS": [0],
+}
 
 
 def draw(kind):
@@ -62,11 +70,14 @@ for between in ("all.safetensors", "all.mlir", "all.mlirbc"):
     translate("all.gguf", "-o", between)
     refused("tensor 'Q4_K': GGUF has no type", between, "-o", "back.gguf")
     translate(between, "-o", "back.gguf", "--skip-unsupported")
-    assert_same(decode(read("back.gguf")), {n: a for n, a in expected.items() if "_K" not in n})
+    assert_same(
+        decode(read("back.gguf")),
+        {n: a for n, a in expected.items() if "_K" not in n and n != "IQ4_XS"},
+    )
     fields = gguf.GGUFReader("back.gguf").fields
     assert (fields["words"].contents(), fields["epsilon"].contents()) == (["a", "é"], 0.5)
 
-write("split.gguf", tensors, split_max_tensors=5)
+write("split.gguf", tensors, split_max_tensors=7)
 assert_same(dequantize("split-00002-of-00003.gguf"), expected)
 Path("split-00003-of-00003.gguf").unlink()
 refused("the shard 'split-00003-of-00003.gguf' is missing", "split-00001-of-00003.gguf", "--list")
@@ -120,7 +131,7 @@ refused("tensor 'one' is here twice", twice, "--list")
 weights = RNG.standard_normal((8, 512), "f4")
 UP = "blk.0.ffn_up"
 write("f32.gguf", {f"{UP}.weight": weights, "odd.weight": weights[:, :20].copy()})
-for scheme in ("q8_0", "int4", "Q4_1", "iq4_nl", "tq1_0", "tq2_0", "mxfp4", "nvfp4"):
+for scheme in ("q8_0", "int4", "Q4_1", "q5_0", "q5_1", "iq4_nl", "tq1_0", "tq2_0", "mxfp4", "nvfp4"):
     done = translate("f32.gguf", f"--quantize={scheme}", "-o", "q.gguf")
     assert "left 'odd.weight' as it is" in done.stderr
     translate("f32.gguf", f"--quantize={scheme}", "-o", "q.safetensors")
@@ -132,9 +143,23 @@ for scheme in ("q8_0", "int4", "Q4_1", "iq4_nl", "tq1_0", "tq2_0", "mxfp4", "nvf
     assert np.linalg.norm(ours - weights) < 0.6 * np.linalg.norm(weights)
 refused("GGUF has no type for nf4", "f32.gguf", "--quantize=nf4", "-o", "q.gguf")
 
-write("other.gguf", {"five": (np.zeros((1, 22), "u1"), Type.Q5_0), "plain": tensors["F32"]})
-refused("tensor 'five': no scheme holds the GGUF type Q5_0", "other.gguf", "-o", "x.mlir")
+write("other.gguf", {"book": (np.zeros((1, 50), "u1"), Type.IQ1_S), "plain": tensors["F32"]})
+refused("tensor 'book': no scheme holds the GGUF type IQ1_S", "other.gguf", "-o", "x.mlir")
 assert list(dequantize("other.gguf", "--skip-unsupported")) == ["plain"]
+
+# The package decodes neither Q1_0 nor Q2_0, and may not know them.
+for number, bits, length, values in (41, 1, 128, [-1, 1]), (42, 2, 64, [-1, 0, 1, 2]):
+    blocks = RNG.integers(0, 256, (4, 18), "u1")
+    blocks[:, :2] = RNG.standard_normal((4, 1)).astype("f2").view("u1")
+    fields = blocks[:, 2:, None] >> np.arange(0, 8, bits) & len(values) - 1
+    wanted = np.float32(values)[fields.reshape(4, length)] * blocks[:, :2].view("f2")
+    header = struct.pack("<4sIQQQsIQQIQ", b"GGUF", 3, 1, 0, 1, b"w", 2, length, 4, number, 0)
+    Path("low.gguf").write_bytes(header.ljust(96, b"\0") + blocks.tobytes())
+    assert_array_equal(dequantize("low.gguf")["w"], wanted)
+translate("low.gguf", "-o", "low.safetensors")
+translate("low.safetensors", "-o", "low2.gguf")
+assert blocks.tobytes() in Path("low2.gguf").read_bytes()
+
 write("three.gguf", {"w": (np.full((1, 66), 0x3F, "u1"), Type.TQ2_0)})
 refused("tensor 'w': row 0 has the code 3", "three.gguf", "-o", "x.mlir")
 

@@ -55,7 +55,7 @@ def run(program, *arguments):
     return run_tool(PROGRAMS / program, *arguments, stdin=subprocess.DEVNULL).stdout
 
 
-for scheme in ("q8_0", "q4_0", "q4_1", "iq4_nl", "mxfp4", "nvfp4"):
+for scheme in ("q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "iq4_nl", "mxfp4", "nvfp4"):
     # So small a model can't bear an embedding of FP4.
     skip = ["--skip=token_embd"] * (scheme == "mxfp4")
     translate("f16.gguf", f"--quantize={scheme}", "-o", "ours.gguf", *skip)
@@ -74,8 +74,8 @@ for scheme in ("q8_0", "q4_0", "q4_1", "iq4_nl", "mxfp4", "nvfp4"):
     assert "6, 7" in text, (scheme, text)
 
 run("llama-quantize", "f16.gguf", "theirs.gguf", "Q4_K_M")
-found = qnt.load("theirs.gguf", skip_unsupported=True)
+found = qnt.load("theirs.gguf")
 for tensor in gguf.GGUFReader("theirs.gguf").tensors:
-    if tensor.tensor_type.name in ("Q8_0", "Q4_K", "Q6_K"):
+    if tensor.tensor_type.name != "F32":
         expected = gguf.dequantize(tensor.data, tensor.tensor_type)
         np.testing.assert_array_equal(found[tensor.name].dequantize(), expected)

@@ -7,7 +7,7 @@
 // CHECK-NEXT: f32 f16 bf16 ue8m0 ue4m3
 // CHECK-NEXT: native packed_native packed_u32 widened packed_base3
 // CHECK-NEXT: symmetric lookup zero_point offset
-// CHECK-NEXT: min_max abs_mean mx_floor ternary
+// CHECK-NEXT: min_max abs_mean mx_floor ternary signed_max
 // CHECK-NEXT: nearest_even nearest_away nearest_toward_zero
 // CHECK-NEXT: up nearest
 // CHECK-NEXT: zeros nan mean

@@ -36,6 +36,19 @@ def case_abs_mean_has_one_order(flags):
     assert scale == np.float32(lanes.reshape(-1, 64).cumsum(1)[:, -1].cumsum()[-1] / x.size)
 
 
+def case_signed_max_takes_the_first_of_a_tie(flags):
+    x = np.float32(np.random.default_rng(3).integers(-4, 5, (40, 4096)))
+    x[0] = 0
+    for block in 32, 4096:
+        blocks = x.reshape(-1, block)
+        extremes = blocks[np.arange(len(blocks)), np.abs(blocks).argmax(1)]
+        scheme = Scheme("q4f", (block,), store="widened")
+        codes, scales = quantized(flags, x, scheme, "calibration = signed_max")
+        assert_array_equal(scales.ravel(), extremes / -8)
+        wanted = np.rint(blocks * -8 / np.where(extremes, extremes, 1)[:, None]).clip(-8, 7)
+        assert_array_equal(codes.ravel(), wanted.ravel())
+
+
 def case_ternary_is_the_default_and_keeps_ternary_blocks(flags):
     x = [[0.25, 0, -0.25, 0], [3, 0, -1, 0], [0, 0, 0, -0.0], [0, 0, 0, 2**-149]]
     codes, scales = quantized(flags, x, Scheme("q2s", ("*",), store="widened"))

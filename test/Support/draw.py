@@ -54,6 +54,9 @@ def draw_calibration(rng, scheme):
     choices = ["min_max"]
     if scheme.mode in ("symmetric", "lookup"):
         choices += ["min_max", "abs_mean", "ternary"] + ["mx_floor"] * 2 * (scheme.scale == "ue8m0")
+    is_integer = scheme.mode == "symmetric" and scheme.value.startswith("q")
+    if is_integer and not scheme.global_scale and not scheme.scale.startswith("u"):
+        choices += ["signed_max"] * 2
     return f"calibration = {pick(rng, choices)} scale_rounding = {pick(rng, ['up', 'nearest'])}"
 
 

@@ -35,9 +35,10 @@ Scheme python::findScheme(const std::string &text) {
 static std::string spellRecipe(const std::string &scheme,
                                const std::string &calibration,
                                const std::string &rounding,
-                               const std::string &scaleRounding) {
-  Recipe recipe = orThrow(
-      parseRecipe(findScheme(scheme), calibration, rounding, scaleRounding));
+                               const std::string &scaleRounding,
+                               bool areWeights) {
+  Recipe recipe = orThrow(parseRecipe(findScheme(scheme), calibration, rounding,
+                                      scaleRounding, areWeights));
   return llvm::formatv("calibration = {0} rounding = {1} scale_rounding = {2}",
                        stringifyEnum(recipe.calibration),
                        stringifyEnum(recipe.rounding),

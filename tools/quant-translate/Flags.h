@@ -41,9 +41,10 @@ struct TranslateFlags : ToolFlags {
                 cl::cat(category)};
   Texts skip{"skip", cl::desc("Don't quantize names that match this; repeats"),
              cl::cat(category)};
-  Text calibration{"calibration",
-                   cl::desc("min_max, abs_mean, ternary or mx_floor"),
-                   cl::cat(category)};
+  Text calibration{
+      "calibration",
+      cl::desc("min_max, signed_max, abs_mean, ternary or mx_floor"),
+      cl::cat(category)};
   Text rounding{"rounding",
                 cl::desc("nearest_even, nearest_away or nearest_toward_zero"),
                 cl::cat(category)};

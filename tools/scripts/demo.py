@@ -65,7 +65,7 @@ def show_pipeline(layer: str) -> None:
     inner = r"call .*(vpdpbusd|pmadd\.?ub)|mul .*<8 x i16>"
     show("The inner loop in LLVM IR, for this CPU", excerpt(llvm, inner, 8))
     ptx = tool("quant-compile", "-", "--target=cuda", "--emit=ptx", text=layer).stdout
-    show("The same in PTX, by way of NVVM", excerpt(ptx, "dp4a", 8))
+    show("The same in PTX, by way of NVVM", excerpt(ptx, r"mma\.sync", 8))
 
 
 def time_scalar_loop(n: int, k: int) -> float:

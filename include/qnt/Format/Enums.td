@@ -66,7 +66,8 @@ def Qnt_Calibration : Qnt_Enum<"Calibration", "calibration", [
   I32EnumCase<"MinMax", 0, "min_max">,
   I32EnumCase<"AbsMean", 1, "abs_mean">,
   I32EnumCase<"MxFloor", 2, "mx_floor">,
-  I32EnumCase<"Ternary", 3, "ternary">]>;
+  I32EnumCase<"Ternary", 3, "ternary">,
+  I32EnumCase<"SignedMax", 4, "signed_max">]>;
 
 def Qnt_Rounding : Qnt_Enum<"Rounding", "rounding of codes", [
   I32EnumCase<"NearestEven", 0, "nearest_even">,

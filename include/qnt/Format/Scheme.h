@@ -118,6 +118,11 @@ inline bool takesMean(Calibration calibration) {
          calibration == Calibration::Ternary;
 }
 
+/// Whether the order of a block's elements may change its scale.
+inline bool dependsOnOrder(Calibration calibration) {
+  return takesMean(calibration) || calibration == Calibration::SignedMax;
+}
+
 /// What an op calibrates with unless it says otherwise.
 Calibration getDefaultCalibration(const Scheme &scheme);
 /// What tools, passes and Python quantize weights with by default.

@@ -52,14 +52,16 @@ Exprs Summaries::getExtents(ArrayRef<Expr> block) const {
 Exprs Summaries::summarize(ArrayRef<Expr> block, ArrayRef<Expr> offset,
                            Expr exists) const {
   Exprs position;
+  Expr place = e.index(0);
   for (auto [at, within, extent, size] :
        llvm::zip(block, offset, getExtents(block), blocks.cell)) {
     exists = exists & (within < extent);
+    place = place * extent + within;
     position.push_back(at * (size == wholeAxis ? 0 : size) +
                        min(within, extent - 1));
   }
   Exprs summary =
-      calibrator.summarize(source.read(position), {{}, 1, e.index(1), 1});
+      calibrator.summarize(source.read(position), {{place}, 1, e.index(1), 1});
   for (auto [part, identity] : llvm::zip(summary, calibrator.getIdentity(1)))
     part = select(exists, part, identity);
   return summary;
@@ -127,7 +129,8 @@ Summaries::Summaries(const TensorReader &source, const Scheme &scheme,
   Exprs identity(llvm::drop_begin(calibrator.getIdentity(1), first));
   if (identity.empty())
     return;
-  Generic keys{e, blocks.counts, SmallVector<Type>(identity.size(), e.i32),
+  Generic keys{e, blocks.counts,
+               SmallVector<Type>(identity.size(), identity[0].getElementType()),
                getExtents()};
   auto addElement = [&](const Exprs &at, const Exprs &, const Exprs &sofar) {
     Exprs summary =

@@ -20,6 +20,8 @@ static Expr reverseMagnitudes(Expr bits) { return (0 - bits) & INT32_MAX; }
 Exprs Calibrator::getIdentity(int64_t lanes) const {
   if (scheme.hasZeros())
     return Exprs(2, e.constant(e.i32, INT32_MIN, lanes));
+  if (recipe.calibration == Calibration::SignedMax)
+    return {e.constant(e.i64, 0, lanes)};
   Exprs identity = {e.constant(isOrdered() ? e.f64 : e.i32, 0, lanes)};
   if (recipe.calibration == Calibration::Ternary)
     identity.append(2, e.constant(e.i32, 0, lanes));
@@ -30,6 +32,14 @@ Exprs Calibrator::summarize(Expr values, const Run &run) const {
   if (recipe.calibration == Calibration::Ternary) {
     Expr bits = getMagnitudeBits(values);
     return {bits.bitcast(e.f32).to(e.f64), bits, reverseMagnitudes(bits)};
+  }
+  if (recipe.calibration == Calibration::SignedMax) {
+    Expr first =
+        run.position.empty() ? e.constant(e.i32, 0) : run.getColumn().to(e.i32);
+    Expr places = values.lanes() > 1 ? first + e.iota(values.lanes()) : first;
+    Expr low = ~places << 1 | values.bitcast(e.i32) >> 31;
+    return {getMagnitudeBits(values).toUnsigned(e.i64) << 32 |
+            low.toUnsigned(e.i64)};
   }
   if (isOrdered())
     return {abs(values).to(e.f64)};
@@ -92,6 +102,14 @@ Expr Calibrator::finishMean(const Exprs &summary, Expr count) const {
 IdealBlock Calibrator::finish(const Exprs &summary, Expr count) const {
   if (scheme.hasZeros())
     return finishRange(summary);
+  if (recipe.calibration == Calibration::SignedMax) {
+    Expr bits = (summary[0] >> 32).to(e.i32);
+    Expr scale = (bits | summary[0].to(e.i32) << 31).bitcast(e.f32) /
+                 scheme.getValueInfo().min;
+    return {select(bits.bitcast(e.f32) <= FLT_MAX,
+                   select(equal(bits, 0), 0, scale), NAN),
+            {}};
+  }
   Expr magnitude =
       isOrdered() ? finishMean(summary, count) : summary[0].bitcast(e.f32);
   Expr scale = recipe.calibration == Calibration::MxFloor
@@ -144,8 +162,8 @@ Parameters Calibrator::store(IdealBlock blocks, const ParameterView &to,
 /// A block's ideal scale bounds its values.
 Expr qnt::hasSafeReciprocal(IdealBlock ideal, Parameters stored) {
   constexpr double limit = 0x1p30;
-  return (ideal.scale < limit) & (stored.scale < limit) &
-         (stored.scale > 1 / limit);
+  return (abs(ideal.scale) < limit) & (abs(stored.scale) < limit) &
+         (abs(stored.scale) > 1 / limit);
 }
 
 Parameters qnt::withReciprocal(Parameters parameters) {

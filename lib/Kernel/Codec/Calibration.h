@@ -19,7 +19,8 @@ Parameters withReciprocal(Parameters parameters);
 /// The arithmetic of calibration. A summary is the largest magnitude, both ends
 /// of the range, or the sum of magnitudes, to which `ternary` adds the largest
 /// and the least nonzero one. The sum is an `f64`. Every other part is an `i32`
-/// key whose maximum is wanted.
+/// key whose maximum is wanted. The one key of `signed_max` is an `i64`: the
+/// magnitude, then the place in reverse, and then the sign.
 class Calibrator {
 public:
   Calibrator(Emitter &e, const Scheme &scheme, Recipe recipe)
@@ -30,10 +31,13 @@ public:
   bool isOrdered() const { return takesMean(recipe.calibration); }
 
   /// Whether a summary is the largest magnitude.
-  bool needsOnlyLargest() const { return !isOrdered() && !scheme.hasZeros(); }
+  bool needsOnlyLargest() const {
+    return !dependsOnOrder(recipe.calibration) && !scheme.hasZeros();
+  }
 
   Exprs getIdentity(int64_t lanes) const;
-  /// Each lane's own summary. Lanes that don't exist must be zero.
+  /// Each lane's own summary. Lanes that don't exist must be zero. Any last
+  /// position of the run must grow with the order of a block's elements.
   Exprs summarize(Expr values, const Run &run) const;
   Expr combine(Expr a, Expr b) const {
     return a.getElementType() == e.f64 ? a + b : max(a, b);

@@ -2,6 +2,8 @@
 
 #include "BlockTraversal.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
 #include <numeric>
 
 using namespace mlir;
@@ -120,21 +122,34 @@ Pointer BlockTraversal::locate(const Block &block, Expr row,
   return summarized.locate(position) + column;
 }
 
+Expr BlockTraversal::findIndex(Pointer element) const {
+  auto toNumber = [&](Pointer place) {
+    return e.wrap(LLVM::PtrToIntOp::create(e, e.i64, place.getAddress().get()));
+  };
+  // No other calibration looks at it.
+  if (calibrator.getCalibration() != Calibration::SignedMax)
+    return e.index(0);
+  return (toNumber(element) - toNumber(source.data)) /
+         getInfo(source.kind).bytes;
+}
+
 Exprs BlockTraversal::summarize(Pointer data, int64_t lanes, Expr count) const {
   return calibrator.summarize(decodeFloat(data.load(lanes, count), source.kind),
-                              Run{{}, lanes, count, 1});
+                              Run{{findIndex(data)}, lanes, count, 1});
 }
 
 /// One summary of all lanes, which are in the source's own type.
-Exprs BlockTraversal::summarizeAcrossLanes(Expr stored, Expr count) const {
+Exprs BlockTraversal::summarizeAcrossLanes(Expr stored, Pointer from,
+                                           Expr count) const {
   // Magnitudes of 16 bits order as integers, two to a register.
   if (calibrator.needsOnlyLargest() && stored.getElementType() == e.i16) {
     stored =
         foldLanes(stored & INT16_MAX, [](Expr a, Expr b) { return max(a, b); });
     count = e.index(1);
   }
-  return calibrator.fold(calibrator.summarize(
-      decodeFloat(stored, source.kind), Run{{}, stored.lanes(), count, 1}));
+  return calibrator.fold(
+      calibrator.summarize(decodeFloat(stored, source.kind),
+                           Run{{findIndex(from)}, stored.lanes(), count, 1}));
 }
 
 int64_t BlockTraversal::getLanes() const {
@@ -269,7 +284,7 @@ Exprs BlockTraversal::summarizePieces(const Block &block, Expr first, Expr end,
     Expr count = makeRun({column}, lanes, block.width, lanes).count;
     return calibrator.combine(
         sofar, carried == 1
-                   ? summarizeAcrossLanes(data.load(lanes, count), count)
+                   ? summarizeAcrossLanes(data.load(lanes, count), data, count)
                    : summarize(data, lanes, count));
   };
   return reduce(calibrator.fold(
@@ -476,8 +491,9 @@ void BlockTraversal::visitHeldBlock(const BlockVisitor &visitor, Expr index,
   Exprs summary = calibrator.getIdentity(1);
   for (auto [run, stored] : llvm::zip_equal(runs, held)) {
     stored = stored.bitcast(source.data.getElementType());
-    summary =
-        calibrator.combine(summary, summarizeAcrossLanes(stored, run.count));
+    summary = calibrator.combine(
+        summary,
+        summarizeAcrossLanes(stored, source.locate(run.position), run.count));
   }
   IdealBlock ideal = calibrator.finish(reduce(summary, team), block.width);
   Parameters parameters = visitor.onBlocks(ideal, index, e.index(1));

@@ -76,7 +76,9 @@ private:
   void joinStretches(SmallVector<Pointer, 2> &partials, Expr &pieces);
   Exprs joinInOrder(ArrayRef<Pointer> partials, Expr count,
                     const Team &team) const;
-  Exprs summarizeAcrossLanes(Expr stored, Expr count) const;
+  Exprs summarizeAcrossLanes(Expr stored, Pointer from, Expr count) const;
+  /// Of an element of the source, in row-major order.
+  Expr findIndex(Pointer element) const;
   Exprs summarizeGroup(const Run &group) const;
   Exprs reduce(Exprs summary, const Team &team) const;
   int64_t getTeamSize(Expr items, Expr elements) const;

@@ -42,7 +42,7 @@ def compile_quantize(
     home: NumPy, scheme: str, recipe: tuple[str, str, str], *operands: tuple[str, int, Any]
 ) -> tuple[Kernel, _native.LossCheck]:
     """Each operand is its name, its rank and its dtype."""
-    options = _native.spell_recipe(scheme, *recipe)
+    options = _native.spell_recipe(scheme, *recipe, True)
     if "scales" in (name for name, _, _ in operands) and not recipe[0]:
         options = options[options.index("rounding") :]
     given = [f"{operand[0]}(%{index})" for index, operand in enumerate(operands) if index]

@@ -34,7 +34,7 @@ class Product:
         lhs, kind, first = "%x", x, ""
         if activations:
             lhs, kind = "%a", quantized(("?", self.depth), spell_scheme(activations, False))
-            recipe = _native.spell_recipe(activations, "", "", "")
+            recipe = _native.spell_recipe(activations, "", "", "", False)
             first = f"%a = qnt.quantize %x {recipe} : ({x}) -> {kind}"
 
         def spell(w: str, attributes: str) -> str:

@@ -55,8 +55,11 @@ static Error parseCase(StringRef option, StringRef text, unsigned last,
 }
 
 Expected<Recipe> qnt::parseRecipe(const Scheme &scheme, StringRef calibration,
-                                  StringRef rounding, StringRef scaleRounding) {
+                                  StringRef rounding, StringRef scaleRounding,
+                                  bool areWeights) {
   Recipe recipe = getDefaultRecipe(scheme);
+  if (!areWeights)
+    recipe.calibration = getDefaultCalibration(scheme);
   if (Error error =
           parseCase("calibration", calibration, getMaxEnumValForCalibration(),
                     recipe.calibration))

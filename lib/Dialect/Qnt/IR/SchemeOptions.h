@@ -13,7 +13,8 @@ Expected<SchemeAttr> parseScheme(StringRef text, MLIRContext *context);
 
 /// Options that are empty take the scheme's default.
 Expected<Recipe> parseRecipe(const Scheme &scheme, StringRef calibration,
-                             StringRef rounding, StringRef scaleRounding);
+                             StringRef rounding, StringRef scaleRounding,
+                             bool areWeights = true);
 
 } // namespace mlir::qnt
 

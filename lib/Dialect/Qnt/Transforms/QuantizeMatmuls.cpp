@@ -411,10 +411,11 @@ struct QuantizeActivationsPass
           }
           Recipe recipe;
           auto emitHere = [&] { return emitError(op.getLoc()); };
-          if (failed(report(parseRecipe(chosen.getValue(), calibration,
-                                        rounding, scaleRounding)
-                                .moveInto(recipe),
-                            emit)) ||
+          if (failed(
+                  report(parseRecipe(chosen.getValue(), calibration, rounding,
+                                     scaleRounding, /*areWeights=*/false)
+                             .moveInto(recipe),
+                         emit)) ||
               failed(report(
                   checkRank(chosen.getValue(),
                             int64_t(getLogicalShape(floats.getType()).size())),

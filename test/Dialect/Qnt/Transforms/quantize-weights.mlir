@@ -12,7 +12,7 @@
 // TYPO: error: skip=lm_haed matches the name of no weight
 // NONE: error: nothing was quantized
 // SCHEME: error: can't use the scheme 'int3'
-// RECIPE: error: unknown calibration 'best'; expected one of min_max, abs_mean, mx_floor, ternary
+// RECIPE: error: unknown calibration 'best'; expected one of min_max, abs_mean, mx_floor, ternary, signed_max
 // SKIP: error: skip is no regular expression
 
 !x = tensor<2x32xf32>

@@ -40,7 +40,7 @@ def skip_transposes(node: Node) -> tuple[Node, bool]:
 
 
 def spell_recipe(scheme: str) -> dict[str, str]:
-    words = _native.spell_recipe(scheme, "", "", "").split()
+    words = _native.spell_recipe(scheme, "", "", "", False).split()
     return {
         name: f"#qnt<{name} {case}>" for name, case in zip(words[::3], words[2::3], strict=True)
     }
