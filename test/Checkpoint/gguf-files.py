@@ -131,7 +131,18 @@ refused("tensor 'one' is here twice", twice, "--list")
 weights = RNG.standard_normal((8, 512), "f4")
 UP = "blk.0.ffn_up"
 write("f32.gguf", {f"{UP}.weight": weights, "odd.weight": weights[:, :20].copy()})
-for scheme in ("q8_0", "int4", "Q4_1", "q5_0", "q5_1", "iq4_nl", "tq1_0", "tq2_0", "mxfp4", "nvfp4"):
+for scheme in (
+    "q8_0",
+    "int4",
+    "Q4_1",
+    "q5_0",
+    "q5_1",
+    "iq4_nl",
+    "tq1_0",
+    "tq2_0",
+    "mxfp4",
+    "nvfp4",
+):
     done = translate("f32.gguf", f"--quantize={scheme}", "-o", "q.gguf")
     assert "left 'odd.weight' as it is" in done.stderr
     translate("f32.gguf", f"--quantize={scheme}", "-o", "q.safetensors")

@@ -44,9 +44,11 @@ assert "\x1b" not in listing
 
 for preset in ("bitnet", "int8", "int4", "fp8", "nvfp4", "mxfp4", "mxfp6", "mxfp8", "nf4"):
     kind = f"!qnt.tensor<12x70xf32, #qnt.scheme<{preset}>>"
-    recipe = {"bitnet": "calibration = ternary", "nvfp4": "scale_rounding = nearest"}.get(
-        preset, ""
-    )
+    recipe = {
+        "bitnet": "calibration = ternary",
+        "int4": "calibration = signed_max",
+        "nvfp4": "scale_rounding = nearest",
+    }.get(preset, "")
     (expected,) = Text(
         f"""func.func @main(%w: tensor<12x70xf32>) -> tensor<12x70xf32> {{
           %q = qnt.quantize %w {recipe} : (tensor<12x70xf32>) -> {kind}

@@ -13,7 +13,7 @@
 // CHECK-NEXT: qnt.ternary_matmul %arg0, %[[W]]
 // AVX2-SAME: #qnt.plan<[<family = "dot", rows = 4, columns = 16, up_to = 14>, <family = "table"
 // VNNI-SAME: #qnt.plan<[<family = "dot", rows = 8, columns = 32>]>
-// GPU-SAME: #qnt.plan<[<family = "row", rows = 1, {{[^>]*}} up_to = 1>,
+// GPU-SAME: #qnt.plan<[<family = "vector", rows = 1, {{[^>]*}} up_to = 1>,
 // GPU-SAME: family = "batch"
 // GPU-SAME: family = "prefill"
 // CHECK-NEXT: qnt.ternary_matmul %arg1, %[[W]]
@@ -44,7 +44,7 @@ func.func @other_operands_stay_in_their_store(%a: !a, %w: !odd) -> !y {
 // AVX2: qnt.matmul {{.*}} #qnt.plan<[<family = "fma", rows = 8, columns = 16, up_to = 23>, <family = "staged">]>
 // VNNI: qnt.matmul {{.*}} #qnt.plan<[<family = "dot", rows = 8, columns = 32>]>
 // GPU: qnt.matmul {{.*}}<family = "batch"
-// GPU-NEXT: qnt.matmul %arg0, %{{[0-9]+}} transpose_rhs {{.*}} #qnt.plan<[<family = "row"
+// GPU-NEXT: qnt.matmul %arg0, %{{[0-9]+}} transpose_rhs {{.*}} #qnt.plan<[<family = "batch"
 func.func @other_formats(%a: !a, %w: !int4 {qnt.weight}, %v: !fp8 {qnt.weight}) -> (!y, !y) {
   // expected-remark @below {{int8 dot kernel with 4x16 tiles; weights repacked at load}}
   %y = qnt.matmul %a, %w transpose_rhs : (!a, !int4) -> !y

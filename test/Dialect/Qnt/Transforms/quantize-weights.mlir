@@ -21,7 +21,7 @@
 module {
 // CHECK-LABEL: @layers
 // CHECK: %[[T:.*]] = qnt.permute %arg1
-// CHECK: %[[W:.*]] = qnt.quantize %[[T]] {qnt.check_loss = "'wq' [32, 32]"} : {{.*}} #qnt.scheme<value = q4f
+// CHECK: %[[W:.*]] = qnt.quantize %[[T]] calibration = signed_max {qnt.check_loss = "'wq' [32, 32]"} : {{.*}} #qnt.scheme<value = q4f
 // CHECK-NOT: arith.constant dense<7.5
 // CHECK: %[[C:.*]] = qnt.constant
 // CHECK: qnt.matmul %arg0, %[[W]] transpose_rhs {host.note}
@@ -40,7 +40,7 @@ func.func @layers(%x: !x, %w: tensor<32x32xf32> {qnt.weight = "wq"}, %head: tens
   // expected-remark @below {{quantized 'wq' [32, 32] at load}}
   %a = linalg.matmul {host.note} ins(%x, %w : !x, tensor<32x32xf32>) outs(%zero : !x) -> !x
   %b = linalg.matmul ins(%x, %w : !x, tensor<32x32xf32>) outs(%x : !x) -> !x
-  // expected-remark @below {{quantized weights [32, 32] with a relative error of 6.67%}}
+  // expected-remark @below {{quantized weights [32, 32] with a relative error of 0.00%}}
   %d = linalg.contract indexing_maps = [affine_map<(n, m, k) -> (n, k)>, affine_map<(n, m, k) -> (m, k)>,
                                         affine_map<(n, m, k) -> (n, m)>]
       ins(%c, %x : tensor<32x32xf32>, !x) outs(%zeros : tensor<32x2xf32>) -> tensor<32x2xf32>
