@@ -7,13 +7,12 @@
 #include "Kernel/Target/GpuTarget.h"
 
 namespace mlir::qnt {
+
 inline constexpr int64_t warpSize = GpuTarget::warpSize;
 
 /// On a launch that may start before the kernel before it has ended.
 inline constexpr StringLiteral dependentLaunchAttrName = "overlaps";
 
-/// On a matmul whose panels no kernel of the same call writes.
-inline constexpr StringLiteral settledWeightsAttrName = "settled_weights";
 /// On a launch: how many of its blocks must fit on a multiprocessor.
 inline constexpr StringLiteral residentAttrName = "resident";
 
