@@ -225,6 +225,7 @@ static void decodeIq4Xs(const uint8_t *block, BlockParts parts) {
   }
 }
 
+/// Q1_0. A set bit is +1, and a clear one -1, whose two bits are 3.
 static void decodeSigns(const uint8_t *block, BlockParts parts) {
   std::copy_n(block, 2, parts.scales);
   for (unsigned i = 0; i < 128; ++i)

@@ -91,8 +91,7 @@ Error qnt::checkGguf(const Entry &entry) {
   if (entry.scheme && !type)
     return makeError("GGUF has no type for {0}; quantize to q8_0, q4_0, q4_1, "
                      "q5_0, q5_1, iq4_nl, q2_0, tq1_0, tq2_0, mxfp4 or nvfp4, "
-                     "add --dequantize, "
-                     "or write .safetensors",
+                     "add --dequantize, or write .safetensors",
                      formatScheme(*entry.scheme));
   if (!type || hasUnsignedElements(entry))
     return makeError("GGUF has no type for {0}; write .safetensors",

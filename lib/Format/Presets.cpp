@@ -80,7 +80,7 @@ Calibration qnt::getDefaultCalibration(const Scheme &scheme) {
 Recipe qnt::getDefaultRecipe(const Scheme &scheme) {
   Recipe recipe;
   recipe.calibration = getDefaultCalibration(scheme);
-  // With few codes, the one that `min_max` leaves half used counts.
+  // `min_max` wastes half a step at each end, which matters with few codes.
   if (llvm::is_contained({ValueKind::Q3F, ValueKind::Q4F, ValueKind::Q5F},
                          scheme.value) &&
       !scheme.block.empty() && !llvm::is_contained(scheme.block, wholeAxis) &&

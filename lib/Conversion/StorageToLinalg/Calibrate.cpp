@@ -73,19 +73,20 @@ static Expr addInOrder(Expr sum, Expr term) { return sum - term * -1; }
 /// docs/numerics.md gives the order. Partial sums that would stay zero are left
 /// out.
 Value Summaries::sumInOrder() const {
-  constexpr int64_t pieceLength = 4096, mostLanes = 32, stretchPieces = 64;
   size_t rank = blocks.counts.size();
-  Expr size = product(e, getExtents()), pieces = ceilDiv(size, pieceLength);
-  int64_t lanes = llvm::PowerOf2Ceil(std::clamp<int64_t>(
-      size.getConstant().value_or(mostLanes), 1, mostLanes));
-  Generic partial{
-      e, blocks.counts, {e.f64}, {ceilDiv(min(size, pieceLength), mostLanes)}};
+  Expr size = product(e, getExtents()), pieces = ceilDiv(size, sumPieceLength);
+  int64_t lanes = llvm::PowerOf2Ceil(
+      std::clamp<int64_t>(size.getConstant().value_or(sumLanes), 1, sumLanes));
+  Generic partial{e,
+                  blocks.counts,
+                  {e.f64},
+                  {ceilDiv(min(size, sumPieceLength), sumLanes)}};
   partial.shape.append({pieces, e.index(lanes)});
   Value sums = partial.emit(
       [&](const Exprs &at, const Exprs &, const Exprs &sofar) {
         ArrayRef<Expr> block = ArrayRef(at).take_front(rank);
         Expr index =
-            at[rank] * pieceLength + at[rank + 2] * mostLanes + at[rank + 1];
+            at[rank] * sumPieceLength + at[rank + 2] * sumLanes + at[rank + 1];
         Exprs extents = getExtents(block);
         Expr exists = index < product(e, extents);
         Exprs offset = delinearize(select(exists, index, 0), extents);

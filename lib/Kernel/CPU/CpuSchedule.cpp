@@ -133,8 +133,7 @@ void CpuSchedule::forEachItem(Expr items, Expr elements, int64_t,
                               function_ref<void(Expr, const Team &)> body) {
   forEachShare(countTasks(items, items * elements), e.index(1), items,
                [&](Expr, Expr, Expr begin, Expr end) {
-                 Team alone{1, e.index(0),
-                            [](Expr value, Combine) { return value; }};
+                 Team alone = Team::alone(e);
                  e.loop(begin, end, 1, [&](Expr item) { body(item, alone); });
                });
 }

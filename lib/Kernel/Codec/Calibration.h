@@ -7,6 +7,11 @@
 
 namespace mlir::qnt {
 
+/// The order in which a mean's magnitudes are summed, which docs/numerics.md
+/// fixes: in lanes within a piece, by piece within a stretch, and by stretch.
+inline constexpr int64_t sumLanes = 32, sumPieceLength = 4096,
+                         stretchPieces = 64;
+
 /// A block's scale before it is rounded, and the low end of its range.
 struct IdealBlock {
   Expr scale, low;
@@ -27,7 +32,7 @@ public:
       : e(e), scheme(scheme), recipe(recipe) {}
 
   Calibration getCalibration() const { return recipe.calibration; }
-  /// Whether the order of combining changes the result.
+  /// Whether summaries must be combined in one order, as sums of floats must.
   bool isOrdered() const { return takesMean(recipe.calibration); }
 
   /// Whether a summary is the largest magnitude.

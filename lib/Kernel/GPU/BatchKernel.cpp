@@ -19,15 +19,12 @@ using namespace mlir::qnt;
 static Exprs sumOverK(const MmaMatmul &matmul, const WarpColumns &columns,
                       const WarpSums &sums, Expr warp) {
   Emitter &e = matmul.e;
-  int64_t kPerStep = matmul.plan.getKPerStep() *
-                     matmul.plan.countFoldedSteps(matmul.kernel.getRows());
+  int64_t kPerFold = matmul.plan.getKPerFold(matmul.kernel.getRows());
   auto sweep = [&](int64_t steps, bool isAligned) {
-    return e.loop(warp, ceilDiv(matmul.sizeK, steps * kPerStep),
+    return e.loop(warp, ceilDiv(matmul.sizeK, steps * kPerFold),
                   matmul.kernel.getWarps(), sums.getEmpty(),
                   [&](Expr index, Exprs totals) {
-                    // Starting all loads before using any hides their latency.
-                    return sums.add(index, steps, isAligned, std::move(totals),
-                                    [&] { matmul.gpu.finishLoads(e); });
+                    return sums.add(index, steps, isAligned, std::move(totals));
                   });
   };
   return sums.finish(e.chooseAll(

@@ -40,7 +40,7 @@ static int64_t balanceWarps(int64_t stretches, int64_t most) {
 }
 
 Tiling Tiler::tileFolded() const {
-  int64_t kPerFold = plan.countFoldedSteps(rows) * plan.getKPerStep();
+  int64_t kPerFold = plan.getKPerFold(rows);
   int64_t blocksEach = countGroups(columns, 16 * gpu.multiprocessors);
   bool isSerial =
       plan.segment < plan.getKPerStep() && blocksEach <= mostSerialBlocks;
@@ -102,8 +102,7 @@ Tiling Tiler::tileSteps() const {
   if (plan.isPlain && plan.isHalf() && !plan.kIsLast &&
       rows <= mostMemoryBoundRows)
     return tileHalvesByLine();
-  // Several terms are so many more activations, which more columns should
-  // share.
+  // Split activations are two or three times the bytes, so wider tiles pay.
   if (plan.lhsTerms > 1 && isWithin(rows, 9, mostMemoryBoundRows) &&
       columns >= 64 * gpu.multiprocessors)
     return {rows, 64, 8, 1};

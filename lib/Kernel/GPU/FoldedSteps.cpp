@@ -38,8 +38,8 @@ public:
   Exprs getEmpty() const override {
     return Exprs(4 * columns.tiles, e.constant(e.f32, 0));
   }
-  Exprs add(Expr index, int64_t folds, bool isAligned, Exprs totals,
-            function_ref<void()> afterLoads) const override;
+  Exprs add(Expr index, int64_t folds, bool isAligned,
+            Exprs totals) const override;
   Exprs finish(Exprs totals) const override;
 
 private:
@@ -123,12 +123,12 @@ void FoldingWarp::addFold(const Fold &fold,
     totals[i] = fma(plainSums[i % 2], getParameters(i).zero, totals[i]);
 }
 
-Exprs FoldingWarp::add(Expr index, int64_t folds, bool isAligned, Exprs totals,
-                       function_ref<void()> afterLoads) const {
+Exprs FoldingWarp::add(Expr index, int64_t folds, bool isAligned,
+                       Exprs totals) const {
   SmallVector<Fold, 0> loaded;
   for (int64_t fold : llvm::seq(folds))
     loaded.push_back(load(index, folds * kPerFold, fold * kPerFold, isAligned));
-  afterLoads();
+  matmul.gpu.finishLoads(e);
   for (const Fold &fold : loaded)
     addFold(fold, totals);
   return totals;

@@ -77,7 +77,8 @@ void GpuSchedule::launch(Expr blocks, int64_t threads, Body body,
   launchEarly(blocks, threads, [&](Expr block, Expr thread) {
     if (prefetch && kernelBody->getParentOp()->hasAttr(dependentLaunchAttrName))
       prefetch(block, thread);
-    // Blocks that start earlier still would take room from a matmul's own.
+    // A matmul, which prefetches, admits the next kernel only after its own
+    // wait. Before that, the next one's blocks would take room that it needs.
     if (!prefetch)
       admitNextKernel();
     awaitPreviousKernel();

@@ -190,8 +190,7 @@ void MmaAttention::multiply(ArrayRef<Exprs> left, const Exprs &right,
   }
 }
 
-/// Those of the keys of the thread's scores, if the cache has one for each
-/// line.
+/// One for each of the thread's scores. Empty unless the cache `hasLineScales`.
 Exprs MmaAttention::loadScales(const SourceView &cache, Expr first,
                                Expr last) const {
   Exprs scales;
@@ -434,7 +433,7 @@ void MmaAttention::attend() {
     for (int64_t first = 0; first < keyWidth; first += 4 * lanes)
       words.append(loadQuery(rows.back().query, first + member * lanes, lanes));
   }
-  KeyRange range = findOwnKeys(loadLength(batch));
+  KeyRange range = findOwnKeys(attention.loadLength(batch));
   State state = sweep(
       range, tiling.steps * keysPerStep, rows.size(), {},
       [&](Expr first, State &sofar, Exprs &) { addKeys(first, range, sofar); });

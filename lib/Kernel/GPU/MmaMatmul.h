@@ -77,6 +77,10 @@ public:
                        int64_t term = 0) const;
   /// Puts those words in the order of the weights.
   Exprs arrange(Expr words) const;
+  /// Of sums over several steps, which are `f32` once they have been scaled.
+  Type getTotalType() const {
+    return scaling == Scaling::ToResults ? getAccumulatorType() : e.f32;
+  }
   bool hasLhsBlocks() const;
   int64_t countWeightTerms() const { return fragments ? fragments->terms : 1; }
   bool hasZeros() const { return scheme && scheme->hasZeros(); }

@@ -37,6 +37,9 @@ struct MmaPlan {
   /// activations of block r, and only its product with that block's weights is
   /// kept. The count is 1 if none fold.
   int64_t countFoldedSteps(int64_t rows) const;
+  int64_t getKPerFold(int64_t rows) const {
+    return countFoldedSteps(rows) * getKPerStep();
+  }
   /// Estimates the registers that one thread of the batch kernel needs. Tiles
   /// that need more than the SM allows would spill, so the cost model skips
   /// them.

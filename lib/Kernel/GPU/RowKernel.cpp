@@ -28,8 +28,12 @@ struct RowLayout {
   RowLayout(const MatmulProblem &problem, const GpuTarget &gpu, int64_t panels,
             int64_t steps);
 
+  bool fits(const GpuTarget &gpu) const {
+    return end + reservedSharedBytes <= gpu.sharedBytes;
+  }
+
   MmaPlan plan;
-  /// Of a panel.
+  /// The stretches of K that a panel is cut into.
   int64_t stretches;
   int64_t lineLength, termBytes;
   /// Where the parts start. The row is first.
@@ -79,8 +83,7 @@ private:
 RowLayout::RowLayout(const MatmulProblem &problem, const GpuTarget &gpu,
                      int64_t panels, int64_t steps)
     : plan(problem, gpu),
-      stretches(countGroups(plan.sizeK, steps * plan.countFoldedSteps(1) *
-                                            plan.getKPerStep())),
+      stretches(countGroups(plan.sizeK, steps * plan.getKPerFold(1))),
       lineLength(countGroups(plan.sizeK, plan.span) * plan.span),
       termBytes(
           int64_t(llvm::alignTo(lineLength * plan.getOperandBytes(), 128))),
@@ -97,7 +100,7 @@ RowLayout::RowLayout(const MatmulProblem &problem, const GpuTarget &gpu,
 /// Each warp asks for a part of the first bytes of every plane.
 void RowKernel::prefetchWeights() const {
   const PanelView &view = *matmul.panels;
-  // With more, the row would wait behind them.
+  // With more, the loads of the activations would queue behind these.
   constexpr int64_t bytesEach = 2048;
   for (auto [plane, count] :
        {std::pair(view.words, view.wordCount),
@@ -123,7 +126,7 @@ void RowKernel::writeRow(const Team &team) {
                 matmul.fragments->storeArranged(
                     words, row + matmul.termStride * term, k);
             });
-  // Loads take whole spans.
+  // Loads take whole spans, so the last one is padded with zeros.
   if (auto end = int64_t(llvm::alignTo(matmul.plan.sizeK, runLanes));
       end < layout.lineLength)
     e.loop(team.member + end, layout.lineLength, team.size, [&](Expr k) {
@@ -151,7 +154,7 @@ void RowKernel::multiply(PanelColumns &columns) const {
                        P::width);
     Exprs totals = sums->finish(sums->add(
         (item % layout.stretches).toUnsigned(e.i64), matmul.kernel.getSteps(),
-        /*isAligned=*/true, sums->getEmpty(), [&] { gpu.finishLoads(e); }));
+        /*isAligned=*/true, sums->getEmpty()));
     columns.storeAccumulators(
         totals, shared + layout.sums + item * (4 * P::width), P::width, 1);
     return Exprs{item + warps};
@@ -160,9 +163,7 @@ void RowKernel::multiply(PanelColumns &columns) const {
 
 /// `column` is within the block.
 Expr RowKernel::addStretches(Expr column, int64_t lanes) const {
-  Type type = matmul.scaling == MmaMatmul::Scaling::ToResults
-                  ? matmul.getAccumulatorType()
-                  : e.f32;
+  Type type = matmul.getTotalType();
   Pointer first =
       (shared + layout.sums).as(type) +
       (column / P::width * (layout.stretches * P::width) + column % P::width);
@@ -261,9 +262,7 @@ static StringRef checkTiling(const MatmulProblem &problem, const GpuTarget &gpu,
            "columns in multiples of 16, at most one for each thread";
   RowLayout layout(problem, gpu, kernel.getColumns() / P::width,
                    kernel.getSteps());
-  return layout.end + reservedSharedBytes > gpu.sharedBytes
-             ? "it doesn't fit in shared memory"
-             : "";
+  return layout.fits(gpu) ? "" : "it doesn't fit in shared memory";
 }
 
 static Tiling estimate(const MatmulProblem &problem, const GpuTarget &gpu,
@@ -272,7 +271,7 @@ static Tiling estimate(const MatmulProblem &problem, const GpuTarget &gpu,
     return {};
   MmaPlan plan(problem, gpu);
   int64_t warps = rowWarps, all = countGroups(problem.columns, P::width);
-  int64_t kPerFold = plan.countFoldedSteps(1) * plan.getKPerStep();
+  int64_t kPerFold = plan.getKPerFold(1);
   int64_t steps = std::clamp<int64_t>(
       columnBitsInFlight / plan.weightBits / kPerFold, 1, 16);
   int64_t panels = countGroups(all, gpu.multiprocessors);
@@ -285,8 +284,7 @@ static Tiling estimate(const MatmulProblem &problem, const GpuTarget &gpu,
   panels = countGroups(panels, countGroups(panels, most));
   RowLayout layout(problem, gpu, panels, steps);
   // A matmul on its own is faster in the batch kernel.
-  bool suits = problem.isLhsMadeHere &&
-               layout.end + reservedSharedBytes <= gpu.sharedBytes;
+  bool suits = problem.isLhsMadeHere && layout.fits(gpu);
   return {1,
           panels * P::width,
           warps,

@@ -19,8 +19,7 @@ public:
   Exprs getEmpty() const override {
     return Exprs(4 * lines.size() * columns.tiles, e.constant(e.f32, 0));
   }
-  Exprs add(Expr index, int64_t, bool isAligned, Exprs totals,
-            function_ref<void()> afterLoads) const override;
+  Exprs add(Expr index, int64_t, bool isAligned, Exprs totals) const override;
 
 private:
   const MmaMatmul &matmul;
@@ -42,8 +41,7 @@ static Expr joinBytes(ArrayRef<Expr> bytes) {
   return word;
 }
 
-Exprs ScaledSums::add(Expr index, int64_t, bool isAligned, Exprs totals,
-                      function_ref<void()> afterLoads) const {
+Exprs ScaledSums::add(Expr index, int64_t, bool isAligned, Exprs totals) const {
   int64_t length = plan.getKPerStep();
   Exprs words = columns.loadWords(columns.locate(index, length, 0)), scales;
   for (int64_t block : llvm::seq(blocks))
@@ -68,7 +66,7 @@ Exprs ScaledSums::add(Expr index, int64_t, bool isAligned, Exprs totals,
           (parameters.scales + (parameters.blocks.find(line) + block)).load());
     rowScales.push_back(joinBytes(bytes));
   }
-  afterLoads();
+  matmul.gpu.finishLoads(e);
 
   MutableArrayRef<Expr> rest = totals;
   for (int64_t tile : llvm::seq(columns.tiles)) {

@@ -89,11 +89,6 @@ TensorAttention::Row TensorAttention::getRow(Expr batch, Expr group,
   return {query, number < rowCount, attention.findKeys(batch, query.index)};
 }
 
-Expr TensorAttention::loadLength(Expr batch) const {
-  Pointer length = attention.locateLength(batch);
-  return length ? length.load() : Expr();
-}
-
 KeyRange TensorAttention::findKeys(Expr length, Expr firstRow,
                                    int64_t count) const {
   auto find = [&](Expr row) {

@@ -49,7 +49,6 @@ protected:
   Row getRow(Expr batch, Expr group, Expr number) const;
   /// What any of `count` rows sees. `length` may be null.
   KeyRange findKeys(Expr length, Expr firstRow, int64_t count) const;
-  Expr loadLength(Expr batch) const;
 
   Exprs toWords(Expr floats) const;
   /// A run of whole units as words of the operand.

@@ -26,8 +26,8 @@ public:
            Expr firstRow);
 
   Exprs getEmpty() const override;
-  Exprs add(Expr index, int64_t steps, bool isAligned, Exprs totals,
-            function_ref<void()> afterLoads) const override;
+  Exprs add(Expr index, int64_t steps, bool isAligned,
+            Exprs totals) const override;
 
 private:
   Step load(const KPosition &at, bool isAligned, bool hasParameters) const;
@@ -127,13 +127,12 @@ void StepSums::addSteps(ArrayRef<Step> steps,
 }
 
 Exprs StepSums::getEmpty() const {
-  Type type = matmul.scaling == Scaling::ToResults ? matmul.getAccumulatorType()
-                                                   : e.f32;
+  Type type = matmul.getTotalType();
   return Exprs(4 * rowGroups * columns.tiles, e.constant(type, 0));
 }
 
-Exprs StepSums::add(Expr index, int64_t steps, bool isAligned, Exprs totals,
-                    function_ref<void()> afterLoads) const {
+Exprs StepSums::add(Expr index, int64_t steps, bool isAligned,
+                    Exprs totals) const {
   const MmaPlan &plan = matmul.plan;
   int64_t kPerStep = plan.getKPerStep(), length = steps * kPerStep;
   int64_t sharing = plan.segment == wholeAxis ? steps
@@ -145,7 +144,7 @@ Exprs StepSums::add(Expr index, int64_t steps, bool isAligned, Exprs totals,
     loaded.push_back(
         load(columns.locate(index, length, step * kPerStep), isAligned,
              matmul.scaling != Scaling::ToResults && step % sharing == 0));
-  afterLoads();
+  matmul.gpu.finishLoads(e);
   for (int64_t step = 0; matmul.areShared && step < steps; ++step)
     loaded[step].activations = loadActivations(
         columns.locate(index, length, step * kPerStep), isAligned);

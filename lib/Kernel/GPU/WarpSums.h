@@ -18,10 +18,10 @@ public:
   virtual ~WarpSums() = default;
 
   virtual Exprs getEmpty() const = 0;
-  /// Adds stretch `index`. Its loads come before `afterLoads`, but for those of
-  /// activations in shared memory.
-  virtual Exprs add(Expr index, int64_t steps, bool isAligned, Exprs totals,
-                    function_ref<void()> afterLoads) const = 0;
+  /// Adds stretch `index`. All its loads from global memory start before any is
+  /// used, which hides their latency.
+  virtual Exprs add(Expr index, int64_t steps, bool isAligned,
+                    Exprs totals) const = 0;
   /// Gives the sums as `WarpColumns::storeAccumulators` takes them.
   virtual Exprs finish(Exprs totals) const { return totals; }
 };

@@ -221,7 +221,7 @@ void WarpgroupAttention::emitBlock(Expr block) {
   firstRow = (tiles - 1 - at[0]) * tileRows;
   batch = at[1];
   group = at[2];
-  range = findKeys(loadLength(batch), firstRow, tileRows);
+  range = findKeys(attention.loadLength(batch), firstRow, tileRows);
 
   int64_t slotBytes = std::max(keyWidth, valueWidth) / sheetWidth * sheetBytes;
   int64_t queueEnd = barrierBytes + slotCount * slotBytes;

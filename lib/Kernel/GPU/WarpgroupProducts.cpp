@@ -185,8 +185,8 @@ Exprs Multiplier::loadRowScales(Pointer stage, int64_t first,
   return scales;
 }
 
-/// Adds, weight by weight, the blocks that `foldExponents` has left out. Hardly
-/// any of them are not zeros.
+/// Adds, weight by weight, the blocks that `foldExponents` has left out. That
+/// is slow, but such blocks are nearly always zeros, which it skips.
 void Multiplier::addFaintBlocks(Pointer stage, int64_t panel,
                                 ArrayRef<Parameters> folded,
                                 MutableArrayRef<Expr> totals) const {

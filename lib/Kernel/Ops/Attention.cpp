@@ -150,8 +150,12 @@ Pointer Attention::locateLength(Expr batch) const {
              : lengths + batch;
 }
 
+Expr Attention::loadLength(Expr batch) const {
+  return lengths ? locateLength(batch).load() : Expr();
+}
+
 KeyRange Attention::findKeys(Expr batch, Expr index) const {
-  return findKeysWithin(lengths ? locateLength(batch).load() : Expr(), index);
+  return findKeysWithin(loadLength(batch), index);
 }
 
 ElementKind Attention::getQueryKind() const {

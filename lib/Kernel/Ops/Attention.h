@@ -82,8 +82,9 @@ public:
   void unlessBad(function_ref<void()> body) const;
   Expr areLengthsGood() const;
 
-  /// Null without lengths.
+  /// Both are null without lengths.
   Pointer locateLength(Expr batch) const;
+  Expr loadLength(Expr batch) const;
   KeyRange findKeys(Expr batch, Expr index) const;
   ElementKind getQueryKind() const;
   /// Lanes past D are unspecified.

@@ -2,16 +2,11 @@
 
 #include "BlockTraversal.h"
 
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-
 #include <numeric>
 
 using namespace mlir;
 using namespace mlir::qnt;
 
-/// The order of `abs_mean`'s sum, which docs/numerics.md fixes.
-static constexpr int64_t sumLanes = 32, sumPieceLength = 4096,
-                         stretchPieces = 64;
 /// Several groups at a time let the long waits for their scales overlap.
 static constexpr int64_t stripLength = 1024;
 /// The share of a team, where the order is free.
@@ -122,24 +117,14 @@ Pointer BlockTraversal::locate(const Block &block, Expr row,
   return summarized.locate(position) + column;
 }
 
-Expr BlockTraversal::findIndex(Pointer element) const {
-  auto toNumber = [&](Pointer place) {
-    return e.wrap(LLVM::PtrToIntOp::create(e, e.i64, place.getAddress().get()));
-  };
-  // No other calibration looks at it.
-  if (calibrator.getCalibration() != Calibration::SignedMax)
-    return e.index(0);
-  return (toNumber(element) - toNumber(source.data)) /
-         getInfo(source.kind).bytes;
-}
-
-Exprs BlockTraversal::summarize(Pointer data, int64_t lanes, Expr count) const {
+Exprs BlockTraversal::summarize(Pointer data, Expr place, int64_t lanes,
+                                Expr count) const {
   return calibrator.summarize(decodeFloat(data.load(lanes, count), source.kind),
-                              Run{{findIndex(data)}, lanes, count, 1});
+                              Run{{place}, lanes, count, 1});
 }
 
 /// One summary of all lanes, which are in the source's own type.
-Exprs BlockTraversal::summarizeAcrossLanes(Expr stored, Pointer from,
+Exprs BlockTraversal::summarizeAcrossLanes(Expr stored, Expr place,
                                            Expr count) const {
   // Magnitudes of 16 bits order as integers, two to a register.
   if (calibrator.needsOnlyLargest() && stored.getElementType() == e.i16) {
@@ -149,7 +134,7 @@ Exprs BlockTraversal::summarizeAcrossLanes(Expr stored, Pointer from,
   }
   return calibrator.fold(
       calibrator.summarize(decodeFloat(stored, source.kind),
-                           Run{{findIndex(from)}, stored.lanes(), count, 1}));
+                           Run{{place}, stored.lanes(), count, 1}));
 }
 
 int64_t BlockTraversal::getLanes() const {
@@ -162,94 +147,6 @@ Expr BlockTraversal::countPieces(const Block &block) const {
   int64_t lanes = getLanes();
   return ceilDiv(block.rows * ceilDiv(block.width, lanes),
                  freePieceLength / lanes);
-}
-
-/// The members of a team share the sum's lanes.
-Exprs BlockTraversal::sumPiece(const Block &block, Expr piece,
-                               const Team &team) const {
-  int64_t lanes = sumLanes / team.size;
-  Expr size = block.rows * block.width, width = max(block.width, 1);
-  Expr begin = piece * sumPieceLength;
-  bool isContiguous = block.rows.getConstant() == 1;
-  // Only the sum needs all its lanes. The other parts would cost registers.
-  auto narrow = [&](Exprs summary) {
-    for (Expr &part : llvm::drop_begin(summary))
-      part = foldLanes(
-          part, [&](Expr a, Expr b) { return calibrator.combine(a, b); },
-          std::min(e.target.lanes, lanes));
-    return summary;
-  };
-  auto loadRun = [&](Expr at, Expr count) {
-    if (isContiguous)
-      return locate(block, e.index(0), at).load(lanes, count);
-    auto loadRow = [&] {
-      return Exprs{locate(block, at / width, at % width).load(lanes, count)};
-    };
-    auto loadEach = [&] {
-      auto insert = [&](Expr lane, const Exprs &sofar) {
-        Expr index = at + lane;
-        Expr one = locate(block, index / width, index % width).load();
-        return Exprs{
-            select(equal(e.iota(lanes), lane.to(e.i32)), one, sofar[0])};
-      };
-      return e.loop(0, min(count, lanes), 1,
-                    e.constant(source.data.getElementType(), 0, lanes), insert);
-    };
-    return e.chooseAll(at % width + lanes <= width, loadRow, loadEach)[0];
-  };
-  // A thread of a GPU must start several loads to hide their latency.
-  int64_t runsAtOnce = team.size > 1 && isContiguous ? 4 : 1;
-  auto addRuns = [&](Expr first, Exprs sofar) {
-    SmallVector<std::pair<Expr, Expr>, 4> loaded;
-    for (int64_t run : llvm::seq(runsAtOnce)) {
-      Expr at = first + run * sumLanes;
-      Expr count = size.getConstant().value_or(1) % (runsAtOnce * sumLanes) == 0
-                       ? e.index(lanes)
-                       : size - at;
-      loaded.emplace_back(loadRun(at, count), count);
-    }
-    for (auto [stored, count] : loaded)
-      sofar = calibrator.combine(
-          sofar, narrow(calibrator.summarize(decodeFloat(stored, source.kind),
-                                             {{}, lanes, count, 1})));
-    return sofar;
-  };
-  return calibrator.fold(
-      reduce(e.loop(begin + team.member * lanes,
-                    min(begin + sumPieceLength, size), runsAtOnce * sumLanes,
-                    narrow(calibrator.getIdentity(lanes)), addRuns),
-             team));
-}
-
-/// Combines the summaries of the stretch that starts at piece `first`.
-Exprs BlockTraversal::sumStretch(Expr first, Expr end,
-                                 function_ref<Exprs(Expr)> getPiece) const {
-  return e.loop(first, min(first + stretchPieces, end), 1,
-                calibrator.getIdentity(1), [&](Expr piece, const Exprs &sofar) {
-                  return calibrator.combine(sofar, getPiece(piece));
-                });
-}
-
-/// Each member loads one summary, and then all add those up.
-Exprs BlockTraversal::joinInOrder(ArrayRef<Pointer> partials, Expr count,
-                                  const Team &team) const {
-  Exprs summary = e.loop(
-      0, count, team.size, calibrator.getIdentity(1),
-      [&](Expr first, Exprs sofar) {
-        auto own = llvm::map_to_vector<4>(partials, [&](Pointer partial) {
-          return (partial + (first + team.member))
-              .load(1, count - first - team.member);
-        });
-        for (int64_t member : llvm::seq(team.size))
-          sofar[0] =
-              sofar[0] + (team.size > 1 ? team.read(own[0], member) : own[0]);
-        for (size_t part = 1; part < own.size(); ++part)
-          sofar[part] = calibrator.combine(sofar[part], own[part]);
-        return sofar;
-      });
-  Exprs joined = reduce(Exprs(ArrayRef(summary).drop_front()), team);
-  joined.insert(joined.begin(), summary[0]);
-  return joined;
 }
 
 Exprs BlockTraversal::reduce(Exprs summary, const Team &team) const {
@@ -282,10 +179,11 @@ Exprs BlockTraversal::summarizePieces(const Block &block, Expr first, Expr end,
     Expr column = at[1] * lanes;
     Pointer data = locate(block, at[0], column);
     Expr count = makeRun({column}, lanes, block.width, lanes).count;
+    Expr place = at[0] * block.width + column;
     return calibrator.combine(
         sofar, carried == 1
-                   ? summarizeAcrossLanes(data.load(lanes, count), data, count)
-                   : summarize(data, lanes, count));
+                   ? summarizeAcrossLanes(data.load(lanes, count), place, count)
+                   : summarize(data, place, lanes, count));
   };
   return reduce(calibrator.fold(
                     e.loop(first * runsPerPiece + team.member, endRun,
@@ -311,8 +209,8 @@ void BlockTraversal::visitColumns(const BlockVisitor &visitor) {
         e.loop(0, block.rows, 1, calibrator.getIdentity(run.lanes),
                [&](Expr row, const Exprs &sofar) {
                  return calibrator.combine(
-                     sofar, summarize(locate(block, row, e.index(0)), run.lanes,
-                                      run.count));
+                     sofar, summarize(locate(block, row, e.index(0)), row,
+                                      run.lanes, run.count));
                });
     visitor.onBlocks(calibrator.finish(summary, block.rows),
                      blocks.find(origin), run.count);
@@ -330,8 +228,8 @@ Exprs BlockTraversal::summarizeGroup(const Run &group) const {
     for (int64_t vector : llvm::seq(vectors)) {
       Expr at = offset + vector * stride;
       bool isFull = group.count.getConstant() == group.lanes;
-      Exprs summary =
-          summarize(first + at, lanes, isFull ? group.count : group.count - at);
+      Exprs summary = summarize(first + at, at, lanes,
+                                isFull ? group.count : group.count - at);
       for (auto [part, value] : llvm::enumerate(summary)) {
         Expr &slot = sofar[part * vectors + vector];
         slot = calibrator.combine(slot, value);
@@ -492,8 +390,8 @@ void BlockTraversal::visitHeldBlock(const BlockVisitor &visitor, Expr index,
   for (auto [run, stored] : llvm::zip_equal(runs, held)) {
     stored = stored.bitcast(source.data.getElementType());
     summary = calibrator.combine(
-        summary,
-        summarizeAcrossLanes(stored, source.locate(run.position), run.count));
+        summary, summarizeAcrossLanes(
+                     stored, run.getColumn() - block.origin.back(), run.count));
   }
   IdealBlock ideal = calibrator.finish(reduce(summary, team), block.width);
   Parameters parameters = visitor.onBlocks(ideal, index, e.index(1));
@@ -541,28 +439,6 @@ SmallVector<Pointer, 2> BlockTraversal::allocateSummaries(Expr count) {
   return llvm::map_to_vector<2>(calibrator.getIdentity(1), [&](Expr part) {
     return schedule.allocate(part.getElementType(), count);
   });
-}
-
-/// Replaces each block's pieces by its stretches.
-void BlockTraversal::joinStretches(SmallVector<Pointer, 2> &partials,
-                                   Expr &pieces) {
-  Expr stretches = ceilDiv(pieces, stretchPieces),
-       items = blocks.size() * stretches;
-  SmallVector<Pointer, 2> joined = allocateSummaries(items);
-  schedule.forEachItem(
-      items, e.index(stretchPieces), 1, [&](Expr item, const Team &) {
-        Exprs at = delinearize(item, {blocks.size(), stretches});
-        Exprs summary =
-            sumStretch(at[1] * stretchPieces, pieces, [&](Expr piece) {
-              return llvm::map_to_vector<4>(partials, [&](Pointer partial) {
-                return (partial + (at[0] * pieces + piece)).load();
-              });
-            });
-        for (auto [to, part] : llvm::zip_equal(joined, summary))
-          (to + item).store(part);
-      });
-  partials = joined;
-  pieces = stretches;
 }
 
 void BlockTraversal::visitPieces(const BlockVisitor &visitor) {

@@ -63,7 +63,8 @@ private:
   Block getBlock(Exprs origin) const;
   Block getLargestBlock() const;
   Pointer locate(const Block &block, Expr row, Expr column) const;
-  Exprs summarize(Pointer data, int64_t lanes, Expr count) const;
+  /// `place` grows with the order of a block's elements, and breaks ties.
+  Exprs summarize(Pointer data, Expr place, int64_t lanes, Expr count) const;
 
   int64_t getLanes() const;
   Expr countPieces(const Block &block) const;
@@ -76,9 +77,7 @@ private:
   void joinStretches(SmallVector<Pointer, 2> &partials, Expr &pieces);
   Exprs joinInOrder(ArrayRef<Pointer> partials, Expr count,
                     const Team &team) const;
-  Exprs summarizeAcrossLanes(Expr stored, Pointer from, Expr count) const;
-  /// Of an element of the source, in row-major order.
-  Expr findIndex(Pointer element) const;
+  Exprs summarizeAcrossLanes(Expr stored, Expr place, Expr count) const;
   Exprs summarizeGroup(const Run &group) const;
   Exprs reduce(Exprs summary, const Team &team) const;
   int64_t getTeamSize(Expr items, Expr elements) const;

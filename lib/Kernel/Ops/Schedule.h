@@ -15,6 +15,10 @@ namespace mlir::qnt {
 
 /// Threads that work on one item together.
 struct Team {
+  static Team alone(Emitter &e) {
+    return {1, e.index(0), [](Expr value, Combine) { return value; }};
+  }
+
   int64_t size;
   /// This thread's number in the team.
   Expr member;

@@ -48,8 +48,7 @@ Expr ComputedRows::compute(const Run &run, ArrayRef<Expr> sums) const {
 }
 
 void ComputedRows::compute(ArrayRef<Expr> line, Pointer to) const {
-  Team alone{1, e.index(0), [](Expr value, Combine) { return value; }};
-  Exprs sums = sum(line, alone, 4 * e.target.lanes);
+  Exprs sums = sum(line, Team::alone(e), 4 * e.target.lanes);
   int64_t lanes = steps.back().shortenRuns(line.size(), 4 * e.target.lanes);
   e.loop(0, extents.back(), lanes, [&](Expr k) {
     Run run = getRun(line, k, lanes, extents.back());
