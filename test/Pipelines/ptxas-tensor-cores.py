@@ -31,7 +31,7 @@ for (name, (lhs_kind, scheme)), other in zip(CASES.items(), others, strict=False
             "quant-compile", source, "--target=cuda", "--emit=ptx", f"--chip={chip}", "-o", ptx
         )
         assert "mma.sync" in ptx.read_text(), (name, chip)
-        assert ("wgmma" in ptx.read_text()) == (chip == "sm_90a" and name != "int4 x int8"), name
+        assert ("wgmma" in ptx.read_text()) == (chip == "sm_90a"), name
         if name == "nvfp4 f16" and chip in ("sm_100a", "sm_120a"):
             assert "cvt.rn.f16x2.e2m1x2" in ptx.read_text(), chip
             assert "cvt.rn.satfinite.e2m1x2.f32" in ptx.read_text(), chip

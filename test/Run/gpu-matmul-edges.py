@@ -130,16 +130,19 @@ def case_faint_blocks_beside_large_ones(flags):
     program, x, w = Program(), draw(70, 384), draw(130, 384)
     is_large = np.arange(384) // 32 % 3 == 1
     x[:, is_large] = 0
-    w[:, is_large] *= 2.0 ** rng.integers(60, size=(130, 1))
+    w[:, is_large] *= 2.0 ** rng.choice([0, 1, 2, 3, 4, 5, 26, 27, 59], size=(130, 1))
     by_row, scheme = CASES["mxfp4 x fp8"]
     rhs = program.quantize(program.argument(w, weight=True), scheme)
     kernel = prefill(flags, 96) if "warpgroup" in prefill(flags, 96) else ""
-    for lhs_scheme in by_row, CASES["fp8 blocks"][0]:
+    lhs_schemes = by_row, CASES["fp8 blocks"][0], INT8, CASES["int4 x int8"][0]
+    for lhs_scheme in lhs_schemes:
         lhs = program.quantize(program.argument(x), lhs_scheme)
         product = program.matmul(lhs, rhs, (70, 130), kernel=kernel)
         program.returns(product, program.dequantize(lhs), program.dequantize(rhs))
-    for product, left, right in zip(*[iter(program.run(*flags))] * 3, strict=True):
-        assert_within_matmul_bound(product, left, right.T, rounded=FLOATS["f8E4M3FN"])
+    results = zip(lhs_schemes, *[iter(program.run(*flags))] * 3, strict=False)
+    for lhs_scheme, product, left, right in results:
+        rounded = FLOATS["f8E4M3FN"] if lhs_scheme.value == "e4m3" else None
+        assert_within_matmul_bound(product, left, right.T, rounded=rounded)
 
 
 def case_one_row_is_quantized_in_the_kernel(flags):

@@ -40,9 +40,9 @@ def check(name, flags):
         shapes += [(*shape, [1]) for shape in DYNAMIC]
     for rows, columns, depth, tile, k_axes in shapes:
         is_dynamic, kernel = tile == "?", ""
-        # Without `wgmma`, operands that are split have only the batch kernel.
-        is_split = re.search("x f32|x fp8|fp8 blocks|(mxfp4|table) x", name)
-        has_tiles = name != "int4 x int8" and not (is_split and "--chip=sm_80" in flags)
+        # Without `wgmma`, operands that are split or have short blocks have only the batch kernel.
+        needs_wgmma = re.search("x f32|x fp8|(fp8|int8) blocks|(int4|mxfp4|table) x", name)
+        has_tiles = not (needs_wgmma and "--chip=sm_80" in flags)
         if tile == "row":
             kernel = 'family = "row", rows = 1, columns = 112, warps = 32'
         elif tile and not is_dynamic and has_tiles:

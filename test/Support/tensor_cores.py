@@ -35,9 +35,11 @@ CASES = {
     "int4/128 x fp8": (Scheme("e4m3", (128,), "native"), INT4_BY_128),
     "ternary x fp8": (FP8_BY_ROW, TERNARY),
     "mxfp4 x fp8": (FP8_BY_ROW, MXFP4),
-    # These are split into terms of bf16.
     "int4 x fp8": (FP8, INT4),
+    "int4/64 x fp8 blocks": (Scheme("e4m3", (96,), "native"), Scheme("q4f", (64,))),
+    "int4/128 x int8 blocks": (Scheme("q8s", (64,), "native"), INT4_BY_128),
     "mxfp4 x int8": (INT8, MXFP4),
+    # These are split into terms of bf16.
     "table x int8": (
         Scheme("q8s", (32,), "native"),
         Scheme("u4", (64,), mode="lookup", table=TABLE),

@@ -98,6 +98,8 @@ inline constexpr int64_t wgmmaStage = 100, wgmmaRow = 4;
 /// A stage that one warp's chain of decoding and multiplying bounds: with
 /// operands of a byte, with wider ones, and for each two rows.
 inline constexpr int64_t byteChain = 470, wideChain = 560, chainRowPair = 3;
+/// Each further time that a stage's sums are scaled, and each row of that.
+inline constexpr int64_t promotion = 100, promotionRow = 2;
 /// With two sets of sums, a tile of more rows has few registers to spare, and
 /// some heights spill.
 inline constexpr int64_t mostRoomyRows = 176;

@@ -57,6 +57,9 @@ public:
   /// by block. Each has the stage's scale, and a table in place of the zero.
   /// That is all zeros for a block whose values would be too small.
   SmallVector<Parameters, 8> foldExponents(ArrayRef<Expr> scales) const;
+  /// For such a block, what `decodeAt` takes to give `mma.sync` its values over
+  /// `unit`, once they are multiplied by the scale.
+  Parameters unfold(Expr stored) const;
 
   Expr decodeScales(Expr stored) const;
 
@@ -105,6 +108,8 @@ private:
   Expr multiply(Expr pair, Expr factor) const;
   Exprs decodeBytes(Expr word) const;
   Expr decodeBytesAt(Expr word, Expr field) const;
+  Expr lookUpBytesAt(Expr word, Expr field, Expr bytes) const;
+  Expr listFoldedBytes(Expr down) const;
   /// The bytes that four fields from `first` on stand for.
   int64_t listBytes(int64_t first) const;
   Expr decodeFp8At(Expr word, Expr field, Expr magnitudes) const;

@@ -15,8 +15,8 @@ static bool hasExponentsInStage(const MatmulProblem &problem) {
          !isAtMost(problem.sizeK, MmaPlan::stageBytes);
 }
 
-/// Only `wgmma` multiplies FP8 faster than 16 bits, so only there are narrower
-/// weights turned into it.
+/// Only `wgmma` gains enough from bytes to pay for turning other weights into
+/// them.
 static std::optional<ElementKind> findByteOperand(const MatmulProblem &problem,
                                                   const GpuTarget &gpu,
                                                   bool usesWarpgroups) {
@@ -30,15 +30,14 @@ static std::optional<ElementKind> findByteOperand(const MatmulProblem &problem,
   int64_t lhsBlock = getBlockExtent(lhs, 0),
           rhsBlock = getBlockExtent(rhs, !problem.kIsLast),
           segment = getSegmentLength(lhsBlock, rhsBlock, problem.sizeK);
-  if (lhs.isSymmetricInteger() && rhs.isSymmetricInteger())
+  bool folds = usesWarpgroups && hasExponentsInStage(problem) &&
+               isMultiple(lhsBlock, 32);
+  if (lhs.isSymmetricInteger() && (rhs.isSymmetricInteger() || folds))
     return ElementKind::I8;
   if (lhs.value != ValueKind::E4M3 || !gpu.multipliesFp8)
     return std::nullopt;
-  bool widens = usesWarpgroups && rhs.getValueInfo().bits <= 4 &&
-                !rhs.getValueInfo().isUnsigned() &&
-                (isMultiple(segment, MmaPlan::stageBytes) ||
-                 (hasExponentsInStage(problem) &&
-                  isMultiple(lhsBlock, MmaPlan::stageBytes)));
+  bool widens =
+      usesWarpgroups && rhs.getValueInfo().bits <= 4 && isMultiple(segment, 32);
   return widens || (rhs.value == ValueKind::E4M3 && isMultiple(segment, 32))
              ? std::optional(ElementKind::F8E4M3FN)
              : std::nullopt;
@@ -132,7 +131,7 @@ void MmaPlan::planPanels(const MatmulProblem &problem, const GpuTarget &gpu) {
     planSplit(problem);
   widensToFp8 =
       operand == ElementKind::F8E4M3FN && rhs.value != ValueKind::E4M3;
-  foldsExponents = widensToFp8 && hasExponentsInStage(problem);
+  foldsExponents = getOperandBytes() == 1 && hasExponentsInStage(problem);
   int64_t block = foldsExponents ? stageBytes : getBlockExtent(rhs, !kIsLast);
   segment = getSegmentLength(scalesLhs ? getBlockExtent(*lhs, 0) : wholeAxis,
                              block, sizeK);
@@ -206,8 +205,9 @@ StringRef qnt::findPrefillObstacle(const MmaPlan &plan) {
   // The batch kernel has given this reason.
   if (!plan.reason.empty())
     return otherFormats;
-  return plan.suitsPrefill()
-             ? ""
+  return plan.suitsPrefill() ? ""
+         : plan.kind == MmaKind::Warpgroup
+             ? "scales must change only every 32 elements of K"
              : "scales must change only every 128 elements of K";
 }
 

@@ -6,6 +6,8 @@
 #include "Kernel/Ops/Matmul/Family.h"
 #include "Kernel/Target/GpuTarget.h"
 
+#include <numeric>
+
 namespace mlir::qnt {
 
 /// `mma.sync`, `wgmma`, or the `mma.sync` that applies both sides' block
@@ -55,10 +57,15 @@ struct MmaPlan {
   WgmmaForm getWgmmaForm() const {
     return {widensToFp8 ? ElementKind::F8E5M2 : operand, operand};
   }
-  /// Bytes can't be scaled before they are multiplied, only between stages.
+  /// Bytes can't be scaled before they are multiplied. So many along K are
+  /// summed before prefill scales them.
+  int64_t getKPerPromotion() const {
+    return segment == wholeAxis ? getKPerStage()
+                                : std::gcd(segment, getKPerStage());
+  }
   bool suitsPrefill() const {
-    return getOperandBytes() > 1 || segment == wholeAxis ||
-           segment % getKPerStage() == 0;
+    return getOperandBytes() > 1 ||
+           getKPerPromotion() % (kind == MmaKind::Warpgroup ? 32 : 128) == 0;
   }
   /// Whether `length` is known to divide K.
   bool divides(int64_t length) const {
@@ -68,7 +75,7 @@ struct MmaPlan {
   int64_t countPartners(int64_t weightTerm) const {
     return std::min(lhsTerms, mostTerms - weightTerm);
   }
-  /// Whether prefill adds each stage's sums to others in `f32`.
+  /// Whether prefill adds partial sums to others in `f32`.
   bool promotes() const {
     return operand == ElementKind::F8E4M3FN ||
            (operand == ElementKind::I8 && segment != wholeAxis);
@@ -92,9 +99,10 @@ struct MmaPlan {
   /// Of weights that are scaled before they are multiplied.
   int64_t scaledWeightTerms = 1;
   /// Whether weights of 4 bits or fewer become E5M2, to meet FP8 activations.
-  /// If it `foldsExponents`, they take their blocks' scales with them, relative
+  bool widensToFp8 = false;
+  /// Whether the weights' bytes take their blocks' scales with them, relative
   /// to the greatest in a stage.
-  bool widensToFp8 = false, foldsExponents = false;
+  bool foldsExponents = false;
   /// K may be dynamic.
   int64_t sizeK, span = 0;
   /// See `getSegmentLength`.

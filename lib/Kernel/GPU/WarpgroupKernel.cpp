@@ -19,7 +19,7 @@ static constexpr int64_t mostStageLines = 320;
 
 StageLayout::StageLayout(const MmaMatmul &matmul)
     : matmul(matmul), kPerStage(matmul.plan.getKPerStage()),
-      count(ceilDiv(matmul.sizeK, kPerStage)),
+      kPerRowScale(kPerStage), count(ceilDiv(matmul.sizeK, kPerStage)),
       weightsOffset(matmul.plan.lhsTerms * matmul.kernel.getRows() * lineBytes),
       copiedBytes(weightsOffset) {
   if (matmul.panels)
@@ -27,8 +27,13 @@ StageLayout::StageLayout(const MmaMatmul &matmul)
   else
     copiedBytes += matmul.kernel.getColumns() * lineBytes;
   rowScalesOffset = copiedBytes;
-  bytes = int64_t(llvm::alignTo(
-      copiedBytes + (matmul.hasLhsBlocks() ? 4 * 256 : 0), alignment));
+  int64_t rowScales = 0;
+  if (matmul.hasLhsBlocks()) {
+    if (matmul.lhsParameters->blocks.cell.back() % kPerStage != 0)
+      kPerRowScale = matmul.plan.getKPerPromotion();
+    rowScales = kPerStage / kPerRowScale * mostTileRows;
+  }
+  bytes = int64_t(llvm::alignTo(copiedBytes + 4 * rowScales, alignment));
 }
 
 void StageLayout::addPanels(const PanelView &panels) {
@@ -212,12 +217,16 @@ void WarpgroupKernel::load(const Queue &stages) const {
                 rank * ownRows,
          panel = matmul.getPanel(tile.batch, tile.firstColumn);
     auto loadStage = [&](Expr index, const Exprs &turn) {
-      Exprs rowScales;
-      for (int64_t row = 0; matmul.hasLhsBlocks() && row < rows;
-           row += warpSize)
-        rowScales.push_back(matmul.loadLhsScale(
-            matmul.getLine(tile.batch, tile.firstRow + lane + row),
-            {index, layout.kPerStage, 0, e.index(0), layout.kPerStage}));
+      SmallVector<std::pair<int64_t, Expr>> rowScales;
+      for (int64_t k = 0; matmul.hasLhsBlocks() && k < layout.kPerStage;
+           k += layout.kPerRowScale)
+        for (int64_t row = 0; row < rows; row += warpSize)
+          rowScales.emplace_back(
+              k / layout.kPerRowScale * mostTileRows + row,
+              matmul.loadLhsScale(
+                  matmul.getLine(tile.batch, tile.firstRow + lane + row),
+                  {index, layout.kPerStage, k, e.index(0),
+                   layout.kPerRowScale}));
       Pointer stage = stages.awaitEmpty(turn[0]),
               full = stages.getFullBarrier(turn[0]);
       e.when(isLeader, [&] {
@@ -236,8 +245,8 @@ void WarpgroupKernel::load(const Queue &stages) const {
                            item * (part.getItemBytes() / 8), panel, full);
         }
       });
-      for (auto [number, scale] : llvm::enumerate(rowScales))
-        ((stage + layout.rowScalesOffset).as(e.f32) + lane + number * warpSize)
+      for (auto [place, scale] : rowScales)
+        ((stage + layout.rowScalesOffset).as(e.f32) + lane + place)
             .store(scale);
       gpu.finishLoads(e);
       e.when(isLeader, [&] { gpu.arriveExpecting(full, layout.copiedBytes); });
@@ -383,7 +392,7 @@ static Tiling estimate(const MatmulProblem &problem, const GpuTarget &gpu,
   int64_t stages = countGroups(guess(problem.sizeK), plan.getKPerStage());
   bool scalesStages = plan.promotes() && plan.segment != wholeAxis;
   for (int64_t height = 32;
-       height <= std::min<int64_t>(256, mostStageLines / plan.lhsTerms);
+       height <= std::min(mostTileRows, mostStageLines / plan.lhsTerms);
        height += 16) {
     // Two sets of sums leave few registers, and these heights spill.
     if (plan.promotes() && height > mostRoomyRows &&
@@ -393,6 +402,9 @@ static Tiling estimate(const MatmulProblem &problem, const GpuTarget &gpu,
                              (plan.isHalf() ? wideChain : byteChain) *
                                      plan.scaledWeightTerms +
                                  chainRowPair * height * passes / 2);
+    if (plan.promotes())
+      stage += (plan.getKPerStage() / plan.getKPerPromotion() - 1) *
+               (promotion + promotionRow * height);
     int64_t waves = countGroups(
         countGroups(rows, height) *
             countGroups(guess(problem.columns), clusterSize * best.columns),

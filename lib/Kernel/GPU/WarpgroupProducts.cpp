@@ -175,18 +175,19 @@ Exprs Multiplier::accumulate(Expr index, Exprs state) const {
   return state;
 }
 
-/// The thread's two of each eight.
-Exprs Multiplier::loadRowScales(Pointer stage, int64_t first,
+/// The thread's two of each eight, at `k` within the stage.
+Exprs Multiplier::loadRowScales(Pointer stage, Operand k, int64_t first,
                                 int64_t count) const {
   Exprs scales;
-  Pointer own = (stage + layout.rowScalesOffset).as(e.f32) + lane % 4 * 2;
+  Pointer own = (stage + layout.rowScalesOffset).as(e.f32) + lane % 4 * 2 +
+                e.index(k) / layout.kPerRowScale * mostTileRows;
   for (int64_t row = 0; matmul.hasLhsBlocks() && row < count; row += 8)
     scales.push_back((own + (first + row)).load(2));
   return scales;
 }
 
-/// Adds, weight by weight, the blocks that `foldExponents` has left out. That
-/// is slow, but such blocks are nearly always zeros, which it skips.
+/// Adds the blocks that `foldExponents` has left out. They are rare, and
+/// `mma.sync` lets a warp add its own without the rest of its warpgroup.
 void Multiplier::addFaintBlocks(Pointer stage, int64_t panel,
                                 ArrayRef<Parameters> folded,
                                 MutableArrayRef<Expr> totals) const {
@@ -195,38 +196,48 @@ void Multiplier::addFaintBlocks(Pointer stage, int64_t panel,
   for (auto [index, block] : llvm::enumerate(folded))
     faint = faint | select(equal(block.zero.lane(1), 0),
                            e.constant(e.i32, 1 << index), 0);
-  auto addWord = [&](Expr index, const Exprs &before) {
-    Expr block = index / (productBytes / kPerWord);
-    Expr isFaint = ((faint >> block.to(e.i32) * 2).splat(2) >> e.iota(2)) & 1;
-    Expr words = locate(stage, layout.parts[0], panel, index).load(2) * isFaint;
-    Expr scales = fragments->decodeScales(
-        locate(stage, layout.parts[1], panel, block).load(2));
-    Expr count =
-        select(all(equal(words & 0x77777777, 0)), e.index(0), kPerWord);
-    return e.loop(0, count, 1, before, [&](Expr field, Exprs sums) {
-      Expr weights =
-          decodeFloat(((words >> field.to(e.i32) * 4) & 0xF).to(e.i8),
-                      ElementKind::F4E2M1FN) *
-          scales * (1 / fragments->unit);
-      Expr k = index * kPerWord + field;
-      for (int64_t i : llvm::seq(rows / 2)) {
-        Expr row = lane % 4 * 2 + i % 2;
-        Expr x = decodeFloat((stage +
-                              (swizzle(row, k / chunkBytes) + k % chunkBytes) +
-                              i / 4 * 8 * lineBytes)
-                                 .load(),
-                             ElementKind::F8E4M3FN);
-        if (matmul.hasLhsBlocks())
-          x = x * ((stage + layout.rowScalesOffset).as(e.f32) + row + i / 4 * 8)
-                      .load();
-        sums[i] = fma(x, weights.lane(i / 2 % 2), sums[i]);
-      }
-      return sums;
+  auto countIfAny = [&](Expr bits, int64_t count) {
+    return select(gpu.findGreatest(bits) > 0, e.index(count), 0);
+  };
+  auto addBlock = [&](Expr block, Expr areFaint, Exprs sums) {
+    Parameters unfolded =
+        fragments->unfold(locate(stage, layout.parts[1], panel, block).load(2));
+    Exprs weights;
+    for (int64_t half : {0, 1}) {
+      Expr k = block * productBytes + findPlace(half);
+      Expr words = locate(stage, layout.parts[0], panel, k / kPerWord).load(2);
+      for (int64_t column : {0, 1})
+        weights.push_back(fragments->decodeAt(
+            words.lane(column), (k % kPerWord).to(e.i32), unfolded, 0));
+    }
+    SmallVector<Parameters, 2> scales;
+    for (int64_t column : {0, 1})
+      scales.push_back(
+          {select(equal(areFaint & 1 << column, 0), e.constant(e.f32, 0),
+                  unfolded.scale.lane(column)),
+           {}});
+    for (int64_t row = 0; row < rows; row += 8) {
+      auto load = [&](int64_t half) {
+        return (stage + (swizzle(lane / 4, block * 2 + half) + findPlace(0)) +
+                row * lineBytes)
+            .as(e.i32)
+            .load();
+      };
+      Exprs product(4, e.constant(matmul.getAccumulatorType(), 0));
+      gpu.mmaSync(matmul.plan.operand, weights, {load(0), load(1)}, product);
+      matmul.promote(product, scales,
+                     loadRowScales(stage, block * productBytes, row, 8),
+                     MutableArrayRef(sums).slice(row / 2, 4));
+    }
+    return sums;
+  };
+  auto visit = [&](Expr block, const Exprs &before) {
+    Expr areFaint = (faint >> block.to(e.i32) * 2) & 3;
+    return e.loop(0, countIfAny(areFaint, 1), 1, before, [&](Expr, Exprs sums) {
+      return addBlock(block, areFaint, std::move(sums));
     });
   };
-  llvm::copy(e.loop(0,
-                    select(faint > 0, e.index(layout.kPerStage / kPerWord), 0),
-                    1, Exprs(totals), addWord),
+  llvm::copy(e.loop(0, countIfAny(faint, products), 1, Exprs(totals), visit),
              totals.begin());
   gpu.finishLoads(e);
 }
@@ -240,30 +251,37 @@ void Multiplier::addStage(Expr turn, Expr index,
   int64_t pieces = rows * panels <= gpu_costs::mostRoomyRows
                        ? 1
                        : countGroups(rows, 128),
-          height = countGroups(rows, 8 * pieces) * 8;
+          height = countGroups(rows, 8 * pieces) * 8,
+          length = matmul.plan.getKPerPromotion();
   Expr always = e.constant(e.getI1Type(), 1);
   for (int64_t panel : llvm::seq(panels)) {
     if (matmul.plan.foldsExponents)
       addFaintBlocks(stage, panel, weights.parameters[panel],
                      totals.slice(panel * rows / 2, rows / 2));
-    Exprs operands;
-    for (int64_t product : llvm::seq(products))
-      operands.append(decode(weights, panel, product));
-    auto scales = llvm::map_to_vector(
-        ArrayRef(weights.parameters[panel]).take_front(2),
-        [](Parameters column) { return Parameters{column.scale, {}}; });
-    for (int64_t first = 0; first < rows; first += height) {
-      int64_t count = std::min(height, rows - first);
-      Exprs sums(count / 2, e.constant(matmul.getAccumulatorType(), 0));
-      gpu.issueWgmma(matmul.plan.getWgmmaForm(), operands,
-                     stage + first * lineBytes, sums,
-                     /*accumulates=*/false);
-      gpu.waitForWgmma(e, 0, sums);
-      Exprs rowScales = loadRowScales(stage, first, count);
-      if (panel + 1 == panels && first + count == rows && rowScales.empty())
-        release(turn, always);
-      matmul.promote(sums, scales, rowScales,
-                     totals.drop_front((panel * rows + first) / 2));
+    for (int64_t k = 0; k < layout.kPerStage; k += length) {
+      Exprs operands;
+      for (int64_t own = k; own < k + length; own += productBytes)
+        operands.append(decode(weights, panel, own / productBytes));
+      SmallVector<Parameters, 2> scales;
+      for (size_t column = 0; column < 2 && !weights.parameters[panel].empty();
+           ++column)
+        scales.push_back(
+            {weights.parameters[panel][k / productBytes * 2 + column].scale,
+             {}});
+      bool isLast = panel + 1 == panels && k + length == layout.kPerStage;
+      for (int64_t first = 0; first < rows; first += height) {
+        int64_t count = std::min(height, rows - first);
+        Exprs sums(count / 2, e.constant(matmul.getAccumulatorType(), 0));
+        gpu.issueWgmma(matmul.plan.getWgmmaForm(), operands,
+                       stage + (first * lineBytes + k), sums,
+                       /*accumulates=*/false);
+        gpu.waitForWgmma(e, 0, sums);
+        Exprs rowScales = loadRowScales(stage, k, first, count);
+        if (isLast && first + count == rows && rowScales.empty())
+          release(turn, always);
+        matmul.promote(sums, scales, rowScales,
+                       totals.drop_front((panel * rows + first) / 2));
+      }
     }
   }
   if (matmul.hasLhsBlocks()) {

@@ -32,7 +32,8 @@
 
 namespace mlir::qnt::warpgroups {
 
-inline constexpr int64_t clusterSize = 2, multipliers = 8, writers = 3;
+inline constexpr int64_t clusterSize = 2, multipliers = 8, writers = 3,
+                         mostTileRows = 256;
 
 struct Tile {
   Expr batch, firstRow, firstColumn;
@@ -64,6 +65,8 @@ struct StageLayout {
 
   const MmaMatmul &matmul;
   int64_t kPerStage;
+  /// So many elements of a stage's line have one of the rows' scales.
+  int64_t kPerRowScale;
   Expr count;
   SmallVector<Part, 3> parts;
   int64_t weightsOffset, copiedBytes, rowScalesOffset, bytes;
@@ -139,7 +142,8 @@ private:
                int64_t term = 0) const;
   void release(Expr turn, Expr isReal) const;
   Exprs accumulate(Expr index, Exprs state) const;
-  Exprs loadRowScales(Pointer stage, int64_t first, int64_t count) const;
+  Exprs loadRowScales(Pointer stage, Operand k, int64_t first,
+                      int64_t count) const;
   void addFaintBlocks(Pointer stage, int64_t panel, ArrayRef<Parameters> folded,
                       MutableArrayRef<Expr> totals) const;
   void addStage(Expr turn, Expr index, MutableArrayRef<Expr> totals) const;
