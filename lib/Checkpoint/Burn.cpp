@@ -16,10 +16,12 @@ Error qnt::checkBurn(const Entry &entry) {
   const Scheme &scheme = *entry.scheme;
   if (scheme.value > ValueKind::Q2S || scheme.mode != ModeKind::Symmetric ||
       scheme.store == StoreKind::PackedBase3 ||
+      scheme.store == StoreKind::PackedBits || scheme.hasSuperBlocks() ||
       (scheme.hasGlobal() && scheme.globalScale != ScaleKind::F32))
     return makeError(
         "burn lacks {0}; expected a symmetric scheme of one of its "
-        "values, not in base 3, with any global scale in f32",
+        "values, not in base 3, packed_bits or super-blocks, with any global "
+        "scale in f32",
         formatScheme(scheme));
   return Error::success();
 }

@@ -19,6 +19,11 @@ Entry Entry::of(StringRef name, const HostValue &value) {
   return entry;
 }
 
+void Entry::refuse(const Twine &reason) {
+  refusal = reason.str();
+  blocks = {};
+}
+
 Entry StoredTensor::toEntry(StringRef name) const {
   Entry entry = Entry::of(name, HostValue::plain(tensor));
   entry.format = type;
@@ -44,6 +49,8 @@ SmallVector<TensorSpec, 4> Entry::getParts() const {
 }
 
 int64_t Entry::countBytes() const {
+  if (!refusal.empty())
+    return int64_t(blocks.size());
   int64_t bytes = 0;
   for (const TensorSpec &part : getParts())
     bytes += part.countBytes();

@@ -15,7 +15,9 @@ CodeRows::CodeRows(const HostTensor &units, const Scheme &scheme,
   if (units.size() == 0)
     return;
   int64_t perRow = countGroups(length, scheme.getValuesPerUnit());
-  count = units.size() / perRow;
+  count =
+      units.size() /
+      (scheme.crossesWords() ? countGroups(length * info.bits, 32) : perRow);
   bytes = int64_t(units.getBytes().size()) / count;
   codes.resize(perRow * scheme.getValuesPerUnit());
 }
@@ -48,6 +50,15 @@ void CodeRows::load(int64_t row) {
   } else if (kind == StoreKind::Widened) {
     for (int64_t i = 0; i < bytes; ++i)
       codes[i] = from[i] & ((1 << info.bits) - 1);
+  } else if (8 % info.bits != 0 && kind == StoreKind::PackedBits) {
+    // Eight codes are whole bytes.
+    for (int64_t i = 0, at = 0; at < bytes; i += 8, at += info.bits) {
+      uint64_t eight = 0;
+      for (int64_t j = 0; j < info.bits && at + j < bytes; ++j)
+        eight |= uint64_t(from[at + j]) << 8 * j;
+      for (unsigned j = 0; j < 8; ++j)
+        codes[i + j] = eight >> j * info.bits & ((1 << info.bits) - 1);
+    }
   } else if (8 % info.bits != 0) {
     // Such codes are in words, whose top bits are spare.
     uint8_t *to = codes.data();
@@ -74,6 +85,15 @@ void CodeRows::store(int64_t row) {
     for (int64_t i = 0; i < bytes; ++i)
       to[i] = info.isSignedInteger() ? llvm::SignExtend32(codes[i], info.bits)
                                      : codes[i];
+  } else if (8 % info.bits != 0 && kind == StoreKind::PackedBits) {
+    for (int64_t i = 0, at = 0; at < bytes; i += 8, at += info.bits) {
+      uint64_t eight = 0;
+      for (unsigned j = 0; j < 8; ++j)
+        eight |= uint64_t(codes[i + j] & ((1 << info.bits) - 1))
+                 << j * info.bits;
+      for (int64_t j = 0; j < info.bits && at + j < bytes; ++j)
+        to[at + j] = eight >> 8 * j;
+    }
   } else if (8 % info.bits != 0) {
     const uint8_t *from = codes.data();
     for (int64_t i = 0; i < bytes; i += 4) {

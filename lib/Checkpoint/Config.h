@@ -5,6 +5,7 @@
 
 #include "InputFile.h"
 
+#include <map>
 #include <set>
 
 namespace mlir::qnt {
@@ -33,6 +34,11 @@ enum class LayerKind : uint8_t {
   Experts,
   BitNet,
   BitsAndBytes,
+  /// ModelOpt's `weight`, with two rows' codes in each byte, and
+  /// `weight_scale`.
+  RowPairs,
+  /// `weight` in unsigned words, `scales` and any `biases`.
+  Mlx,
   /// One tensor of bytes, as `qnt.torch` puts in a `state_dict`.
   Encoded
 };
@@ -45,8 +51,16 @@ enum class GptqZeros : uint8_t {
   /// Each is less one, and all ones stands for 2^bits.
   Unwrapped,
   /// A word of ones was subtracted from the whole word, so a 0 has borrowed
-  /// from the field above it.
-  Borrowed
+  /// from the field above it. With 3 bits it is `Wrapped`.
+  Borrowed,
+  /// The same, but with 3 bits those words of ones were in the wrong order.
+  BorrowedBackwards
+};
+
+/// How MLX quantized a layer.
+struct MlxFormat {
+  int64_t bits = 4, groupSize = 64;
+  std::string mode = "affine";
 };
 
 /// All that the importers need of a config. Methods.cpp fills it in.
@@ -67,6 +81,9 @@ struct Config {
   std::set<std::pair<int64_t, int64_t>> blocks;
   /// Whether layers may have other blocks than these too.
   bool areBlocksPartial = false;
+
+  /// By a layer's name in lower case. The empty name is for all others.
+  std::map<std::string, MlxFormat> mlxFormats;
 
   GptqZeros zeros = GptqZeros::Plain;
   /// Whether codes are divided by their scale.

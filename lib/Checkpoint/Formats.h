@@ -49,7 +49,8 @@ Error checkStoredCodes(const HostValue &value);
 /// The metadata of the safetensors files that we write.
 inline constexpr StringLiteral versionKey = "qnt.format_version",
                                tensorKeyPrefix = "qnt.tensor.";
-inline constexpr int formatVersion = 1;
+/// 2: super-blocks and `packed_bits`.
+inline constexpr int formatVersion = 2;
 
 /// Where a writer puts its bytes, and gets its tensors.
 struct Sink {

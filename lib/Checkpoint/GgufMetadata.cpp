@@ -147,7 +147,7 @@ void qnt::refuseRotatedWeights(Checkpoint &checkpoint) {
     consumeError(cursor.takeError());
     for (Entry &entry : checkpoint.entries)
       if (names.contains(entry.name))
-        entry.refusal = key.str() + " says that it is stored rotated, which no "
-                                    "scheme holds; use the unrotated model";
+        entry.refuse(key + " says that it is stored rotated, which no scheme "
+                           "holds; use the unrotated model");
   }
 }

@@ -111,6 +111,15 @@ Error Parser::define(Entry &entry, uint32_t id, uint64_t offset,
   if (claimed > data.size())
     return makeError("it overlaps another; the file is corrupt");
   StringRef blocks = data.substr(offset, *bytes);
+  if (type->hasCodebook) {
+    entry.format = type->name;
+    entry.blocks = blocks;
+    entry.refusal =
+        "no scheme holds the codebook of the GGUF type " + entry.format +
+        ", so only another GGUF file can; use a file of Q8_0, Q4_0, "
+        "IQ4_XS or Q2_K to Q6_K";
+    return Error::success();
+  }
   if (!type->scheme) {
     HostTensor tensor =
         cantFail(file->view({entry.shape, type->element}, blocks));
@@ -217,7 +226,7 @@ Expected<Checkpoint> qnt::readGguf(const std::shared_ptr<InputFile> &file) {
   refuseRotatedWeights(checkpoint);
   // A plain tensor's value is its bytes, unless a scale has changed it.
   for (Entry &entry : checkpoint.entries)
-    if (!entry.scheme && !entry.blocksScale)
+    if (!entry.scheme && !entry.blocksScale && entry.refusal.empty())
       entry.blocks = {};
   return checkpoint;
 }

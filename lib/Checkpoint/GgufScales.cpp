@@ -111,6 +111,10 @@ static Expected<HostTensor> multiplyParts(const HostTensor &source,
 /// With a global scale where the scheme can have one. Otherwise the factors go
 /// into the scales, which are widened for it.
 static Scheme getScaledScheme(Scheme scheme, size_t factors) {
+  if (scheme.hasSuperBlocks()) {
+    scheme.globalScale = ScaleKind::F32;
+    return scheme;
+  }
   Scheme twoLevels = scheme;
   twoLevels.level = LevelKind::BlockTensor;
   twoLevels.globalScale = ScaleKind::F32;
@@ -143,9 +147,10 @@ static void applyFactors(Entry &weight, const std::vector<double> &factors) {
       value->parts.push_back(*global);
       return value;
     }
-    // No GGUF type has zero points, so all but the codes is multiplied.
+    // No GGUF type has zero points, so all floats are multiplied.
+    size_t integers = !scheme ? 0 : scheme->hasSuperBlocks() ? 2 : 1;
     for (auto [part, spec] :
-         llvm::drop_begin(llvm::zip_equal(value->parts, specs), scheme ? 1 : 0))
+         llvm::drop_begin(llvm::zip_equal(value->parts, specs), integers))
       if (Error error = multiplyParts(part, factors, spec).moveInto(part))
         return error;
     return value;
@@ -158,11 +163,14 @@ void qnt::joinGgufScales(std::vector<Entry> &entries) {
     Entry &weight = entries[companion.weight];
     const Entry &scale = entries[companion.tensor];
     joined.insert(scale.name);
-    if (!weight.refusal.empty())
+    if (!weight.refusal.empty()) {
+      weight.refuse(weight.refusal + "; it also has '" +
+                    escapeName(scale.name) + "'");
       continue;
+    }
     Expected<std::vector<double>> factors = readFactors(weight, scale);
     if (!factors) {
-      weight.refusal = toString(factors.takeError());
+      weight.refuse(toString(factors.takeError()));
       continue;
     }
     applyFactors(weight, *factors);

@@ -10,7 +10,7 @@ namespace mlir::qnt {
 /// Where one block's codes, a byte each, and its parameters lie in our storage.
 struct BlockParts {
   uint8_t *codes;
-  char *scales, *zeros;
+  char *scales, *zeros, *global;
 };
 
 struct GgufType {
@@ -23,8 +23,9 @@ struct GgufType {
   ElementKind element = ElementKind::F32;
   std::optional<Scheme> scheme = std::nullopt;
   void (*decode)(const uint8_t *block, BlockParts parts) = nullptr;
-  /// Null if the type's scales can't be made from ours.
   void (*encode)(uint8_t *block, BlockParts parts) = nullptr;
+  /// Such a type only passes from one GGUF file to another.
+  bool hasCodebook = false;
 
   /// I2_S is one run over the whole tensor, with a scale after it.
   bool isFlat() const { return scheme && scheme->level == LevelKind::Tensor; }
@@ -35,7 +36,7 @@ struct GgufType {
 inline constexpr uint32_t ggufAlignment = 32;
 
 ArrayRef<GgufType> getGgufTypes();
-/// Of any type that GGUF has.
+/// Of a type that isn't among those.
 std::string getGgufTypeName(uint32_t id);
 
 /// The type that holds such a tensor exactly, if any.

@@ -1,5 +1,6 @@
 //===- GgufWriter.cpp - Writing a GGUF file -------------------------------===//
 
+#include "Format/Mixes.h"
 #include "GgufMetadata.h"
 #include "GgufScales.h"
 #include "GgufTypes.h"
@@ -14,14 +15,9 @@ using llvm::support::endian::Writer;
 
 std::optional<Scheme> qnt::lookupGgufScheme(StringRef name) {
   for (const GgufType &type : getGgufTypes()) {
-    if (!type.encode || !type.name.equals_insensitive(name) ||
-        lookupPreset(name.lower()))
-      continue;
-    Scheme scheme = *type.scheme;
-    // ggml's kernels negate codes, and so can't take -128.
-    if (scheme.value == ValueKind::Q8F)
-      scheme.value = ValueKind::Q8S;
-    return scheme;
+    if (type.scheme && type.name.equals_insensitive(name) &&
+        !lookupPreset(name.lower()))
+      return type.scheme;
   }
   return std::nullopt;
 }
@@ -60,13 +56,12 @@ static Metadata describeTypes(const Checkpoint &checkpoint) {
   bool isStated = llvm::any_of(metadata, [&](const auto &item) {
     return getGgufKey(item.first) == fileTypeKey;
   });
-  // These types have more numbers, for other mixtures with wider ones.
-  static constexpr std::pair<StringLiteral, uint32_t> mixtures[] = {
-      {"Q2_K", 21}, {"Q3_K", 11}, {"Q3_K", 13}, {"Q4_K", 14}, {"Q5_K", 16}};
-  bool isMixture = llvm::any_of(mixtures, [&](const auto &mixture) {
-    return type->name == mixture.first &&
-           getGgufNumber(metadata, fileTypeKey) == mixture.second;
-  });
+  // A mix is named after the type that was asked for, which its rows may not
+  // have suited. Types with codebooks have many such names.
+  std::optional<uint32_t> stated = getGgufNumber(metadata, fileTypeKey);
+  bool isMixture =
+      stated &&
+      (type->hasCodebook || (type->scheme && isMixOf(*stated, *type->scheme)));
   if ((isStated || isQuantizedModel) && !isMixture)
     setGgufNumber(metadata, fileTypeKey, *type->fileType);
   if (isQuantizedModel)
@@ -90,7 +85,8 @@ Error qnt::checkGguf(const Entry &entry) {
   const GgufType *type = findGgufType(entry);
   if (entry.scheme && !type)
     return makeError("GGUF has no type for {0}; quantize to q8_0, q4_0, q4_1, "
-                     "q5_0, q5_1, iq4_nl, q2_0, tq1_0, tq2_0, mxfp4 or nvfp4, "
+                     "q5_0, q5_1, q2_k to q6_k, iq4_nl, iq4_xs, q1_0, q2_0, "
+                     "tq1_0, tq2_0, mxfp4 or nvfp4, "
                      "add --dequantize, or write .safetensors",
                      formatScheme(*entry.scheme));
   if (!type || hasUnsignedElements(entry))

@@ -6,6 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "InputTransforms.h"
 #include "Layers.h"
 
 using namespace mlir;
@@ -66,9 +67,14 @@ static std::optional<LayerKind> findKind(StringRef name, Layer &layer,
   if (isPart("weight")) {
     if (find(name + ".absmax") || find(layer.prefix + "SCB"))
       return LayerKind::BitsAndBytes;
+    if (stored.type == "U32" && find(layer.prefix + "scales"))
+      return LayerKind::Mlx;
     if (const StoredTensor *steps = find(name + "_scale");
         steps && stored.type == "U8")
-      return isByte(*steps) ? LayerKind::Fp4 : LayerKind::BitNet;
+      return isByte(*steps) ? LayerKind::Fp4
+             : layer.config.kinds.count(LayerKind::RowPairs)
+                 ? LayerKind::RowPairs
+                 : LayerKind::BitNet;
     candidates.push_back(layer.prefix + "scale");
   }
   auto *found = llvm::find_if(candidates, find);
@@ -105,10 +111,28 @@ static Error import(LayerKind kind, Layer &layer, StringRef codes,
     return importEncoded(layer);
   case LayerKind::BitNet:
     return importBitNet(layer);
+  case LayerKind::RowPairs:
+    return importRowPairs(layer);
+  case LayerKind::Mlx:
+    return importMlx(layer);
   case LayerKind::BitsAndBytes:
     return importBitsAndBytes(layer);
   }
   llvm_unreachable("every kind has an importer");
+}
+
+/// ModelOpt's AWQ and SmoothQuant keep a factor for each input.
+static Error takeInputScale(Layer &layer) {
+  StringRef prefix = layer.entry.name;
+  if (!prefix.consume_back("weight") || layer.entry.shape.size() != 2)
+    return Error::success();
+  layer.prefix = prefix;
+  const StoredTensor *scale = layer.take(inputScaleName);
+  if (!scale)
+    return Error::success();
+  layer.transforms.push_back(scale->toEntry((prefix + inputScaleName).str()));
+  return layer.expect(inputScaleName, {"F32", "F16", "BF16"},
+                      layer.entry.shape[1]);
 }
 
 std::optional<Error> qnt::importLayer(StringRef name, Layer &layer) {
@@ -119,6 +143,8 @@ std::optional<Error> qnt::importLayer(StringRef name, Layer &layer) {
   // The importer runs in any case, to take the layer's tensors.
   layer.taken.insert(name);
   Error error = import(*kind, layer, name, scales);
+  if (!error)
+    error = takeInputScale(layer);
   const Config &config = layer.config;
   if (config.method.empty() || config.kinds.count(*kind))
     return error;

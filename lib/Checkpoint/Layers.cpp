@@ -1,8 +1,8 @@
 //===- Layers.cpp - Accounting for every tensor of a model ----------------===//
-//-----------===//
 
 #include "Layers.h"
 
+#include "InputTransforms.h"
 #include "Leftovers.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -135,7 +135,7 @@ Error qnt::importLayers(const StoredTensors &tensors, const Config &config,
   llvm::StringMap<Layer> layers;
   llvm::StringMap<Scheme> schemes;
   for (const auto &[name, stored] : tensors) {
-    Layer layer{tensors, config, schemes, "", {}, {}};
+    Layer layer{tensors, config, schemes, "", {}, {}, {}};
     if (auto description = own->find(name); description != own->end()) {
       layer.prefix = StringRef(name).drop_back(strlen("codes"));
       layer.entry.name = StringRef(layer.prefix).drop_back();
@@ -172,6 +172,12 @@ Error qnt::importLayers(const StoredTensors &tensors, const Config &config,
     entry.refusal = layer == layers.end()
                         ? leftovers.checkPlain(name, stored)
                         : leftovers.checkLayer(layer->second.taken, entry.name);
+    if (layer == layers.end() || layer->second.transforms.empty() ||
+        !entry.refusal.empty())
+      continue;
+    entry.name.replace(entry.name.size() - strlen("weight"), std::string::npos,
+                       transformedWeightName);
+    llvm::append_range(checkpoint.entries, layer->second.transforms);
   }
   return Error::success();
 }

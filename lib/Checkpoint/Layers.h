@@ -29,6 +29,11 @@ Error define(Entry &entry, StringRef format, ArrayRef<int64_t> shape,
 Expected<Scheme> makeScheme(ValueKind value, ArrayRef<int64_t> block,
                             const StoredTensor &scales);
 
+/// The same for integers of so many bits, which are one stream along a row.
+Expected<Scheme> makeIntegerScheme(int64_t bits, bool isSigned,
+                                   ArrayRef<int64_t> block,
+                                   const StoredTensor &scales);
+
 /// The block extent that cuts `extent` into so many groups. Those of `stated`
 /// go first.
 Expected<int64_t> inferBlock(int64_t extent, int64_t groups,
@@ -44,6 +49,8 @@ struct Layer {
   /// The names of its tensors, so far.
   llvm::StringSet<> taken;
   Entry entry;
+  /// What its inputs go through first, as InputTransforms.h says.
+  std::vector<Entry> transforms;
 
   /// Null if it is absent. It is no longer a tensor of its own.
   const StoredTensor *take(StringRef suffix);
@@ -70,6 +77,8 @@ Error importGptqOrAwq(Layer &layer, bool isAwq);
 Error importPackedIntegers(Layer &layer);
 Error importFp4(Layer &layer, bool isPacked);
 Error importBitNet(Layer &layer);
+Error importRowPairs(Layer &layer);
+Error importMlx(Layer &layer);
 Error importBitsAndBytes(Layer &layer);
 // These take a layer with an empty prefix, and whole names.
 Error importScaledBytes(Layer &layer, StringRef codes, StringRef scales);

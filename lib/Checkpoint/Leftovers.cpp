@@ -2,6 +2,8 @@
 
 #include "Leftovers.h"
 
+#include "InputTransforms.h"
+
 using namespace mlir;
 using namespace mlir::qnt;
 
@@ -89,8 +91,12 @@ std::string Leftovers::checkPlain(StringRef name,
   // Floats with scales may be codes, or weights that are still to be rounded.
   if (llvm::is_contained({"F16", "BF16", "F32", "F64"}, stored.type))
     return hasConfig && isWeight(name)
-               ? describe(findAfter(name + "_scale",
-                                    [](StringRef, StringRef) { return true; }))
+               ? describe(findBeside(name, /*isParameter=*/false,
+                                     [](StringRef, StringRef suffix) {
+                                       return suffix.starts_with(
+                                                  "weight_scale") ||
+                                              suffix == inputScaleName;
+                                     }))
                : "";
   if (stored.getShape().size() < 2 || !(isWeight(name) || isByte(stored)))
     return "";

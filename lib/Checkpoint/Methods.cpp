@@ -24,6 +24,8 @@ struct Choices {
   /// The layout of GPTQ or AutoRound, or the class of BitNet's layers.
   std::string variant;
   bool isByGptqModel = false;
+  /// The first number of its version, or 0.
+  unsigned gptqModelRelease = 0;
   bool hasSymmetricGroup = false, hasAsymmetricGroup = false;
 };
 
@@ -85,9 +87,12 @@ static void readAutoRoundRecipe(Settings &settings) {
 /// `meta` holds GPTQModel's recipe, and the tools that applied it.
 static void readMeta(Settings &settings, Choices &choices) {
   settings.takeObject("meta", [&](Settings &meta) {
-    if (const json::Value *tools = meta.take("quantizer"))
-      choices.isByGptqModel |= StringRef(llvm::formatv("{0}", *tools).str())
-                                   .contains_insensitive("\"gptqmodel:");
+    if (const json::Value *tools = meta.take("quantizer")) {
+      std::string text = StringRef(llvm::formatv("{0}", *tools).str()).lower();
+      StringRef version = StringRef(text).split("\"gptqmodel:").second;
+      choices.isByGptqModel |= !version.empty();
+      (void)version.consumeInteger(10, choices.gptqModelRelease);
+    }
     meta.ignoreRest();
   });
 }
@@ -131,8 +136,9 @@ static void readGptq(Settings &settings, Choices &choices) {
 static void decideGptq(const Choices &choices, Config &config) {
   config.kinds = {Kind::Gptq};
   if (choices.variant != "gptq_v2")
-    config.zeros =
-        choices.isByGptqModel ? GptqZeros::Borrowed : GptqZeros::Wrapped;
+    config.zeros = !choices.isByGptqModel         ? GptqZeros::Wrapped
+                   : choices.gptqModelRelease < 7 ? GptqZeros::BorrowedBackwards
+                                                  : GptqZeros::Borrowed;
 }
 
 static void readAwq(Settings &settings, Choices &choices) {
@@ -266,7 +272,7 @@ static void readModelOptAlgorithm(Settings &settings) {
   std::string algorithm = settings.takeChoice(
       "quant_algo", "fp8 fp8_per_channel_per_token fp8_pb_wo mxfp8 nvfp4 "
                     "w4a16_nvfp4 mxfp4 w4a16_mxfp4 w4a8_mxfp4_fp8 w8a16 "
-                    "w8a8_sq_per_channel mixed_precision");
+                    "w8a8_sq_per_channel nvfp4_awq w4a16_awq mixed_precision");
   StringRef name = algorithm;
   if (name.contains("fp4"))
     config.kinds.insert(Kind::Fp4);
@@ -274,6 +280,10 @@ static void readModelOptAlgorithm(Settings &settings) {
     config.kinds.insert(Kind::Fp8);
   else if (name.starts_with("w8"))
     config.kinds.insert(Kind::Int8);
+  else if (name == "w4a16_awq")
+    config.kinds.insert(Kind::RowPairs);
+  // The layers that have one show it.
+  settings.ignore("pre_quant_scale");
   // Its blocks of FP8 are square. The other algorithms' follow from the shapes.
   const json::Value *size = settings.take("group_size");
   if (name == "fp8_pb_wo") {
@@ -325,6 +335,31 @@ static void readBitsAndBytes(Settings &settings, Choices &) {
       "llm_int8_has_fp16_weight llm_int8_skip_modules llm_int8_threshold");
 }
 
+static MlxFormat readMlxFormat(Settings &settings) {
+  MlxFormat format;
+  for (auto [key, number] : {std::pair("bits", &format.bits),
+                             std::pair("group_size", &format.groupSize)})
+    if (const json::Value *value = settings.take(key))
+      *number = value->getAsInteger().value_or(0);
+  if (settings.has("mode"))
+    format.mode = settings.takeChoice("mode", "affine mxfp4 mxfp8 nvfp4");
+  return format;
+}
+
+/// What a layer's own settings leave out is MLX's default, not the model's.
+static void readMlx(Settings &settings, Choices &) {
+  auto &formats = settings.config.mlxFormats;
+  formats[""] = readMlxFormat(settings);
+  settings.takeLayers([&](StringRef name, Settings &layer) {
+    formats[name.str()] = readMlxFormat(layer);
+  });
+}
+
+/// The key only keeps `transformers` from opening the model.
+static void readOwn(Settings &settings, Choices &) {
+  settings.ignore("transforms_inputs");
+}
+
 static void readNothing(Settings &, Choices &) {}
 
 template <Kind Only>
@@ -341,10 +376,11 @@ static constexpr Method methods[] = {
     {"fbgemm_fp8", readNothing, allow<Kind::Fp8>},
     {"fp8", readFp8, decideFp8},
     {"gptq", readGptq, decideGptq},
+    {"mlx", readMlx, allow<Kind::Mlx>},
     {"modelopt", readModelOpt, decideModelOpt},
     {"mxfp4", readNothing, allow<Kind::Experts>},
     {"mxfp8", readFp8, decideFp8},
-    {"qnt", readNothing, allow<Kind::Encoded>}};
+    {"qnt", readOwn, allow<Kind::Encoded>}};
 
 /// The method of a config that names none, from a key that only it has.
 static StringRef implyMethod(const Settings &settings) {
@@ -387,7 +423,9 @@ void qnt::readMethod(
   }
   Choices choices;
   for (Settings &settings : all) {
-    readCommon(settings);
+    // MLX names layers by its keys, and one of them is `lm_head`.
+    if (method->name != "mlx")
+      readCommon(settings);
     method->read(settings, choices);
     settings.finish();
   }

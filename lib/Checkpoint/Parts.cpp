@@ -108,12 +108,28 @@ Expected<Scheme> qnt::makeScheme(ValueKind value, ArrayRef<int64_t> block,
       scales.type == "U8" ? ElementKind::F8E8M0FNU : scales.tensor.getElement();
   for (unsigned kind = 0; kind <= getMaxEnumValForScaleKind(); ++kind) {
     scheme.scale = ScaleKind(kind);
-    if (getElementKind(scheme.scale) == element)
+    if (!getIntegerInfo(scheme.scale) &&
+        getElementKind(scheme.scale) == element)
       return scheme;
   }
   return makeError("expected scales of F32, F16, BF16, E4M3 or E8M0, but found "
                    "{0}",
                    escapeName(scales.type));
+}
+
+Expected<Scheme> qnt::makeIntegerScheme(int64_t bits, bool isSigned,
+                                        ArrayRef<int64_t> block,
+                                        const StoredTensor &scales) {
+  std::optional<ValueKind> value = symbolizeValueKind(
+      llvm::formatv(isSigned ? "q{0}f" : "u{0}", bits).str());
+  if (!value)
+    return makeError("its codes have {0} bits, and no value type does; use a "
+                     "checkpoint of 2 to 6 or of 8 bits",
+                     bits);
+  Expected<Scheme> scheme = makeScheme(*value, block, scales);
+  if (scheme && 32 % bits != 0)
+    scheme->store = StoreKind::PackedBits;
+  return scheme;
 }
 
 Expected<int64_t> qnt::inferBlock(int64_t extent, int64_t groups,

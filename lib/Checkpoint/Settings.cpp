@@ -145,6 +145,16 @@ void Settings::takeEach(StringRef key, function_ref<void(Settings &)> read) {
   });
 }
 
+void Settings::takeLayers(function_ref<void(StringRef, Settings &)> read) {
+  for (const auto &[key, value] : decltype(values)(values)) {
+    StringRef name = key;
+    if (value->getAsObject())
+      takeObject(name, [&](Settings &layer) { read(name, layer); });
+    else if (value->getAsBoolean() && (name.contains('.') || name == "lm_head"))
+      take(name);
+  }
+}
+
 void Settings::finish() {
   if (!values.empty())
     refuse("the config sets " + getName(values.begin()->first) +

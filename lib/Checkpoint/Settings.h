@@ -41,6 +41,9 @@ public:
   void takeObject(StringRef key, function_ref<void(Settings &)> read);
   /// The same for each member of that object, such as a layer's overrides.
   void takeEach(StringRef key, function_ref<void(Settings &)> read);
+  /// The same for each key that is left and holds an object. One that holds
+  /// `true` is dropped if it has a dot, as the names of layers do.
+  void takeLayers(function_ref<void(StringRef name, Settings &)> read);
   void finish();
 
   void refuse(const Twine &reason);

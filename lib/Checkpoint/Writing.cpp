@@ -28,7 +28,8 @@ Expected<FileFormat> qnt::getFileFormat(StringRef path) {
 }
 
 Error qnt::checkWritable(const Entry &entry, FileFormat format) {
-  if (!entry.refusal.empty())
+  if (!entry.refusal.empty() &&
+      (format != FileFormat::Gguf || entry.blocks.empty()))
     return llvm::createStringError(entry.refusal);
   if (entry.shape.size() > mostAxes || !hasSafeSize(entry.shape))
     return makeError("expected at most {0} axes and under 2^53 elements, but "

@@ -164,10 +164,12 @@ FailureOr<Value> Partitioner::summarize(QuantizeOp quantize, int64_t cut) {
     });
   };
   Calibration calibration = quantize.getRecipe().calibration;
-  if (calibration == Calibration::SignedMax)
-    return op->emitOpError(
-        "shares signed_max scales across ranks; calibrate with min_max, cut "
-        "the other axis, or quantize before splitting");
+  if (calibration == Calibration::SignedMax ||
+      calibration == Calibration::Search)
+    return op->emitOpError("shares ")
+           << stringifyEnum(calibration)
+           << " scales across ranks; calibrate with min_max, cut "
+              "the other axis, or quantize before splitting";
   if (!takesMean(calibration)) {
     Value least = map(findGreatest(negate), f32, negate);
     Value greatest = findGreatest([](Value x) { return x; });
@@ -210,6 +212,10 @@ LogicalResult Partitioner::partition(QuantizeOp quantize, int64_t cut) {
   bool sharesBlocks =
       scheme.getBlockExtents(local.getType().getRank())[cut] == wholeAxis;
   bool sharesGlobal = scheme.hasGlobal() && !local.getGlobal();
+  if (!local.getScales() &&
+      scheme.getSuperBlockExtents(local.getType().getRank())[cut] == wholeAxis)
+    return op->emitOpError("shares super-blocks across ranks; cut the other "
+                           "axis, or quantize before splitting");
   if (local.getScales() || !(sharesBlocks || sharesGlobal))
     return success();
 

@@ -71,10 +71,24 @@ static SmallVector<std::optional<int64_t>> getOperandCuts(Operation *op,
     return {permute.getAxes()[axis]};
   SmallVector<std::optional<int64_t>> cuts(op->getNumOperands());
   cuts[0] = axis;
-  for (unsigned index = 1; index < cuts.size(); ++index)
-    if (!getLogicalShape(op->getOperand(index).getType()).empty())
-      cuts[index] =
-          getCut(getStorageParts(op->getResult(0).getType())[1], axis);
+  if (cuts.size() == 1)
+    return cuts;
+  SmallVector<StoragePart, 4> parts =
+      getStorageParts(op->getResult(0).getType());
+  auto quantize = dyn_cast<QuantizeOp>(op);
+  unsigned end = cuts.size();
+  if (quantize && quantize.getImportance()) {
+    ArrayRef<int64_t> shape = quantize.getImportance().getType().getShape();
+    --end;
+    if (int64_t own =
+            axis + int64_t(shape.size()) - quantize.getType().getRank();
+        own >= 0 && shape[own] != 1)
+      cuts[end] = own;
+  }
+  // A `global` may come without the planes before it.
+  for (unsigned index = 1; index < end; ++index)
+    cuts[index] = getCut(
+        quantize && !quantize.getScales() ? parts.back() : parts[index], axis);
   return cuts;
 }
 
@@ -182,7 +196,7 @@ static int64_t getGrain(Type type, int64_t axis) {
   int64_t grain = 1;
   for (const StoragePart &part : getStorageParts(type))
     if (getCut(part, axis))
-      grain = std::lcm(grain, part.extents[axis].divisor);
+      grain = std::lcm(grain, part.extents[axis].getGrain());
   return grain;
 }
 

@@ -271,7 +271,53 @@ static void setLevel(Scheme &scheme, ArrayRef<int64_t> cuts,
   scheme = scheme.normalize();
 }
 
-Scheme qnt::inferScheme(const Movement &movement, ArrayRef<Scheme> sources) {
+static bool keepsLines(const Movement &movement) {
+  ArrayRef<int64_t> source = movement.sources.front();
+  if (source.empty() || movement.result.empty() || source.back() <= 0 ||
+      movement.result.back() != source.back() ||
+      llvm::any_of(movement.sources, [&](const Shape &shape) {
+        return shape.back() != source.back();
+      }))
+    return false;
+  int64_t last = int64_t(source.size()) - 1;
+  switch (movement.kind) {
+  case MoveKind::Reshape:
+  case MoveKind::Expand:
+    return true;
+  case MoveKind::Permute:
+    return movement.axes.back() == last;
+  case MoveKind::Slice:
+    return movement.stretches.back().offset == 0 &&
+           movement.stretches.back().step == 1;
+  case MoveKind::Gather:
+    return movement.getAxis() != last && movement.indices.back() == 1;
+  default:
+    return !llvm::is_contained(movement.axes, last);
+  }
+}
+
+bool qnt::movesPlanes(const Movement &movement, ArrayRef<Scheme> sources,
+                      const Scheme &result) {
+  return (result.hasSuperBlocks() ||
+          (result.crossesWords() && result.level == LevelKind::Block)) &&
+         result.block.size() == 1 && result.superBlock.size() <= 1 &&
+         result.packedAxis == -1 && keepsLines(movement) &&
+         llvm::all_of(sources,
+                      [&](const Scheme &source) { return source == result; });
+}
+
+static SmallVector<Scheme, 1> flatten(ArrayRef<Scheme> schemes) {
+  SmallVector<Scheme, 1> flat;
+  for (const Scheme &scheme : schemes)
+    flat.push_back(scheme.flatten());
+  return flat;
+}
+
+Scheme qnt::inferScheme(const Movement &movement, ArrayRef<Scheme> given) {
+  if (given.front().hasSuperBlocks() &&
+      movesPlanes(movement, given, given.front()))
+    return given.front();
+  SmallVector<Scheme, 1> sources = flatten(given);
   Scheme scheme = sources.front();
   auto rank = int64_t(movement.result.size());
   bool keepsGlobal = sources.size() == 1 && rank > 0;
@@ -324,8 +370,16 @@ static Error checkNumbers(const Scheme &from, const Scheme &to, bool isJoined) {
   return Error::success();
 }
 
-Error qnt::checkExact(const Movement &movement, ArrayRef<Scheme> sources,
+Error qnt::checkExact(const Movement &movement, ArrayRef<Scheme> given,
                       const Scheme &result) {
+  if (movesPlanes(movement, given, result))
+    return Error::success();
+  if (result.hasSuperBlocks())
+    return makeError("keeps super-blocks only where they lie within lines of "
+                     "the last axis, and those move whole; use level {0} with "
+                     "scale = f32 [V12]",
+                     formatLevel(inferScheme(movement, flatten(given))));
+  SmallVector<Scheme, 1> sources = flatten(given);
   Shape cuts = findCuts(movement, sources);
   Shape blocks = result.getBlockExtents(int64_t(cuts.size()));
   if (!llvm::all_of_zip(cuts, blocks, [](int64_t cut, int64_t block) {

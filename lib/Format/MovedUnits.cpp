@@ -103,6 +103,8 @@ static std::string findWhyUnitsBreak(const Movement &movement,
     return llvm::formatv("lines aren't known to start at multiples of {0}",
                          unit);
   int64_t extent = movement.result[axis];
+  if (result.crossesWords())
+    return "codes cross words";
   if (result.store == StoreKind::PackedBase3 &&
       (extent == dynamicExtent || extent % unit != 0))
     return "the last base-3 byte of a line may need new padding";
@@ -118,6 +120,8 @@ static bool hasLongLines(ArrayRef<int64_t> shape) {
 MoveChoice qnt::chooseMovePath(const Movement &movement,
                                ArrayRef<Scheme> sources, const Scheme &result,
                                int64_t lanes) {
+  if (movesPlanes(movement, sources, result))
+    return {MovePath::Units};
   std::string reason;
   for (const Scheme &source : sources)
     if (reason.empty())
@@ -129,8 +133,8 @@ MoveChoice qnt::chooseMovePath(const Movement &movement,
   if (last < 0 || movement.sources.front().empty())
     return {MovePath::Codes, reason};
   bool keepsFields = llvm::all_of(sources, [&](const Scheme &each) {
-    return haveSameFields(each, result) && each.packedAxis == -1 &&
-           result.packedAxis == -1;
+    return haveSameFields(each, result) && !result.crossesWords() &&
+           each.packedAxis == -1 && result.packedAxis == -1;
   });
   if (movement.kind == MoveKind::Permute && keepsFields &&
       movement.axes.back() != last && result.store != StoreKind::PackedBase3)

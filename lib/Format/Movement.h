@@ -57,6 +57,11 @@ SmallVector<Alignment> getAlignments(const Movement &movement,
                                      ArrayRef<Scheme> sources,
                                      const Scheme &result);
 
+/// Whether each plane moves as a plain tensor does. That serves super-blocks
+/// and codes that cross words, where lines of a static length move whole.
+bool movesPlanes(const Movement &movement, ArrayRef<Scheme> sources,
+                 const Scheme &result);
+
 /// The scheme with the coarsest level that loses no bit.
 Scheme inferScheme(const Movement &movement, ArrayRef<Scheme> sources);
 

@@ -9,8 +9,9 @@ using namespace mlir::qnt;
 
 Field::Field(const Scheme &scheme)
     : bits(std::max(llvm::bit_ceil(scheme.getValueInfo().bits), 2U)),
+      usedBits(scheme.getValueInfo().bits),
       bias(scheme.isTernary()                        ? 1
-           : scheme.getValueInfo().isSignedInteger() ? 1 << (bits - 1)
+           : scheme.getValueInfo().isSignedInteger() ? 1 << (usedBits - 1)
                                                      : 0) {}
 
 PanelLayout::PanelLayout(const Scheme &scheme, bool kIsLast, PanelForm form)
@@ -25,11 +26,30 @@ uint32_t PanelLayout::getPlace(int64_t k) const {
                                   : uint32_t(1) << (k * field.bits);
 }
 
+SmallVector<PanelLayout::Piece, 2> PanelLayout::getPieces() const {
+  SmallVector<Piece, 2> pieces;
+  int64_t half = field.bits / 2, ones = UINT32_MAX / llvm::maxUIntN(field.bits);
+  for (int64_t first = 0; field.isSplit() && first < field.usedBits;
+       first += half) {
+    int64_t bits = std::min<int64_t>(half, field.usedBits - first);
+    pieces.push_back({first, bits, field.bits / bits, first,
+                      ones * int64_t(llvm::maxUIntN(bits)) << first});
+  }
+  return pieces;
+}
+
 uint32_t PanelLayout::getZeroWord() const {
   uint32_t word = 0;
   for (int64_t k = 0; k < kPerWord; ++k)
     word += field.bias * getPlace(k);
   return word;
+}
+
+SmallVector<Plane, 2> qnt::getPanelPlanes(const Scheme &scheme) {
+  SmallVector<Plane, 2> planes = getBlockPlanes(scheme);
+  if (scheme.hasSuperBlocks())
+    planes.push_back(Plane::Global);
+  return planes;
 }
 
 SmallVector<StoragePart, 4>
@@ -38,19 +58,26 @@ qnt::getStorageParts(const Scheme &scheme, int64_t rank,
   SmallVector<StoragePart, 4> parts = getStorageParts(scheme, rank);
   if (!layout)
     return parts;
-  auto putInPanels = [&](Plane plane, int64_t kDivisor, int64_t each) {
+  auto putInPanels = [&](Plane plane, StorageExtent alongK, int64_t each) {
     auto &extents = getPlane(scheme, parts, plane).extents;
     extents.clear();
     for (int64_t axis = 0; axis < rank - 2; ++axis)
       extents.push_back({axis, 1});
     extents.push_back({layout->getNAxis(rank), PanelLayout::width});
-    extents.push_back({layout->getKAxis(rank), kDivisor});
+    extents.push_back(alongK);
     extents.push_back({std::nullopt, each * PanelLayout::width});
   };
+  int64_t kAxis = layout->getKAxis(rank);
   getPlane(scheme, parts, Plane::Codes).element = ElementKind::I32;
-  putInPanels(Plane::Codes, layout->kPerStep, layout->getWordsPerStep());
-  for (Plane plane : getBlockPlanes(scheme))
-    putInPanels(plane, getBlockExtent(scheme, !layout->kIsLast), 1);
+  putInPanels(Plane::Codes, {kAxis, layout->kPerStep},
+              layout->getStoredWordsPerStep());
+  for (Plane plane : getPanelPlanes(scheme))
+    putInPanels(
+        plane,
+        scheme.hasSuperBlocks()
+            ? getPlane(scheme, parts, plane).extents[kAxis]
+            : StorageExtent{kAxis, getBlockExtent(scheme, !layout->kIsLast)},
+        1);
   return parts;
 }
 
@@ -65,8 +92,14 @@ StringRef qnt::findWhyNoPanels(const Scheme &scheme, bool kIsLast,
   const ValueInfo &value = scheme.getValueInfo();
   if (form == PanelForm::Base3 && !scheme.isTernary())
     return "only symmetric q2s has form base3";
-  if (form == PanelForm::Bytes && (!value.isFloat() || value.bits <= 4))
-    return "only floats of 6 or 8 bits have form bytes";
+  if (form == PanelForm::Bytes && (!value.isFloat() || value.bits < 8))
+    return "only floats of 8 bits have form bytes";
+  if (scheme.hasSuperBlocks() &&
+      (!kIsLast || scheme.superBlock.size() > 1 || !scheme.getParameterBits() ||
+       scheme.mode == ModeKind::ZeroPoint || scheme.isTernary()))
+    return "panels hold only super-blocks along K of integer scales";
+  if (scheme.hasSuperBlocks() && value.isFloat() && value.bits == 8)
+    return "an integer scale can't mark a code that is NaN";
   int64_t block = getBlockExtent(scheme, !kIsLast);
   if (!scheme.isTernary() && block != wholeAxis && block % 16 != 0)
     return "the blocks' extent along K is no multiple of 16";

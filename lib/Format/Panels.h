@@ -20,18 +20,20 @@ struct MatrixAxes {
 /// in `bits` bits. The repacker and every decoder go by this alone, and never
 /// by the width of the value type.
 ///
-/// `bits` is a power of two. A signed code is biased by the field's top bit, so
+/// `bits` is a power of two. A signed code is biased by its own top bit, so
 /// flipping that bit gives two's complement. For `q3f`, in 4 bits:
 ///
 ///   code            -4    -1     0     3
-///   field         0100  0111  1000  1011
-///   field ^ bias  1100  1111  0000  0011
+///   field         0000  0011  0100  0111
+///   field ^ bias  0100  0111  0000  0011
 ///
 /// Ternary codes are the exception. Their bias is 1, which makes them digits.
 struct Field {
   explicit Field(const Scheme &scheme);
 
-  int64_t getMask() const { return (int64_t(1) << bits) - 1; }
+  int64_t getMask() const { return (int64_t(1) << usedBits) - 1; }
+  /// Whether the top bits are always zero. Panels then don't store them.
+  bool isSplit() const { return usedBits < bits; }
   /// These serve integers at compile time and generated values alike.
   template <typename Code>
   auto encode(Code code) const {
@@ -43,7 +45,7 @@ struct Field {
     return (word >> index * bits) & getMask();
   }
 
-  unsigned bits;
+  unsigned bits, usedBits;
   int bias;
 };
 
@@ -60,6 +62,18 @@ struct Field {
 ///   codes:         [batch..., ceil(N / 16), steps along K, words of a step]
 ///   scales, zeros: [batch..., ceil(N / 16), blocks along K, 16], as stored
 ///
+/// With super-blocks, the scales and the global plane are their stores' lines,
+/// interleaved in the same way.
+///
+/// Where fields are split, kernels put each word together from two *stored*
+/// ones. A step of 32 weights first has the low halves of its fields, with two
+/// words' worth in each stored word, and then the rest of their bits. For 5
+/// bits in fields of 8, a step is 8 words in 5 stored ones, whose bytes are:
+///
+///   stored word 0   [low 4 bits of word 1 | low 4 bits of word 0]
+///   ...
+///   stored word 4   [top bit of word 7 | ... | top bit of word 0]
+///
 /// In form `base3` each byte holds five digits. In form `bytes`, a panel's 16
 /// words are transposed into four lines of one byte a column.
 ///
@@ -67,7 +81,7 @@ struct Field {
 /// scale, so that kernels needn't look for one.
 struct PanelLayout : MatrixAxes {
   /// Raised with any change to the above. Other versions are refused.
-  static constexpr unsigned version = 2;
+  static constexpr unsigned version = 3;
   /// In output columns.
   static constexpr int64_t width = 16;
 
@@ -79,6 +93,29 @@ struct PanelLayout : MatrixAxes {
   /// A word of padding.
   uint32_t getZeroWord() const;
   int64_t getWordsPerStep() const { return kPerStep / kPerWord; }
+  int64_t getStoredWordsPerStep() const {
+    return field.isSplit() ? field.usedBits : getWordsPerStep();
+  }
+
+  /// So many bits of each field of a word, from bit `first` on. A stored word
+  /// has them for `words` words, and a step's first such is number `offset`.
+  struct Piece {
+    int64_t first, bits, words, offset;
+    /// Of those bits of all the fields.
+    int64_t mask;
+  };
+  /// Empty unless fields are split.
+  SmallVector<Piece, 2> getPieces() const;
+  /// Which stored word has a piece of a word, and how far up it lies there.
+  template <typename Index>
+  auto findPiece(const Piece &piece, Index word) const {
+    return word / getWordsPerStep() * getStoredWordsPerStep() +
+           word % getWordsPerStep() / piece.words + piece.offset;
+  }
+  template <typename Index>
+  static auto findShift(const Piece &piece, Index word) {
+    return word % piece.words * piece.bits;
+  }
 
   /// Where a column's word or scale lies, among `count` of them for each
   /// column. It serves integers at compile time and generated values alike.
@@ -92,6 +129,9 @@ struct PanelLayout : MatrixAxes {
   /// K is padded to a multiple of `kPerStep`.
   int64_t kPerWord, kPerStep;
 };
+
+/// The planes after the codes that have lines in each panel.
+SmallVector<Plane, 2> getPanelPlanes(const Scheme &scheme);
 
 /// The storage of weights in panels, or without a layout in their store.
 SmallVector<StoragePart, 4> getStorageParts(const Scheme &scheme, int64_t rank,

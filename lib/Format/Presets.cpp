@@ -1,6 +1,7 @@
 //===- Presets.cpp - Named schemes and their recipes ----------------------===//
 
 #include "Format/Rules.h"
+#include "Format/Search.h"
 #include "qnt/Format/Scheme.h"
 
 using namespace mlir;
@@ -48,10 +49,39 @@ static Scheme makeNf4() {
   return scheme;
 }
 
+static Scheme withOffsets(Scheme scheme) {
+  scheme.mode = ModeKind::Offset;
+  return scheme;
+}
+
+static Scheme withTable(Scheme scheme, ArrayRef<float> table) {
+  scheme.mode = ModeKind::Lookup;
+  scheme.table.assign(table);
+  return scheme;
+}
+
+/// GGUF's types have scales of `f16`, for a block or for 256 values.
+static Scheme makeGguf(ValueKind value, int64_t block,
+                       ScaleKind scale = ScaleKind::F16) {
+  unsigned bits = getInfo(value).bits;
+  Scheme scheme = makeScheme(value, {block}, scale,
+                             bits == 8        ? StoreKind::Native
+                             : 32 % bits == 0 ? StoreKind::PackedU32
+                                              : StoreKind::PackedBits);
+  if (getIntegerInfo(scale)) {
+    scheme.level = LevelKind::SuperBlock;
+    scheme.superBlock = {256};
+    scheme.globalScale = ScaleKind::F16;
+  }
+  return scheme;
+}
+
 ArrayRef<Preset> qnt::getPresets() {
   using V = ValueKind;
   using S = ScaleKind;
   using St = StoreKind;
+  constexpr float nonLinear[] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                 1,    13,   25,  38,  53,  69,  89,  113};
   static const Preset presets[] = {
       {"bitnet", makeScheme(V::Q2S, {}, S::F32, St::PackedU32)},
       {"int8", makeScheme(V::Q8S, {wholeAxis}, S::F32, St::Native)},
@@ -61,7 +91,22 @@ ArrayRef<Preset> qnt::getPresets() {
       {"mxfp4", makeScheme(V::E2M1, {32}, S::UE8M0, St::PackedNative)},
       {"mxfp6", makeScheme(V::E2M3, {32}, S::UE8M0, St::PackedU32)},
       {"mxfp8", makeScheme(V::E4M3, {32}, S::UE8M0, St::Native)},
-      {"nf4", makeNf4()}};
+      {"nf4", makeNf4()},
+      {"q4_0", makeGguf(V::Q4F, 32)},
+      {"q4_1", withOffsets(makeGguf(V::U4, 32))},
+      {"q5_0", makeGguf(V::Q5F, 32)},
+      {"q5_1", withOffsets(makeGguf(V::U5, 32))},
+      // ggml's kernels negate codes, and so can't take -128.
+      {"q8_0", makeGguf(V::Q8S, 32)},
+      {"q2_k", withOffsets(makeGguf(V::U2, 16, S::U4))},
+      {"q3_k", makeGguf(V::Q3F, 16, S::Q6F)},
+      {"q4_k", withOffsets(makeGguf(V::U4, 32, S::U6))},
+      {"q5_k", withOffsets(makeGguf(V::U5, 32, S::U6))},
+      {"q6_k", makeGguf(V::Q6F, 16, S::Q8F)},
+      {"iq4_nl", withTable(makeGguf(V::U4, 32), nonLinear)},
+      {"iq4_xs", withTable(makeGguf(V::U4, 32, S::Q6F), nonLinear)},
+      {"q1_0", withTable(makeGguf(V::U1, 128), {-1, 1})},
+      {"q2_0", makeGguf(V::Q2F, 64)}};
   return presets;
 }
 
@@ -80,12 +125,12 @@ Calibration qnt::getDefaultCalibration(const Scheme &scheme) {
 Recipe qnt::getDefaultRecipe(const Scheme &scheme) {
   Recipe recipe;
   recipe.calibration = getDefaultCalibration(scheme);
-  // `min_max` wastes half a step at each end, which matters with few codes.
-  if (llvm::is_contained({ValueKind::Q3F, ValueKind::Q4F, ValueKind::Q5F},
-                         scheme.value) &&
-      !scheme.block.empty() && !llvm::is_contained(scheme.block, wholeAxis) &&
-      !errorToBool(checkCalibration(scheme, Calibration::SignedMax)))
-    recipe.calibration = Calibration::SignedMax;
+  // Longer blocks take long to search, and floats of 8 bits gain little.
+  const ValueInfo &value = scheme.getValueInfo();
+  if (!scheme.isTernary() && (value.bits < 8 || !value.isFloat()) &&
+      scheme.getBlockSize().value_or(INT64_MAX) <= longestStagedBlock &&
+      !errorToBool(checkCalibration(scheme, Calibration::Search)))
+    recipe.calibration = Calibration::Search;
   if (scheme == makeNvfp4())
     recipe.scaleRounding = ScaleRounding::Nearest;
   return recipe;

@@ -35,14 +35,42 @@ static Error checkStore(const Scheme &scheme) {
   return Error::success();
 }
 
+static Error checkSuperBlocks(const Scheme &scheme) {
+  auto rank = int64_t(std::max(scheme.block.size(), scheme.superBlock.size()));
+  for (auto [block, super] : llvm::zip(scheme.getBlockExtents(rank),
+                                       scheme.getSuperBlockExtents(rank)))
+    if (super != wholeAxis && super % block != 0)
+      return makeError("the super-blocks of level {0} cut through blocks; use "
+                       "multiples of the block's extents, or * [V5]",
+                       formatLevel(scheme));
+  if (getIntegerInfo(scheme.scale) && !isSigned(scheme.globalScale))
+    return makeError("integer scales can't be under {0}; give the super-blocks "
+                     "scales of f32, f16 or bf16 [V7]",
+                     stringifyEnum(scheme.globalScale));
+  return Error::success();
+}
+
 static Error checkLevel(const Scheme &scheme) {
-  for (int64_t extent : scheme.block)
+  for (int64_t extent :
+       llvm::concat<const int64_t>(scheme.block, scheme.superBlock))
     if (extent < 1)
       return makeError("block extent {0} holds no values; use an extent of 1 "
                        "or more, or * for the whole axis [V5]",
                        extent);
-  if (!scheme.hasGlobal())
+  if (getIntegerInfo(scheme.scale) && !scheme.hasSuperBlocks())
+    return makeError("scales of {0} are integers, which need a float above "
+                     "them; use level super_block, or scale = f16 [V7]",
+                     stringifyEnum(scheme.scale));
+  if (!scheme.hasGlobal() && !scheme.hasSuperBlocks())
     return Error::success();
+  if (getIntegerInfo(scheme.globalScale))
+    return makeError("the second level of scale can't be integers of {0}; use "
+                     "a float such as f16 [V7]",
+                     stringifyEnum(scheme.globalScale));
+  if (scheme.hasSuperBlocks())
+    if (Error error = checkSuperBlocks(scheme);
+        error || getIntegerInfo(scheme.scale))
+      return error;
   auto getRange = [](ScaleKind kind) {
     return getFloatFormat(getElementKind(kind)).getMaxExponent();
   };
@@ -95,6 +123,13 @@ static Error checkMode(const Scheme &scheme) {
                      value);
   if (scheme.mode != ModeKind::Offset)
     return Error::success();
+  if (scheme.hasSuperBlocks())
+    return scheme.hasIntegerOffsets() && !isSigned(scheme.scale) &&
+                   scheme.getValueInfo().isUnsigned()
+               ? Error::success()
+               : makeError("in super-blocks, mode offset needs unsigned "
+                           "integers for both values and scales; use a value "
+                           "such as u4, and scale = u4, u6 or u8 [V8]");
   if (!isSigned(scheme.scale))
     return makeError("mode offset stores signed offsets in the scale's type, "
                      "but {0} is unsigned; use f32, f16 or bf16, or mode "
@@ -116,10 +151,11 @@ Error qnt::checkScheme(const Scheme &scheme) {
 }
 
 Error qnt::checkRank(const Scheme &scheme, int64_t rank) {
-  if (int64_t(scheme.block.size()) > rank)
+  if (size_t axes = std::max(scheme.block.size(), scheme.superBlock.size());
+      int64_t(axes) > rank)
     return makeError("level {0} has {1} axes, but the tensor has rank {2}; use "
                      "at most {2} extents, or level tensor [V5]",
-                     formatLevel(scheme), scheme.block.size(), rank);
+                     formatLevel(scheme), axes, rank);
   if (!scheme.isPacked() || scheme.packedAxis >= -rank)
     return Error::success();
   if (rank == 0)
@@ -132,23 +168,45 @@ Error qnt::checkRank(const Scheme &scheme, int64_t rank) {
 
 static bool takesSignedMax(const Scheme &scheme) {
   return scheme.isSymmetricInteger() && !scheme.hasGlobal() &&
-         scheme.scale != ScaleKind::UE8M0 && scheme.scale != ScaleKind::UE4M3;
+         isSigned(scheme.scale);
 }
 
 Error qnt::checkCalibration(const Scheme &scheme, Calibration calibration) {
+  if (calibration == Calibration::Search)
+    return scheme.level != LevelKind::Tensor &&
+                   scheme.mode != ModeKind::ZeroPoint
+               ? Error::success()
+               : makeError("calibration search needs blocks, and no zero "
+                           "points; use min_max [V8]");
   if (calibration != Calibration::MinMax && scheme.hasZeros())
     return makeError("calibration {0} finds a magnitude, but mode {1} needs "
                      "both ends of a range; use min_max, or mode symmetric "
                      "[V8]",
                      stringifyEnum(calibration), stringifyEnum(scheme.mode));
   if (calibration == Calibration::SignedMax && !takesSignedMax(scheme))
-    return makeError("calibration signed_max needs symmetric integers, and one "
-                     "level of f32, f16 or bf16 scales; use min_max [V8]");
+    return makeError("calibration signed_max needs symmetric integers, signed "
+                     "scales and no global one; use min_max [V8]");
+  if (calibration == Calibration::MxFloor && scheme.hasSuperBlocks())
+    return makeError("calibration mx_floor gives powers of two, which "
+                     "super-blocks don't keep; use min_max [V8]");
   if (calibration == Calibration::MxFloor && scheme.scale != ScaleKind::UE8M0)
     return makeError("calibration mx_floor gives powers of two, but the scale "
                      "type is {0}; use ue8m0, or min_max [V8]",
                      stringifyEnum(scheme.scale));
   return Error::success();
+}
+
+Error qnt::checkImportance(ArrayRef<int64_t> importance,
+                           ArrayRef<int64_t> shape) {
+  if (importance.size() <= shape.size() &&
+      llvm::all_of_zip(importance, shape.take_back(importance.size()),
+                       [](int64_t own, int64_t extent) {
+                         return own == 1 || mayBeEqual(own, extent);
+                       }))
+    return Error::success();
+  return makeError("expected importance that broadcasts to {0}, but got {1} "
+                   "[V11]",
+                   formatShape(shape), formatShape(importance));
 }
 
 Expected<Shape> qnt::inferMatmulShape(ArrayRef<int64_t> lhs,
@@ -214,8 +272,13 @@ Error qnt::checkRowsAreApart(const Scheme &scheme, int64_t rank, int64_t axis,
       return makeError("can't write single rows, because the store packs axis "
                        "{0}; pack another axis [V13]",
                        apart);
+    if (scheme.getParameterBits() && apart == rank - 1)
+      return makeError("can't write single rows, because integer scales are "
+                       "packed along axis {0}; use float scales [V13]",
+                       apart);
     if (scheme.level != LevelKind::Tensor &&
-        scheme.getBlockExtents(rank)[apart] != 1)
+        (scheme.getBlockExtents(rank)[apart] != 1 ||
+         scheme.getSuperBlockExtents(rank)[apart] != 1))
       return makeError("can't write single rows, because blocks of level {0} "
                        "span axis {1}; give them an extent of 1 there, or use "
                        "level tensor [V13]",

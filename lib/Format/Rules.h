@@ -21,6 +21,9 @@ Error checkRank(const Scheme &scheme, int64_t rank);
 /// V8: the calibration suits the scheme.
 Error checkCalibration(const Scheme &scheme, Calibration calibration);
 
+/// V11: the weights of `search` broadcast to the tensor.
+Error checkImportance(ArrayRef<int64_t> importance, ArrayRef<int64_t> shape);
+
 /// V11: the shape of `[..., M, K] x [..., K, N]`, or of `x [..., N, K]` if the
 /// right side is transposed. Extents may be dynamic.
 Expected<Shape> inferMatmulShape(ArrayRef<int64_t> lhs, ArrayRef<int64_t> rhs,

@@ -48,33 +48,64 @@ const ValueInfo &qnt::getInfo(ValueKind value) {
   return infos[static_cast<unsigned>(value)];
 }
 
+const ValueInfo *qnt::getIntegerInfo(ScaleKind scale) {
+  constexpr ValueKind values[] = {ValueKind::U4, ValueKind::U6, ValueKind::U8,
+                                  ValueKind::Q6F, ValueKind::Q8F};
+  constexpr auto first = static_cast<unsigned>(ScaleKind::U4);
+  static_assert(first + std::size(values) == getMaxEnumValForScaleKind() + 1);
+  return scale < ScaleKind::U4
+             ? nullptr
+             : &getInfo(values[static_cast<unsigned>(scale) - first]);
+}
+
 ElementKind qnt::getElementKind(ScaleKind scale) {
   constexpr ElementKind kinds[] = {ElementKind::F32, ElementKind::F16,
                                    ElementKind::BF16, ElementKind::F8E8M0FNU,
                                    ElementKind::F8E4M3FN};
-  static_assert(std::size(kinds) == getMaxEnumValForScaleKind() + 1);
-  return kinds[static_cast<unsigned>(scale)];
+  return getIntegerInfo(scale) ? ElementKind::I8
+                               : kinds[static_cast<unsigned>(scale)];
 }
 
 bool qnt::isSigned(ScaleKind scale) {
+  if (const ValueInfo *integer = getIntegerInfo(scale))
+    return !integer->isUnsigned();
   return scale != ScaleKind::UE8M0 && scale != ScaleKind::UE4M3;
+}
+
+static void normalizeExtents(Shape &extents, bool areUsed) {
+  if (!areUsed)
+    extents.clear();
+  else if (extents.empty())
+    extents = {1};
+  while (extents.size() > 1 && extents.front() == 1)
+    extents.erase(extents.begin());
 }
 
 Scheme Scheme::normalize() const {
   Scheme result = *this;
-  if (level == LevelKind::Tensor)
-    result.block.clear();
-  else if (block.empty())
-    result.block = {1};
-  while (result.block.size() > 1 && result.block.front() == 1)
-    result.block.erase(result.block.begin());
-  if (!hasGlobal())
+  normalizeExtents(result.block, level != LevelKind::Tensor);
+  normalizeExtents(result.superBlock, hasSuperBlocks());
+  if (!hasGlobal() && !hasSuperBlocks())
     result.globalScale = ScaleKind::F32;
   if (!isPacked())
     result.packedAxis = -1;
   if (mode != ModeKind::Lookup)
     result.table.clear();
   return result;
+}
+
+Scheme Scheme::flatten() const {
+  if (!hasSuperBlocks())
+    return *this;
+  Scheme result = *this;
+  result.level = LevelKind::Block;
+  result.scale = ScaleKind::F32;
+  return result.normalize();
+}
+
+unsigned Scheme::getParameterBits() const {
+  const ValueInfo *integer = getIntegerInfo(scale);
+  return integer ? integer->bits * (1 + hasIntegerOffsets()) : 0;
 }
 
 Scheme Scheme::withStoreOf(const Scheme &other) const {
@@ -96,7 +127,9 @@ std::optional<ElementKind> Scheme::getGlobalKind() const {
 }
 
 ElementKind Scheme::getUnitKind() const {
-  return store == StoreKind::PackedU32 ? ElementKind::I32 : ElementKind::I8;
+  return store == StoreKind::PackedU32 || store == StoreKind::PackedBits
+             ? ElementKind::I32
+             : ElementKind::I8;
 }
 
 unsigned Scheme::getValuesPerUnit() const {
@@ -104,6 +137,8 @@ unsigned Scheme::getValuesPerUnit() const {
     return 1;
   if (store == StoreKind::PackedBase3)
     return 5;
+  if (crossesWords())
+    return 32;
   return 8 * getInfo(getUnitKind()).bytes / getValueInfo().bits;
 }
 
@@ -133,6 +168,13 @@ Shape Scheme::getBlockExtents(int64_t rank) const {
   return extents;
 }
 
+Shape Scheme::getSuperBlockExtents(int64_t rank) const {
+  assert(rank >= int64_t(superBlock.size()) && "checkRank refuses this");
+  Shape extents(rank - superBlock.size(), 1);
+  extents.append(superBlock);
+  return extents;
+}
+
 Shape Scheme::getUnitExtents(int64_t rank) const {
   Shape extents(rank, 1);
   if (isPacked())
@@ -144,8 +186,9 @@ Shape Scheme::getUnitExtents(int64_t rank) const {
 static auto getKey(const Scheme &s) {
   StringRef table(reinterpret_cast<const char *>(s.table.data()),
                   s.table.size_in_bytes());
-  return std::tuple(s.value, s.level, ArrayRef(s.block), s.scale, s.globalScale,
-                    s.store, s.packedAxis, s.mode, table);
+  return std::tuple(s.value, s.level, ArrayRef(s.block), s.scale,
+                    ArrayRef(s.superBlock), s.globalScale, s.store,
+                    s.packedAxis, s.mode, table);
 }
 
 bool Scheme::operator==(const Scheme &other) const {
@@ -163,8 +206,13 @@ std::string qnt::formatLevel(const Scheme &scheme) {
   auto spell = [](int64_t extent) {
     return extent == wholeAxis ? "*" : std::to_string(extent);
   };
-  text += "<[" + llvm::join(llvm::map_range(scheme.block, spell), ", ") + "]";
-  if (scheme.hasGlobal())
+  auto list = [&](ArrayRef<int64_t> extents) {
+    return "[" + llvm::join(llvm::map_range(extents, spell), ", ") + "]";
+  };
+  text += "<" + list(scheme.block);
+  if (scheme.hasSuperBlocks())
+    text += ", " + list(scheme.superBlock);
+  if (scheme.level != LevelKind::Block)
     text += ", " + stringifyEnum(scheme.globalScale).str();
   return text + ">";
 }

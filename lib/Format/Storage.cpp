@@ -26,11 +26,29 @@ int64_t qnt::getSegmentLength(int64_t lhsBlock, int64_t rhsBlock,
   return length ? length : wholeAxis;
 }
 
+int64_t StorageExtent::count(int64_t logicalExtent) const {
+  int64_t groups = countGroups(logicalExtent, divisor);
+  if (groups == dynamicExtent)
+    return groups;
+  // A count that saturates is refused as too large.
+  uint64_t total = llvm::SaturatingMultiplyAdd<uint64_t>(
+      groups / denominator, numerator,
+      llvm::divideCeil(groups % denominator * numerator, denominator));
+  return groups < 0 ? groups : int64_t(std::min<uint64_t>(total, INT64_MAX));
+}
+
+int64_t StorageExtent::getGrain() const {
+  return int64_t(std::min<uint64_t>(
+      llvm::SaturatingMultiply<uint64_t>(
+          divisor, denominator / std::gcd(numerator, denominator)),
+      wholeAxis));
+}
+
 TensorSpec StoragePart::getSpec(ArrayRef<int64_t> logicalShape) const {
   TensorSpec spec{{}, element};
-  for (auto [axis, divisor] : extents)
-    spec.shape.push_back(axis ? countGroups(logicalShape[*axis], divisor)
-                              : divisor);
+  for (const StorageExtent &extent : extents)
+    spec.shape.push_back(extent.axis ? extent.count(logicalShape[*extent.axis])
+                                     : extent.divisor);
   return spec;
 }
 
@@ -43,7 +61,7 @@ static SmallVector<StorageExtent, 4> divideAxes(ArrayRef<int64_t> divisors) {
 
 SmallVector<Plane, 2> qnt::getBlockPlanes(const Scheme &scheme) {
   SmallVector<Plane, 2> planes = {Plane::Scales};
-  if (scheme.hasZeros())
+  if (scheme.hasZeros() && !scheme.hasIntegerOffsets())
     planes.push_back(Plane::Zeros);
   return planes;
 }
@@ -51,7 +69,7 @@ SmallVector<Plane, 2> qnt::getBlockPlanes(const Scheme &scheme) {
 SmallVector<Plane, 4> qnt::getPlanes(const Scheme &scheme) {
   SmallVector<Plane, 4> planes = {Plane::Codes};
   llvm::append_range(planes, getBlockPlanes(scheme));
-  if (scheme.hasGlobal())
+  if (scheme.hasGlobal() || scheme.hasSuperBlocks())
     planes.push_back(Plane::Global);
   return planes;
 }
@@ -66,15 +84,26 @@ static StoragePart getPart(const Scheme &scheme, int64_t rank, Plane plane) {
   if (scheme.level != LevelKind::Tensor)
     blocks = divideAxes(scheme.getBlockExtents(rank));
   switch (plane) {
-  case Plane::Codes:
-    return {getName(plane), scheme.getUnitKind(),
-            divideAxes(scheme.getUnitExtents(rank))};
+  case Plane::Codes: {
+    SmallVector<StorageExtent, 4> units =
+        divideAxes(scheme.getUnitExtents(rank));
+    if (int64_t axis = rank + scheme.packedAxis; scheme.crossesWords())
+      units[axis] = {axis, 1, scheme.getValueInfo().bits, 32};
+    return {getName(plane), scheme.getUnitKind(), units};
+  }
   case Plane::Scales:
+    if (unsigned bits = scheme.getParameterBits())
+      blocks.back() = {rank - 1, blocks.back().divisor, bits, 8};
     return {getName(plane), getElementKind(scheme.scale), blocks};
   case Plane::Zeros:
     return {getName(plane), scheme.getZerosKind(), blocks};
   case Plane::Global:
-    return {getName(plane), getElementKind(scheme.globalScale), {}};
+    blocks.clear();
+    if (scheme.hasSuperBlocks()) {
+      blocks = divideAxes(scheme.getSuperBlockExtents(rank));
+      blocks.back().numerator += scheme.hasIntegerOffsets();
+    }
+    return {getName(plane), getElementKind(scheme.globalScale), blocks};
   }
   llvm_unreachable("unknown plane");
 }
@@ -90,6 +119,13 @@ Shape qnt::getScalesShape(const Scheme &scheme, ArrayRef<int64_t> shape) {
   return getPart(scheme, int64_t(shape.size()), Plane::Scales)
       .getSpec(shape)
       .shape;
+}
+
+Shape qnt::getBlocksPerSuperBlock(const Scheme &scheme, int64_t rank) {
+  Shape counts = scheme.getSuperBlockExtents(rank);
+  for (auto [count, block] : llvm::zip(counts, scheme.getBlockExtents(rank)))
+    count = count == wholeAxis ? count : count / block;
+  return counts;
 }
 
 std::optional<int64_t> qnt::getStorageBytes(const Scheme &scheme,

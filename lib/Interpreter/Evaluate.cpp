@@ -37,7 +37,11 @@ public:
     return one(reference::quantize(
         tensor(op.getSource()), op.getType().getScheme(), op.getRecipe(),
         {optional(op.getScales()), optional(op.getZeros()),
-         optional(op.getGlobal())}));
+         optional(op.getGlobal()), optional(op.getImportance())}));
+  }
+
+  Results run(FlattenScalesOp op) const {
+    return one(reference::flatten(get(op.getSource())));
   }
 
   Results run(DequantizeOp op) const {
@@ -465,10 +469,10 @@ FailureOr<HostValues> qnt::evaluate(Operation *op,
   Results results =
       TypeSwitch<Operation *, Results>(op)
           .Case<CalibrateOp, QuantizeOp, DequantizeOp, PackOp, UnpackOp,
-                RepackOp, AssembleOp, DisassembleOp, ConstantOp, DimOp, FillOp,
-                CastOp, ArgmaxOp, ArgminOp, MatmulOp, tensor::EmptyOp,
-                TernaryMatmulOp, UpdateOp, AttentionOp, tensor::CastOp,
-                tensor::DimOp>(run)
+                RepackOp, FlattenScalesOp, AssembleOp, DisassembleOp,
+                ConstantOp, DimOp, FillOp, CastOp, ArgmaxOp, ArgminOp, MatmulOp,
+                tensor::EmptyOp, TernaryMatmulOp, UpdateOp, AttentionOp,
+                tensor::CastOp, tensor::DimOp>(run)
           .Default(runOther);
   if (!results)
     return op->emitOpError(toString(results.takeError()));

@@ -1,6 +1,8 @@
 //===- Calibrate.cpp - Finding scales, zeros and the global scale ---------===//
 
-#include "Indexing.h"
+#include "Format/Rules.h"
+#include "Search.h"
+#include "SuperBlocks.h"
 
 #include <cfloat>
 #include <cmath>
@@ -104,24 +106,25 @@ IdealBlock reference::calibrateBlock(const HostTensor &source,
   return findIdeal(summary, scheme, calibration);
 }
 
-static uint64_t findGlobal(ArrayRef<IdealBlock> ideals, const Scheme &scheme) {
+static uint64_t findGlobal(ArrayRef<IdealBlock> ideals, const Scheme &scheme,
+                           Calibration calibration) {
   float largest = 0;
   for (const IdealBlock &block : ideals)
     largest = std::fmax(largest, block.scale);
-  auto limit = float(getFloatFormat(getElementKind(scheme.scale)).getLargest());
-  return encodeScale(std::max(largest / limit, FLT_MIN), scheme.globalScale,
-                     ScaleRounding::Up);
+  return encodeGlobal(largest, scheme, calibration);
+}
+
+static uint64_t encodeOffset(float offset, const Scheme &scheme) {
+  ElementKind kind = scheme.getZerosKind();
+  double limit = getFloatFormat(kind).getLargest();
+  return castFloat(std::clamp<double>(offset, -limit, limit), kind);
 }
 
 static uint64_t findZero(float low, float scale, const Scheme &scheme) {
   const ValueInfo &info = scheme.getValueInfo();
   auto min = float(info.min), max = float(info.max);
-  if (scheme.mode == ModeKind::Offset) {
-    ElementKind kind = scheme.getZerosKind();
-    double limit = getFloatFormat(kind).getLargest();
-    return castFloat(std::clamp<double>(low - min * scale, -limit, limit),
-                     kind);
-  }
+  if (scheme.mode == ModeKind::Offset)
+    return encodeOffset(low - min * scale, scheme);
   float steps = scale == 0 ? 0 : low / scale;
   if (std::isnan(steps))
     steps = 0;
@@ -173,6 +176,15 @@ reference::calibrate(const HostTensor &source, const Scheme &scheme,
   }
   if (given.scales)
     return results;
+  if (given.importance)
+    if (Error error = checkImportance(given.importance->getShape(), shape))
+      return error;
+  if (scheme.hasSuperBlocks()) {
+    if (Error error =
+            calibrateSuperBlocks(source, scheme, recipe, given, results))
+      return error;
+    return results;
+  }
 
   Grid blocks(shape, scheme.getBlockExtents(shape.size()));
   std::vector<IdealBlock> ideals;
@@ -181,14 +193,25 @@ reference::calibrate(const HostTensor &source, const Scheme &scheme,
     ideals.push_back(
         calibrateBlock(source, blocks, block, scheme, recipe.calibration));
   if (scheme.hasGlobal() && !given.global)
-    results.back().setBits(0, findGlobal(ideals, scheme));
+    results.back().setBits(0, findGlobal(ideals, scheme, recipe.calibration));
   float global = scheme.hasGlobal() ? float(getFloat(results.back(), 0)) : 1;
   for (auto [index, block] : llvm::enumerate(ideals)) {
-    float relative = block.scale == 0 ? 0 : block.scale / global;
-    if (relative == 0 && block.scale != 0)
-      relative = std::copysign(FLT_TRUE_MIN, relative);
-    results[0].setBits(
-        index, encodeScale(relative, scheme.scale, recipe.scaleRounding));
+    if (recipe.calibration == Calibration::Search) {
+      BlockSearch search(source, given.importance, blocks, int64_t(index),
+                         scheme);
+      BlockParameters ideal = hasCoarseScales(scheme)
+                                  ? BlockParameters{block.scale, 0}
+                                  : search.fit();
+      StoredParameters start =
+          divideOut(ideal, {global, 0}, scheme, getSearchRounding(scheme));
+      results[0].setBits(index, search.settle(start, {global, 0}).scale);
+      if (scheme.hasZeros())
+        results[1].setBits(index, encodeOffset(ideal.zero, scheme));
+      continue;
+    }
+    results[0].setBits(index, divideOut({block.scale, 0}, {global, 0}, scheme,
+                                        recipe.scaleRounding)
+                                  .scale);
     float inEffect = global * float(getFloat(results[0], index));
     if (scheme.hasZeros())
       results[1].setBits(index, findZero(block.low, inEffect, scheme));

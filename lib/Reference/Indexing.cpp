@@ -2,6 +2,8 @@
 
 #include "Indexing.h"
 
+#include "SuperBlocks.h"
+
 using namespace mlir;
 using namespace mlir::qnt;
 using namespace mlir::qnt::reference;
@@ -31,9 +33,35 @@ unsigned CodeAccess::getSlot(ArrayRef<int64_t> position) const {
   return position[axis] % units.cell[axis];
 }
 
+int64_t reference::linearize(ArrayRef<int64_t> position,
+                             ArrayRef<int64_t> shape) {
+  int64_t index = 0;
+  for (auto [at, extent] : llvm::zip_equal(position, shape))
+    index = index * extent + (extent == 1 ? 0 : at);
+  return index;
+}
+
+std::pair<int64_t, unsigned> CodeAccess::findBit(ArrayRef<int64_t> position,
+                                                 unsigned bit) const {
+  Shape word(position);
+  int64_t &along = word.end()[scheme.packedAxis];
+  int64_t number = along * value.bits + bit;
+  along = number / 32;
+  return {linearize(word, codes.getShape()), number % 32};
+}
+
 int CodeAccess::get(ArrayRef<int64_t> position) const {
-  uint64_t unit = codes.getBits(units.find(position));
-  unsigned slot = getSlot(position);
+  uint64_t unit = 0;
+  unsigned slot = 0;
+  if (scheme.crossesWords()) {
+    for (unsigned bit = 0; bit < value.bits; ++bit) {
+      auto [word, place] = findBit(position, bit);
+      unit |= (codes.getBits(word) >> place & 1) << bit;
+    }
+  } else {
+    unit = codes.getBits(units.find(position));
+    slot = getSlot(position);
+  }
   if (scheme.store == StoreKind::PackedBase3)
     return int(unit) / powersOfThree[slot] % 3 - 1;
   uint64_t field = (unit >> (slot * value.bits)) % (1U << value.bits);
@@ -42,6 +70,14 @@ int CodeAccess::get(ArrayRef<int64_t> position) const {
 }
 
 void CodeAccess::set(ArrayRef<int64_t> position, int code) {
+  if (scheme.crossesWords()) {
+    for (unsigned bit = 0; bit < value.bits; ++bit) {
+      auto [word, place] = findBit(position, bit);
+      codes.setBits(word, codes.getBits(word) | uint64_t(code >> bit & 1)
+                                                    << place);
+    }
+    return;
+  }
   int64_t index = units.find(position);
   unsigned slot = getSlot(position);
   int64_t term = code;
@@ -64,7 +100,9 @@ bool CodeAccess::isValid(ArrayRef<int64_t> position) const {
 
 std::vector<BlockParameters>
 reference::decodeParameters(ArrayRef<HostTensor> parameters,
-                            const Scheme &scheme) {
+                            const Scheme &scheme, ArrayRef<int64_t> shape) {
+  if (scheme.hasSuperBlocks())
+    return decodeSuperBlocks(parameters, scheme, shape);
   const HostTensor &scales = parameters.front();
   std::vector<BlockParameters> blocks(scales.size());
   for (auto [index, block] : llvm::enumerate(blocks)) {

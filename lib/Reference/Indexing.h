@@ -82,11 +82,17 @@ public:
 
 private:
   unsigned getSlot(ArrayRef<int64_t> position) const;
+  /// Where codes cross words: the word that has a bit of one, and its place.
+  std::pair<int64_t, unsigned> findBit(ArrayRef<int64_t> position,
+                                       unsigned bit) const;
 
   const Scheme &scheme;
   const ValueInfo &value;
   Grid units;
 };
+
+/// The row-major index of a position, whose axes broadcast.
+int64_t linearize(ArrayRef<int64_t> position, ArrayRef<int64_t> shape);
 
 /// A block's scale before it is rounded, and the low end of its range.
 struct IdealBlock {
@@ -99,7 +105,8 @@ IdealBlock calibrateBlock(const HostTensor &source, const Grid &blocks,
 
 /// The parameters of each block, from the storage tensors after the codes.
 std::vector<BlockParameters> decodeParameters(ArrayRef<HostTensor> parameters,
-                                              const Scheme &scheme);
+                                              const Scheme &scheme,
+                                              ArrayRef<int64_t> shape);
 
 /// Refuses a tensor whose shape isn't that of `part`.
 Error checkShape(const HostTensor &tensor, const StoragePart &part,

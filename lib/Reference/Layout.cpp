@@ -9,14 +9,6 @@ using namespace mlir;
 using namespace mlir::qnt;
 using namespace mlir::qnt::reference;
 
-/// The row-major index of a position, whose axes broadcast.
-static int64_t flatten(ArrayRef<int64_t> position, ArrayRef<int64_t> shape) {
-  int64_t index = 0;
-  for (auto [at, extent] : llvm::zip_equal(position, shape))
-    index = index * extent + (extent == 1 ? 0 : at);
-  return index;
-}
-
 namespace {
 /// An element of a source.
 struct Origin {
@@ -32,7 +24,7 @@ static Origin findOrigin(const Movement &movement, const HostTensor *indices,
   Shape &at = origin.position;
   switch (movement.kind) {
   case MoveKind::Reshape: {
-    int64_t index = flatten(position, movement.result);
+    int64_t index = linearize(position, movement.result);
     at.resize(shape.size());
     for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis])
       at[axis] = index % shape[axis];
@@ -57,12 +49,12 @@ static Origin findOrigin(const Movement &movement, const HostTensor *indices,
     size_t axis = movement.getAxis(), rank = movement.indices.size();
     at.insert(at.erase(at.begin() + axis, at.begin() + axis + rank),
               indices->getInteger(
-                  flatten(position.slice(axis, rank), movement.indices)));
+                  linearize(position.slice(axis, rank), movement.indices)));
     return origin;
   }
   case MoveKind::Gather:
     at[movement.getAxis()] =
-        indices->getInteger(flatten(position, movement.indices));
+        indices->getInteger(linearize(position, movement.indices));
     break;
   case MoveKind::Concat:
     for (int64_t axis = movement.getAxis();
@@ -137,22 +129,45 @@ static Expected<HostValue> movePlain(const Movement &movement,
   forEachPosition(movement.result, [&](ArrayRef<int64_t> position, int64_t i) {
     Origin origin = findOrigin(movement, indices, position);
     const HostValue &from = sources[origin.source];
-    copyNumber(from.parts[0], flatten(origin.position, from.shape), *result, i);
+    copyNumber(from.parts[0], linearize(origin.position, from.shape), *result,
+               i);
   });
   return HostValue::plain(*result);
 }
 
+/// The planes after the codes, for `movesPlanes`.
+static Error moveLines(const Movement &movement, ArrayRef<HostValue> sources,
+                       const HostTensor *indices, HostValue &result) {
+  for (size_t plane : llvm::seq<size_t>(1, result.parts.size())) {
+    Movement own = movement;
+    own.result.assign(result.parts[plane].getShape());
+    SmallVector<HostValue, 1> planes;
+    for (auto [shape, source] : llvm::zip(own.sources, sources))
+      shape = planes.emplace_back(HostValue::plain(source.parts[plane])).shape;
+    Expected<HostValue> moved = movePlain(own, planes, indices);
+    if (!moved)
+      return moved.takeError();
+    result.parts[plane] = moved->parts[0];
+  }
+  return Error::success();
+}
+
 Expected<HostValue> reference::move(const Movement &movement,
-                                    ArrayRef<HostValue> sources,
+                                    ArrayRef<HostValue> given,
                                     const HostTensor *indices,
                                     const std::optional<Scheme> &scheme) {
   if (indices)
     if (Error error =
-            checkIndices(*indices, sources.front().shape[movement.getAxis()]))
+            checkIndices(*indices, given.front().shape[movement.getAxis()]))
       return error;
   if (!scheme)
-    return movePlain(movement, sources, indices);
+    return movePlain(movement, given, indices);
 
+  SmallVector<HostValue, 1> sources(given);
+  for (HostValue &source : sources)
+    if (!scheme->hasSuperBlocks())
+      if (Error error = flatten(source).moveInto(source))
+        return error;
   ArrayRef<int64_t> shape = movement.result;
   Expected<CodeAccess> codes = CodeAccess::create(*scheme, shape);
   if (!codes)
@@ -173,7 +188,10 @@ Expected<HostValue> reference::move(const Movement &movement,
       return tensor.takeError();
     result.parts.push_back(*tensor);
   }
-  moveParameters(movement, sources, indices, result);
+  if (!scheme->hasSuperBlocks())
+    moveParameters(movement, sources, indices, result);
+  else if (Error error = moveLines(movement, sources, indices, result))
+    return error;
   return result;
 }
 
@@ -197,7 +215,7 @@ Expected<HostTensor> reference::argExtreme(const HostValue &source,
     double best = 0;
     for (int64_t at = 0; at < length && !std::isnan(best); ++at) {
       position[axis] = at;
-      double value = getFloat(*values, flatten(position, source.shape));
+      double value = getFloat(*values, linearize(position, source.shape));
       if (at == 0 || std::isnan(value) ||
           (findsLeast ? value < best : value > best)) {
         best = value;

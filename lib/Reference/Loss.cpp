@@ -75,10 +75,40 @@ static bool saturates(IdealBlock ideal, const HostValue &quantized) {
          (scheme.mode == ModeKind::Offset && std::abs(offset) > largest);
 }
 
+/// Super-blocks have the scales with the range, and so are what is counted.
+static Damage findSuperBlockDamage(const HostTensor &source,
+                                   const HostValue &quantized) {
+  const Scheme &scheme = *quantized.scheme;
+  Scheme outer;
+  outer.scale = scheme.globalScale;
+  Suspects suspects(outer, quantized.parts.back());
+  int64_t each = 1 + scheme.hasIntegerOffsets();
+  Grid groups(quantized.shape,
+              scheme.getSuperBlockExtents(quantized.shape.size()));
+  double least = decodeFloat(1, getElementKind(outer.scale));
+  Damage damage;
+  for (int64_t group : llvm::seq(quantized.parts.back().size() / each)) {
+    int64_t first = group * each, last = first + each - 1;
+    damage.notFinite += suspects.isNan(first);
+    damage.saturated +=
+        suspects.maySaturate(first) || suspects.maySaturate(last);
+    double largest = suspects.mayBeLost(first) ? 0 : INFINITY;
+    if (largest == 0)
+      groups.forEachElement(group, [&](ArrayRef<int64_t>, int64_t index) {
+        largest = std::max(largest, std::abs(getFloat(source, index)));
+      });
+    damage.nonzero += largest != 0;
+    damage.lost += largest != 0 && largest < least / 2;
+  }
+  return damage;
+}
+
 static Damage findDamage(const HostTensor &source, const HostValue &quantized,
                          Calibration calibration) {
   qnt_rt::DefaultFloatModes modes;
   const Scheme &scheme = *quantized.scheme;
+  if (scheme.hasSuperBlocks())
+    return findSuperBlockDamage(source, quantized);
   Suspects suspects(scheme, ArrayRef(quantized.parts).drop_front());
   CodeAccess codes(quantized.parts.front(), scheme, quantized.shape);
   Grid blocks(quantized.shape, scheme.getBlockExtents(quantized.shape.size()));
@@ -111,7 +141,7 @@ static Damage findDamage(const HostTensor &source, const HostValue &quantized,
 static std::string suggestScheme(Scheme scheme) {
   if (scheme.scale == ScaleKind::F32 && !scheme.hasGlobal())
     return "a symmetric scheme of more bits would do, such as int8";
-  if (scheme.hasGlobal())
+  if (scheme.level != LevelKind::Tensor)
     scheme.level = LevelKind::Block;
   return "the same scheme with level = " + formatLevel(scheme) +
          " and scale = f32 would do, and so would int8 or nf4";
@@ -125,6 +155,11 @@ static Expected<std::string> refuseUnless(bool isAllowed, std::string text) {
 
 bool reference::mayHaveLoss(const Scheme &scheme,
                             ArrayRef<HostTensor> parameters) {
+  if (scheme.hasSuperBlocks()) {
+    Scheme outer;
+    outer.scale = scheme.globalScale;
+    return mayHaveLoss(outer, parameters.back());
+  }
   // Under a global scale that fits, the largest block is at the end by design.
   bool canSaturate =
       !scheme.hasGlobal() ||
@@ -164,8 +199,12 @@ Expected<std::string> reference::checkLoss(const HostTensor &source,
         allowLoss,
         llvm::formatv("{0} of {1} blocks are too large for scales of {2}, "
                       "which saturate; {3}",
-                      damage.saturated, quantized.parts[1].size(),
-                      stringifyEnum(scheme.scale), suggestScheme(scheme)));
+                      damage.saturated,
+                      scheme.hasSuperBlocks() ? damage.nonzero
+                                              : quantized.parts[1].size(),
+                      stringifyEnum(scheme.hasSuperBlocks() ? scheme.globalScale
+                                                            : scheme.scale),
+                      suggestScheme(scheme)));
   if (!damage.lost)
     return "";
   return refuseUnless(

@@ -2,8 +2,10 @@
 
 #include "Numbers.h"
 
+#include "Format/Search.h"
 #include "llvm/ADT/bit.h"
 
+#include <cfloat>
 #include <cmath>
 
 using namespace mlir;
@@ -94,6 +96,53 @@ uint64_t reference::encodeScale(double scale, ScaleKind kind,
       encodeSaturating(isSigned(kind) ? scale : std::abs(scale), format, rule);
   bool vanished = scale != 0 && bits % format.getSignBit() == 0;
   return vanished && !format.isExponentOnly() ? bits + 1 : bits;
+}
+
+uint64_t reference::encodeGlobal(float largest, const Scheme &scheme,
+                                 Calibration calibration) {
+  return encodeScale(
+      std::max(largest / getScaleLimit(scheme, calibration), FLT_MIN),
+      scheme.globalScale, ScaleRounding::Up);
+}
+
+BlockParameters reference::multiplyOut(StoredParameters stored,
+                                       BlockParameters factors,
+                                       const Scheme &scheme) {
+  float scale =
+      getIntegerInfo(scheme.scale)
+          ? float(stored.scale)
+          : float(decodeFloat(stored.scale, getElementKind(scheme.scale)));
+  return {factors.scale * scale, scheme.hasIntegerOffsets()
+                                     ? -(factors.zero * float(stored.offset))
+                                     : 0};
+}
+
+/// Rounds `number` / `factor` to an integer scale or offset.
+static int64_t countSteps(float number, float factor, const ValueInfo &integer,
+                          ScaleRounding rounding) {
+  float quotient = factor == 0 ? 0 : number / factor;
+  if (std::isnan(quotient))
+    return 0;
+  double size = rounding == ScaleRounding::Up
+                    ? std::ceil(std::abs(quotient))
+                    : std::nearbyint(std::abs(quotient));
+  return int64_t(
+      std::clamp(std::copysign(size, quotient), integer.min, integer.max));
+}
+
+StoredParameters reference::divideOut(BlockParameters ideal,
+                                      BlockParameters factors,
+                                      const Scheme &scheme,
+                                      ScaleRounding rounding) {
+  if (const ValueInfo *integer = getIntegerInfo(scheme.scale))
+    return {countSteps(ideal.scale, factors.scale, *integer, rounding),
+            scheme.hasIntegerOffsets()
+                ? countSteps(-ideal.zero, factors.zero, *integer, rounding)
+                : 0};
+  float relative = ideal.scale == 0 ? 0 : ideal.scale / factors.scale;
+  if (relative == 0 && ideal.scale != 0)
+    relative = std::copysign(FLT_TRUE_MIN, relative);
+  return {int64_t(encodeScale(relative, scheme.scale, rounding)), 0};
 }
 
 static int findNearestEntry(float value, ArrayRef<float> table) {

@@ -30,6 +30,21 @@ struct BlockParameters {
   float zero;
 };
 
+/// The stored form of a second level's scale over float scales.
+uint64_t encodeGlobal(float largest, const Scheme &scheme,
+                      Calibration calibration);
+
+/// A scale as an integer or as the bits of a float, and any integer offset.
+struct StoredParameters {
+  int64_t scale, offset;
+};
+
+/// `factors` are those of the second level, or 1.
+BlockParameters multiplyOut(StoredParameters stored, BlockParameters factors,
+                            const Scheme &scheme);
+StoredParameters divideOut(BlockParameters ideal, BlockParameters factors,
+                           const Scheme &scheme, ScaleRounding rounding);
+
 /// A code is a signed integer, or the bits of a float.
 int encodeValue(float value, BlockParameters block, const Scheme &scheme,
                 Rounding rounding);

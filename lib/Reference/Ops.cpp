@@ -16,7 +16,8 @@ Expected<HostValue> reference::quantize(const HostTensor &source,
   Expected<CodeAccess> codes = CodeAccess::create(scheme, shape);
   if (!codes)
     return codes.takeError();
-  std::vector<BlockParameters> parameters = decodeParameters(*stored, scheme);
+  std::vector<BlockParameters> parameters =
+      decodeParameters(*stored, scheme, shape);
   Grid blocks(shape, scheme.getBlockExtents(shape.size()));
   forEachPosition(shape, [&](ArrayRef<int64_t> position, int64_t index) {
     codes->set(position, encodeValue(float(getFloat(source, index)),
@@ -34,8 +35,8 @@ Expected<HostTensor> reference::dequantize(const HostValue &source,
   if (!result)
     return result;
   CodeAccess codes(source.parts.front(), scheme, source.shape);
-  std::vector<BlockParameters> parameters =
-      decodeParameters(ArrayRef(source.parts).drop_front(), scheme);
+  std::vector<BlockParameters> parameters = decodeParameters(
+      ArrayRef(source.parts).drop_front(), scheme, source.shape);
   Grid blocks(source.shape, scheme.getBlockExtents(source.shape.size()));
   forEachPosition(source.shape, [&](ArrayRef<int64_t> position, int64_t index) {
     float value = decodeValue(codes.get(position),
@@ -43,6 +44,31 @@ Expected<HostTensor> reference::dequantize(const HostValue &source,
     result->setBits(index, castFloat(value, element));
   });
   return result;
+}
+
+Expected<HostValue> reference::flatten(const HostValue &source) {
+  if (!source.scheme || !source.scheme->hasSuperBlocks())
+    return source;
+  const Scheme &scheme = *source.scheme;
+  HostValue flat{source.shape, scheme.flatten(), {source.parts[0]}};
+  std::vector<BlockParameters> blocks = decodeParameters(
+      ArrayRef(source.parts).drop_front(), scheme, source.shape);
+  for (Plane plane : getBlockPlanes(*flat.scheme)) {
+    if (plane == Plane::Zeros && scheme.mode == ModeKind::ZeroPoint) {
+      flat.parts.push_back(source.parts[2]);
+      continue;
+    }
+    Expected<HostTensor> floats = HostTensor::create(
+        {getScalesShape(*flat.scheme, source.shape), ElementKind::F32});
+    if (!floats)
+      return floats.takeError();
+    for (auto [index, block] : llvm::enumerate(blocks))
+      floats->setBits(
+          index, castFloat(plane == Plane::Scales ? block.scale : block.zero,
+                           ElementKind::F32));
+    flat.parts.push_back(*floats);
+  }
+  return flat;
 }
 
 Expected<HostValue> reference::assemble(const Scheme &scheme,

@@ -19,6 +19,8 @@ namespace reference {
 /// The parameters that a program gives rather than has calibrated.
 struct GivenParameters {
   std::optional<HostTensor> scales, zeros, global;
+  /// What `search` weighs errors by.
+  std::optional<HostTensor> importance = {};
 };
 
 /// The storage tensors after the codes.
@@ -30,6 +32,9 @@ Expected<SmallVector<HostTensor, 2>> calibrate(const HostTensor &source,
 Expected<HostValue> quantize(const HostTensor &source, const Scheme &scheme,
                              Recipe recipe, const GivenParameters &given = {});
 Expected<HostTensor> dequantize(const HostValue &source, ElementKind element);
+
+/// The same values in `Scheme::flatten`.
+Expected<HostValue> flatten(const HostValue &source);
 
 /// Checks that `parts` have the shapes that `shape` needs.
 Expected<HostValue> assemble(const Scheme &scheme, ArrayRef<int64_t> shape,

@@ -25,7 +25,8 @@ public:
   void copyRow(Shape position, int64_t panel) const;
 
 private:
-  void setWord(int64_t index, uint32_t word) const;
+  void setWord(int64_t panel, int64_t row, int64_t index, uint32_t word) const;
+  void copyLines(Shape position, int64_t panel) const;
 
   const HostValue &source;
   const Scheme &scheme;
@@ -37,12 +38,37 @@ private:
 };
 } // namespace
 
-void Repacker::setWord(int64_t index, uint32_t word) const {
+void Repacker::setWord(int64_t panel, int64_t row, int64_t number,
+                       uint32_t word) const {
+  int64_t count = countGroups(source.shape[kAxis], layout.kPerStep) *
+                  layout.getStoredWordsPerStep();
+  for (const P::Piece &piece : layout.getPieces()) {
+    int64_t index =
+        P::locate(panel, count, layout.findPiece(piece, number), row);
+    parts[0].setBits(index, parts[0].getBits(index) |
+                                (word & piece.mask) >>
+                                    piece.first << P::findShift(piece, number));
+  }
+  if (layout.field.isSplit())
+    return;
+  int64_t index = P::locate(panel, count, number, row);
   if (layout.form != PanelForm::Bytes)
     return parts[0].setBits(index, word);
   int64_t first = index / P::width * P::width * 4 + index % P::width;
   for (int64_t byte = 0; byte < 4; ++byte)
     parts[0].getBytes()[first + byte * P::width] = char(word >> (8 * byte));
+}
+
+/// The parameters of a row that has super-blocks.
+void Repacker::copyLines(Shape position, int64_t panel) const {
+  for (Plane plane : getPanelPlanes(scheme)) {
+    const HostTensor &from = getPlane(scheme, source.parts, plane);
+    int64_t length = from.getShape().back(), &at = position.back();
+    for (at = 0; at < length; ++at)
+      getPlane(scheme, parts, plane)
+          .setBits(P::locate(panel, length, at, position.end()[-2] % P::width),
+                   from.getBits(linearize(position, from.getShape())));
+  }
 }
 
 void Repacker::copyRow(Shape position, int64_t panel) const {
@@ -51,7 +77,10 @@ void Repacker::copyRow(Shape position, int64_t panel) const {
   int64_t sizeK = exists ? source.shape[kAxis] : 0;
   int64_t blockCount = blocks.counts[kAxis];
   int64_t &k = position[kAxis];
-  for (int64_t block = 0; exists && block < blockCount; ++block) {
+  if (exists && scheme.hasSuperBlocks())
+    copyLines(position, panel);
+  for (int64_t block = 0;
+       exists && !scheme.hasSuperBlocks() && block < blockCount; ++block) {
     k = block * blocks.cell[kAxis];
     for (Plane plane : getBlockPlanes(scheme))
       getPlane(scheme, parts, plane)
@@ -74,7 +103,7 @@ void Repacker::copyRow(Shape position, int64_t panel) const {
         scales.setBits(P::locate(panel, blockCount, 0, row),
                        castFloat(NAN, scales.getElement()));
     }
-    setWord(P::locate(panel, wordCount, index, row), word);
+    setWord(panel, row, index, word);
   }
 }
 

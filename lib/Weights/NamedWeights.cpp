@@ -8,6 +8,7 @@
 #include "qnt/Dialect/IR/Ops.h"
 #include "llvm/ADT/StringExtras.h"
 
+#include "Checkpoint/InputTransforms.h"
 #include <set>
 
 namespace mlir::qnt {
@@ -34,8 +35,13 @@ Expected<NamedWeights> NamedWeights::open(StringRef path) {
 }
 
 std::string NamedWeights::findObstacle(StringRef name, Type type) const {
-  if (!indices.contains(name))
-    return "is missing";
+  if (StringRef layer = name; !indices.contains(name))
+    return layer.consume_back("weight") &&
+                   indices.contains((layer + transformedWeightName).str())
+               ? "is stored for reordered or rescaled inputs; open the model "
+                 "with qnt.torch.from_pretrained, or convert it with "
+                 "quant-translate --dequantize"
+               : "is missing";
   const Entry &entry = get(name);
   if (!entry.refusal.empty())
     return "can't be read: " + entry.refusal;

@@ -124,9 +124,9 @@ for message, tensors, config in [
     ),
     ("says sparse-bitmask", rows, compressed | {"sparsity_config": {"format": "sparse-bitmask"}}),
     ("says marlin-24", rows, compressed | {"format": "marlin-24"}),
-    ("says W4A16_AWQ", bitnet, modelopt | {"quant_algo": "W4A16_AWQ"}),
+    ("says W4A8_AWQ", bitnet, modelopt | {"quant_algo": "W4A8_AWQ"}),
     ("says NVFP4_SVD", rows, modelopt | {"quantized_layers": {"x": {"quant_algo": "NVFP4_SVD"}}}),
-    ("sets pre_quant_scale,", rows, modelopt | {"pre_quant_scale": True}),
+    ("sets has_zero_point,", rows, modelopt | {"has_zero_point": True}),
     ("sets use_rms_norm,", bitnet, {"quant_method": "bitnet", "use_rms_norm": True}),
     ("no layer that the config's modelopt describes", bitnet, modelopt),
     ("no layer that the config's gptq describes", rows, v2),
@@ -143,8 +143,8 @@ for message, config in [
     ("says sparse-24-bitmask", {"sparsity_config": {"format": "sparse-24-bitmask"}}),
 ]:
     refused(message, make({"compressed": draw((N, K))}, config), "--skip-unsupported", "--list")
-Path("model/config.json").write_text(json.dumps({"quantization": {"bits": 4}}))
-refused("says mlx", "model", "--list")
+Path("model/config.json").write_text(json.dumps({"quantization": {"bits": 4, "mode": "next"}}))
+refused("says next", "model", "--list")
 
 # What save_pretrained writes: a line of JSON, and each storage tensor at a multiple of 8 bytes.
 line = json.dumps({"scheme": "fp8", "shape": [N, K], "activations": None, "transposed": False})
@@ -157,13 +157,14 @@ check_refused(
 )
 
 # Tensors that a layer has left over.
-for name in ("pre_quant_scale", "weight_scale_2", "lora_A.weight", "weight_g_idx"):
+for name in ("weight_scale_2", "lora_A.weight", "weight_g_idx"):
     for config in (None, compressed):
         refused(f"also has 'layer.{name}'", make(rows | {name: draw(K)}, config), "-o", "x.mlir")
 for tensors, config, name in [
     ({"base_layer.weight": fp8, "base_layer.weight_scale": draw(1)}, None, "lora_B.weight"),
     ({"weight": fp8}, None, "scale_weight"),
-    ({"weight": np.zeros((N, 12), "u4")}, None, "scales"),
+    ({"weight": np.zeros((N, 12), "i4")}, None, "scales"),
+    ({"weight": values}, modelopt, "pre_quant_scale"),
     ({"weight": values}, compressed, "weight_scale"),
     ({"up": fp8}, modelopt, "up_weight_scale"),
     ({"up": fp8, "up_scale": draw(1)}, None, "up_scale_2"),

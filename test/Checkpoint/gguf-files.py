@@ -2,6 +2,7 @@
 # RUN: rm -rf %t && mkdir %t && cd %t && %python %s
 """GGUF files, against the `gguf` package."""
 
+import json
 import struct
 from pathlib import Path
 
@@ -68,14 +69,18 @@ translate("all.gguf", "-o", "copy.gguf")
 assert_same(decode(read("copy.gguf")), expected)
 for between in ("all.safetensors", "all.mlir", "all.mlirbc"):
     translate("all.gguf", "-o", between)
-    refused("tensor 'Q4_K': GGUF has no type", between, "-o", "back.gguf")
-    translate(between, "-o", "back.gguf", "--skip-unsupported")
-    assert_same(
-        decode(read("back.gguf")),
-        {n: a for n, a in expected.items() if "_K" not in n and n != "IQ4_XS"},
-    )
+    translate(between, "-o", "back.gguf")
+    back = read("back.gguf")
+    assert_same(decode(back), expected)
+    for name in HALVES:
+        assert back[name][0].tobytes() == tensors[name][0].tobytes(), name
     fields = gguf.GGUFReader("back.gguf").fields
     assert (fields["words"].contents(), fields["epsilon"].contents()) == (["a", "é"], 0.5)
+
+# In memory, each takes the bits that it has in the file.
+report = json.loads(translate("all.gguf", "--report=json").stdout)["tensors"]
+for tensor in report:
+    assert tensor["bytes"] <= tensors[tensor["name"]][0].nbytes, tensor
 
 write("split.gguf", tensors, split_max_tensors=7)
 assert_same(dequantize("split-00002-of-00003.gguf"), expected)
@@ -137,7 +142,9 @@ for scheme in (
     "Q4_1",
     "q5_0",
     "q5_1",
+    *(f"q{bits}_k" for bits in range(2, 7)),
     "iq4_nl",
+    "iq4_xs",
     "tq1_0",
     "tq2_0",
     "mxfp4",
@@ -155,8 +162,21 @@ for scheme in (
 refused("GGUF has no type for nf4", "f32.gguf", "--quantize=nf4", "-o", "q.gguf")
 
 write("other.gguf", {"book": (np.zeros((1, 50), "u1"), Type.IQ1_S), "plain": tensors["F32"]})
-refused("tensor 'book': no scheme holds the GGUF type IQ1_S", "other.gguf", "-o", "x.mlir")
+refused("'book': no scheme holds the codebook of the GGUF type IQ1_S", "other.gguf", "-o", "x.mlir")
+refused("IQ1_S", "other.gguf", "--dequantize", "-o", "x.gguf")
 assert list(dequantize("other.gguf", "--skip-unsupported")) == ["plain"]
+
+books = [kind for kind in Type if kind.name[:3] in ("IQ1", "IQ2", "IQ3")]
+books = {k.name: (RNG.integers(0, 256, (3, gguf.GGML_QUANT_SIZES[k][1]), "u1"), k) for k in books}
+write("books.gguf", books | {f"{UP}.weight": weights})
+translate("books.gguf", "--quantize=q8_0", "-o", "copy.gguf", "--report")
+for name, (data, kind) in books.items():
+    assert (
+        read("copy.gguf")[name][1] == kind
+        and read("copy.gguf")[name][0].tobytes() == data.tobytes()
+    )
+write("books.gguf", {"l.weight": books["IQ2_S"], "l.scale": np.float32([2])})
+refused("it also has 'l.scale'", "books.gguf", "-o", "copy.gguf")
 
 # The package decodes neither Q1_0 nor Q2_0, and may not know them.
 for number, bits, length, values in (41, 1, 128, [-1, 1]), (42, 2, 64, [-1, 0, 1, 2]):
@@ -167,9 +187,9 @@ for number, bits, length, values in (41, 1, 128, [-1, 1]), (42, 2, 64, [-1, 0, 1
     header = struct.pack("<4sIQQQsIQQIQ", b"GGUF", 3, 1, 0, 1, b"w", 2, length, 4, number, 0)
     Path("low.gguf").write_bytes(header.ljust(96, b"\0") + blocks.tobytes())
     assert_array_equal(dequantize("low.gguf")["w"], wanted)
-translate("low.gguf", "-o", "low.safetensors")
-translate("low.safetensors", "-o", "low2.gguf")
-assert blocks.tobytes() in Path("low2.gguf").read_bytes()
+    translate("low.gguf", "-o", "low.safetensors")
+    translate("low.safetensors", "-o", "low2.gguf")
+    assert blocks.tobytes() in Path("low2.gguf").read_bytes()
 
 write("three.gguf", {"w": (np.full((1, 66), 0x3F, "u1"), Type.TQ2_0)})
 refused("tensor 'w': row 0 has the code 3", "three.gguf", "-o", "x.mlir")

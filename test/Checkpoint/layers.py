@@ -7,9 +7,22 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-from checkpoints import dequantize, load, refused, save
+from checkpoints import dequantize, load, refused, save, translate
 from numpy.testing import assert_array_equal
-from quantized_layers import E2M1, E4M3, RNG, K, N, check, check_refused, draw, make, pack, spread
+from quantized_layers import (
+    E2M1,
+    E4M3,
+    RNG,
+    K,
+    N,
+    check,
+    check_refused,
+    draw,
+    make,
+    pack,
+    pack_stream,
+    spread,
+)
 
 # FP8 and int8.
 fp8 = RNG.standard_normal((N, K)).astype(E4M3)
@@ -107,11 +120,61 @@ for bits, group in [(4, 32), (4, 64), (4, -1), (2, 32), (8, 32)]:
     check(packed, {"config_groups": {"group_0": weights}}, (codes - 2 ** (bits - 1)) * steps)
     packed["weight_zero_point"] = pack(zeros.T, bits).T
     check(packed, {"config_groups": {"group_0": weights}}, expected)
-check_refused("desc_act", gptq | {"g_idx": gptq["g_idx"][::-1]}, config | {"desc_act": True})
+check_refused("to give each group 32", gptq | {"g_idx": gptq["g_idx"] // 2}, config)
 check_refused("v1 and v2", gptq, None)
 check_refused("says marlin", gptq, config | {"checkpoint_format": "marlin"})
-check_refused("have 3 bits", packed | {"weight_packed": np.zeros((N, 9), "i4")}, None)
+check_refused("have 7 bits", packed | {"weight_packed": np.zeros((N, 21), "i4")}, None)
 check_refused("gemm layout", awq, {"quant_method": "awq", "version": "gemv"})
+
+# Other widths, and groups whose columns lie anywhere.
+for bits, is_shuffled in [(3, False), (3, True), (4, True), (5, True), (6, False)]:
+    wide, groups = 64, np.arange(K, dtype="i4") // 32
+    groups = RNG.permutation(groups) if is_shuffled else groups
+    q, z = RNG.integers(0, 2**bits, (wide, K)), RNG.integers(0, 2**bits, (wide, 3))
+    s = draw((wide, 3), "f2")
+    values = (q - z[:, groups]) * s[:, groups].astype("f4")
+    settings = {"config_groups": {"g": {"weights": {"num_bits": bits, "group_size": 32}}}}
+    for packer in (pack_stream, pack):
+        layer = {"weight_packed": packer(q, bits), "weight_scale": s, "weight_shape": [wide, K]}
+        layer["weight_g_idx"] = groups
+        check(layer, settings, (q - 2 ** (bits - 1)) * s[:, groups].astype("f4"))
+        check(layer | {"weight_zero_point": packer(z.T, bits).T}, settings, values)
+    settings = {"quant_method": "gptq", "bits": bits, "group_size": 32, "desc_act": is_shuffled}
+    layer = {"qweight": pack_stream(q, bits).T, "scales": s.T, "g_idx": groups}
+    layer["qzeros"] = pack_stream((z.T - 1) % 2**bits, bits)
+    if bits > 4:
+        check_refused("2, 3, 4 or 8 bits", layer, settings)
+        continue
+    check(layer, settings, values)
+    names = translate("model", "--list").stdout
+    assert ("layer.transformed_weight" in names and "layer.input_order" in names) == is_shuffled
+    if bits == 3:
+        check(layer, settings | {"meta": {"quantizer": ["gptqmodel:7.0.0"]}}, values)
+        thirds = np.tile(np.uint32([0x24924924, 0x92492492, 0x49249249]), 2)
+        layer["qzeros"] = (pack_stream(z.T, 3).view("u4") - thirds).view("i4")
+        check(layer, settings | {"meta": {"quantizer": ["gptqmodel:2.2.0"]}}, values)
+
+# ModelOpt's AWQ scales each input.
+factors, s = draw(K, "f2"), draw((N, 3))
+layer = {"weight": pack(nibbles.T, 4, "u1").T, "weight_scale": s, "pre_quant_scale": factors}
+settings = {"quant_algo": "W4A16_AWQ", "group_size": 32, "pre_quant_scale": True}
+check(layer, settings, np.float32((nibbles ^ 8) - 8) * spread(s, 1, 32) * factors)
+check_refused("'layer.pre_quant_scale' to be", layer | {"pre_quant_scale": draw(5)}, settings)
+
+# MLX. Only its config tells 4 bits in groups of 32 from 8 bits in groups of 16.
+for bits in (2, 3, 4, 5, 6, 8):
+    q, s, b = RNG.integers(0, 2**bits, (N, K)), -draw((N, 3), "f2"), draw((N, 3), "f2")
+    layer = {"weight": pack_stream(q, bits).view("u4"), "scales": s, "biases": b}
+    values = np.float32(q) * spread(s, 1, 32) + spread(b, 1, 32)
+    for settings in (
+        {"bits": bits, "group_size": 32, "mode": "affine", "model.other": True},
+        {"bits": 4, "mode": "mxfp4", "layer": {"bits": bits, "group_size": 32}, "lm_head": False},
+    ):
+        check(layer, {"quant_method": "mlx"} | settings, values)
+check_refused("config.json beside the file", layer, None)
+check_refused("expected 'layer.scales' to be", layer, {"quant_method": "mlx", "bits": 8})
+layer = {"weight": pack(nibbles, 4).view("u4"), "scales": exponents}
+check(layer, {"quant_method": "mlx", "bits": 4, "group_size": 32, "mode": "mxfp4"}, mx)
 
 # NF4, whose blocks run on from row to row.
 table, nested = np.sort(RNG.standard_normal(16, "f4")), RNG.standard_normal(256, "f4")

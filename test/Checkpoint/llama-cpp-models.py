@@ -17,6 +17,7 @@ from gguf_files import read_types, write_model
 
 PROGRAMS = Path(os.environ["QNT_LLAMA_CPP"])
 TYPES = ["q8_0", "q4_0", "q4_1", "iq4_nl", "tq1_0", "tq2_0", "mxfp4", "nvfp4"]
+TYPES += ["q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_xs"]
 
 
 def infer(path, architecture):

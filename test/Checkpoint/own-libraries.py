@@ -7,11 +7,13 @@ A case whose library is missing is named and left out.
 
 import importlib
 import importlib.util
+import itertools
 import json
 import sys
 import types
 from pathlib import Path
 
+import numpy as np
 import qnt
 import torch
 from safetensors.torch import save_file
@@ -19,18 +21,22 @@ from safetensors.torch import save_file
 torch.manual_seed(0)
 N, K, GROUP = 256, 384, 128
 W = torch.randn(N, K)
+IN_ORDER = torch.arange(K, dtype=torch.int32) // GROUP
+SHUFFLED = IN_ORDER[torch.randperm(K)]
 
 
-def check(state, config, expected, rtol=0.0):
+def check(state, config, expected, rtol=0.0, atol=0.0, keys=("quantization_config",)):
     save_file(
         {f"layer.{k}": t.contiguous() for k, t in state.items() if t is not None},
         "model.safetensors",
     )
-    Path("config.json").write_text(json.dumps({"quantization_config": config}))
+    Path("config.json").write_text(json.dumps(dict.fromkeys(keys, config)))
     found = qnt.load(".", device="cpu")
     (name,) = (name for name in found if name.endswith("weight"))
     actual = found[name].dequantize(expected.dtype)
-    torch.testing.assert_close(actual, expected, rtol=rtol, atol=0)
+    if "layer.input_order" in found:
+        actual = actual[:, found["layer.input_order"].argsort()]
+    torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol)
 
 
 def import_alone(name):
@@ -48,15 +54,16 @@ def import_alone(name):
     return importlib.import_module(name)
 
 
-def make_grid(least=1):
-    """A layer whose weights lie on a grid of 4 bits, with its scales and zero points."""
+def make_grid(least=1, bits=4, groups=IN_ORDER):
+    """A layer whose weights lie on a grid, with its scales and zero points."""
     scales, zeros = (
         torch.rand(N, K // GROUP).half() + 0.5,
-        torch.randint(least, 16, (N, K // GROUP)),
+        torch.randint(least, 2**bits, (N, K // GROUP)),
     )
     layer = torch.nn.Linear(K, N, bias=False)
-    steps = torch.randint(0, 16, (N, K)) - zeros.repeat_interleave(GROUP, 1)
-    layer.weight.data = steps * scales.float().repeat_interleave(GROUP, 1)
+    layer.weight.data = (torch.randint(0, 2**bits, (N, K)) - zeros[:, groups]) * scales.float()[
+        :, groups
+    ]
     return layer, scales, zeros
 
 
@@ -64,12 +71,12 @@ def case_auto_gptq():
     from transformers import GPTQConfig
 
     module = import_alone("auto_gptq.nn_modules.qlinear.qlinear_cuda")
-    packed = module.QuantLinear(4, GROUP, K, N, bias=False)
-    layer, scales, zeros = make_grid()
-    packed.pack(layer, scales, zeros, packed.g_idx)
-    packed.half()
-    expected = packed(torch.eye(K).half()).T
-    check(packed.state_dict(), GPTQConfig(bits=4).to_dict(), expected)
+    for bits, groups in [(4, IN_ORDER), (4, SHUFFLED), (3, IN_ORDER), (3, SHUFFLED)]:
+        packed = module.QuantLinear(bits, GROUP, K, N, bias=False)
+        packed.pack(*make_grid(1, bits, groups), groups)
+        packed.half()
+        config = GPTQConfig(bits=bits, desc_act=groups is SHUFFLED).to_dict()
+        check(packed.state_dict(), config, packed(torch.eye(K).half()).T)
 
 
 def case_auto_round():
@@ -92,13 +99,13 @@ def case_gptqmodel():
     from gptqmodel.utils.model import convert_gptq_v2_to_v1_format_module
 
     sizes = {"desc_act": False, "in_features": K, "out_features": N}
-    for form in ("gptq_v2", "gptq"):
+    for form, bits in itertools.product(("gptq_v2", "gptq"), (3, 4)):
         config = QuantizeConfig(
-            bits=4, group_size=GROUP, sym=False, format=form, offload_to_disk=False
+            bits=bits, group_size=GROUP, sym=False, format=form, offload_to_disk=False
         )
         config.meta_set_versionable("quantizer", ["gptqmodel:7.0.0"])
-        packed = TorchLinear(bits=4, group_size=GROUP, sym=False, **sizes)
-        packed.pack_original(*make_grid(least=0), packed.g_idx)
+        packed = TorchLinear(bits=bits, group_size=GROUP, sym=False, **sizes)
+        packed.pack_original(*make_grid(0, bits), packed.g_idx)
         packed.post_init()
         expected = packed.dequantize_weight().T
         if form == "gptq":
@@ -164,9 +171,35 @@ def case_compressed_tensors():
         # It decodes NVFP4 in bf16.
         check(state, config, expected, rtol=2**-7 if g else 0)
 
+    for preset, bits in itertools.product(("W4A16", "W4A16_ASYM"), (2, 3, 5, 6)):
+        scheme = preset_name_to_scheme(preset, ["Linear"])
+        scheme.weights.num_bits = bits
+        ends = W.reshape(N, -1, 128).aminmax(dim=-1)
+        scale, zero = utils.calculate_qparams(*ends, scheme.weights)
+        state = {"weight": W, "weight_scale": scale, "weight_zero_point": zero}
+        state = compressors.PackedQuantizationCompressor.compress(state, scheme)
+        expected = compressors.PackedQuantizationCompressor.decompress(dict(state), scheme)
+        config = QuantizationConfig(config_groups={"group_0": scheme}).model_dump(mode="json")
+        check(state, config, expected["weight"])
+
+
+def case_mlx():
+    import mlx.core as mx
+
+    formats = [("affine", bits, size) for bits in (2, 3, 4, 5, 6, 8) for size in (32, 128)]
+    for mode, bits, size in [*formats, ("mxfp4", 4, 32), ("mxfp8", 8, 32), ("nvfp4", 4, 16)]:
+        config = {"mode": mode, "bits": bits, "group_size": size}
+        parts = mx.quantize(mx.array(W.numpy()), **config)
+        expected = torch.tensor(np.array(mx.dequantize(*parts, **config, dtype=mx.float32)))
+        tensors = (torch.tensor(np.array(part)) for part in parts)
+        state = dict(zip(("weight", "scales", "biases"), tensors, strict=False))
+        # It may fuse its multiply and add.
+        check(state, config, expected, atol=1e-6, keys=("quantization", "quantization_config"))
+
 
 def case_modelopt():
     from modelopt.torch.export.convert_hf_config import convert_hf_quant_config_format
+    from modelopt.torch.export.quant_utils import pack_int4_in_uint8
     from modelopt.torch.quantization.qtensor import FP8QTensor, MXFP4QTensor, NVFP4QTensor
 
     def describe(algorithm, size):
@@ -182,6 +215,11 @@ def case_modelopt():
     expected = packed.dequantize(scale=scales, block_sizes={-1: 32})
     state = {"weight": packed._quantized_data, "weight_scale": scales.reshape(N, -1)}
     check(state, describe("W4A16_MXFP4", 32), expected)
+
+    scales = W.reshape(N, -1, GROUP).abs().amax(-1) / 7
+    steps = scales.repeat_interleave(GROUP, 1)
+    state = {"weight": pack_int4_in_uint8(W, scales, GROUP), "weight_scale": scales}
+    check(state, describe("W4A16_AWQ", GROUP), (W / steps).round() * steps)
 
     blocks = {-1: 128, -2: 128}
     packed, scales = FP8QTensor.quantize(W, block_sizes=blocks)

@@ -44,11 +44,8 @@ assert "\x1b" not in listing
 
 for preset in ("bitnet", "int8", "int4", "fp8", "nvfp4", "mxfp4", "mxfp6", "mxfp8", "nf4"):
     kind = f"!qnt.tensor<12x70xf32, #qnt.scheme<{preset}>>"
-    recipe = {
-        "bitnet": "calibration = ternary",
-        "int4": "calibration = signed_max",
-        "nvfp4": "scale_rounding = nearest",
-    }.get(preset, "")
+    searches = preset in ("int4", "nvfp4", "mxfp4", "mxfp6", "nf4")
+    recipe = "calibration = search" * searches
     (expected,) = Text(
         f"""func.func @main(%w: tensor<12x70xf32>) -> tensor<12x70xf32> {{
           %q = qnt.quantize %w {recipe} : (tensor<12x70xf32>) -> {kind}
@@ -78,9 +75,9 @@ for between in ("q.mlir", "q.mlirbc"):
     assert Path("back.safetensors").read_bytes() == Path("q.safetensors").read_bytes()
 for name in ("row", "mask", "ids", "one", "norm.weight"):
     assert_array_equal(stored[name], TENSORS[name], strict=True)
-assert load("q.safetensors")[1].items() >= {"note": "kept", "qnt.format_version": "1"}.items()
+assert load("q.safetensors")[1].items() >= {"note": "kept", "qnt.format_version": "2"}.items()
 assert_array_equal(dequantize(Path(sys.argv[1], "v1.safetensors"))["w"], [[-6, 0.5, 3]])
-save("newer.safetensors", {}, {"qnt.format_version": "2"})
+save("newer.safetensors", {}, {"qnt.format_version": "3"})
 refused("use a newer quant-mlir", "newer.safetensors", "--list")
 
 # A request that would do nothing is a mistake.

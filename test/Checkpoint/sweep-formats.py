@@ -8,11 +8,12 @@ import tempfile
 from cases import sweep
 from checkpoints import dequantize, save
 from commands import attempt
-from draw import draw_floats, draw_scheme, pick
+from draw import draw_floats, draw_scheme, pick, with_super_blocks
 from numpy.testing import assert_array_equal
 from schemes import BITS
 
 NAMED = ["q8_0", "q4_0", "q4_1", "iq4_nl", "tq1_0", "tq2_0", "mxfp4", "nvfp4", "bitnet"]
+NAMED += ["q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_xs", "q1_0", "q2_0"]
 REASONS = {"burn": ["burn lacks"], "gguf": ["GGUF", "NVFP4 can't hold"]}
 
 
@@ -22,7 +23,7 @@ def draw_tensor(rng):
     if rng.random() < 0.3:
         scheme = pick(rng, NAMED)
     elif rng.random() < 0.5:
-        scheme = draw_scheme(rng, len(shape))
+        scheme = with_super_blocks(rng, draw_scheme(rng, len(shape)), 0.3)
     else:
         value = pick(rng, [name for name in BITS if name[0] != "u"])
         scheme = draw_scheme(rng, len(shape), value, "symmetric")
@@ -59,4 +60,4 @@ def check(rng):
             assert_array_equal(found, expected, f"{scheme} in {extension}", strict=True)
 
 
-sweep(check, 20)
+sweep(check, 30)

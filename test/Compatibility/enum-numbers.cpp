@@ -3,11 +3,11 @@
 // Bytecode holds these numbers, so a line may only grow at its end.
 // clang-format off
 // CHECK: q8f e5m2 e4m3 q4f e2m1 q2f q8s q4s q2s e2m3 e3m2 u8 u4 u2 u1 q3f q5f q6f u3 u5 u6
-// CHECK-NEXT: tensor block block_tensor
-// CHECK-NEXT: f32 f16 bf16 ue8m0 ue4m3
-// CHECK-NEXT: native packed_native packed_u32 widened packed_base3
+// CHECK-NEXT: tensor block block_tensor super_block
+// CHECK-NEXT: f32 f16 bf16 ue8m0 ue4m3 u4 u6 u8 q6f q8f
+// CHECK-NEXT: native packed_native packed_u32 widened packed_base3 packed_bits
 // CHECK-NEXT: symmetric lookup zero_point offset
-// CHECK-NEXT: min_max abs_mean mx_floor ternary signed_max
+// CHECK-NEXT: min_max abs_mean mx_floor ternary signed_max search
 // CHECK-NEXT: nearest_even nearest_away nearest_toward_zero
 // CHECK-NEXT: up nearest
 // CHECK-NEXT: zeros nan mean

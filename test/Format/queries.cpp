@@ -16,6 +16,20 @@ using namespace mlir::qnt;
 // CHECK-NEXT: mxfp6 6 5 -7.5 7.5 32 none [3, 4] 252
 // CHECK-NEXT: mxfp8 8 1 -448.0 448.0 32 none [3, 4] 312
 // CHECK-NEXT: nf4 4 8 0.0 15.0 64 none [3, 2] 180
+// CHECK-NEXT: q4_0 4 8 -8.0 7.0 32 none [3, 4] 180
+// CHECK-NEXT: q4_1 4 8 0.0 15.0 32 none [3, 4] 204
+// CHECK-NEXT: q5_0 5 32 -16.0 15.0 32 none [3, 4] 216
+// CHECK-NEXT: q5_1 5 32 0.0 31.0 32 none [3, 4] 240
+// CHECK-NEXT: q8_0 8 1 -127.0 127.0 32 none [3, 4] 324
+// CHECK-NEXT: q2_k 2 16 0.0 3.0 16 none [3, 7] 117
+// CHECK-NEXT: q3_k 3 32 -4.0 3.0 16 none [3, 6] 144
+// CHECK-NEXT: q4_k 4 8 0.0 15.0 32 none [3, 6] 186
+// CHECK-NEXT: q5_k 5 32 0.0 31.0 32 none [3, 6] 222
+// CHECK-NEXT: q6_k 6 32 -32.0 31.0 16 none [3, 7] 255
+// CHECK-NEXT: iq4_nl 4 8 0.0 15.0 32 none [3, 4] 180
+// CHECK-NEXT: iq4_xs 4 8 0.0 15.0 32 none [3, 3] 171
+// CHECK-NEXT: q1_0 1 32 0.0 1.0 128 none [3, 1] 54
+// CHECK-NEXT: q2_0 2 16 -2.0 1.0 64 none [3, 2] 96
 // CHECK-NEXT: rectangle 16384 [?, 2]
 // CHECK-NEXT: too large none
 

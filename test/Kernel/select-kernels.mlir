@@ -9,7 +9,7 @@
 !y = tensor<?x512xf32>
 
 // CHECK-LABEL: @weights_are_repacked_once
-// CHECK: %[[W:.*]] = qnt.repack %arg2 : {{.*}} #qnt.panels<version = 2, k_is_last = true>
+// CHECK: %[[W:.*]] = qnt.repack %arg2 : {{.*}} #qnt.panels<version = 3, k_is_last = true>
 // CHECK-NEXT: qnt.ternary_matmul %arg0, %[[W]]
 // AVX2-SAME: #qnt.plan<[<family = "dot", rows = 4, columns = 16, up_to = 14>, <family = "table"
 // VNNI-SAME: #qnt.plan<[<family = "dot", rows = 8, columns = 32>]>

@@ -23,7 +23,7 @@ W, X = RNG.standard_normal((40, 70), "f4"), RNG.standard_normal((3, 70), "f4")
 
 scheme = NVFP4
 program = Program()
-made = program.quantize(program.argument(W), scheme, "scale_rounding = nearest")
+made = program.quantize(program.argument(W), scheme, "calibration = search")
 q = qnt.quantize(W, "nvfp4")
 assert qnt.quantize(W, "NVFP4").scheme == q.scheme
 assert_same_bits(

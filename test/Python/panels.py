@@ -11,7 +11,7 @@ from compare import assert_same_bits
 from draw import draw_scheme, pick
 from qnt import _panels
 from qnt._products import get_product
-from schemes import BITS
+from schemes import BITS, K_QUANTS
 
 
 def draw_weights(rng, k_is_last):
@@ -21,7 +21,9 @@ def draw_weights(rng, k_is_last):
     if scheme.block:
         block = (pick(rng, [1, 1, 3, 16, "*"]), pick(rng, [16, 32, 48, "*"]))
         scheme = replace(scheme, block=block if k_is_last else block[::-1])
-    floats = rng.standard_normal(rng.integers(1, pick(rng, [4, 40, 150]), 2), "f4")
+    if k_is_last and rng.random() < 0.3:
+        scheme = pick(rng, list(K_QUANTS.values()))
+    floats = rng.standard_normal(rng.integers(1, pick(rng, [4, 40, 150, 600]), 2), "f4")
     return qnt.quantize(floats, str(scheme), allow_loss=True)
 
 
@@ -42,4 +44,4 @@ def check(rng):
             assert_same_bits([taken], [q.dequantize()[rows]], f"{q} {layout}")
 
 
-sweep(check, 24)
+sweep(check, 36)

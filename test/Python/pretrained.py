@@ -11,7 +11,7 @@ import numpy as np
 import qnt.torch
 import torch
 import transformers as hf
-from checkpoints import save_model
+from checkpoints import dequantize, save_model
 from expect import raises, warns
 from qnt.torch import QuantizedWeight
 from quantized_layers import E4M3, pack
@@ -173,6 +173,35 @@ for name, (method, draw_layer) in METHODS.items():
             key
         ).dequantize().equal(q.dequantize())
     check(opened, model)
+    logits = qnt.torch.compile_decoder(opened, 8, cache="f32")(IDS)
+    assert_close(logits, model(IDS).logits[:, -1], rtol=0, atol=2e-4)
+
+print("reordered and rescaled inputs", flush=True)
+for kind, suffix in [("qwen2", "proj.weight"), ("gpt2", "c_fc.weight")]:
+    model, tensors, (method, draw_layer) = make(kind), {}, METHODS["gptq"]
+    for key, weight in model.state_dict().items():
+        if not key.endswith(suffix):
+            tensors[key] = weight.numpy()
+            continue
+        layer = draw_layer(*weight.shape[:: -1 if kind == "gpt2" else 1])
+        layer["g_idx"] = RNG.permutation(layer["g_idx"])
+        if "down" not in key:
+            layer["pre_quant_scale"] = draw_scales(len(layer["g_idx"])) * 50
+        tensors |= {key.removesuffix("weight") + part: a for part, a in layer.items()}
+    save_model("reordered", tensors)
+    model.config.save_pretrained("reordered")
+    configure("reordered", method | {"desc_act": True})
+    floats = {k: torch.tensor(a) for k, a in dequantize("reordered").items() if k.endswith(suffix)}
+    model.load_state_dict({k: w.T if kind == "gpt2" else w for k, w in floats.items()}, False)
+    opened = qnt.torch.from_pretrained("reordered")
+    assert len(list_quantized(opened)) == len(floats)
+    for key, weight in floats.items():
+        assert opened.get_submodule(key.removesuffix(".weight")).weight.equal(weight)
+    check(opened, model)
+    opened.save_pretrained("again")
+    check(qnt.torch.from_pretrained("again"), opened, 0)
+    with raises("use qnt.torch.from_pretrained"):
+        hf.AutoModelForCausalLM.from_pretrained("again")
     logits = qnt.torch.compile_decoder(opened, 8, cache="f32")(IDS)
     assert_close(logits, model(IDS).logits[:, -1], rtol=0, atol=2e-4)
 

@@ -41,7 +41,7 @@ def look_up(text, is_tied, ids=IDS):
 
 def round_table():
     program = Program()
-    codes = program.quantize(program.argument(TABLE), INT4, "calibration = signed_max")
+    codes = program.quantize(program.argument(TABLE), INT4, "calibration = search")
     return program.returns(program.dequantize(codes)).reference()[0]
 
 

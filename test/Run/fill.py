@@ -5,7 +5,7 @@
 import numpy as np
 from cases import run_cases
 from compare import assert_same_bits
-from draw import draw_calibration, draw_rounding, draw_scheme, pick, some_axes
+from draw import draw_calibration, draw_rounding, draw_scheme, pick, some_axes, with_super_blocks
 from numpy.testing import assert_array_equal
 from programs import Program, Text, Value, to_file_form
 from schemes import DTYPES, FLOATS
@@ -94,7 +94,7 @@ def case_quantized_is_as_quantizing_a_filled_tensor(flags):
         filling, quantizing = Program(), Program()
         for _ in range(8):
             shape = pick(rng, [(), (2, 0), (1027,), (7, 33), (3, 512), (2, 3, 5)])
-            scheme = draw_scheme(rng, len(shape))
+            scheme = with_super_blocks(rng, draw_scheme(rng, len(shape)), 0.2)
             options = f"{draw_calibration(rng, scheme)} {draw_rounding(rng)}"
             value = np.float32(pick(rng, [0.3, -7.7, 1e-41, 1e5, -0.0, np.nan, np.inf]))
             element = pick(rng, ["f32", "f16", "bf16"])

@@ -4,13 +4,14 @@
 
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from commands import attempt
 from compare import assert_same_bits, assert_within_matmul_bound
 from programs import Program, Text
-from schemes import INT4, INT8, NVFP4, TERNARY, Scheme
+from schemes import INT4, INT8, K_QUANTS, NVFP4, TERNARY, Scheme
 
 MPI, *LAUNCH = sys.argv[1:]
 RNG = np.random.default_rng(0)
@@ -24,6 +25,8 @@ CASES = [
     (Scheme("u4", (4, "*"), mode="zero_point"), ""),
     (Scheme("e4m3", ("*", 8), "native", scale="f16", global_scale="bf16"), ""),
     (Scheme("u2", ("*", "*"), axis=-1, mode="offset"), ""),
+    (NVFP4, "calibration = search"),
+    (replace(K_QUANTS["q5_k"], super_block=(64,)), "calibration = search"),
 ]
 
 
@@ -46,7 +49,10 @@ for ranks, axis in [(2, "n"), (2, "k"), (4, "n"), (4, "k")]:
     program = Program()
     identity = program.argument(np.eye(K, dtype="f4"))
     for scheme, options in CASES:
-        weights = program.quantize(program.argument(draw_weights(), weight=True), scheme, options)
+        floats, given = program.argument(draw_weights(), weight=True), {}
+        if scheme.super_block:
+            given["importance"] = program.argument(RNG.random(K, "f4"), weight=True)
+        weights = program.quantize(floats, scheme, options, given)
         program.returns(program.matmul(identity, weights, (K, N)))
     shared = split(program, ranks, axis)
     share = f"tensor<{N // ranks}x{K}xf32>" if axis == "n" else f"tensor<{N}x{K // ranks}xf32>"

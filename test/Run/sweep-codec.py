@@ -13,6 +13,7 @@ from draw import (
     draw_store,
     pick,
     some_axes,
+    with_super_blocks,
 )
 from programs import Program
 
@@ -36,8 +37,10 @@ def draw_given(rng, program, scheme, shape, dynamic):
     for name, part_shape, element in scheme.storage(shape)[1:]:
         if element == "i16":
             data = np.asarray(rng.integers(-140, 270, part_shape), np.int16)
+        elif element == "i8":
+            data = np.asarray(rng.integers(-128, 128, part_shape), np.int8)
         else:
-            is_stored = name == "zeros" or rng.random() < 0.5
+            is_stored = name == "zeros" or scheme.super_block or rng.random() < 0.5
             data = draw_floats(rng, part_shape, element if is_stored else "f32")
         given[name] = program.argument(data, dynamic)
     return given
@@ -46,12 +49,14 @@ def draw_given(rng, program, scheme, shape, dynamic):
 def check(rng):
     shape = draw_shape(rng)
     scheme = draw_scheme(rng, len(shape))
+    scheme = with_super_blocks(rng, scheme, 0.3)
     dynamic = some_axes(rng, len(shape))
     program = Program()
     source = program.argument(draw_floats(rng, shape, pick(rng, FLOAT_TYPES)), dynamic)
     calibration, rounding = draw_calibration(rng, scheme), draw_rounding(rng)
     given = draw_given(rng, program, scheme, shape, dynamic)
-    fixed = {"global": given["global"]} if "global" in given and rng.random() < 0.3 else {}
+    may_fix = scheme.global_scale and not scheme.super_block
+    fixed = {"global": given["global"]} if may_fix and rng.random() < 0.3 else {}
 
     at_once = program.quantize(source, scheme, f"{calibration} {rounding}", fixed)
     parameters = program.calibrate(source, scheme, calibration, fixed)
@@ -60,6 +65,10 @@ def check(rng):
     other_store = scheme.stored_as(*draw_store(rng, scheme.value, len(shape)))
     program.returns(at_once, in_steps, with_given, program.change_store(at_once, other_store))
     program.returns(program.dequantize(pick(rng, [at_once, with_given]), pick(rng, FLOAT_TYPES)))
+    if "search" in calibration:
+        extents = [pick(rng, [1, n, n]) for n in shape[rng.integers(len(shape) + 1) :]]
+        weights = {"importance": program.argument(np.float32(rng.random(extents) ** 4))}
+        program.returns(program.quantize(source, scheme, calibration, weights))
 
     expected = program.reference()
     parts = len(at_once.elements)
@@ -68,4 +77,4 @@ def check(rng):
         assert_same_bits(program.run(*flags), expected, f"{flags}\n{program}")
 
 
-sweep(check, 60)
+sweep(check, 80)

@@ -5,7 +5,7 @@
 import numpy as np
 from cases import draw_targets, sweep
 from compare import assert_same_bits
-from draw import draw_floats, draw_scheme, pick, some_axes
+from draw import draw_floats, draw_scheme, pick, some_axes, with_super_blocks
 from layouts import add_move, draw_move
 from programs import Program
 
@@ -29,7 +29,7 @@ def check(rng):
         return leaves[-1]
 
     shape = draw_shape(rng)
-    value = add_leaf(shape, draw_scheme(rng, len(shape)))
+    value = add_leaf(shape, with_super_blocks(rng, draw_scheme(rng, len(shape)), 0.2))
     for _ in range(rng.integers(1, 4)):
         move = draw_move(rng, shape)
         if move.name == "gather" and any(

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from cases import draw_targets, sweep
 from compare import assert_within_matmul_bound
-from draw import draw_calibration, draw_rounding, draw_scheme, pick, some_axes
+from draw import draw_calibration, draw_rounding, draw_scheme, pick, some_axes, with_super_blocks
 from programs import Program
-from schemes import FLOATS, TERNARY, Scheme
+from schemes import FLOATS, K_QUANTS, TERNARY, Scheme
 
 
 def draw_batches(rng):
@@ -37,6 +37,12 @@ def with_long_blocks(rng, scheme, transposed):
 def find_zero_terms(scheme, storage, shape):
     if scheme.mode not in ("zero_point", "offset"):
         return np.zeros(shape)
+    if scheme.super_block:
+        # They are what a code of 0 stands for.
+        program = Program()
+        parts = [program.argument(part) for part in (storage[0] * 0, *storage[1:])]
+        program.returns(program.dequantize(program.assemble(parts, shape, scheme)))
+        return np.float64(program.reference()[0])
     terms = np.float64(storage[2])
     if scheme.mode == "zero_point":
         terms = -terms * np.float64(storage[1]) * np.float64(storage[3] if storage[3:] else 1)
@@ -79,6 +85,9 @@ def check(rng):
         scheme = draw_scheme(rng, w.ndim, pick(rng, values))
     if scheme.block and rng.random() < 0.7:
         scheme = with_long_blocks(rng, scheme, transposed)
+    scheme = with_super_blocks(rng, scheme, 0.15)
+    if rng.random() < 0.15:
+        scheme = pick(rng, list(K_QUANTS.values()))
     if rng.random() < 0.95:
         rhs = program.quantize(rhs, scheme, draw_calibration(rng, scheme))
 
@@ -106,4 +115,4 @@ def check(rng):
         assert_within_matmul_bound(product, activations, weights, context, zeros, rounded)
 
 
-sweep(check, 70)
+sweep(check, 80)

@@ -41,7 +41,7 @@ def check(name, flags):
     for rows, columns, depth, tile, k_axes in shapes:
         is_dynamic, kernel = tile == "?", ""
         # Without `wgmma`, operands that are split or have short blocks have only the batch kernel.
-        needs_wgmma = re.search("x f32|x fp8|(fp8|int8) blocks|(int4|mxfp4|table) x", name)
+        needs_wgmma = re.search("x f32|x fp8|(fp8|int8) blocks|(int4|mxfp4|table|_k) x", name)
         has_tiles = not (needs_wgmma and "--chip=sm_80" in flags)
         if tile == "row":
             kernel = 'family = "row", rows = 1, columns = 112, warps = 32'

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import ml_dtypes
 import numpy as np
-from draw import draw_scheme, pick
+from draw import draw_scheme, pick, with_super_blocks
 from programs import Program, Value, hide
 from schemes import FLOATS, FP8, INT4, INT8
 
@@ -40,6 +40,7 @@ def add_attention(program, operands, optional=None, options=None, element="f32")
 def draw_cache(rng, program, shape, lengths, dynamic):
     floats = rng.standard_normal(shape)
     scheme = pick(rng, [None, None, None, INT8, INT4, FP8, draw_scheme(rng, 4)])
+    scheme = scheme and with_super_blocks(rng, scheme, 0.15)
     if not scheme or (len(scheme.block) == 1 and not scheme.global_scale):
         for entry, length in enumerate(lengths):
             floats[entry, :, length:] = np.nan

@@ -1,7 +1,9 @@
 """Random schemes, shapes and data."""
 
+from dataclasses import replace
+
 import numpy as np
-from schemes import BITS, FLOATS, SCALES, Scheme
+from schemes import BITS, FLOATS, INTEGER_SCALES, SCALES, Scheme
 
 WIDER = {"ue4m3": ["f16", "bf16", "ue8m0", "f32"], "f16": ["bf16", "ue8m0", "f32"]}
 
@@ -18,7 +20,7 @@ def some_axes(rng, rank):
 def draw_store(rng, value, rank):
     stores = ["native" if BITS[value] == 8 else "widened"]
     if rank:
-        stores += ["packed_u32"] * 2
+        stores += ["packed_u32", "packed_bits" if 32 % BITS[value] else "packed_u32"]
         stores += {"e2m1": ["packed_native"] * 2, "q2s": ["packed_base3"]}.get(value, [])
     store = pick(rng, stores)
     packs_outer_axis = store.startswith("packed") and rng.random() < 0.35
@@ -50,13 +52,36 @@ def draw_scheme(rng, rank, value=None, mode=None):
     return Scheme(value, block, store, axis, scale, global_scale, mode, table)
 
 
+def with_super_blocks(rng, scheme, chance):
+    """A second level over its blocks, where its mode may have one."""
+    if (
+        rng.random() > chance
+        or not scheme.block
+        or (scheme.mode == "offset" and scheme.value[0] != "u")
+    ):
+        return scheme
+    scales = INTEGER_SCALES[:3] if scheme.mode == "offset" else [*INTEGER_SCALES * 2, *WIDER]
+    scale = pick(rng, scales)
+    counts = [pick(rng, [1, 1, 1, 2, "*"]) for _ in scheme.block[1:]]
+    counts.append(pick(rng, [1, 2, 3, 8, 8, 8, 16, "*"]))
+    pairs = zip(scheme.block, counts, strict=True)
+    outer = tuple("*" if "*" in pair else pair[0] * pair[1] for pair in pairs)
+    above = pick(rng, WIDER.get(scale, ["f16", "f16", "bf16", "f32"]))
+    return replace(scheme, scale=scale, global_scale=above, super_block=outer)
+
+
 def draw_calibration(rng, scheme):
     choices = ["min_max"]
     if scheme.mode in ("symmetric", "lookup"):
-        choices += ["min_max", "abs_mean", "ternary"] + ["mx_floor"] * 2 * (scheme.scale == "ue8m0")
+        choices += ["min_max", "abs_mean", "ternary"]
+        choices += ["mx_floor"] * 2 * (scheme.scale == "ue8m0" and not scheme.super_block)
     is_integer = scheme.mode == "symmetric" and scheme.value.startswith("q")
-    if is_integer and not scheme.global_scale and not scheme.scale.startswith("u"):
+    has_global = scheme.global_scale and not scheme.super_block
+    if is_integer and not has_global and not scheme.scale.startswith("u"):
         choices += ["signed_max"] * 2
+    if scheme.block and scheme.mode != "zero_point":
+        choices += ["search"] * 2
+
     return f"calibration = {pick(rng, choices)} scale_rounding = {pick(rng, ['up', 'nearest'])}"
 
 

@@ -148,7 +148,9 @@ def verify(texts):
 
 def draw_numbers(rng, scheme, rank, is_joined):
     """The result's scheme but for its level: any store, and perhaps wider scales."""
-    if scheme.global_scale and (is_joined or rank == 0 or rng.random() < 0.2):
+    if scheme.super_block:
+        scheme = replace(scheme, scale="f32", global_scale="", super_block=())
+    elif scheme.global_scale and (is_joined or rank == 0 or rng.random() < 0.2):
         scheme = replace(scheme, scale="f32", global_scale="")
     elif not scheme.global_scale and rng.random() < 0.15:
         scheme = replace(scheme, scale="f32")

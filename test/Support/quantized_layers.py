@@ -28,6 +28,12 @@ def pack(codes, bits, dtype="u4"):
     return words.view("i4") if dtype == "u4" else words
 
 
+def pack_stream(codes, bits):
+    """Along the last axis, with codes that cross words."""
+    stream = (codes[..., None] >> np.arange(bits) & 1).reshape(*codes.shape[:-1], -1)
+    return pack(stream, 1)
+
+
 def make(tensors, config):
     return save_model("model", {f"layer.{name}": a for name, a in tensors.items()}, config)
 

@@ -51,7 +51,7 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
 for array in (np.ones((2, 3), ">f4", "F"), np.int64(3), np.zeros((0, 2), "?")):
     np.save(file := io.BytesIO(), array)
     add("npy", file.getvalue())
-add("syntax", b"?x8xf16, #qnt.scheme<int4>, #qnt.panels<version = 2, k_is_last = true>>")
+add("syntax", b"?x8xf16, #qnt.scheme<int4>, #qnt.panels<version = 3, k_is_last = true>>")
 add("config", b'{"weight_map": {"w": "model.safetensors"}}\0\2' + bytes(7) + b"{}")
 # The code of a tensor, 3x20, f32, and a scheme of q4f in blocks of 32.
 add("bytecode", bytes([0, 2, 6, 40, ord("f"), 0, 3, 1, 1, 64, 1, 0, 2, 1, 0, 0]))

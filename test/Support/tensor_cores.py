@@ -1,7 +1,7 @@
 """Matmuls that take each way of decoding and scaling on tensor cores."""
 
 import numpy as np
-from schemes import FP8, INT4, INT8, NVFP4, TERNARY, Scheme
+from schemes import FP8, INT4, INT8, K_QUANTS, NVFP4, TERNARY, Scheme
 
 TABLE = tuple(np.linspace(-3, 5, 16) ** 3 / 100)
 MXFP4 = Scheme("e2m1", (32,), "packed_native", scale="ue8m0")
@@ -39,6 +39,9 @@ CASES = {
     "int4/64 x fp8 blocks": (Scheme("e4m3", (96,), "native"), Scheme("q4f", (64,))),
     "int4/128 x int8 blocks": (Scheme("q8s", (64,), "native"), INT4_BY_128),
     "mxfp4 x int8": (INT8, MXFP4),
+    **{name: ("bf16", scheme) for name, scheme in K_QUANTS.items()},
+    "q5_0 f16": ("f16", Scheme("q5f", (32,), "packed_bits", scale="f16")),
+    "q6_k x int8": (INT8, K_QUANTS["q6_k"]),
     # These are split into terms of bf16.
     "table x int8": (
         Scheme("q8s", (32,), "native"),
@@ -46,6 +49,7 @@ CASES = {
     ),
     "int4 x f32": ("f32", INT4),
     "zero points x f32": ("f32", Scheme("u4", (128,), scale="f16", mode="zero_point")),
+    "q4_k x f32": ("f32", K_QUANTS["q4_k"]),
     "nvfp4 x f32": ("f32", NVFP4),
     "ternary x f32": ("f32", TERNARY),
     "fp8 weights x f32": ("f32", FP8),

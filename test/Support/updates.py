@@ -3,7 +3,15 @@
 from dataclasses import replace
 
 import numpy as np
-from draw import draw_calibration, draw_floats, draw_rounding, draw_scheme, pick, some_axes
+from draw import (
+    draw_calibration,
+    draw_floats,
+    draw_rounding,
+    draw_scheme,
+    pick,
+    some_axes,
+    with_super_blocks,
+)
 from programs import Program
 from schemes import FP8, INT4, INT8, NVFP4
 
@@ -23,7 +31,9 @@ def draw_cache_scheme(rng, rank, apart):
     """One that keeps the positions of these axes apart."""
     while True:
         scheme = pick(rng, [INT8, INT4, FP8, NVFP4, *(draw_scheme(rng, rank) for _ in range(4))])
-        block = (1,) * (rank - len(scheme.block)) + scheme.block
+        scheme = scheme if rank - 1 in apart else with_super_blocks(rng, scheme, 0.2)
+        block = scheme.super_block or scheme.block
+        block = (1,) * (rank - len(block)) + block
         is_packed = scheme.is_packed and rank + scheme.axis in apart
         if not is_packed and all(block[axis] == 1 for axis in apart):
             return scheme

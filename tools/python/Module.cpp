@@ -2,8 +2,10 @@
 
 #include "Bindings.h"
 #include "Dialect/Qnt/IR/SchemeOptions.h"
+#include "Format/Mixes.h"
 #include "Format/Rules.h"
 #include "Gil.h"
+#include "Reference/Numbers.h"
 #include "qnt/Checkpoint/Checkpoint.h"
 
 using namespace mlir;
@@ -57,6 +59,36 @@ static nb::list describeStorage(const std::string &text,
   return parts;
 }
 
+/// For each pair of a name and a shape, which ends in K.
+static nb::list chooseSchemes(const std::string &text, const nb::list &given,
+                              bool hasImportance) {
+  std::vector<NamedShape> weights;
+  for (nb::handle weight : given)
+    weights.push_back({nb::cast<std::string>(weight[0]),
+                       toShape(nb::cast<nb::tuple>(weight[1]))});
+  Mix mix =
+      orThrow(Mix::create(text, {}, resolveScheme, weights, hasImportance));
+  nb::list schemes;
+  for (const auto &[name, shape] : weights)
+    schemes.append(formatScheme(mix.choose(name, shape.back()), false));
+  return schemes;
+}
+
+/// The same scheme with a byte for each code, and the pair of a value and its
+/// code for each that quantizing may give.
+static nb::tuple describeCodes(const std::string &text) {
+  Scheme scheme = findScheme(text);
+  const ValueInfo &info = scheme.getValueInfo();
+  scheme.store = info.bits == 8 ? StoreKind::Native : StoreKind::Widened;
+  nb::list values;
+  for (int code = info.isFloat() ? 0 : int(info.min);
+       code <= (info.isFloat() ? (1 << info.bits) - 1 : int(info.max)); ++code)
+    if (float value = reference::decodeValue(code, {1, 0}, scheme);
+        std::isfinite(value))
+      values.append(nb::make_tuple(value, int(int8_t(code))));
+  return nb::make_tuple(formatScheme(scheme.normalize(), false), values);
+}
+
 // NOLINTNEXTLINE: the macro's names are nanobind's.
 NB_MODULE(_native, module) {
   ReleasedGil::registerHandlers();
@@ -69,6 +101,8 @@ NB_MODULE(_native, module) {
   });
   module.def("spell_recipe", spellRecipe);
   module.def("describe_storage", describeStorage);
+  module.def("describe_codes", describeCodes);
+  module.def("choose_schemes", chooseSchemes);
   bindFunctions(module);
   bindCheckpoints(module);
   bindLoss(module);

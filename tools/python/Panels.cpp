@@ -39,7 +39,9 @@ static std::string chooseLayout(const std::string &text,
     throw Failure(context.error);
   std::string layout;
   module->walk([&](RepackOp op) {
-    llvm::raw_string_ostream(layout) << Attribute(op.getType().getLayoutAttr());
+    if (isa<BlockArgument>(op.getSource()))
+      llvm::raw_string_ostream(layout)
+          << Attribute(op.getType().getLayoutAttr());
   });
   return layout;
 }
@@ -57,6 +59,9 @@ static nb::tuple describePanels(const std::string &text) {
   for (const StoragePart &part : getStorageParts(type))
     parts.append(nb::make_tuple(toTuple(part.getSpec(type.getShape()).shape),
                                 getInfo(part.element).name.str()));
+  nb::list pieces;
+  for (const PanelLayout::Piece &piece : layout->getPieces())
+    pieces.append(nb::make_tuple(piece.first, piece.bits, piece.words));
   // Panels repeat a scale for each of its rows, and pack codes along K.
   Scheme byRows = scheme;
   byRows.packedAxis = -1;
@@ -64,7 +69,7 @@ static nb::tuple describePanels(const std::string &text) {
     byRows.block = {scheme.block.back()};
   return nb::make_tuple(parts, stringifyEnum(layout->form).str(),
                         layout->kIsLast, layout->field.bits, layout->field.bias,
-                        formatScheme(byRows, /*mayUsePreset=*/false));
+                        pieces, formatScheme(byRows, /*mayUsePreset=*/false));
 }
 
 /// The fields of `Store` in _panels.py.

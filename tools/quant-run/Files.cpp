@@ -71,12 +71,16 @@ static Expected<Shape> inferShape(Type type, const HostTensor &first,
   for (auto [axis, extent] : llvm::enumerate(shape)) {
     if (extent != dynamicExtent)
       continue;
-    extent = first.getShape()[axis] * part.extents[axis].divisor;
-    if (part.extents[axis].divisor > 1 && extent != 0)
+    const StorageExtent &own = part.extents[axis];
+    auto findLongest = [&](int64_t count) {
+      return count * own.denominator / own.numerator * own.divisor;
+    };
+    extent = findLongest(first.getShape()[axis]);
+    if (own.getGrain() > 1 && extent != 0)
       return makeError(
           "argument {0}: packed codes don't show where axis {1} ends, between "
           "{2} and {3}; give the whole shape with --shape={0}={4}",
-          argument, axis, extent - part.extents[axis].divisor + 1, extent,
+          argument, axis, findLongest(first.getShape()[axis] - 1) + 1, extent,
           llvm::join(SmallVector<StringRef>(shape.size(), "EXTENT"), "x"));
   }
   return shape;

@@ -16,9 +16,10 @@ Error TranslateFlags::check() const {
   if (quantize.empty() &&
       (quantize.getNumOccurrences() || !include.empty() || !skip.empty() ||
        !calibration.empty() || !rounding.empty() || !scaleRounding.empty() ||
-       allowLoss))
+       allowLoss || !rules.empty() || !importance.empty()))
     return makeError(
-        "--include, --skip, --allow-loss, --calibration and the "
+        "--include, --skip, --rule, --importance, --allow-loss, --calibration "
+        "and the "
         "roundings need --quantize=SCHEME; --tensor chooses tensors");
   return Error::success();
 }

@@ -33,8 +33,17 @@ struct TranslateFlags : ToolFlags {
                            cl::desc("Turn quantized tensors into f32"),
                            cl::cat(category)};
   Text quantize{"quantize",
-                cl::desc("A preset, a GGUF type or a scheme for float weights"),
+                cl::desc("A preset, a GGUF type, a mix such as q4_k_m, or a "
+                         "scheme for float weights"),
                 cl::cat(category)};
+  Texts rules{"rule",
+              cl::desc("PATTERN=SCHEME, for the names that match; repeats, and "
+                       "the first counts"),
+              cl::cat(category)};
+  Text importance{
+      "importance",
+      cl::desc("A file that llama-imatrix wrote, to weigh errors by"),
+      cl::cat(category)};
   Texts include{"include",
                 cl::desc("Quantize only names that match this regular "
                          "expression or glob; repeats"),
@@ -43,7 +52,7 @@ struct TranslateFlags : ToolFlags {
              cl::cat(category)};
   Text calibration{
       "calibration",
-      cl::desc("min_max, signed_max, abs_mean, ternary or mx_floor"),
+      cl::desc("search, min_max, signed_max, abs_mean, ternary or mx_floor"),
       cl::cat(category)};
   Text rounding{"rounding",
                 cl::desc("nearest_even, nearest_away or nearest_toward_zero"),

@@ -15,13 +15,15 @@ public:
       : context(std::move(context)) {}
 
   Expected<HostValue> quantize(HostTensor source, const Scheme &scheme,
-                               Recipe recipe);
+                               Recipe recipe,
+                               const std::optional<HostTensor> &importance);
   /// To `f32`.
   Expected<HostValue> dequantize(const HostValue &source);
 
 private:
-  Expected<HostValue> run(const HostValue &input, Type from, Type to,
-                          const Twine &op);
+  /// The op's operands are `%0` and on.
+  Expected<HostValue> run(ArrayRef<HostValue> inputs, ArrayRef<Type> types,
+                          Type to, const Twine &op);
   Type getType(const Scheme &scheme, size_t rank);
 
   Session session;

@@ -17,11 +17,10 @@ static HostValue takeRows(const HostValue &whole, int64_t first, int64_t rows) {
   for (auto [storage, tensor] :
        llvm::zip(getStorageParts(*whole.scheme, int64_t(whole.shape.size())),
                  part.parts)) {
-    int64_t divisor =
-        storage.extents.empty() ? wholeAxis : storage.extents[0].divisor;
-    if (divisor != wholeAxis)
-      tensor = cantFail(
-          tensor.slice(0, first / divisor, countGroups(rows, divisor)));
+    if (storage.extents.empty() || storage.extents[0].divisor == wholeAxis)
+      continue;
+    const StorageExtent &extent = storage.extents[0];
+    tensor = cantFail(tensor.slice(0, extent.count(first), extent.count(rows)));
   }
   return part;
 }
@@ -61,7 +60,7 @@ Expected<Loss> qnt::measureLoss(Kernels &kernels, const HostTensor &source,
   for (const StoragePart &part :
        getStorageParts(*quantized.scheme, int64_t(quantized.shape.size())))
     if (!part.extents.empty() && part.extents[0].divisor != wholeAxis)
-      grain = std::lcm(grain, std::min(part.extents[0].divisor, rows));
+      grain = std::lcm(grain, std::min(part.extents[0].getGrain(), rows));
   auto step = int64_t(
       llvm::alignTo(countGroups(elementsAtOnce, source.size() / rows), grain));
   for (int64_t first = 0; first < rows; first += step) {

@@ -1,5 +1,6 @@
 //===- Main.cpp - quant-translate: checkpoints in and out -----------------===//
 
+#include "Checkpoint/InputTransforms.h"
 #include "Checkpoint/OutputFiles.h"
 #include "Quantizer.h"
 #include "llvm/ADT/StringExtras.h"
@@ -149,13 +150,16 @@ Error Translator::run() {
       return error;
   if (Error error = read())
     return error;
+  if (!flags.importance.empty())
+    if (Error error = quantizer.readImportance(checkpoint))
+      return error;
   if (flags.reportsToFile())
     if (Error error = checkpoint.checkIsNoInput(flags.report))
       return error;
-  std::vector<std::string> inputNames;
-  inputNames.reserve(checkpoint.entries.size());
+  std::vector<NamedShape> inputs;
+  inputs.reserve(checkpoint.entries.size());
   for (const Entry &entry : checkpoint.entries)
-    inputNames.push_back(entry.name);
+    inputs.push_back({entry.name, entry.shape});
   if (Error error = select())
     return error;
   if (flags.list)
@@ -164,11 +168,19 @@ Error Translator::run() {
     return Error::success();
   for (Entry &entry : checkpoint.entries) {
     bytesBefore[entry.name] = entry.countBytes();
+    // Joining will rename it.
+    if (StringRef layer = entry.name;
+        flags.dequantize && layer.consume_back(transformedWeightName)) {
+      inputs.push_back({(layer + "weight").str(), entry.shape});
+      bytesBefore.try_emplace(inputs.back().name, entry.countBytes());
+    }
     if (flags.dequantize)
       quantizer.dequantize(entry);
   }
+  if (flags.dequantize)
+    joinInputTransforms(checkpoint.entries);
   if (!flags.quantize.empty())
-    if (Error error = quantizer.quantize(checkpoint, inputNames, format))
+    if (Error error = quantizer.quantize(checkpoint, inputs, format))
       return error;
   if (Error error = dropUnsupported())
     return error;

@@ -2,10 +2,11 @@
 
 #include "Quantizer.h"
 
+#include "Checkpoint/GgufMetadata.h"
 #include "Checkpoint/LlamaCpp.h"
 #include "Dialect/Qnt/IR/SchemeOptions.h"
+#include "Format/Patterns.h"
 #include "Format/Rules.h"
-#include "Patterns.h"
 #include "Reference/Loss.h"
 #include "Reference/Numbers.h"
 #include "Reference/Ops.h"
@@ -15,7 +16,9 @@ using namespace mlir;
 using namespace mlir::qnt;
 
 void Quantizer::dequantize(Entry &entry) {
-  if (!entry.scheme || !entry.refusal.empty())
+  if (!entry.refusal.empty())
+    return entry.refuse(entry.refusal);
+  if (!entry.scheme)
     return;
   entry.scheme.reset();
   entry.element = ElementKind::F32;
@@ -28,8 +31,10 @@ void Quantizer::dequantize(Entry &entry) {
 }
 
 Expected<HostValue> Quantizer::run(StringRef name, const HostTensor &source,
-                                   const Scheme &scheme, Recipe recipe) {
-  Expected<HostValue> result = kernels.quantize(source, scheme, recipe);
+                                   const Scheme &scheme, Recipe recipe,
+                                   const std::optional<HostTensor> &weights) {
+  Expected<HostValue> result =
+      kernels.quantize(source, scheme, recipe, weights);
   if (!result)
     return result;
   // A report alone keeps no weights, and is how users find those at risk.
@@ -54,12 +59,19 @@ Error Quantizer::quantize(Entry &entry, const Scheme &scheme) {
                                         flags.rounding, flags.scaleRounding);
   if (!recipe)
     return recipe.takeError();
+  std::optional<HostTensor> weights;
+  if (importance && importance->has(entry.name) &&
+      recipe->calibration == Calibration::Search) {
+    if (Error error = importance->get(entry).moveInto(weights))
+      return error;
+    weighed.insert(entry.name);
+  }
   entry.scheme = scheme;
   entry.blocks = {};
-  entry.load = [this, scheme, recipe = *recipe, name = entry.name,
+  entry.load = [this, scheme, recipe = *recipe, weights, name = entry.name,
                 load = entry.load] {
     Expected<HostValue> source = load();
-    return source ? run(name, source->parts[0], scheme, recipe)
+    return source ? run(name, source->parts[0], scheme, recipe, weights)
                   : std::move(source);
   };
   return Error::success();
@@ -74,8 +86,7 @@ static bool isWeight(const Entry &entry) {
 }
 
 Expected<std::vector<Entry *>>
-Quantizer::selectWeights(Checkpoint &checkpoint,
-                         ArrayRef<std::string> inputNames) {
+Quantizer::selectWeights(Checkpoint &checkpoint, ArrayRef<NamedShape> inputs) {
   LlamaCppModel model(checkpoint);
   std::vector<Entry *> weights;
   std::vector<std::string> names;
@@ -86,12 +97,16 @@ Quantizer::selectWeights(Checkpoint &checkpoint,
     weights.push_back(&entry);
     names.push_back(entry.name);
   }
-  Expected<llvm::StringSet<>> included = matchNames(
-      flags.include, names, "--include", "float weight that may be quantized");
+  Expected<llvm::StringSet<>> included =
+      matchNames(flags.include, names, "--include",
+                 "float weight that may be quantized; --list shows the names");
   if (!included)
     return included.takeError();
-  Expected<llvm::StringSet<>> skipped =
-      matchNames(flags.skip, inputNames, "--skip", "tensor");
+  Expected<llvm::StringSet<>> skipped = matchNames(
+      flags.skip,
+      llvm::map_to_vector(inputs,
+                          [](const NamedShape &input) { return input.name; }),
+      "--skip", "tensor; --list shows the names");
   if (!skipped)
     return skipped.takeError();
   llvm::erase_if(weights, [&](const Entry *entry) {
@@ -150,9 +165,11 @@ static Error checkBlockScalesSuffice(const Entry &entry, ScaleKind scale) {
 static Expected<Scheme> chooseScheme(const Entry &entry, const Scheme &wanted,
                                      std::optional<FileFormat> format,
                                      const LlamaCppModel *model) {
-  Scheme scheme = wanted;
+  Scheme scheme = format == FileFormat::Gguf
+                      ? fitToRows(wanted, entry.shape.back())
+                      : wanted;
   if (model)
-    if (Error error = model->adaptScheme(entry, wanted).moveInto(scheme))
+    if (Error error = model->adaptScheme(entry, scheme).moveInto(scheme))
       return error;
   if (Error error = checkQuantizable(entry, scheme, format))
     return error;
@@ -176,16 +193,52 @@ static Error checkRequest(const TranslateFlags &flags, const Scheme &scheme,
   return format ? checkWritable(sample, *format) : Error::success();
 }
 
-Error Quantizer::quantize(Checkpoint &checkpoint,
-                          ArrayRef<std::string> inputNames,
+Error Quantizer::readImportance(Checkpoint &checkpoint) {
+  Expected<std::shared_ptr<InputFile>> file = InputFile::open(flags.importance);
+  if (!file)
+    return file.takeError();
+  checkpoint.files.push_back(*file);
+  return Importance::read(*file).moveInto(importance);
+}
+
+Error Quantizer::checkImportanceIsUsed(ArrayRef<Entry *> weights) const {
+  if (!importance)
+    return Error::success();
+  // llama-imatrix leaves embeddings out unless it is asked.
+  auto lacking = llvm::make_filter_range(weights, [&](const Entry *entry) {
+    return !importance->has(entry->name) && !LlamaCppModel::isEmbedding(*entry);
+  });
+  if (weighed.empty())
+    return makeError(
+        llvm::any_of(
+            weights,
+            [&](const Entry *entry) { return importance->has(entry->name); })
+            ? "only a search uses --importance; add --calibration=search"
+            : "the importance file names none of these weights; quantize the "
+              "GGUF file that it was made from");
+  if (!lacking.empty())
+    llvm::WithColor::warning()
+        << "the importance file lacks " << llvm::range_size(lacking)
+        << " weights, such as '" << escapeName((*lacking.begin())->name)
+        << "', so they are quantized without data\n";
+  return Error::success();
+}
+
+Error Quantizer::quantize(Checkpoint &checkpoint, ArrayRef<NamedShape> inputs,
                           std::optional<FileFormat> format) {
-  Expected<Scheme> wanted = resolveScheme(flags.quantize);
-  if (!wanted)
-    return wanted.takeError();
-  if (Error error = checkRequest(flags, *wanted, format))
-    return error;
-  Expected<std::vector<Entry *>> weights =
-      selectWeights(checkpoint, inputNames);
+  Expected<Mix> mix =
+      Mix::create(flags.quantize, flags.rules, resolveScheme,
+                  llvm::filter_to_vector<0>(inputs,
+                                            [](const NamedShape &input) {
+                                              return input.shape.size() > 1;
+                                            }),
+                  importance.has_value());
+  if (!mix)
+    return mix.takeError();
+  for (const Scheme &scheme : mix->getSchemes())
+    if (Error error = checkRequest(flags, scheme, format))
+      return error;
+  Expected<std::vector<Entry *>> weights = selectWeights(checkpoint, inputs);
   if (!weights)
     return weights.takeError();
   if (weights->empty())
@@ -196,11 +249,13 @@ Error Quantizer::quantize(Checkpoint &checkpoint,
   LlamaCppModel model(checkpoint);
   bool isForLlamaCpp = format == FileFormat::Gguf && model.hasArchitecture();
   bool hasQuantized = false;
+  int64_t widened = 0;
   for (Entry *entry : *weights) {
+    Scheme wanted = mix->choose(entry->name, entry->shape.back());
     Expected<Scheme> scheme =
-        chooseScheme(*entry, *wanted, format, isForLlamaCpp ? &model : nullptr);
+        chooseScheme(*entry, wanted, format, isForLlamaCpp ? &model : nullptr);
     // Choosing may have read the tensor.
-    if (isForLlamaCpp && wanted->hasGlobal())
+    if (isForLlamaCpp && wanted.hasGlobal())
       checkpoint.release();
     if (!scheme) {
       llvm::WithColor::warning()
@@ -211,10 +266,21 @@ Error Quantizer::quantize(Checkpoint &checkpoint,
     if (Error error = quantize(*entry, *scheme))
       return error;
     hasQuantized = true;
+    widened += wanted.hasSuperBlocks() && !scheme->hasSuperBlocks();
   }
-  return hasQuantized ? Error::success()
-                      : makeError("nothing would be quantized, for the reasons "
-                                  "above; choose another scheme");
+  if (!hasQuantized)
+    return makeError("nothing would be quantized, for the reasons above; "
+                     "choose another scheme");
+  if (widened > 0)
+    llvm::WithColor::warning()
+        << widened
+        << " weights have rows that are no multiple of 256, and get "
+           "a wider type, as in llama.cpp\n";
+  // The writer corrects a type that doesn't suit the tensors.
+  if (isForLlamaCpp)
+    setGgufNumber(checkpoint.metadata, "general.file_type",
+                  mix->getFileType().value_or(0));
+  return checkImportanceIsUsed(*weights);
 }
 
 std::optional<Loss> Quantizer::getLoss(StringRef name) const {

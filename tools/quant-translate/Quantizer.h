@@ -3,8 +3,11 @@
 #ifndef QNT_TOOLS_QUANT_TRANSLATE_QUANTIZER_H
 #define QNT_TOOLS_QUANT_TRANSLATE_QUANTIZER_H
 
+#include "Checkpoint/Importance.h"
 #include "Flags.h"
+#include "Format/Mixes.h"
 #include "Report.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace mlir::qnt {
 
@@ -17,23 +20,31 @@ public:
 
   void dequantize(Entry &entry);
 
-  /// Carries out `--quantize`. `inputNames` are those from before `--tensor`,
+  /// Carries out `--importance`, whose file counts as one of the checkpoint's.
+  Error readImportance(Checkpoint &checkpoint);
+
+  /// Carries out `--quantize`. `inputs` are those from before `--tensor`,
   /// and `format` is that of any output.
-  Error quantize(Checkpoint &checkpoint, ArrayRef<std::string> inputNames,
+  Error quantize(Checkpoint &checkpoint, ArrayRef<NamedShape> inputs,
                  std::optional<FileFormat> format);
 
   /// With `--report`, of a tensor that was quantized and has been loaded.
   std::optional<Loss> getLoss(StringRef name) const;
 
 private:
-  Expected<std::vector<Entry *>>
-  selectWeights(Checkpoint &checkpoint, ArrayRef<std::string> inputNames);
+  Expected<std::vector<Entry *>> selectWeights(Checkpoint &checkpoint,
+                                               ArrayRef<NamedShape> inputs);
+  Error checkImportanceIsUsed(ArrayRef<Entry *> weights) const;
   Error quantize(Entry &entry, const Scheme &scheme);
   Expected<HostValue> run(StringRef name, const HostTensor &source,
-                          const Scheme &scheme, Recipe recipe);
+                          const Scheme &scheme, Recipe recipe,
+                          const std::optional<HostTensor> &weights);
 
   const TranslateFlags &flags;
   Kernels kernels;
+  std::optional<Importance> importance;
+  /// The names of the tensors whose errors `importance` weighs.
+  llvm::StringSet<> weighed;
   llvm::StringMap<Loss> losses;
 };
 

@@ -35,6 +35,8 @@ static double getBits(int64_t bytes, int64_t weights) {
 }
 
 static std::string describe(const Entry &entry) {
+  if (!entry.refusal.empty())
+    return entry.format;
   return entry.scheme ? formatScheme(*entry.scheme)
                       : getInfo(entry.element).name.str();
 }

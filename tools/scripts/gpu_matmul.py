@@ -61,6 +61,7 @@ FORMATS = {
     "nf4": Format("nf4"),
     "mxfp4": Format("mxfp4"),
     "nvfp4": Format("nvfp4"),
+    **{name: Format(name) for name in ("q5_0", "q4_k", "q5_k", "q6_k", "iq4_xs")},
     "fp8": Format("fp8", "fp8", ("scaled_mm",)),
     "fp8/128": Format(
         in_blocks("e4m3", "128, 128", "f32", "native"),

@@ -11,7 +11,7 @@ from matplotlib import pyplot
 
 __all__ = ["BLUE", "GREY", "pyplot", "save"]
 
-BLUE, GREY = "#0072b2", "#999999"
+BLUE, GREY, ORANGE = "#0072b2", "#999999", "#d55e00"
 
 matplotlib.use("svg")
 matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "qnt", "font.size": 9})
@@ -58,17 +58,39 @@ def plot_roofline(rows: list[list[str]], path: Path) -> None:
     save(figure, path)
 
 
+def plot_quality(rows: list[list[str]], path: Path) -> None:
+    """One series for each tool, without and with samples."""
+    figure, panel = pyplot.subplots(figsize=(8, 4.5))
+    series: dict[tuple[str, bool], list[tuple[float, float, str]]] = {}
+    for recipe, _, bits, _, divergence, _ in rows[1:]:
+        tool, _, name = recipe.removesuffix("+samples").rpartition(":")
+        if float(divergence) > 0:
+            key = (tool or "quant-mlir", recipe.endswith("+samples"))
+            series.setdefault(key, []).append((float(bits), float(divergence), name))
+    for (tool, has_samples), points in series.items():
+        color = {"quant-mlir": BLUE, "llama.cpp": GREY}.get(tool, ORANGE)
+        x, y, _ = zip(*points, strict=True)
+        label, fill = tool + " with samples" * has_samples, color if has_samples else "none"
+        panel.semilogy(x, y, "o", color=color, markerfacecolor=fill, label=label)
+    for bits, divergence, name in series.get(("quant-mlir", False), []):
+        panel.annotate(name, (bits, divergence), (5, -2), textcoords="offset points", color=BLUE)
+    panel.set(xlabel="Bits a weight", ylabel="KL divergence from f32")
+    panel.legend(frameon=False)
+    save(figure, path)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=["sweep", "roofline"])
-    parser.add_argument("tables", type=Path, help="the output of the sweep or matmul suite")
+    parser.add_argument("kind", choices=["sweep", "roofline", "quality"])
+    parser.add_argument("tables", type=Path, help="the output of that benchmark")
     parser.add_argument("output", type=Path, help="an .svg file")
     parser.add_argument("--unit", default="GMAC/s")
     options = parser.parse_args()
     if options.kind == "sweep":
         plot_sweep(read_rows(options.tables), options.output, options.unit)
     else:
-        plot_roofline(read_rows(options.tables), options.output)
+        plot = plot_roofline if options.kind == "roofline" else plot_quality
+        plot(read_rows(options.tables), options.output)
 
 
 if __name__ == "__main__":

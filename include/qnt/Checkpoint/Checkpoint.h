@@ -21,7 +21,7 @@ struct Entry {
   std::optional<Scheme> scheme;
   /// What its file calls it, such as `BF16`, `Q4_0` or `GPTQ`.
   std::string format;
-  /// Why it can't be held exactly. If so, it has no more than a name.
+  /// Why it can't be held exactly. If so, it has a name and at most `blocks`.
   std::string refusal;
   std::function<Expected<HostValue>()> load;
   /// Its bytes in a GGUF file, which another such file takes as they are.
@@ -30,6 +30,8 @@ struct Entry {
   std::shared_ptr<const Entry> blocksScale;
 
   static Entry of(StringRef name, const HostValue &value);
+  /// Not even another GGUF file takes it then.
+  void refuse(const Twine &reason);
   SmallVector<TensorSpec, 4> getParts() const;
   int64_t countBytes() const;
 };
@@ -111,7 +113,7 @@ Error writeCheckpoint(const Checkpoint &checkpoint, StringRef path,
 Error writeCheckpoint(const Checkpoint &checkpoint, StringRef path,
                       function_ref<void(const Entry &)> onWritten = {});
 
-/// The scheme of a GGUF type, such as `q4_0`.
+/// The scheme of a GGUF type that is no preset, such as `tq2_0`.
 std::optional<Scheme> lookupGgufScheme(StringRef name);
 
 /// From a GGUF type or a preset in any case, or what `parseScheme` takes.

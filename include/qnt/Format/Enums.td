@@ -40,21 +40,28 @@ def Qnt_ValueKind : Qnt_Enum<"ValueKind", "value", [
 def Qnt_LevelKind : Qnt_Enum<"LevelKind", "level", [
   I32EnumCase<"Tensor", 0, "tensor">,
   I32EnumCase<"Block", 1, "block">,
-  I32EnumCase<"BlockTensor", 2, "block_tensor">]>;
+  I32EnumCase<"BlockTensor", 2, "block_tensor">,
+  I32EnumCase<"SuperBlock", 3, "super_block">]>;
 
 def Qnt_ScaleKind : Qnt_Enum<"ScaleKind", "scale type", [
   I32EnumCase<"F32", 0, "f32">,
   I32EnumCase<"F16", 1, "f16">,
   I32EnumCase<"BF16", 2, "bf16">,
   I32EnumCase<"UE8M0", 3, "ue8m0">,
-  I32EnumCase<"UE4M3", 4, "ue4m3">]>;
+  I32EnumCase<"UE4M3", 4, "ue4m3">,
+  I32EnumCase<"U4", 5, "u4">,
+  I32EnumCase<"U6", 6, "u6">,
+  I32EnumCase<"U8", 7, "u8">,
+  I32EnumCase<"Q6F", 8, "q6f">,
+  I32EnumCase<"Q8F", 9, "q8f">]>;
 
 def Qnt_StoreKind : Qnt_Enum<"StoreKind", "store", [
   I32EnumCase<"Native", 0, "native">,
   I32EnumCase<"PackedNative", 1, "packed_native">,
   I32EnumCase<"PackedU32", 2, "packed_u32">,
   I32EnumCase<"Widened", 3, "widened">,
-  I32EnumCase<"PackedBase3", 4, "packed_base3">]>;
+  I32EnumCase<"PackedBase3", 4, "packed_base3">,
+  I32EnumCase<"PackedBits", 5, "packed_bits">]>;
 
 def Qnt_ModeKind : Qnt_Enum<"ModeKind", "mode", [
   I32EnumCase<"Symmetric", 0, "symmetric">,
@@ -67,7 +74,8 @@ def Qnt_Calibration : Qnt_Enum<"Calibration", "calibration", [
   I32EnumCase<"AbsMean", 1, "abs_mean">,
   I32EnumCase<"MxFloor", 2, "mx_floor">,
   I32EnumCase<"Ternary", 3, "ternary">,
-  I32EnumCase<"SignedMax", 4, "signed_max">]>;
+  I32EnumCase<"SignedMax", 4, "signed_max">,
+  I32EnumCase<"Search", 5, "search">]>;
 
 def Qnt_Rounding : Qnt_Enum<"Rounding", "rounding of codes", [
   I32EnumCase<"NearestEven", 0, "nearest_even">,

@@ -29,6 +29,8 @@ const ValueInfo &getInfo(ValueKind value);
 /// The element type that scales of this kind are stored in.
 ElementKind getElementKind(ScaleKind scale);
 bool isSigned(ScaleKind scale);
+/// Null unless the scales are integers, which only super-blocks have.
+const ValueInfo *getIntegerInfo(ScaleKind scale);
 
 /// The block extent `*`.
 inline constexpr int64_t wholeAxis = std::numeric_limits<int64_t>::max();
@@ -46,7 +48,10 @@ struct Scheme {
   /// The block's trailing extents. Empty at level `tensor`.
   Shape block;
   ScaleKind scale = ScaleKind::F32;
-  /// The type of the global scale at level `block_tensor`.
+  /// The trailing extents of a *super-block*, whose blocks share a second
+  /// scale. Empty except at level `super_block`.
+  Shape superBlock;
+  /// The type of that scale, or of the global one at level `block_tensor`.
   ScaleKind globalScale = ScaleKind::F32;
   StoreKind store = StoreKind::PackedU32;
   /// The axis that a packed store packs, counted from the end.
@@ -59,6 +64,8 @@ struct Scheme {
   Scheme normalize() const;
   /// This scheme with the store of `other`.
   Scheme withStoreOf(const Scheme &other) const;
+  /// The same codes, with any super-blocks multiplied into `f32` block scales.
+  Scheme flatten() const;
 
   const ValueInfo &getValueInfo() const { return getInfo(value); }
   bool isPacked() const {
@@ -68,6 +75,16 @@ struct Scheme {
     return mode == ModeKind::ZeroPoint || mode == ModeKind::Offset;
   }
   bool hasGlobal() const { return level == LevelKind::BlockTensor; }
+  bool hasSuperBlocks() const { return level == LevelKind::SuperBlock; }
+  /// Whether the offsets are integers that lie beside those of the scales.
+  bool hasIntegerOffsets() const {
+    return mode == ModeKind::Offset && getIntegerInfo(scale);
+  }
+  /// Of a block's integer scale together with any offset. 0 for float scales.
+  unsigned getParameterBits() const;
+  bool crossesWords() const {
+    return store == StoreKind::PackedBits && 32 % getValueInfo().bits != 0;
+  }
   bool isTernary() const {
     return value == ValueKind::Q2S && mode == ModeKind::Symmetric;
   }
@@ -80,7 +97,8 @@ struct Scheme {
   /// Absent at levels without a global scale.
   std::optional<ElementKind> getGlobalKind() const;
 
-  /// A unit is one element of the codes tensor: a byte, or a 32-bit word.
+  /// A unit is one element of the codes tensor: a byte, or a 32-bit word. Where
+  /// codes cross words, it is 32 codes, in as many words as one has bits.
   ElementKind getUnitKind() const;
   unsigned getValuesPerUnit() const;
   ElementKind getZerosKind() const;
@@ -91,6 +109,7 @@ struct Scheme {
 
   /// The block's extent on each axis of a tensor, `wholeAxis` included.
   Shape getBlockExtents(int64_t rank) const;
+  Shape getSuperBlockExtents(int64_t rank) const;
   /// How many values one unit holds along each axis of a tensor.
   Shape getUnitExtents(int64_t rank) const;
 
@@ -121,6 +140,11 @@ inline bool takesMean(Calibration calibration) {
 /// Whether the order of a block's elements may change its scale.
 inline bool dependsOnOrder(Calibration calibration) {
   return takesMean(calibration) || calibration == Calibration::SignedMax;
+}
+
+/// Whether a block's scale follows from one pass over it, in any order.
+inline bool isStreamed(Calibration calibration) {
+  return !dependsOnOrder(calibration) && calibration != Calibration::Search;
 }
 
 /// What an op calibrates with unless it says otherwise.

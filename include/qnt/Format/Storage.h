@@ -8,10 +8,11 @@
 namespace mlir::qnt {
 
 /// Storage is a list of planes, in this order. A scheme has only some of them.
+/// `Global` is the second level of scale, which may be of super-blocks.
 enum class Plane : uint8_t { Codes, Scales, Zeros, Global };
 
 SmallVector<Plane, 4> getPlanes(const Scheme &scheme);
-/// The planes that have an element for each block.
+/// The planes that have a part for each block.
 SmallVector<Plane, 2> getBlockPlanes(const Scheme &scheme);
 /// As in `codes`.
 StringLiteral getName(Plane plane);
@@ -26,11 +27,19 @@ decltype(auto) getPlane(const Scheme &scheme, List &&storage, Plane plane) {
   return storage[storage.size() - fromEnd];
 }
 
-/// An extent of a storage tensor: ceil(logical extent / divisor), where a
-/// divisor of `wholeAxis` gives 1. Without an axis it is the divisor itself.
+/// An extent of a storage tensor. A logical axis has ceil(extent / divisor)
+/// groups, or 1 if the divisor is `wholeAxis`, and each takes `numerator` /
+/// `denominator` elements. Without an axis it is the divisor itself.
 struct StorageExtent {
+  /// The extent may be dynamic.
+  int64_t count(int64_t logicalExtent) const;
+  /// The logical positions at which both a group and an element start are
+  /// multiples of this. It may be `wholeAxis`.
+  int64_t getGrain() const;
+
   std::optional<int64_t> axis;
   int64_t divisor;
+  int64_t numerator = 1, denominator = 1;
 };
 
 /// The tensor that holds one plane.
@@ -55,6 +64,9 @@ SmallVector<StoragePart, 4> getStorageParts(const Scheme &scheme, int64_t rank);
 
 /// The shape of the scales, and of any zeros. Extents may be dynamic.
 Shape getScalesShape(const Scheme &scheme, ArrayRef<int64_t> shape);
+
+/// How many blocks a super-block spans on each axis, `wholeAxis` included.
+Shape getBlocksPerSuperBlock(const Scheme &scheme, int64_t rank);
 
 /// The size of all storage of a static shape, or nothing if it overflows.
 std::optional<int64_t> getStorageBytes(const Scheme &scheme,

@@ -14,11 +14,16 @@ namespace mlir::qnt {
 Values getParameters(StorageBuilder &builder, QuantizeOp op,
                      ValueRange extents);
 
+/// Respells an op that has no kernel for its scheme or its recipe as ops that
+/// do.
+void decomposeForStorage(Operation *op);
+
 void checkSubview(memref::SubViewOp op);
 void checkBufferCast(memref::CastOp op);
 void lowerFill(FillOp op);
 void lowerCalibrate(CalibrateOp op);
 void lowerQuantize(QuantizeOp op);
+void lowerFlattenScales(FlattenScalesOp op);
 /// With `makesViews`, a result that lies in its source as it is isn't copied.
 void lowerLayoutOp(Operation *op, const LayoutOperands &operands,
                    bool makesViews);

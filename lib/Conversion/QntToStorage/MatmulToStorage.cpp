@@ -19,8 +19,7 @@ static Extents inferExtents(StorageBuilder &builder, Extents &lhs, Extents &rhs,
 static bool calibratesInKernel(QuantizeOp op) {
   const Scheme &scheme = op.getType().getScheme();
   return !op.getScales() && scheme.level == LevelKind::Block &&
-         scheme.block.size() == 1 &&
-         !dependsOnOrder(op.getRecipe().calibration);
+         scheme.block.size() == 1 && isStreamed(op.getRecipe().calibration);
 }
 
 void qnt::resolveDims(MatmulOpInterface op) {

@@ -168,6 +168,7 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
   using Base::Base;
 
   void runOnOperation() override {
+    getOperation()->walk(decomposeForStorage);
     SmallVector<MatmulOpInterface> matmuls;
     getOperation()->walk([&](MatmulOpInterface op) { matmuls.push_back(op); });
     llvm::for_each(llvm::reverse(matmuls), resolveDims);
@@ -202,6 +203,7 @@ struct ToStoragePass : qnt::impl::ToStoragePassBase<ToStoragePass> {
     TypeSwitch<Operation *>(op)
         .Case(lowerCalibrate)
         .Case(lowerQuantize)
+        .Case(lowerFlattenScales)
         .Case(lowerDequantize)
         .Case(lowerChangeOfStore<PackOp>)
         .Case(lowerChangeOfStore<UnpackOp>)

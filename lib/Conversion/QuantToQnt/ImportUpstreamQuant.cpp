@@ -150,11 +150,11 @@ static void importCast(Operation *op, const Import &import) {
   Value zeros =
       import.zeros ? arith::ConstantOp::create(builder, import.zeros) : Value();
   if (isa<quant::QuantizeCastOp>(op))
-    return builder.replace(QuantizeOp::create(builder, result, input, scales,
-                                              zeros, Value(), CalibrationAttr(),
-                                              ScaleRoundingAttr(),
-                                              RoundingAttr())
-                               .getResult());
+    return builder.replace(
+        QuantizeOp::create(builder, result, input, scales, zeros, Value(),
+                           /*importance=*/Value(), CalibrationAttr(),
+                           ScaleRoundingAttr(), RoundingAttr())
+            .getResult());
   Value codes = resize(builder, input, builder.getI8Type(), isSigned);
   builder.replace(AssembleOp::create(builder, result, codes, scales, zeros,
                                      Value(),

@@ -158,6 +158,13 @@ static Exprs divide(ArrayRef<Expr> position, ArrayRef<int64_t> cell) {
 }
 
 Expr TensorReader::readCode(ArrayRef<Expr> position) const {
+  if (scheme->crossesWords())
+    return extractFromStream(position.end()[scheme->packedAxis], *scheme,
+                             [&](Expr word) {
+                               Exprs at(position);
+                               at.end()[scheme->packedAxis] = word;
+                               return readElement(e, storage[0], at);
+                             });
   Expr unit = readElement(
       e, storage[0], divide(position, scheme->getUnitExtents(position.size())));
   Expr slot = position.end()[scheme->packedAxis] % scheme->getValuesPerUnit();
@@ -199,6 +206,19 @@ Value qnt::packCodes(Emitter &e, Value codes, const Scheme &scheme,
         [&](const Exprs &position) { return getCode(position).to(unit); });
   int64_t width = scheme.getValuesPerUnit(), bits = scheme.getValueInfo().bits;
   size_t axis = extents.size() + scheme.packedAxis;
+  if (scheme.crossesWords()) {
+    units.reductions = {e.index(32 / bits + 2)};
+    auto addPart = [&](Exprs position, const Exprs &, const Exprs &sofar) {
+      Expr step = position.pop_back_val(), first = position[axis] * 32;
+      Expr at = first / bits + step, up = (at * bits - first).to(e.i32);
+      position[axis] = min(at, extents[axis] - 1);
+      Expr code = getCode(position).to(unit) & llvm::maxUIntN(bits);
+      Expr part = select(up < 0, code >> ((0 - up) & 31), code << (up & 31));
+      return Exprs{sofar[0] |
+                   select((at < extents[axis]) & (up < 32), part, 0)};
+    };
+    return units.emit(addPart, e.constant(unit, 0))[0];
+  }
   units.reductions = {e.index(width)};
   // The last slot comes first, so that each step shifts the others up.
   auto addCode = [&](Exprs position, const Exprs &, const Exprs &sofar) {

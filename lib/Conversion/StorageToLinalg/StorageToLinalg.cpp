@@ -145,6 +145,33 @@ static Tensors lowerToGenerics(Emitter &e, StorageFillQuantizedOp op) {
   return storage;
 }
 
+namespace {
+struct GenericLoop : ElementLoop {
+  using ElementLoop::ElementLoop;
+
+  Reader open(Value tensor, ArrayRef<Expr>) override {
+    return [this, tensor](ArrayRef<Expr> position) {
+      return readElement(e, tensor, position);
+    };
+  }
+  void fill(ValueRange outputs, ArrayRef<Expr>, Expr,
+            function_ref<Exprs(const Exprs &)> compute) override {
+    results = Generic::like(e, outputs)
+                  .emit([&](const Exprs &position, const Exprs &,
+                            const Exprs &) { return compute(position); });
+  }
+
+  Tensors results;
+};
+} // namespace
+
+template <typename OpTy, typename = IsComputedByElement<OpTy>>
+static Tensors lowerToGenerics(Emitter &e, OpTy op) {
+  GenericLoop loop(e);
+  compute(op, loop);
+  return loop.results;
+}
+
 /// Only the pipelines that generate kernels make these.
 template <typename OpTy>
 static constexpr bool needsKernels =
@@ -234,7 +261,9 @@ struct StorageToLinalgPass
   void runOnOperation() override {
     SmallVector<StorageOpInterface> ops;
     getOperation()->walk([&](StorageOpInterface op) {
-      if (!keepHostOps || op->getNumResults() > 0)
+      // Our own kernels take no generic with a loop in its body.
+      bool hasLoops = isa<StorageSearchOp, StorageCalibrateSuperOp>(op);
+      if (!keepHostOps || (op->getNumResults() > 0 && !hasLoops))
         ops.push_back(op);
     });
     for (StorageOpInterface op : ops)

@@ -44,15 +44,24 @@ Extents qnt::getExtents(ImplicitLocOpBuilder &builder, ArrayRef<int64_t> shape,
 Extents qnt::getExtents(ImplicitLocOpBuilder &builder, const StoragePart &part,
                         ValueRange logical) {
   Extents extents;
-  for (auto [axis, divisor] : part.extents) {
-    if (!axis || divisor == wholeAxis) {
-      extents.push_back(constant(builder, axis ? 1 : divisor));
+  auto divideUp = [&](Value number, int64_t divisor) {
+    Value padded = builder.createOrFold<arith::AddIOp>(
+        number, constant(builder, divisor - 1));
+    return builder.createOrFold<arith::DivUIOp>(padded,
+                                                constant(builder, divisor));
+  };
+  for (const StorageExtent &extent : part.extents) {
+    if (!extent.axis || extent.divisor == wholeAxis) {
+      extents.push_back(
+          constant(builder, extent.axis ? extent.count(1) : extent.divisor));
       continue;
     }
-    Value padded = builder.createOrFold<arith::AddIOp>(
-        logical[*axis], constant(builder, divisor - 1));
-    extents.push_back(builder.createOrFold<arith::DivUIOp>(
-        padded, constant(builder, divisor)));
+    Value count = divideUp(logical[*extent.axis], extent.divisor);
+    if (extent.numerator != extent.denominator)
+      count = divideUp(builder.createOrFold<arith::MulIOp>(
+                           count, constant(builder, extent.numerator)),
+                       extent.denominator);
+    extents.push_back(count);
   }
   return extents;
 }

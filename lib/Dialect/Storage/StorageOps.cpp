@@ -44,6 +44,26 @@ LogicalResult RepackOp::verify() {
   return emitOpError("expected the source's type with a kernel layout added");
 }
 
+static QuantizedTensorType getFlatType(Type type) {
+  auto nested = cast<QuantizedTensorType>(type);
+  return QuantizedTensorType::get(nested.getShape(), nested.getExpressedType(),
+                                  nested.getScheme().flatten());
+}
+
+void FlattenScalesOp::build(OpBuilder &builder, OperationState &state,
+                            Value source) {
+  build(builder, state, getFlatType(source.getType()), source);
+}
+
+LogicalResult FlattenScalesOp::verify() {
+  QuantizedTensorType from = getSource().getType();
+  if (from.getScheme().hasSuperBlocks() && !from.getLayoutAttr() &&
+      getType() == getFlatType(from))
+    return success();
+  return emitOpError("expected super-blocks in their store, and the same type "
+                     "with block scales of f32");
+}
+
 LogicalResult LookupOp::verify() {
   QuantizedTensorType table = getTable().getType();
   if (table.getRank() == 2 && table.getLayoutAttr() &&
@@ -98,6 +118,30 @@ LogicalResult StorageCalibrateGlobalOp::verify() {
 
 LogicalResult StorageCalibrateOp::verify() {
   return verifyCalibration(*this, /*writesCodes=*/false);
+}
+
+/// Scales, and any offsets.
+static size_t countFlatPlanes(SchemeAttr scheme) {
+  return 1 + (scheme.getValue().mode == ModeKind::Offset);
+}
+
+LogicalResult StorageSearchOp::verify() {
+  return verifyOutputs(*this, countFlatPlanes(getScheme()));
+}
+
+template <typename OpTy>
+static LogicalResult verifyNesting(OpTy op) {
+  return failure(failed(verifyCount(op, "source", op.getSource().size(),
+                                    countFlatPlanes(op.getScheme()))) ||
+                 failed(verifyOutputs(op, 1)));
+}
+
+LogicalResult StorageCalibrateSuperOp::verify() { return verifyNesting(*this); }
+
+LogicalResult StorageNestScalesOp::verify() { return verifyNesting(*this); }
+
+LogicalResult StorageFlattenScalesOp::verify() {
+  return verifyOutputs(*this, countFlatPlanes(getScheme()));
 }
 
 LogicalResult StorageRoundScalesOp::verify() { return verifyOutputs(*this, 1); }

@@ -19,6 +19,16 @@ def Qnt_RepackOp : Qnt_Op<"repack", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Qnt_FlattenScalesOp : Qnt_Op<"flatten_scales", [Pure]> {
+  let summary = "Multiplies super-blocks into `f32` block scales";
+  let arguments = (ins Qnt_Tensor:$source);
+  let results = (outs Qnt_Tensor:$result);
+  let builders = [OpBuilder<(ins "Value":$source)>];
+  let assemblyFormat =
+      "$source attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
 def Qnt_LookupOp : Qnt_Op<"lookup", [NoMemoryEffect]> {
   let summary = "Dequantizes whole rows of weights that are in a kernel layout";
   let arguments = (ins Qnt_Tensor:$table, AnyRankedTensor:$indices);
@@ -131,6 +141,33 @@ def Qnt_StorageCalibrateOp
     : Qnt_StorageOp<"calibrate", FloatsAndGlobal, WithScheme> {
   let summary = "Finds each block's scale and any zero";
 }
+def Qnt_StorageSearchOp : Qnt_StorageOp<"search",
+    (ins AnyShaped:$source, Optional<AnyShaped>:$importance,
+         Variadic<AnyShaped>:$start, Optional<AnyShaped>:$global),
+    WithScheme, ["importance_extents"]> {
+  let summary = "Finds each block's scale and any offset by `search`";
+  let description = [{
+    With super-blocks the outputs are `f32`. The op then either fits them, or
+    gives the best neighbors of `start`, relative to the super-blocks' scales.
+  }];
+}
+
+// These have `f32` scales and any offsets on one side, and super-blocks on the
+// other.
+def Qnt_StorageCalibrateSuperOp
+    : Qnt_StorageOp<"calibrate_super", Planes, WithScheme> {
+  let summary = "Finds the scales of super-blocks";
+}
+def Qnt_StorageNestScalesOp : Qnt_StorageOp<"nest_scales",
+    (ins Variadic<AnyShaped>:$source, Optional<AnyShaped>:$global), WithScheme> {
+  let summary = "Stores block scales relative to those of their super-blocks";
+  let description = [{ Without `global`, they are relative already. }];
+}
+def Qnt_StorageFlattenScalesOp : Qnt_StorageOp<"flatten_scales",
+    (ins AnyShaped:$scales, AnyShaped:$global), WithScheme> {
+  let summary = "Multiplies block scales by those of their super-blocks";
+}
+
 def Qnt_StorageRoundScalesOp : Qnt_StorageOp<"round_scales", Floats, (ins)> {
   let summary = "Rounds `f32` scales to their stored type";
 }

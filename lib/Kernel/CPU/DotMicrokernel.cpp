@@ -137,8 +137,7 @@ Exprs DotMicrokernel::sum(const Tile &tile) const {
     Tile part = tile;
     for (Pointer &row : part.slots)
       row = row + word * slots.length;
-    for (Pointer &first : part.weights)
-      first = first + word * PanelLayout::width;
+    part.skipWords(word);
     bool isWhole = tile.wordCount.getConstant().value_or(1) % span == 0;
     part.wordCount = isWhole ? e.index(span) : min(tile.wordCount - word, span);
     return addSpan(part, totals);

@@ -67,7 +67,7 @@ void FmaMicrokernel::addWord(const Tile &tile, Expr word,
   int64_t together = decoder.countTogether(vectors);
   for (int64_t first = 0; first < vectors; first += together) {
     size_t turn = 0;
-    decoder.decode(tile.weights[first] + word * P::width, together,
+    decoder.decode(tile.weights[first], tile.firstWord + word, together,
                    [&](int64_t k, Expr weights) {
                      addWeights(tile, word * slots.length + k, first, weights,
                                 getChain(tile, accumulators, turn++));

@@ -7,9 +7,21 @@ using namespace mlir::qnt;
 
 using P = PanelLayout;
 
+void Tile::skipWords(Expr count) {
+  if (layout->field.isSplit()) {
+    firstWord = firstWord + count;
+    return;
+  }
+  for (Pointer &first : weights)
+    first = first + count * P::width;
+}
+
 void Tile::prefetch(Expr word, int64_t lanes) const {
   constexpr int64_t wordsAhead = 32;
-  Expr later = word + wordsAhead;
+  Expr own = firstWord + word;
+  if (layout->field.isSplit())
+    own = own * layout->field.usedBits / layout->field.bits;
+  Expr later = own + wordsAhead;
   for (size_t vector = 0; vector < weights.size(); vector += P::width / lanes)
     (weights[vector] + later * P::width).prefetch();
 }
@@ -17,7 +29,7 @@ void Tile::prefetch(Expr word, int64_t lanes) const {
 Exprs Tile::loadWords(Expr word, int64_t lanes) const {
   prefetch(word, lanes);
   return llvm::map_to_vector<4>(weights, [&](const Pointer &first) {
-    return (first + word * P::width).load(lanes);
+    return qnt::loadWords(*layout, first, firstWord + word, lanes);
   });
 }
 
@@ -33,6 +45,9 @@ Exprs Tile::forEachWord(Expr begin, Expr end, int64_t unroll,
           return sofar;
         });
   };
+  // Words that share stored ones then have constant shifts, and share loads.
+  if (layout->field.isSplit())
+    unroll = std::max(unroll, layout->getWordsPerStep());
   if (std::optional<int64_t> count = (end - begin).getConstant())
     unroll = std::clamp<int64_t>(*count, 1, unroll);
   Expr rest = begin + (end - begin) / unroll * unroll;

@@ -10,6 +10,8 @@ namespace mlir::qnt {
 
 /// A tile of outputs over one segment. Each lane is one output column.
 struct Tile {
+  /// Leaves out the first words of the weights.
+  void skipWords(Expr count);
   /// Loads each vector's word, and prefetches.
   Exprs loadWords(Expr word, int64_t lanes) const;
   /// Asks for the weights of some steps later. Hardware prefetchers stop at
@@ -21,9 +23,11 @@ struct Tile {
 
   /// The first prepared slot of each row.
   SmallVector<Pointer> slots;
-  /// The first word of each vector of columns. The next is a panel row on.
+  /// Of each vector of columns. Its words start so many after that one, which
+  /// is 0 unless fields are split.
   SmallVector<Pointer> weights;
-  Expr wordCount;
+  Expr firstWord, wordCount;
+  const PanelLayout *layout;
 };
 
 class Microkernel {

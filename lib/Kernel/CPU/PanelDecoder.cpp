@@ -58,8 +58,7 @@ int64_t FloatDecoder::countTogether(int64_t vectors) const {
 }
 
 bool FloatDecoder::areHalves() const {
-  return matmul.layout.form == PanelForm::Bytes && cpu.convertsF16 &&
-         matmul.rhsScheme.getValueInfo().bits == 8;
+  return matmul.layout.form == PanelForm::Bytes && cpu.convertsF16;
 }
 
 Expr FloatDecoder::toHalves(Expr bytes) const {
@@ -98,19 +97,20 @@ Exprs FloatDecoder::lookUp(Expr indices) const {
   return results;
 }
 
-void FloatDecoder::decode(Pointer first, int64_t vectors,
+void FloatDecoder::decode(Pointer line, Expr word, int64_t vectors,
                           function_ref<void(int64_t, Expr)> use) const {
   Emitter &e = matmul.e;
   const PanelLayout &layout = matmul.layout;
   if (layout.form == PanelForm::Bytes) {
     for (int64_t k : llvm::seq(layout.kPerWord)) {
-      Expr bytes = (first.as(e.i8) + k * P::width).load(vectors * cpu.lanes);
+      Expr bytes = ((line + word * P::width).as(e.i8) + k * P::width)
+                       .load(vectors * cpu.lanes);
       use(k, areHalves() ? decodeFloat(toHalves(bytes), ElementKind::F16)
                          : values.decodeUnscaled(bytes));
     }
     return;
   }
-  Expr words = first.load(cpu.lanes);
+  Expr words = loadWords(layout, line, word, cpu.lanes);
   if (!table.empty()) {
     words = words.bitcast(e.i8)
                 .shuffle(4 * cpu.lanes,
@@ -124,7 +124,7 @@ void FloatDecoder::decode(Pointer first, int64_t vectors,
         use(2 * int64_t(byte) + slice, found);
     return;
   }
-  unsigned bits = layout.field.bits;
+  unsigned bits = layout.field.bits, used = layout.field.usedBits;
   // A permute ignores the bits above an index.
   bool needsMask = bits != 4 || getValueTable(matmul.rhsScheme).empty();
   // See `Field` for why this gives two's complement.
@@ -132,7 +132,7 @@ void FloatDecoder::decode(Pointer first, int64_t vectors,
   for (int64_t k : llvm::seq(layout.kPerWord)) {
     Expr codes =
         layout.field.bias
-            ? (words << (32 - bits * (k + 1))).shiftRightSigned(32 - bits)
+            ? (words << (32 - used - bits * k)).shiftRightSigned(32 - used)
         : needsMask ? layout.field.extract(words, k)
                     : words >> bits * k;
     use(k, values.decodeUnscaled(codes));

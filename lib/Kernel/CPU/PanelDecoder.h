@@ -18,8 +18,7 @@ Expr getSlice(const CpuTarget &cpu, const Matmul &matmul, Expr words,
 /// two tiles of registers, and cost little more than staged ones.
 inline bool passesThroughHalves(const MatmulProblem &problem,
                                 const CpuTarget &cpu) {
-  return problem.getForm() == PanelForm::Bytes && cpu.convertsFromMemory &&
-         problem.rhs->getValueInfo().bits == 8;
+  return problem.getForm() == PanelForm::Bytes && cpu.convertsFromMemory;
 }
 
 /// Decodes panels into `f32`, before scales and zeros apply.
@@ -30,9 +29,9 @@ public:
 
   /// How many vectors of rows to decode together, out of so many.
   int64_t countTogether(int64_t vectors) const;
-  /// Gives each weight of the word at `first`, for so many vectors of rows, and
-  /// divided by `unit`. They come as (index in the word, values).
-  void decode(Pointer first, int64_t vectors,
+  /// Gives each weight of a word, counted from `line`, for so many vectors of
+  /// rows, and divided by `unit`. They come as (index in the word, values).
+  void decode(Pointer line, Expr word, int64_t vectors,
               function_ref<void(int64_t, Expr)> use) const;
 
   /// Whether weights are `f16` but for `unit`, and `toHalves` gives their bits.

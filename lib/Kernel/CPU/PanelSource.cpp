@@ -29,11 +29,14 @@ public:
   }
 
   void prefetchInTile(const WeightBlock &next, Expr k) const override {
-    Pointer first = matmul.panels.locateWords(
-        matmul.getPanel(next.batch, next.firstPanel), 0, next.begin / kPerWord);
+    const PanelLayout &layout = matmul.layout;
+    int64_t stored = layout.getStoredWordsPerStep();
+    Pointer first =
+        matmul.panels.locateWords(matmul.getPanel(next.batch, next.firstPanel),
+                                  0, next.begin / layout.kPerStep * stored);
     for (int64_t panel : llvm::seq(blocking.panels))
-      (first +
-       (panel * matmul.panels.wordCount * P::width + k * P::width / kPerWord))
+      (first + (panel * matmul.panels.storedCount * P::width +
+                k * (P::width * stored) / layout.kPerStep))
           .prefetch();
   }
 
@@ -77,8 +80,8 @@ void PanelSource::decodePanel(const WeightBlock &block, Expr panel,
         Expr word = piece + inPiece;
         Pointer first = to + (word * (kPerWord * blocking.columns) + column);
         decoder.decode(
-            matmul.panels.locateWords(panel, column, firstWord + word), vectors,
-            [&](int64_t k, Expr values) {
+            matmul.panels.locateWords(panel, column, e.index(0)),
+            firstWord + word, vectors, [&](int64_t k, Expr values) {
               (first + k * blocking.columns)
                   .store(decoder.values.applyParameters(values, parameters));
             });

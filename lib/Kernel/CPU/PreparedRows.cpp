@@ -94,7 +94,10 @@ void PreparedRows::prepareSegment(const Activations &lhs, Expr task, Expr row,
                               copyRun)[0],
                        add);
   if (sums.base)
-    locate(sums, task, row, segment).store(sum.to(e.f32));
+    locate(sums, task, row, segment)
+        .store(scale && matmul.rhsScheme.mode == ModeKind::Offset
+                   ? sum.to(e.f32) * scale
+                   : sum.to(e.f32));
   if (!scale)
     return;
   locate(scales, task, row, segment).store(scale * format.unit);

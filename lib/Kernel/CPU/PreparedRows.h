@@ -36,7 +36,8 @@ public:
   Expr loadScale(Expr task, Expr row, Expr segment) const;
   /// What the format's bias adds to an integer sum.
   Expr loadExcess(Expr task, Expr row, Expr segment) const;
-  /// The `f32` sum of the unscaled activations, if the weights have zeros.
+  /// The `f32` sum of the activations, if the weights have zeros. It is
+  /// scaled for offsets, and not for zero points.
   Expr loadSum(Expr task, Expr row, Expr segment) const;
 
 private:

@@ -116,13 +116,14 @@ ColumnGroup RowKernel::getGroup(const Chunk &chunk, Expr group) const {
 Exprs RowKernel::sumSegment(const Chunk &chunk, Expr row, int64_t height,
                             const ColumnGroup &group, Expr segment) const {
   const Segments &segments = matmul.segments;
-  Tile tile{{}, {}, segments.countWords(segment)};
+  Tile tile{{}, {}, e.index(0), segments.countWords(segment), &matmul.layout};
   for (int64_t r : llvm::seq(height))
     tile.slots.push_back(prepared.locateSlots(chunk.task, row + r, segment));
   for (int64_t v : llvm::seq(vectors))
     tile.weights.push_back(group.view.locateWords(
         group.panels[v * lanes / P::width], group.offset + v * lanes % P::width,
-        segments.getFirstWord(segment)));
+        e.index(0)));
+  tile.skipWords(segments.getFirstWord(segment));
   Exprs accumulators = microkernel->sum(tile);
   if (matmul.lhs.areIntegers())
     for (auto [index, sum] : llvm::enumerate(accumulators))
@@ -153,9 +154,8 @@ void RowKernel::addScaled(const Chunk &chunk, Expr row,
                         sum.to(e.f32));
       total = matmul.addScaled(total, sum, lhsScale, rhs.scale);
       if (matmul.rhsScheme.mode == ModeKind::Offset)
-        total =
-            matmul.addScaled(total, prepared.loadSum(chunk.task, r, segment),
-                             lhsScale, rhs.zero);
+        total = multiplyAdd(rhs.zero, prepared.loadSum(chunk.task, r, segment),
+                            total);
     }
   }
 }

@@ -2,6 +2,8 @@
 
 #include "Calibration.h"
 
+#include "Format/Search.h"
+
 #include <cfloat>
 #include <cmath>
 
@@ -129,13 +131,15 @@ Expr Calibrator::storeScale(IdealBlock block, Expr global) const {
   return encodeScale(scale, scheme.scale, recipe.scaleRounding);
 }
 
+Expr qnt::storeOffset(Expr offset, const Scheme &scheme) {
+  double limit = getFloatFormat(scheme.getZerosKind()).getLargest();
+  return castFloat(min(limit, max(-limit, offset)), scheme.getZerosKind());
+}
+
 Expr Calibrator::storeZero(IdealBlock block, Expr scale) const {
   const ValueInfo &info = scheme.getValueInfo();
-  if (scheme.mode == ModeKind::Offset) {
-    double limit = getFloatFormat(scheme.getZerosKind()).getLargest();
-    Expr offset = block.low - info.min * scale;
-    return castFloat(min(limit, max(-limit, offset)), scheme.getZerosKind());
-  }
+  if (scheme.mode == ModeKind::Offset)
+    return storeOffset(block.low - info.min * scale, scheme);
   Expr steps = block.low / scale;
   steps = select(equal(scale, 0) | isNan(steps), 0, steps);
   Expr zero = min(max(info.min - steps, info.min), info.max);
@@ -143,7 +147,7 @@ Expr Calibrator::storeZero(IdealBlock block, Expr scale) const {
 }
 
 Expr Calibrator::storeGlobal(Expr largest) const {
-  double limit = getFloatFormat(getElementKind(scheme.scale)).getLargest();
+  double limit = getScaleLimit(scheme, recipe.calibration);
   return encodeScale(max(largest / limit, FLT_MIN), scheme.globalScale,
                      ScaleRounding::Up);
 }
@@ -157,6 +161,11 @@ Parameters Calibrator::store(IdealBlock blocks, const ParameterView &to,
   Expr zero = storeZero(blocks, to.decode(scale).scale);
   (to.zeros + first).store(zero, count);
   return to.decode(scale, zero);
+}
+
+Expr qnt::keepExtreme(Expr sofar, Expr value) {
+  return select(abs(value) <= FLT_MAX,
+                select(abs(value) > abs(sofar), value, sofar), NAN);
 }
 
 /// A block's ideal scale bounds its values.

@@ -17,6 +17,13 @@ struct IdealBlock {
   Expr scale, low;
 };
 
+/// Of the two, the first that has the largest magnitude. It is NaN from the
+/// first value on that isn't finite.
+Expr keepExtreme(Expr sofar, Expr value);
+
+/// The stored form of an offset that is a float.
+Expr storeOffset(Expr offset, const Scheme &scheme);
+
 /// See `Parameters::reciprocal`.
 Expr hasSafeReciprocal(IdealBlock ideal, Parameters stored);
 Parameters withReciprocal(Parameters parameters);

@@ -2,6 +2,8 @@
 
 #include "Panels.h"
 
+#include "SuperBlocks.h"
+
 #include <cmath>
 
 using namespace mlir;
@@ -9,40 +11,132 @@ using namespace mlir::qnt;
 
 using P = PanelLayout;
 
+static Pointer findSuperScales(Emitter &e, ValueRange storage,
+                               const Scheme &scheme) {
+  return scheme.hasSuperBlocks() ? getPointer(e, storage.back()) : Pointer();
+}
+
 PanelView::PanelView(Emitter &e, ValueRange storage, const Scheme &scheme,
                      ArrayRef<Expr> extents, const PanelLayout &layout)
     : words(getPointer(e, storage.front()).as(e.i32)),
-      parameters(e, storage.drop_front(), scheme, extents), form(layout.form) {
+      parameters(e, storage.drop_front(), scheme, extents),
+      superScales(findSuperScales(e, storage, scheme)), layout(layout) {
   int64_t axis = layout.getKAxis(int64_t(extents.size()));
-  wordCount =
-      ceilDiv(extents[axis], layout.kPerStep) * layout.getWordsPerStep();
+  sizeK = extents[axis];
+  Expr steps = ceilDiv(sizeK, layout.kPerStep);
+  wordCount = steps * layout.getWordsPerStep();
+  storedCount = steps * layout.getStoredWordsPerStep();
   blockCount = parameters.blocks.counts[axis];
 }
 
 Pointer PanelView::locateWords(Expr panel, Operand row, Expr word) const {
-  if (form == PanelForm::Bytes)
-    return ((words + P::locate(panel, wordCount, word, 0))
+  if (layout.form == PanelForm::Bytes)
+    return ((words + P::locate(panel, storedCount, word, 0))
                 .as(word.getEmitter().i8) +
             row)
         .as(words.getElementType());
-  return words.aligned() + P::locate(panel, wordCount, word, row);
+  return words.aligned() + P::locate(panel, storedCount, word, row);
 }
 
 Expr PanelView::findBlock(Expr panel, Operand row, Expr block) const {
   return P::locate(panel, blockCount, block, row);
 }
 
+SmallVector<PanelView::Lines, 2> PanelView::getParameterPlanes() const {
+  const Scheme &scheme = parameters.scheme;
+  SmallVector<StoragePart, 4> parts = getStorageParts(
+      scheme, int64_t(parameters.blocks.extents.size()), layout);
+  SmallVector<Lines, 2> planes;
+  for (Plane plane : getPanelPlanes(scheme)) {
+    StorageExtent alongK = getPlane(scheme, parts, plane).extents.end()[-2];
+    planes.push_back({plane == Plane::Scales  ? parameters.scales
+                      : plane == Plane::Zeros ? parameters.zeros
+                                              : superScales,
+                      superScales ? countStored(alongK, sizeK) : blockCount,
+                      alongK});
+  }
+  return planes;
+}
+
+SmallVector<std::pair<size_t, Expr>, 4>
+PanelView::findParameters(Expr block) const {
+  const Scheme &scheme = parameters.scheme;
+  SmallVector<std::pair<size_t, Expr>, 4> lines;
+  if (!superScales) {
+    for (size_t plane : llvm::seq<size_t>(1 + scheme.hasZeros()))
+      lines.emplace_back(plane, block);
+    return lines;
+  }
+  for (Expr byte : ParameterField(scheme, block).bytes)
+    lines.emplace_back(0, byte);
+  int64_t blocks = getBlocksPerSuperBlock(scheme, 1)[0],
+          each = 1 + scheme.hasIntegerOffsets();
+  for (int64_t factor : llvm::seq(each))
+    lines.emplace_back(
+        1, (blocks == wholeAxis ? block * 0 : block / blocks) * each + factor);
+  return lines;
+}
+
+Expr PanelView::findShift(Expr block) const {
+  return superScales ? ParameterField(parameters.scheme, block).shift : Expr();
+}
+
+Parameters PanelView::decodeParameters(ArrayRef<Expr> stored,
+                                       Expr shift) const {
+  const Scheme &scheme = parameters.scheme;
+  if (!superScales)
+    return parameters.decode(stored[0], stored.size() > 1 ? stored[1] : Expr());
+  auto takeFactor = [&] {
+    return decodeFloat(stored.consume_back(),
+                       getElementKind(scheme.globalScale));
+  };
+  Parameters factors;
+  if (scheme.hasIntegerOffsets())
+    factors.zero = takeFactor();
+  factors.scale = takeFactor();
+  return multiplyOut(scheme, extractParameters(scheme, stored, shift), factors);
+}
+
 Parameters PanelView::loadParameters(Expr panel, Operand row, int64_t lanes,
                                      Expr block) const {
-  ParameterView view = parameters;
-  view.scales = view.scales.aligned();
-  return view.loadBlocks(findBlock(panel, row, block), lanes);
+  SmallVector<Lines, 2> planes = getParameterPlanes();
+  Exprs stored;
+  for (auto [plane, line] : findParameters(block))
+    stored.push_back(
+        planes[plane].locate(panel, row, line).aligned().load(lanes));
+  return decodeParameters(stored, findShift(block));
 }
 
 void PanelView::prefetchParameters(Expr panel, Expr block) const {
-  for (const Pointer &part : {parameters.scales, parameters.zeros})
-    if (part)
-      (part + findBlock(panel, 0, block)).prefetch();
+  SmallVector<Lines, 2> planes = getParameterPlanes();
+  size_t done = 0;
+  for (auto [plane, line] : findParameters(block))
+    if (plane == done)
+      planes[done++].locate(panel, 0, line).prefetch();
+}
+
+Expr qnt::joinPieces(const PanelLayout &layout, ArrayRef<Expr> stored,
+                     Expr word) {
+  Emitter &e = word.getEmitter();
+  Expr joined = e.constant(e.i32, 0);
+  for (auto [piece, bits] : llvm::zip_equal(layout.getPieces(), stored)) {
+    // A rotation moves either way in one instruction.
+    Expr right = (P::findShift(piece, word).to(e.i32) - piece.first) & 31;
+    joined =
+        joined | ((bits >> right | bits << ((0 - right) & 31)) & piece.mask);
+  }
+  return joined;
+}
+
+Expr qnt::loadWords(const PanelLayout &layout, Pointer first, Expr word,
+                    int64_t lanes) {
+  if (!layout.field.isSplit())
+    return (first + word * P::width).load(lanes);
+  Exprs stored;
+  for (const P::Piece &piece : layout.getPieces())
+    stored.push_back(
+        (first + layout.findPiece(piece, word) * P::width).load(lanes));
+  return joinPieces(layout, stored, word);
 }
 
 StoredWeights::StoredWeights(Emitter &e, ValueRange storage,
@@ -51,7 +145,8 @@ StoredWeights::StoredWeights(Emitter &e, ValueRange storage,
     : rows(extents[layout.getNAxis(extents.size())]),
       sizeK(extents[layout.getKAxis(extents.size())]), e(e), layout(layout),
       codes(e, storage.front(), scheme, extents),
-      parameters(e, storage.drop_front(), scheme, extents) {}
+      parameters(e, storage.drop_front(), scheme, extents),
+      superScales(findSuperScales(e, storage, scheme)) {}
 
 Exprs StoredWeights::getPosition(ArrayRef<Expr> batch, Expr row, Expr k) const {
   Exprs position(batch);
@@ -187,42 +282,104 @@ void StoredWeights::finishWords(const PanelView &to, Expr panel) const {
   });
 }
 
-void StoredWeights::copyPanel(ArrayRef<Expr> batch, Expr row,
-                              const PanelView &to, Expr panel, Operand member,
+Exprs StoredWeights::collectPieces(ArrayRef<Expr> batch, Expr row,
+                                   int64_t lanes, Expr step) const {
+  Expr own = row + e.iota(lanes).to(e.i64), first = step * layout.kPerStep;
+  auto locate = [&](Expr k) {
+    return getPosition(batch, min(own, rows - 1), k);
+  };
+  Exprs all;
+  if (codes.scheme.crossesWords() &&
+      codes.scheme.packedAxis == layout.kIsLast - 2)
+    all = codes.gatherUnit(locate(first));
+  while (int64_t(all.size()) < layout.kPerStep)
+    all.push_back(codes.gather(locate(min(first + all.size(), sizeK - 1))));
+  Exprs stored(layout.getStoredWordsPerStep(), e.constant(e.i32, 0, lanes));
+  bool areWhole = sizeK.getConstant().value_or(1) % layout.kPerStep == 0;
+  for (auto [k, code] : llvm::enumerate(all)) {
+    Expr field = layout.field.encode(select(
+        own < rows, areWhole ? code : select(first + k < sizeK, code, 0), 0));
+    auto word = int64_t(k) / layout.kPerWord;
+    for (const P::Piece &piece : layout.getPieces()) {
+      Expr &to = stored[layout.findPiece(piece, word)];
+      to = to | ((field >> piece.first) & ((1 << piece.bits) - 1))
+                    << (k % layout.kPerWord * layout.field.bits +
+                        P::findShift(piece, word));
+    }
+  }
+  return stored;
+}
+
+/// `to` is where the first of the rows has its word 0.
+void StoredWeights::copyWords(ArrayRef<Expr> batch, Expr row, int64_t lanes,
+                              Pointer to, Expr wordCount, Operand member,
                               int64_t teamSize) const {
-  int64_t lanes = std::max<int64_t>(e.target.lanes, 4);
+  auto store = [&](Expr word, Expr words) {
+    (to + word * P::width).store(words);
+  };
+  if (layout.field.isSplit())
+    return e.loop(
+        member, ceilDiv(sizeK, layout.kPerStep), teamSize, [&](Expr step) {
+          for (auto [index, words] :
+               llvm::enumerate(collectPieces(batch, row, lanes, step)))
+            store(step * layout.getStoredWordsPerStep() + index, words);
+        });
   Expr filled = ceilDiv(sizeK, layout.kPerWord);
   // Whole words along K come a vector a row, and are transposed in registers.
   bool transposes = hasFieldsAlongK() && layout.kIsLast && teamSize == 1;
   Expr transposed =
       transposes ? sizeK / layout.kPerWord / lanes * lanes : e.index(0);
-  auto store = [&](Expr offset, Expr word, Expr words) {
-    (to.words.aligned() + P::locate(panel, to.wordCount, word, offset))
-        .store(words);
-  };
   int64_t units =
       lanes * 32 / codes.data.getElementType().getIntOrFloatBitWidth();
+  e.loop(0, transposed, lanes, [&](Expr word) {
+    Exprs tile;
+    for (int64_t lane : llvm::seq(lanes)) {
+      Exprs position =
+          getPosition(batch, min(row + lane, rows - 1), word * layout.kPerWord);
+      tile.push_back(
+          (codes.data + codes.units.find(position)).load(units).bitcast(e.i32));
+    }
+    for (auto [step, words] : llvm::enumerate(transpose(tile)))
+      store(word + step, addBias(words, word + step));
+  });
+  e.loop(transposed + member, filled, teamSize,
+         [&](Expr word) { store(word, loadWords(batch, row, lanes, word)); });
+  if (layout.getWordsPerStep() > 1)
+    e.loop(filled + member, wordCount, teamSize, [&](Expr word) {
+      store(word, e.constant(e.i32, layout.getZeroWord(), lanes));
+    });
+}
+
+/// The parameters of rows that have super-blocks.
+void StoredWeights::copyLines(ArrayRef<Expr> batch, Expr row, int64_t lanes,
+                              const PanelView &to, Expr panel, Expr offset,
+                              Operand member, int64_t teamSize) const {
+  Exprs position(batch);
+  position.push_back(row + e.iota(lanes).to(e.i64));
+  Expr lines =
+      linearize(e, position, ArrayRef(parameters.blocks.extents).drop_back());
+  for (auto [index, plane] : llvm::enumerate(to.getParameterPlanes()))
+    e.loop(member, plane.count, teamSize,
+           [&, index = index, &plane = plane](Expr at) {
+             plane.locate(panel, offset, at)
+                 .store((index ? superScales : parameters.scales)
+                            .gather(lines * plane.count + at,
+                                    position.back() < rows));
+           });
+}
+
+void StoredWeights::copyPanel(ArrayRef<Expr> batch, Expr row,
+                              const PanelView &to, Expr panel, Operand member,
+                              int64_t teamSize) const {
+  int64_t lanes = std::max<int64_t>(e.target.lanes, 4);
   e.loop(0, P::width, lanes, [&](Expr offset) {
     Expr first = row + offset;
-    e.loop(0, transposed, lanes, [&](Expr word) {
-      Exprs tile;
-      for (int64_t lane : llvm::seq(lanes)) {
-        Exprs position = getPosition(batch, min(first + lane, rows - 1),
-                                     word * layout.kPerWord);
-        tile.push_back((codes.data + codes.units.find(position))
-                           .load(units)
-                           .bitcast(e.i32));
-      }
-      for (auto [step, words] : llvm::enumerate(transpose(tile)))
-        store(offset, word + step, addBias(words, word + step));
-    });
-    e.loop(transposed + member, filled, teamSize, [&](Expr word) {
-      store(offset, word, loadWords(batch, first, lanes, word));
-    });
-    if (layout.getWordsPerStep() > 1)
-      e.loop(filled + member, to.wordCount, teamSize, [&](Expr word) {
-        store(offset, word, e.constant(e.i32, layout.getZeroWord(), lanes));
-      });
+    copyWords(batch, first, lanes,
+              to.words.aligned() + P::locate(panel, to.storedCount, 0, offset),
+              to.wordCount, member, teamSize);
+    if (superScales)
+      return copyLines(batch, first, lanes, to, panel, offset, member,
+                       teamSize);
     e.loop(member, to.blockCount, teamSize, [&](Expr block) {
       for (auto part : {&ParameterView::scales, &ParameterView::zeros})
         if (parameters.*part)

@@ -17,7 +17,11 @@ CodeView::CodeView(Emitter &e, Value buffer, const Scheme &scheme,
                    ArrayRef<Expr> extents)
     : data(getPointer(e, buffer)), scheme(scheme),
       unitExtents(scheme.getUnitExtents(extents.size())),
-      units(extents, unitExtents) {}
+      units(extents, unitExtents) {
+  if (scheme.crossesWords())
+    wordCount = ceilDiv(
+        extents.end()[scheme.packedAxis] * scheme.getValueInfo().bits, 32);
+}
 
 /// Trit `slots` of bytes in `i32` lanes. For a byte, multiplying by a rounded
 /// up reciprocal divides exactly.
@@ -72,6 +76,8 @@ Expr CodeView::load(const Run &run, Type laneType) const {
                : codes;
   };
 
+  if (scheme.crossesWords())
+    return narrow(loadFromStream(run));
   if (!scheme.isPacked()) {
     Expr bytes = extendBytes(first.load(lanes, run.count), info);
     return info.isSignedInteger() ? bytes.to(laneType)
@@ -119,6 +125,8 @@ Expr CodeView::load(const Run &run, Type laneType) const {
 }
 
 Expr CodeView::gather(ArrayRef<Expr> position) const {
+  if (scheme.crossesWords())
+    return gatherFromStream(position);
   Emitter &e = position.front().getEmitter();
   Expr slots = position.end()[scheme.packedAxis] % scheme.getValuesPerUnit();
   return extractCodes(data.gather(units.find(position)), slots.to(e.i32),
@@ -231,6 +239,12 @@ void CodeView::store(const Run &run,
           .store(codes.to(unit), run.getPart(index).count);
     return;
   }
+
+  if (scheme.crossesWords() && width > 1)
+    return storeToStream(run, concat(getParts(run)));
+  if (scheme.crossesWords())
+    return storeToOuterStream(
+        run, [&](const Run &line) { return concat(getParts(line)); });
 
   unsigned bits = info.bits;
   if (width > 1) {

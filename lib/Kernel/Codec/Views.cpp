@@ -73,6 +73,13 @@ Exprs qnt::delinearize(Expr index, ArrayRef<Expr> extents) {
   return position;
 }
 
+Expr qnt::countStored(const StorageExtent &extent, Expr logical) {
+  if (extent.divisor == wholeAxis)
+    return logical.getEmitter().index(extent.count(1));
+  return ceilDiv(ceilDiv(logical, extent.divisor) * extent.numerator,
+                 extent.denominator);
+}
+
 Grid::Grid(ArrayRef<Expr> extents, ArrayRef<int64_t> cellExtents)
     : extents(extents), cell(cellExtents) {
   for (auto [extent, size] : llvm::zip_equal(extents, cell)) {
@@ -140,7 +147,7 @@ ParameterView::ParameterView(Emitter &e, ValueRange buffers,
                              const Scheme &scheme, ArrayRef<Expr> extents)
     : ParameterView(scheme, extents) {
   scales = getPointer(e, getPlane(scheme, buffers, Plane::Scales));
-  if (scheme.hasZeros())
+  if (scheme.hasZeros() && !scheme.hasIntegerOffsets())
     zeros = getPointer(e, getPlane(scheme, buffers, Plane::Zeros));
   if (scheme.hasGlobal())
     global = getPointer(e, getPlane(scheme, buffers, Plane::Global));

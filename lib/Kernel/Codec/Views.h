@@ -9,6 +9,7 @@
 
 #include "Values.h"
 #include "mlir/IR/ValueRange.h"
+#include "qnt/Format/Storage.h"
 
 namespace mlir::qnt {
 
@@ -59,6 +60,8 @@ struct Grid {
 Expr product(Emitter &e, ArrayRef<Expr> factors);
 Expr linearize(Emitter &e, ArrayRef<Expr> position, ArrayRef<Expr> extents);
 Exprs delinearize(Expr index, ArrayRef<Expr> extents);
+/// See `StorageExtent::count`.
+Expr countStored(const StorageExtent &extent, Expr logical);
 
 /// Index values as `i64`. Rank 0 becomes one axis of 1.
 Exprs getExtents(Emitter &e, ValueRange extents);
@@ -96,6 +99,10 @@ struct CodeView {
   /// axis, they take the codes of several runs.
   void store(const Run &run, function_ref<Expr(const Run &)> getCodes) const;
 
+  /// Where codes cross words: the 32 of the unit at such a position. Those past
+  /// the end of the line are unspecified.
+  Exprs gatherUnit(ArrayRef<Expr> position) const;
+
   /// How many values a unit holds along the last axis.
   int64_t getUnitWidth() const { return unitExtents.back(); }
 
@@ -103,6 +110,18 @@ struct CodeView {
   const Scheme &scheme;
   Shape unitExtents;
   Grid units;
+
+private:
+  // For codes that cross words.
+  Expr findWord(Exprs position, Expr word) const;
+  Expr loadFromStream(const Run &run) const;
+  void storeToStream(const Run &run, Expr codes) const;
+  void storeToOuterStream(const Run &run,
+                          function_ref<Expr(const Run &)> getCodes) const;
+  Expr gatherFromStream(ArrayRef<Expr> position) const;
+
+  /// Along the packed axis.
+  Expr wordCount;
 };
 
 /// The scales, zeros and global scale of a quantized tensor.
@@ -174,6 +193,11 @@ View stream(View view) {
 
 /// The code in slot `slots` of each unit, in `i32` lanes.
 Expr extractCodes(Expr units, Expr slots, const Scheme &scheme);
+
+/// Code number `at` of a line whose codes cross words, in `i32` lanes. It asks
+/// only for words that have a part of the code.
+Expr extractFromStream(Expr at, const Scheme &scheme,
+                       function_ref<Expr(Expr word)> loadWord);
 
 /// Packs integer lanes of `bits` bits each, the first lowest, into `unit`s.
 Expr packFields(Expr codes, unsigned bits, Type unit);

@@ -86,7 +86,7 @@ static void emit(GpuSchedule &schedule, StorageMatmulOp op, KernelAttr kernel,
     e.when(column < columns, [&] {
       Expr panel = matmul.getPanel(at[0], at[1] * columns + column);
       schedule.gpu.prefetch(matmul.panels->locateWords(panel, 0, e.index(0)),
-                            min(matmul.panels->wordCount, mostWords) *
+                            min(matmul.panels->storedCount, mostWords) *
                                 wordBytes,
                             thread % warpSize);
     });

@@ -30,7 +30,7 @@ static Expr shift(Expr word, int64_t bits) {
 bool Fragments::splitsScales() const {
   return operand == ElementKind::BF16 && scheme.scale == ScaleKind::F16 &&
          scheme.isSymmetricInteger() && !scheme.hasGlobal() &&
-         layout.field.bits <= 4;
+         layout.field.usedBits < 8;
 }
 
 Fragments::Method Fragments::chooseMethod(const MmaPlan &plan) const {
@@ -64,7 +64,7 @@ Fragments::Method Fragments::chooseMethod(const MmaPlan &plan) const {
                    FloatFormat::Specials::Ieee
                ? Method::Floats
                : Method::Minifloats;
-  return layout.field.bits <= getFloatFormat(operand).mantissaBits
+  return layout.field.usedBits <= getFloatFormat(operand).mantissaBits
              ? Method::Integers
              : Method::Floats;
 }
@@ -77,7 +77,7 @@ Fragments::Fragments(Emitter &e, const GpuTarget &gpu, const Scheme &scheme,
       table(getValueTable(scheme)) {
   const ValueInfo &value = scheme.getValueInfo();
   if (method == Method::Bytes) {
-    unit = std::ldexp(1, int(layout.field.bits) - 8);
+    unit = std::ldexp(1, int(layout.field.usedBits) - 8);
   } else if (plan.foldsExponents) {
     // The greatest value then is near the top of E5M2.
     unit = 0x1p-13;
@@ -189,9 +189,9 @@ Exprs Fragments::decodeBytes(Expr word) const {
     word = ~word & ((~word << 1) | 0x55555555);
   else
     word = word ^ layout.getZeroWord();
-  auto bits = int64_t(layout.field.bits);
+  auto bits = int64_t(layout.field.usedBits);
   Exprs slices;
-  for (int64_t at = 0; at < 8; at += bits)
+  for (int64_t at = 0; at < 8; at += layout.field.bits)
     slices.push_back((word << (8 - bits - at)) &
                      (0xFF00 >> bits & 0xFF) * int64_t(0x01010101));
   return slices;
@@ -202,7 +202,8 @@ Expr Fragments::decodeBytesAt(Expr word, Expr field) const {
     return decodeBytes(word)[0];
   if (layout.field.bits == 4) {
     Expr both = gpu.permuteBytes(word << 4, word, field / 2 * 0x1111 + 0x5140);
-    return (both & 0xF0F0F0F0) ^ (layout.getZeroWord() & 0xF0F0F0F0);
+    return ((both & 0xF0F0F0F0) ^ (layout.getZeroWord() & 0xF0F0F0F0))
+           << (4 - layout.field.usedBits);
   }
   // Each field gets a nibble, and picks its byte from a table of four.
   Expr zero = e.constant(e.i32, 0);

@@ -17,7 +17,7 @@ bool qnt::quantizesRows(const MatmulProblem &problem) {
   const Scheme &lhs = *problem.lhs;
   int64_t block = getBlockExtent(lhs, 0);
   return problem.layout && isHeldByBlock(problem.sizeK) &&
-         problem.lhsCalibration && !dependsOnOrder(*problem.lhsCalibration) &&
+         problem.lhsCalibration && isStreamed(*problem.lhsCalibration) &&
          lhs.mode == ModeKind::Symmetric && lhs.store == StoreKind::Native &&
          lhs.level == LevelKind::Block && lhs.block.size() == 1 &&
          (block >= problem.sizeK ||

@@ -31,7 +31,8 @@ static Scaling chooseScaling(const Scheme *scheme, const MmaPlan &plan,
     return Scaling::ToWeights;
   if (!isStaged && plan.countFoldedSteps(kernel.getRows()) > 1)
     return Scaling::ToPartialSums;
-  if (!scheme || (plan.segment == wholeAxis && !scheme->hasZeros()))
+  if (!scheme || (plan.segment == wholeAxis && !scheme->hasZeros() &&
+                  !scheme->hasSuperBlocks()))
     return Scaling::ToResults;
   bool spansSteps =
       plan.segment == wholeAxis || plan.segment % plan.getKPerStep() == 0;
@@ -53,7 +54,8 @@ MmaMatmul::MmaMatmul(GpuSchedule &schedule, StorageMatmulOp op,
   }
   panels.emplace(e, op.getRhs(), *scheme, getExtents(e, op.getRhsExtents()),
                  op.getRhsLayoutAttr().getValue(*scheme));
-  fragments.emplace(e, gpu, *scheme, plan, scaling == Scaling::ToWeights);
+  fragments.emplace(e, gpu, flatten(op.getRhsSchemeAttr()).getValue(), plan,
+                    scaling == Scaling::ToWeights);
   kPerBlock = getSegmentLength(
       wholeAxis, getBlockExtent(*scheme, !plan.kIsLast), plan.sizeK);
   blockColumns = getBlockExtent(*scheme, plan.kIsLast);
@@ -261,4 +263,22 @@ void MmaMatmul::promote(ArrayRef<Expr> accumulators,
         sum, rowScales.empty() ? scale : scale * rowScales[i / 4].lane(i % 2),
         totals[i]);
   }
+}
+
+SmallVector<Parameters, 4> MmaMatmul::prepare(const Fragments &decoder,
+                                              ArrayRef<Expr> stored) const {
+  if (!panels->superScales)
+    return decoder.prepare(stored[0], stored.size() > 1 ? stored[1] : Expr());
+  Parameters flat = panels->decodeParameters(stored.drop_back(), stored.back());
+  return decoder.prepare(flat.scale, flat.zero);
+}
+
+Exprs MmaMatmul::loadParameters(
+    Expr block, function_ref<Expr(size_t plane, Expr line)> load) const {
+  Exprs stored;
+  for (auto [plane, line] : panels->findParameters(block))
+    stored.push_back(load(plane, line));
+  if (panels->superScales)
+    stored.push_back(panels->findShift(block));
+  return stored;
 }

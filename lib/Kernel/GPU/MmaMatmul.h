@@ -86,6 +86,12 @@ public:
   bool hasZeros() const { return scheme && scheme->hasZeros(); }
   /// Columns past the last get the last panel.
   Expr getPanel(Expr batch, Expr column) const;
+  /// What `prepare` takes for a block of some columns.
+  Exprs loadParameters(Expr block,
+                       function_ref<Expr(size_t plane, Expr line)> load) const;
+  /// See `Fragments::prepare`.
+  SmallVector<Parameters, 4> prepare(const Fragments &decoder,
+                                     ArrayRef<Expr> stored) const;
   /// Without the global scale.
   Expr loadLhsScale(ArrayRef<Expr> line, const KPosition &at) const;
   /// Adds one tile's sums of a stage to its totals. `scales` are of a thread's

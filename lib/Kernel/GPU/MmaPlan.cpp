@@ -30,14 +30,18 @@ static std::optional<ElementKind> findByteOperand(const MatmulProblem &problem,
   int64_t lhsBlock = getBlockExtent(lhs, 0),
           rhsBlock = getBlockExtent(rhs, !problem.kIsLast),
           segment = getSegmentLength(lhsBlock, rhsBlock, problem.sizeK);
+  // A step of bytes takes a word or more from each of four threads.
+  int64_t step = std::max<int64_t>(32, 128 / Field(rhs).bits);
   bool folds = usesWarpgroups && hasExponentsInStage(problem) &&
                isMultiple(lhsBlock, 32);
-  if (lhs.isSymmetricInteger() && (rhs.isSymmetricInteger() || folds))
+  if (lhs.isSymmetricInteger() &&
+      (folds || rhs.isTernary() ||
+       (rhs.isSymmetricInteger() && isMultiple(segment, step))))
     return ElementKind::I8;
   if (lhs.value != ValueKind::E4M3 || !gpu.multipliesFp8)
     return std::nullopt;
-  bool widens =
-      usesWarpgroups && rhs.getValueInfo().bits <= 4 && isMultiple(segment, 32);
+  bool widens = usesWarpgroups && rhs.getValueInfo().bits <= 4 &&
+                !Field(rhs).isSplit() && isMultiple(segment, step);
   return widens || (rhs.value == ValueKind::E4M3 && isMultiple(segment, 32))
              ? std::optional(ElementKind::F8E4M3FN)
              : std::nullopt;
@@ -81,7 +85,7 @@ MmaPlan::MmaPlan(const MatmulProblem &problem, const GpuTarget &gpu,
 void MmaPlan::planSplit(const MatmulProblem &problem) {
   // Two terms a side lose 2^-15 of a product, which is half the bound here.
   constexpr int64_t shortestForTwo = 1024, bitsPerTerm = 8;
-  const Scheme *lhs = problem.lhs, &rhs = *problem.rhs;
+  const Scheme *lhs = problem.lhs, rhs = problem.rhs->flatten();
   operand = ElementKind::BF16;
   isSplit = true;
   mostTerms = sizeK != dynamicExtent && sizeK >= shortestForTwo ? 2 : 3;
@@ -122,7 +126,8 @@ void MmaPlan::planScaled(const MatmulProblem &problem) {
 }
 
 void MmaPlan::planPanels(const MatmulProblem &problem, const GpuTarget &gpu) {
-  const Scheme *lhs = problem.lhs, &rhs = *problem.rhs;
+  const Scheme *lhs = problem.lhs, rhs = problem.rhs->flatten();
+  hasSuperBlocks = problem.rhs->hasSuperBlocks();
   scalesLhs = lhs != nullptr;
   if (lhs)
     operand = findByteOperand(problem, gpu, kind == MmaKind::Warpgroup)
@@ -155,7 +160,9 @@ void MmaPlan::planPanels(const MatmulProblem &problem, const GpuTarget &gpu) {
   parameterBytes =
       getInfo(getElementKind(rhs.scale)).bytes * (1 + rhs.hasZeros());
   span = std::max(kPerWord, 16 / getOperandBytes());
-  if (!dividesSegment(getKPerStep()))
+  // Where fields are split, a step is a whole step of the panels.
+  if (!dividesSegment(getKPerStep()) &&
+      !(isHalf() && problem.layout->field.isSplit()))
     span = std::max(kPerWord, 8 / getOperandBytes());
   if (!dividesSegment(isHalf() ? 16 : getKPerStep()))
     reason = "a scale changes within a step of the tensor cores along K";

@@ -78,7 +78,8 @@ struct MmaPlan {
   /// Whether prefill adds partial sums to others in `f32`.
   bool promotes() const {
     return operand == ElementKind::F8E4M3FN ||
-           (operand == ElementKind::I8 && segment != wholeAxis);
+           (operand == ElementKind::I8 &&
+            (segment != wholeAxis || hasSuperBlocks));
   }
 
   MmaKind kind;
@@ -113,6 +114,7 @@ struct MmaPlan {
   bool canBeUnscaled = false;
   /// Whether the weights are plain floats, and if so whether they are [N, K].
   bool isPlain, kIsLast;
+  bool hasSuperBlocks = false;
 
 private:
   void planSplit(const MatmulProblem &problem);

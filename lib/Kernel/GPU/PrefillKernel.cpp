@@ -224,7 +224,7 @@ Exprs PrefillWarp::load(Expr stage) const {
 
 /// The operands go by tile.
 Exprs PrefillWarp::decode(ArrayRef<Expr> loaded) const {
-  size_t perBlock = 1 + matmul.hasZeros();
+  size_t perBlock = sharing ? matmul.panels->countParameters() : 0;
   ArrayRef<Expr> stored =
       loaded.take_back(sharing ? steps / sharing * perBlock : 0);
   size_t perStep = (loaded.size() - stored.size()) / steps;

@@ -102,12 +102,10 @@ void RowKernel::prefetchWeights() const {
   const PanelView &view = *matmul.panels;
   // With more, the loads of the activations would queue behind these.
   constexpr int64_t bytesEach = 2048;
-  for (auto [plane, count] :
-       {std::pair(view.words, view.wordCount),
-        std::pair(view.parameters.scales, view.blockCount),
-        std::pair(view.parameters.zeros, view.blockCount)}) {
-    if (!plane)
-      continue;
+  SmallVector<PanelView::Lines, 3> planes = {
+      {view.words, view.storedCount, {}}};
+  llvm::append_range(planes, view.getParameterPlanes());
+  for (auto [plane, count, alongK] : planes) {
     Expr panelBytes =
         count * (P::width * plane.getElementType().getIntOrFloatBitWidth() / 8);
     Expr own = warp * bytesEach;

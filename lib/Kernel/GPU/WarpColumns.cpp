@@ -127,12 +127,44 @@ Pointer PanelColumns::locateWord(size_t group, const KPosition &at,
          later * P::width;
 }
 
+/// The stored words that have a span's pieces, as (piece, word of the span).
+static SmallVector<std::pair<P::Piece, int64_t>, 4>
+listPieces(const MmaMatmul &matmul) {
+  SmallVector<std::pair<P::Piece, int64_t>, 4> pieces;
+  for (const P::Piece &piece : matmul.panels->layout.getPieces())
+    for (int64_t word = 0; word < matmul.plan.span / matmul.plan.getKPerWord();
+         word += piece.words)
+      pieces.emplace_back(piece, word);
+  return pieces;
+}
+
+Pointer PanelColumns::locatePiece(size_t group, const KPosition &at,
+                                  const P::Piece &piece, int64_t word) const {
+  const PanelView &panels = *matmul.panels;
+  const P &layout = panels.layout;
+  int64_t perStep = layout.getStoredWordsPerStep();
+  Expr first = at.index * (at.length / layout.kPerStep * perStep) +
+               layout.findPiece(piece, at.own / layout.kPerWord + word);
+  int64_t later = at.offset / layout.kPerStep * perStep;
+  if (matmul.hasTail(at.length))
+    first = min(first + std::exchange(later, 0), panels.storedCount - 1);
+  return panels.locateWords(panelIndices[group], places[group] % P::width,
+                            first) +
+         later * P::width;
+}
+
 Exprs PanelColumns::loadWords(const KPosition &at, bool) const {
   int64_t kPerWord = matmul.plan.getKPerWord();
   Exprs words;
-  for (size_t group : llvm::seq(places.size()))
+  for (size_t group : llvm::seq(places.size())) {
+    for (auto [piece, word] : listPieces(matmul))
+      words.push_back(
+          matmul.gpu.loadOnce(locatePiece(group, at, piece, word), width));
+    if (matmul.panels->layout.field.isSplit())
+      continue;
     for (int64_t word : llvm::seq(matmul.plan.span / kPerWord))
       words.push_back(matmul.gpu.loadOnce(locateWord(group, at, word), width));
+  }
   return words;
 }
 
@@ -141,14 +173,15 @@ Exprs PanelColumns::loadParameters(const KPosition &at) const {
   Expr block = at.findBlock(matmul.kPerBlock);
   if (matmul.hasTail(at.length))
     block = min(block, panels.blockCount - 1);
+  SmallVector<PanelView::Lines, 2> planes = panels.getParameterPlanes();
   Exprs stored;
-  for (auto [panel, place] : llvm::zip(panelIndices, places))
-    for (const Pointer &part :
-         {panels.parameters.scales, panels.parameters.zeros})
-      if (part)
-        stored.push_back(
-            (part.aligned() + panels.findBlock(panel, place % P::width, block))
-                .load(width));
+  for (size_t group : llvm::seq(places.size()))
+    stored.append(matmul.loadParameters(block, [&](size_t plane, Expr line) {
+      return planes[plane]
+          .locate(panelIndices[group], places[group] % P::width, line)
+          .aligned()
+          .load(width);
+    }));
   return stored;
 }
 
@@ -166,21 +199,35 @@ void PanelColumns::moveTo(Expr batch, Expr first) {
 Exprs PanelColumns::decodeColumn(ArrayRef<Expr> words, Parameters prepared,
                                  int64_t column, int64_t term) const {
   size_t perGroup = words.size() / places.size();
-  Exprs decoded;
+  Exprs own;
   for (Expr word : words.slice(column / width * perGroup, perGroup))
-    decoded.append(fragments.decode(word.lane(column % width), prepared, term));
+    own.push_back(word.lane(column % width));
+  Exprs decoded;
+  for (Expr word : matmul.panels->layout.field.isSplit() ? join(own) : own)
+    decoded.append(fragments.decode(word, prepared, term));
   return decoded;
+}
+
+Exprs PanelColumns::join(ArrayRef<Expr> stored) const {
+  int64_t count = matmul.plan.span / matmul.plan.getKPerWord();
+  Exprs words;
+  for (int64_t word : llvm::seq(count)) {
+    Exprs pieces;
+    for (auto [place, bits] : llvm::zip_equal(listPieces(matmul), stored))
+      if (place.second == word - word % place.first.words)
+        pieces.push_back(bits);
+    words.push_back(
+        joinPieces(matmul.panels->layout, pieces, span * count + word));
+  }
+  return words;
 }
 
 SmallVector<Parameters> PanelColumns::prepare(ArrayRef<Expr> stored) const {
   SmallVector<Parameters> prepared;
-  while (!stored.empty()) {
-    Expr scales = stored.consume_front();
+  size_t each = stored.size() / places.size();
+  for (; !stored.empty(); stored = stored.drop_front(each))
     llvm::append_range(prepared,
-                       fragments.prepare(scales, matmul.hasZeros()
-                                                     ? stored.consume_front()
-                                                     : Expr()));
-  }
+                       matmul.prepare(fragments, stored.take_front(each)));
   return prepared;
 }
 

@@ -23,7 +23,7 @@ public:
   virtual Expr areAligned() const { return matmul.areWeightsAligned(); }
   /// All that the thread's own columns have in one span.
   virtual Exprs loadWords(const KPosition &at, bool isAligned = true) const = 0;
-  /// For each group, the stored scales and then any zeros.
+  /// For each group, what `MmaMatmul::prepare` takes.
   virtual Exprs loadParameters(const KPosition &at) const { return {}; }
   /// For each own column.
   virtual SmallVector<Parameters> prepare(ArrayRef<Expr> stored) const {
@@ -74,6 +74,10 @@ public:
 
 private:
   Pointer locateWord(size_t group, const KPosition &at, int64_t word) const;
+  Pointer locatePiece(size_t group, const KPosition &at,
+                      const PanelLayout::Piece &piece, int64_t word) const;
+  /// A span's words, from the stored ones of fields that are split.
+  Exprs join(ArrayRef<Expr> stored) const;
   Exprs decodeColumn(ArrayRef<Expr> words, Parameters prepared, int64_t column,
                      int64_t term) const override;
 

@@ -37,25 +37,36 @@ StageLayout::StageLayout(const MmaMatmul &matmul)
 }
 
 void StageLayout::addPanels(const PanelView &panels) {
-  auto add = [&](Pointer data, Expr items, int64_t perStage) {
-    parts.push_back({data, items, perStage, copiedBytes});
+  auto add = [&](Pointer data, Expr count, StorageExtent alongK) {
+    int64_t length = alongK.divisor;
+    int64_t groups = length == wholeAxis || length % kPerStage == 0 ? 1
+                     : kPerStage % length == 0 ? kPerStage / length
+                                               : kPerStage / length + 2;
+    // The first of them may start within a line.
+    bool isAligned = alongK.denominator == 1 ||
+                     (kPerStage % length == 0 &&
+                      groups * alongK.numerator % alongK.denominator == 0);
+    int64_t perStage =
+        countGroups(groups * alongK.numerator, alongK.denominator) + !isAligned;
+    parts.push_back({data, count, perStage, copiedBytes, alongK});
     copiedBytes += matmul.kernel.getColumns() / P::width * perStage *
                    parts.back().getItemBytes();
   };
-  add(panels.words.as(matmul.e.i32), panels.wordCount,
-      kPerStage * matmul.plan.weightBits / 32);
-  int64_t block = matmul.kPerBlock;
-  int64_t blocks = block == wholeAxis || block % kPerStage == 0 ? 1
-                   : kPerStage % block == 0 ? kPerStage / block
-                                            : kPerStage / block + 2;
-  for (Pointer data : {panels.parameters.scales, panels.parameters.zeros})
-    if (data && matmul.scaling != MmaMatmul::Scaling::ToResults)
-      add(data, panels.blockCount, blocks);
+  add(panels.words.as(matmul.e.i32), panels.storedCount,
+      {{}, panels.layout.kPerStep, panels.layout.getStoredWordsPerStep()});
+  if (matmul.scaling == MmaMatmul::Scaling::ToResults)
+    return;
+  for (auto [data, count, alongK] : panels.getParameterPlanes()) {
+    alongK.divisor =
+        getSegmentLength(wholeAxis, alongK.divisor, matmul.plan.sizeK);
+    add(data, count, alongK);
+  }
 }
 
-Expr StageLayout::findFirstBlock(Expr stage) const {
+Expr StageLayout::findFirstLine(const Part &part, Expr stage) const {
   return KPosition{stage, kPerStage, 0, matmul.e.index(0), 1}.findBlock(
-      matmul.kPerBlock);
+             part.alongK.divisor) *
+         part.alongK.numerator / part.alongK.denominator;
 }
 
 namespace {
@@ -238,8 +249,7 @@ void WarpgroupKernel::load(const Queue &stages) const {
         if (matmul.plainWeights)
           copyPlainWeights(tile, index, stage + layout.weightsOffset, full);
         for (auto [number, part] : llvm::enumerate(layout.parts)) {
-          Expr item =
-              number ? layout.findFirstBlock(index) : index * part.perStage;
+          Expr item = layout.findFirstLine(part, index);
           gpu.startTmaCopy(stage + part.offset,
                            GpuSchedule::locateMap(maps, number + 1),
                            item * (part.getItemBytes() / 8), panel, full);
@@ -398,6 +408,9 @@ static Tiling estimate(const MatmulProblem &problem, const GpuTarget &gpu,
     if (plan.promotes() && height > mostRoomyRows &&
         (height % 32 != 0 || (height == tallTileRows && scalesStages)))
       continue;
+    if (plan.promotes() && plan.getKPerPromotion() < plan.getKPerStage() &&
+        height > mostRowsInShortBlocks)
+      break;
     int64_t stage = std::max(wgmmaStage + wgmmaRow * height * passes,
                              (plan.isHalf() ? wideChain : byteChain) *
                                      plan.scaledWeightTerms +

@@ -88,10 +88,9 @@ Multiplier::Weights Multiplier::read(Pointer stage, Expr index) const {
   for (int64_t panel : llvm::seq(panels)) {
     Exprs &words = weights.words.emplace_back();
     for (int64_t half : llvm::seq(2 * products))
-      words.push_back(
-          (locate(stage, layout.parts[0], panel, findPlace(0) / kPerWord) +
-           half * kPerHalf / kPerWord * P::width)
-              .load(2));
+      words.push_back(loadWords(
+          matmul.panels->layout, locate(stage, layout.parts[0], panel, 0),
+          findPlace(0) / kPerWord + half * kPerHalf / kPerWord, 2));
     auto &prepared = weights.parameters.emplace_back();
     if (matmul.plan.foldsExponents) {
       Exprs scales;
@@ -102,21 +101,24 @@ Multiplier::Weights Multiplier::read(Pointer stage, Expr index) const {
     }
     for (int64_t k = 0; !parameters.empty() && k < layout.kPerStage;
          k += 2 * kPerHalf) {
-      Expr own = parameters[0].perStage == 1 ? e.index(0)
-                 : layout.kPerStage % block == 0
-                     ? e.index(k / block)
-                     : (index * layout.kPerStage % block + k) / block;
-      bool isSame = k > 0 && own.getConstant() &&
-                    (parameters[0].perStage == 1 || k % block != 0);
-      auto load = [&](size_t part) {
-        return part < parameters.size()
-                   ? locate(stage, parameters[part], panel, own).load(2)
-                   : Expr();
+      bool isRegular = block == wholeAxis || block % layout.kPerStage == 0 ||
+                       layout.kPerStage % block == 0;
+      if (k > 0 && isRegular && k % block != 0) {
+        llvm::append_range(prepared, SmallVector<Parameters, 2>(
+                                         ArrayRef(prepared).take_back(2)));
+        continue;
+      }
+      Expr own =
+          KPosition{index, layout.kPerStage, k, e.index(0), 1}.findBlock(block);
+      auto load = [&](size_t plane, Expr line) {
+        const StageLayout::Part &part = parameters[plane];
+        return locate(stage, part, panel,
+                      line - layout.findFirstLine(part, index))
+            .load(2);
       };
       llvm::append_range(
           prepared,
-          isSame ? SmallVector<Parameters, 4>(ArrayRef(prepared).take_back(2))
-                 : fragments->prepare(load(0), load(1)));
+          matmul.prepare(*fragments, matmul.loadParameters(own, load)));
     }
   }
   return weights;
@@ -251,7 +253,9 @@ void Multiplier::addStage(Expr turn, Expr index,
   int64_t pieces = rows * panels <= gpu_costs::mostRoomyRows
                        ? 1
                        : countGroups(rows, 128),
-          height = countGroups(rows, 8 * pieces) * 8,
+          // Products of integers have no other heights.
+      grain = matmul.plan.operand == ElementKind::I8 ? 16 : 8,
+          height = countGroups(rows, grain * pieces) * grain,
           length = matmul.plan.getKPerPromotion();
   Expr always = e.constant(e.getI1Type(), 1);
   for (int64_t panel : llvm::seq(panels)) {

@@ -48,9 +48,10 @@ struct StageLayout {
   /// A matrix that has a line for each panel.
   struct Part {
     Pointer data;
-    /// Of its words or blocks: how many a panel has, and how many a stage.
+    /// Of its lines: how many a panel has, and how many a stage.
     Expr count;
     int64_t perStage, offset;
+    StorageExtent alongK;
 
     int64_t getItemBytes() const {
       return PanelLayout::width *
@@ -60,8 +61,8 @@ struct StageLayout {
 
   explicit StageLayout(const MmaMatmul &matmul);
 
-  /// Of the block of the weights that has a stage's first element.
-  Expr findFirstBlock(Expr stage) const;
+  /// The first line that a stage has of a part.
+  Expr findFirstLine(const Part &part, Expr stage) const;
 
   const MmaMatmul &matmul;
   int64_t kPerStage;

@@ -119,7 +119,7 @@ void qnt::generate(StorageFillQuantizedOp op, Schedule &schedule) {
   const ParameterView &parameters = to.parameters;
   auto quantize = [&] { return quantizeFilled(e, op, to.values); };
   auto getCode = [&] { return quantize().code; };
-  if (to.codes.getUnitWidth() > 1)
+  if (to.codes.getUnitWidth() > 1 && !scheme.crossesWords())
     fillUnits(schedule, to.codes, getCode);
   else
     schedule.fillCodes(stream(to.codes), [&](const Run &run) {

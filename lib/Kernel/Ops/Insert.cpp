@@ -19,7 +19,9 @@ bool qnt::quantizesOnInsertion(QuantizedTensorType type, size_t axis,
   const Scheme &scheme = type.getScheme();
   int64_t length = type.getShape().back(), perUnit = scheme.getValuesPerUnit();
   if (int64_t(axis) + 1 == type.getRank() || scheme.block.size() > 1 ||
-      scheme.packedAxis != -1 || takesMean(recipe.calibration) || length <= 0)
+      scheme.packedAxis != -1 || takesMean(recipe.calibration) ||
+      recipe.calibration == Calibration::Search || scheme.hasSuperBlocks() ||
+      length <= 0)
     return false;
   int64_t width = getBlockWidth(scheme, length);
   return width >= narrowestBlock && width <= widestBlock &&

@@ -4,6 +4,7 @@
 #define QNT_LIB_KERNEL_OPS_KERNELS_H
 
 #include "Dialect/Storage/StorageOps.h"
+#include "ElementLoop.h"
 #include "Runtime/Internal.h"
 #include "Schedule.h"
 
@@ -32,6 +33,13 @@ inline void generate(StorageAttentionOp op, Schedule &schedule) {
 }
 inline void generate(StorageMatmulOp op, Schedule &schedule) {
   schedule.emitMatmul(op);
+}
+
+void generateByElement(Schedule &schedule,
+                       function_ref<void(ElementLoop &)> compute);
+template <typename OpTy, typename = IsComputedByElement<OpTy>>
+void generate(OpTy op, Schedule &schedule) {
+  generateByElement(schedule, [&](ElementLoop &loop) { compute(op, loop); });
 }
 
 /// What every block and every element of a filled tensor stores.

@@ -13,6 +13,16 @@ static Expr gatherCodes(const PanelView &table, const PanelLayout &layout,
   Pointer first = table.locateWords(row / PanelLayout::width,
                                     row % PanelLayout::width, e.index(0));
   Expr word = k / layout.kPerWord, slot = k % layout.kPerWord;
+  const Field &field = layout.field;
+  if (field.isSplit()) {
+    Exprs stored;
+    for (const PanelLayout::Piece &piece : layout.getPieces())
+      stored.push_back(
+          first.gather(layout.findPiece(piece, word) * PanelLayout::width));
+    return ((joinPieces(layout, stored, word) >> slot.to(e.i32) * field.bits) &
+            field.getMask()) -
+           field.bias;
+  }
   // Each form puts a whole number of codes into a byte.
   int64_t kPerByte = layout.kPerWord / 4;
   int64_t byteStride = layout.form == PanelForm::Bytes ? PanelLayout::width : 1;
@@ -21,7 +31,6 @@ static Expr gatherCodes(const PanelView &table, const PanelLayout &layout,
   slot = (slot % kPerByte).to(e.i32);
   if (layout.form == PanelForm::Base3)
     return extractCodes(bytes, slot, table.parameters.scheme);
-  const Field &field = layout.field;
   return ((bytes.toUnsigned(e.i32) >> slot * field.bits) & field.getMask()) -
          field.bias;
 }
@@ -43,13 +52,16 @@ void qnt::generate(StorageLookupOp op, Schedule &schedule) {
     e.when(equal(isBad.load(), 0), [&] {
       Expr row = (indices + run.position[0]).load().to(e.i64);
       Expr k = min(run.getColumn() + e.iota(run.lanes).to(e.i64), shape[1] - 1);
-      Expr blocks = table.findBlock(row / PanelLayout::width,
-                                    row % PanelLayout::width, e.index(0)) +
-                    k / kPerBlock * PanelLayout::width;
-      const ParameterView &stored = table.parameters;
+      Expr blocks = k / kPerBlock;
+      SmallVector<PanelView::Lines, 2> planes = table.getParameterPlanes();
+      Exprs stored;
+      for (auto [plane, line] : table.findParameters(blocks))
+        stored.push_back(planes[plane]
+                             .locate(row / PanelLayout::width,
+                                     row % PanelLayout::width, e.index(0))
+                             .gather(line * PanelLayout::width));
       Parameters parameters =
-          stored.decode(stored.scales.gather(blocks),
-                        stored.zeros ? stored.zeros.gather(blocks) : Expr());
+          table.decodeParameters(stored, table.findShift(blocks));
       result.store(
           run, values.decode(gatherCodes(table, layout, row, k), parameters));
     });

@@ -87,13 +87,17 @@ static bool isFused(QuantizeOp op, const InvarianceAnalysis &invariance,
 
 static void explain(QuantizeOp op, const Machine &machine) {
   const Scheme &scheme = op.getType().getScheme();
-  StringRef reason = op.getScales()
-                         ? ""
+  bool searches = op.getRecipe().calibration == Calibration::Search;
+  StringRef reason = op.getScales() ? ""
+                     : searches     ? "it tries many scales for each block"
+                     : scheme.hasSuperBlocks()
+                         ? "the scales depend on their super-blocks'"
                          : findWhyTwoPasses(scheme, op.getType().getRank(),
                                             getTarget(machine).lanes,
                                             op.getRecipe().calibration);
   bool findsGlobal = scheme.hasGlobal() && !op.getGlobal();
-  int passes = 1 + !reason.empty() + findsGlobal;
+  int passes = 1 + !reason.empty() + findsGlobal +
+               (searches && !op.getScales() && scheme.hasSuperBlocks());
   InFlightDiagnostic remark = emitRemark(op.getLoc())
                               << "streaming kernel that reads the source "
                               << passes << (passes == 1 ? " time" : " times");

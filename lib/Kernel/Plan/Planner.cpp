@@ -96,6 +96,9 @@ FailureOr<MatmulChoice> qnt::chooseMatmul(MatmulOpInterface op,
     else if (areWeightsInvariant)
       choice.problem.layout = std::get<PanelLayout>(layout);
   }
+  if (!choice.problem.layout)
+    choice.problem.rhs =
+        getSchemeOrNull(flatten(getSchemeAttr(op.getRhs().getType())));
   if (!choice.plan)
     choice.plan = planMatmul(op->getContext(), choice.problem, machine);
   else if (Error error = checkPlan(choice.plan, choice.problem, machine))

@@ -97,7 +97,7 @@ struct SelectKernelsPass : qnt::impl::SelectKernelsPassBase<SelectKernelsPass> {
       auto attribute = LayoutAttr::get(&getContext(), *layout);
       Value &weights = repacked[{op.getRhs(), attribute}];
       if (!weights)
-        weights = repack(op.getRhs(), attribute);
+        weights = repack(op.getRhs(), *choice->problem.rhs, attribute);
       op.getRhsMutable().set(weights);
     });
     for (auto [key, panels] : repacked)
@@ -106,10 +106,12 @@ struct SelectKernelsPass : qnt::impl::SelectKernelsPassBase<SelectKernelsPass> {
           lookUpInPanels(select, panels);
   }
 
-  Value repack(Value weights, LayoutAttr layout) {
-    auto type = cast<QuantizedTensorType>(weights.getType());
+  Value repack(Value weights, const Scheme &scheme, LayoutAttr layout) {
     OpBuilder builder(&getContext());
     builder.setInsertionPointAfterValue(weights);
+    if (getSchemeAttr(weights.getType()).getValue() != scheme)
+      weights = FlattenScalesOp::create(builder, weights.getLoc(), weights);
+    auto type = cast<QuantizedTensorType>(weights.getType());
     return RepackOp::create(
         builder, weights.getLoc(),
         QuantizedTensorType::get(&getContext(), type.getShape(),

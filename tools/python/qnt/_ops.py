@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -39,17 +40,17 @@ def compile_op(home: NumPy, op: str, arguments: list[str], result: str) -> Kerne
 
 @functools.lru_cache(64)
 def compile_quantize(
-    home: NumPy, scheme: str, recipe: tuple[str, str, str], *operands: tuple[str, int, Any]
+    home: NumPy, scheme: str, recipe: tuple[str, str, str], *operands: tuple[str, str, Any]
 ) -> tuple[Kernel, _native.LossCheck]:
-    """Each operand is its name, its rank and its dtype."""
+    """Each operand is its name, a character for each extent, and its dtype."""
     options = _native.spell_recipe(scheme, *recipe, True)
     if "scales" in (name for name, _, _ in operands) and not recipe[0]:
         options = options[options.index("rounding") :]
     given = [f"{operand[0]}(%{index})" for index, operand in enumerate(operands) if index]
-    types = [plain("?" * rank, element_of(dtype)) for _, rank, dtype in operands]
-    result = quantized("?" * operands[0][1], spell_scheme(scheme, False))
+    types = [plain(shape, element_of(dtype)) for _, shape, dtype in operands]
+    result = quantized(operands[0][1], spell_scheme(scheme, False))
     kernel = compile_op(home, f"quantize %0 {' '.join(given)} {options}", types, result)
-    return kernel, _native.LossCheck(scheme, operands[0][1], *recipe)
+    return kernel, _native.LossCheck(scheme, len(operands[0][1]), *recipe)
 
 
 @functools.lru_cache(64)
@@ -83,6 +84,13 @@ def to_part(home: NumPy, given: Array, name: str, scheme: str, shape: Shape) -> 
             whole[...] = given
             return whole
     raise _native.Error(f"the scheme {scheme} has no {name}")
+
+
+def to_importance(home: NumPy, given: Array) -> Array:
+    importance = home.to_f32(home.adopt(given))
+    if not home.is_capturing() and not bool(((importance >= 0) & (importance < math.inf)).all()):
+        raise _native.Error("expected importance that is finite, and not negative")
+    return importance
 
 
 def find_loss(
@@ -122,17 +130,23 @@ def quantize_and_check(
     rounding: str = "",
     scale_rounding: str = "",
     allow_loss: bool = False,
+    importance: Array | None = None,
 ) -> tuple[QuantizedTensor, str]:
     """`quantize`, but it gives the text of any warning."""
     home = home_of(array)
     array = to_floats(home, array)
-    arguments, operands = [home.export(array)], [("source", array.ndim, array.dtype)]
+    arguments, operands = [home.export(array)], [("source", "?" * array.ndim, array.dtype)]
     if scales is not None or zeros is not None or global_scale is not None:
         for name, given in (("scales", scales), ("zeros", zeros), ("global", global_scale)):
             if given is not None:
                 part = to_part(home, given, name, scheme, tuple(array.shape))
                 arguments.append(home.export(part))
-                operands.append((name, part.ndim, part.dtype))
+                operands.append((name, "?" * part.ndim, part.dtype))
+    if importance is not None:
+        importance, calibration = to_importance(home, importance), calibration or "search"
+        arguments.append(home.export(importance))
+        extents = "".join("1" if extent == 1 else "?" for extent in importance.shape)
+        operands.append(("importance", extents, importance.dtype))
     recipe = (calibration, rounding, scale_rounding)
     kernel, check = compile_quantize(home, scheme, recipe, *operands)
     result: QuantizedTensor = kernel.run(home, arguments, None)
@@ -146,6 +160,7 @@ def quantize(
     scales: Array | None = None,
     zeros: Array | None = None,
     global_scale: Array | None = None,
+    importance: Array | None = None,
     calibration: str = "",
     rounding: str = "",
     scale_rounding: str = "",
@@ -155,7 +170,7 @@ def quantize(
 
     What isn't given is calibrated. Options that are empty take the scheme's default. A value that
     isn't finite, a scale that saturates and the loss of most blocks are errors, or with
-    `allow_loss` warnings.
+    `allow_loss` warnings. `importance` broadcasts to the array, and weighs the errors of a search.
     """
     result, loss = quantize_and_check(
         array,
@@ -167,6 +182,7 @@ def quantize(
         rounding,
         scale_rounding,
         allow_loss,
+        importance,
     )
     if loss:
         warnings.warn(loss, stacklevel=2)

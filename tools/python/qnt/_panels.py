@@ -1,6 +1,6 @@
 """Moving a matrix between its storage and the panels that matmul kernels read.
 
-include/qnt/Format/Panels.h describes panels. A kernel makes them, and since they hold every code
+lib/Format/Panels.h describes panels. A kernel makes them, and since they hold every code
 and scale, a few array operations give the storage back on any device. So nobody keeps both.
 """
 
@@ -29,6 +29,8 @@ class Geometry(NamedTuple):
     # A field of so many bits holds a code plus the bias.
     field_bits: int
     bias: int
+    # Where fields are split, each piece's first bit, its bits, and how many words' it lies with.
+    pieces: list[tuple[int, int, int]]
     # The scheme of rows that are taken out of the panels.
     row_scheme: str
 
@@ -95,6 +97,20 @@ def remove_bias(fields: Array, geometry: Geometry, store: Store) -> Array:
     return fields ^ sum(geometry.bias << shift for shift in range(0, 8, geometry.field_bits))
 
 
+def join_pieces(home: NumPy, stored: Array, geometry: Geometry) -> Array:
+    """From the bytes of stored words to bytes of whole fields."""
+    count, bits = len(stored), geometry.field_bits
+    steps = stored.reshape(count, -1, sum(piece[1] for piece in geometry.pieces), 4)
+    fields = home.get_maker("i8", 4)(count, steps.shape[1], bits, 4).view(home.byte)
+    fields[...] = 0
+    for first, width, words in geometry.pieces:
+        mask = 0xFF // ((1 << bits) - 1) * ((1 << width) - 1)
+        for word in range(bits):
+            piece = steps[:, :, first + word // words] >> word % words * width
+            fields[:, :, word] |= (piece & mask) << first
+    return fields.reshape(count, -1)
+
+
 def split_fields(home: NumPy, fields: Array, geometry: Geometry, per_byte: int) -> Array:
     """From bytes of fields to one signed byte for each code."""
     count, length = fields.shape
@@ -111,17 +127,24 @@ def pack_rows(home: NumPy, codes: Array, store: Store, element: str) -> Array:
     per_unit = math.prod(store.unit)
     if per_unit == 1:
         return codes
+    # Where codes cross words, a unit is several.
+    words = max(per_unit * store.bits // 32, 1)
     shape = (codes.shape[0], -(-codes.shape[1] // per_unit))
-    units, terms = (home.get_maker(element, 2)(*shape) for _ in range(2))
+    units = home.get_maker(element, 2)(shape[0], shape[1] * words)
+    terms = home.get_maker(element, 2)(*shape)
     units[...] = 0
     for slot in range(per_unit):
         taken = codes[:, slot::per_unit]
         terms[:, : taken.shape[1]], terms[:, taken.shape[1] :] = taken, 0
         if store.is_base3:
             units += (terms + 1) * 3**slot
-        else:
-            units |= (terms & (1 << store.bits) - 1) << store.bits * slot
-    return units
+            continue
+        word, shift = divmod(store.bits * slot, 32)
+        terms &= (1 << store.bits) - 1
+        units[:, word::words] |= terms << shift
+        if shift + store.bits > 32:
+            units[:, word + 1 :: words] |= terms >> 32 - shift
+    return units[:, : -(-codes.shape[1] * store.bits // 32)] if words > 1 else units
 
 
 def restore_codes(
@@ -131,8 +154,10 @@ def restore_codes(
     per_byte = 5 if geometry.form == "base3" else 8 // geometry.field_bits
     across, along = store.unit if geometry.k_is_last else store.unit[::-1]
     unit_bytes = DTYPES[element].itemsize
+    if geometry.pieces:
+        fields = join_pieces(home, fields, geometry)
     # Most stores pack as panels do.
-    if along == per_byte * unit_bytes and across == 1:
+    elif along == per_byte * unit_bytes and across == 1:
         fields = fields[:, : -(-depth // along) * unit_bytes]
         return home.make_contiguous(remove_bias(fields, geometry, store)).view(home.dtypes[element])
     codes = split_fields(home, fields, geometry, per_byte)[:, :depth]

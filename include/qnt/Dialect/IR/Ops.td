@@ -38,13 +38,16 @@ def Qnt_CalibrateOp : Qnt_PublicOp<"calibrate", !strconcat([{
 
 def Qnt_QuantizeOp : Qnt_PublicOp<"quantize", !strconcat([{
     $source oilist(`scales` `(` $scales `)` | `zeros` `(` $zeros `)`
-                   | `global` `(` $global `)` |
+                   | `global` `(` $global `)`
+                   | `importance` `(` $importance `)` |
   }], Qnt_Recipe.syntax, ")"), [AttrSizedOperandSegments]> {
   let summary = "Turns floats into codes and scales";
   let description = [{
     Without `scales`, the op calibrates. Given scales have their stored type, or
     are `f32` and get rounded into it; block scales are already divided by the
     global. `global(%g)` alone fixes the global scale and calibrates the blocks.
+    With `calibration = search`, `importance(%h)` weighs each element's error.
+    It is `f32`, and its static extents of 1 broadcast.
 
     ```mlir
     %q = qnt.quantize %w
@@ -54,11 +57,12 @@ def Qnt_QuantizeOp : Qnt_PublicOp<"quantize", !strconcat([{
   let arguments = !con((ins AnyRankedTensor:$source,
                             Optional<AnyRankedTensor>:$scales,
                             Optional<AnyRankedTensor>:$zeros,
-                            Optional<AnyRankedTensor>:$global),
+                            Optional<AnyRankedTensor>:$global,
+                            Optional<RankedTensorOf<[F32]>>:$importance),
                        Qnt_Recipe.options);
   let results = (outs Qnt_Tensor:$result);
   let builders = [OpBuilder<(ins "Type":$type, "Value":$source), [{
-    build($_builder, $_state, type, source, Value(), Value(), Value(),
+    build($_builder, $_state, type, source, Value(), Value(), Value(), Value(),
           CalibrationAttr(), ScaleRoundingAttr(), RoundingAttr());
   }]>];
   let extraClassDeclaration = Qnt_Recipe.accessors;

@@ -50,6 +50,13 @@ Shape getKnownShape(ValueRange extents);
 SchemeAttr getSchemeAttr(Type type);
 /// Null unless the type is in a kernel layout.
 LayoutAttr getLayoutAttr(Type type);
+/// Of `Scheme::flatten`. Null stays null.
+inline SchemeAttr flatten(SchemeAttr scheme) {
+  return scheme
+             ? SchemeAttr::get(scheme.getContext(), scheme.getValue().flatten())
+             : scheme;
+}
+
 inline const Scheme *getSchemeOrNull(SchemeAttr attribute) {
   return attribute ? &attribute.getValue() : nullptr;
 }

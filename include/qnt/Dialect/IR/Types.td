@@ -38,7 +38,7 @@ def Qnt_LayoutAttr : AttrDef<Qnt_Dialect, "Layout"> {
     versions. One from another version is refused.
 
     ```mlir
-    #qnt.panels<version = 2, k_is_last = true, form = base3>
+    #qnt.panels<version = 3, k_is_last = true, form = base3>
     ```
   }];
   let parameters = (ins "unsigned":$version, "bool":$k_is_last,

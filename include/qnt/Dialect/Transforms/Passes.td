@@ -143,12 +143,16 @@ def QuantizeWeightsPass : Pass<"qnt-quantize-weights"> {
 
     ```sh
     quant-opt model.mlir --qnt-quantize-weights="scheme=nvfp4 skip=lm_head"
+    quant-opt model.mlir --qnt-quantize-weights="scheme=int4 rules=lm_head=int8,down_proj=q6_k"
     quant-opt model.mlir --qnt-quantize-weights="scheme={value=q8s, level=tensor, scale=f32, store=native}"
     ```
   }];
   let options = [
     Option<"scheme", "scheme", "std::string", "\"int8\"",
-           "A preset, or a scheme's fields">,
+           "A preset, a mix such as `q4_k_m`, or a scheme's fields">,
+    ListOption<"rules", "rules", "std::string",
+               "`PATTERN=SCHEME`, for the weights whose names match. The first "
+               "counts">,
     Option<"minSize", "min-size", "int64_t", "0",
            "Leave weights of fewer elements">,
     Option<"skip", "skip", "std::string", "",

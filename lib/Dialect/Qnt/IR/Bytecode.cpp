@@ -16,7 +16,8 @@ using namespace mlir::qnt;
 namespace {
 
 /// 2: `q2s` calibrates with `ternary` by default, and no longer with `min_max`.
-constexpr uint64_t formatVersion = 2;
+/// 3: super-blocks, `packed_bits`, `search` and its `importance`.
+constexpr uint64_t formatVersion = 3;
 
 /// Append codes, never insert. Internal attributes are stored as their text.
 enum AttributeCode : uint8_t {
@@ -75,6 +76,8 @@ static void writeScheme(const Scheme &scheme, DialectBytecodeWriter &writer) {
   writer.writeList(scheme.table, [&](float entry) {
     writer.writeSignedVarInt(llvm::bit_cast<int32_t>(entry));
   });
+  if (scheme.hasSuperBlocks())
+    writer.writeSignedVarInts(scheme.superBlock);
 }
 
 static Attribute readScheme(DialectBytecodeReader &reader) {
@@ -83,7 +86,8 @@ static Attribute readScheme(DialectBytecodeReader &reader) {
       readList(reader, scheme.block) || readCase(reader, scheme.scale) ||
       readCase(reader, scheme.globalScale) || readCase(reader, scheme.store) ||
       failed(reader.readSignedVarInt(scheme.packedAxis)) ||
-      readCase(reader, scheme.mode) || readList(reader, scheme.table))
+      readCase(reader, scheme.mode) || readList(reader, scheme.table) ||
+      (scheme.hasSuperBlocks() && readList(reader, scheme.superBlock)))
     return {};
   return SchemeAttr::getChecked([&] { return reader.emitError(); },
                                 reader.getContext(), scheme);

@@ -117,5 +117,18 @@ static void printOption(OpAsmPrinter &printer, Operation *, Attr option) {
 
 #include "qnt/Dialect/IR/Interfaces.cpp.inc"
 
+namespace mlir::qnt {
+/// ODS reads the `operandSegmentSizes` of `quantize` through this. Its generic
+/// form had four of them before it took `importance`.
+static LogicalResult
+convertFromAttribute(std::array<int32_t, 5> &sizes, Attribute attribute,
+                     function_ref<InFlightDiagnostic()> emit) {
+  auto given = dyn_cast<DenseI32ArrayAttr>(attribute);
+  return mlir::convertFromAttribute(
+      MutableArrayRef<int32_t>(sizes).drop_back(given && given.size() == 4),
+      attribute, emit);
+}
+} // namespace mlir::qnt
+
 #define GET_OP_CLASSES
 #include "qnt/Dialect/IR/Ops.cpp.inc"

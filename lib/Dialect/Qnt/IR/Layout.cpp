@@ -208,7 +208,8 @@ LogicalResult qnt::verifyLayoutOp(Operation *op) {
 static bool movesWholeLines(QuantizedTensorType from, QuantizedTensorType to) {
   const Scheme &scheme = to.getScheme();
   if (from.getScheme() != scheme || scheme.block.size() > 1 ||
-      scheme.packedAxis != -1 || from.getRank() == 0 || to.getRank() == 0)
+      scheme.hasSuperBlocks() || scheme.packedAxis != -1 ||
+      from.getRank() == 0 || to.getRank() == 0)
     return false;
   int64_t width = to.getShape().back(), perUnit = scheme.getValuesPerUnit();
   // An empty tensor loses the scales that span all of it.

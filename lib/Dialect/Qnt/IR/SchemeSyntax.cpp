@@ -29,15 +29,18 @@ static ParseResult parseLevel(AsmParser &parser, Scheme &scheme) {
     return failure();
   if (scheme.level == LevelKind::Tensor)
     return success();
-  auto parseExtent = [&]() -> ParseResult {
-    int64_t &extent = scheme.block.emplace_back(wholeAxis);
-    return failure(failed(parser.parseOptionalStar()) &&
-                   parser.parseInteger(extent));
+  auto parseExtents = [&](Shape &extents) {
+    return parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, [&] {
+      int64_t &extent = extents.emplace_back(wholeAxis);
+      return failure(failed(parser.parseOptionalStar()) &&
+                     parser.parseInteger(extent));
+    });
   };
-  if (parser.parseLess() ||
-      parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, parseExtent))
+  if (parser.parseLess() || parseExtents(scheme.block) ||
+      (scheme.hasSuperBlocks() &&
+       (parser.parseComma() || parseExtents(scheme.superBlock))))
     return failure();
-  if (scheme.hasGlobal() &&
+  if (scheme.level != LevelKind::Block &&
       (parser.parseComma() ||
        parseCase(parser, "the global scale", scheme.globalScale)))
     return failure();

@@ -108,13 +108,16 @@ static LogicalResult verifyParts(Operation *op, TypeRange types,
 /// Zeros and a global scale are given just where the scheme has them.
 static LogicalResult verifyExtras(Operation *op, const Scheme &scheme,
                                   bool hasZeros, bool hasGlobal) {
-  if (hasZeros != scheme.hasZeros())
+  if (hasZeros && scheme.hasIntegerOffsets())
+    return op->emitOpError("has zeros, but integer offsets lie in the scales; "
+                           "drop zeros(...) [V11]");
+  if (hasZeros != scheme.hasZeros() && !scheme.hasIntegerOffsets())
     return op->emitOpError()
            << "mode " << stringifyEnum(scheme.mode)
            << (hasZeros ? " has no zeros; drop zeros(...)"
                         : " has zeros beside its scales; add zeros(...)")
            << " [V11]";
-  if (hasGlobal != scheme.hasGlobal())
+  if (hasGlobal != (scheme.hasGlobal() || scheme.hasSuperBlocks()))
     return op->emitOpError()
            << "level " << formatLevel(scheme)
            << (hasGlobal ? " has no global scale; drop global(...)"
@@ -131,15 +134,21 @@ static LogicalResult verifyGiven(Operation *op, const Scheme &scheme,
     return op->emitOpError("has zeros without scales, but they are calibrated "
                            "together; add scales(...), or drop zeros(...) "
                            "[V11]");
-  if (failed(verifyExtras(op, scheme, scales ? bool(zeros) : scheme.hasZeros(),
-                          global || (!scales && scheme.hasGlobal()))))
+  if (global && !scales && scheme.hasSuperBlocks())
+    return op->emitOpError("has global(...) without scales, but super-blocks "
+                           "are calibrated with their blocks; add scales(...), "
+                           "or drop global(...) [V11]");
+  if ((scales || global) &&
+      failed(verifyExtras(op, scheme, scales ? bool(zeros) : scheme.hasZeros(),
+                          bool(global))))
     return failure();
   SmallVector<StoragePart, 4> parts = getStorageParts(scheme, shape.size());
   auto verify = [&](Value given, size_t index, bool mayBeF32) {
     return !given || succeeded(verifyPart(op, given.getType(), parts[index],
                                           shape, mayBeF32));
   };
-  return success(verify(scales, 1, true) && verify(zeros, 2, false) &&
+  return success(verify(scales, 1, !scheme.getParameterBits()) &&
+                 verify(zeros, 2, false) &&
                  verify(global, parts.size() - 1, true));
 }
 
@@ -165,6 +174,16 @@ LogicalResult QuantizeOp::verify() {
       failed(
           reportOn(*this, checkCalibration(scheme, getRecipe().calibration))))
     return failure();
+  if (getImportance()) {
+    if (getScales() || getRecipe().calibration != Calibration::Search)
+      return emitOpError("has importance, which only a search uses; add "
+                         "calibration = search and give no scales, or drop "
+                         "importance(...) [V8]");
+    if (failed(reportOn(*this,
+                        checkImportance(getImportance().getType().getShape(),
+                                        getType().getShape()))))
+      return failure();
+  }
   return verifyGiven(*this, scheme, getType().getShape(), getScales(),
                      getZeros(), getGlobal());
 }

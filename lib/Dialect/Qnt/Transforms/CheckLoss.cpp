@@ -54,9 +54,15 @@ static Value count(ImplicitLocOpBuilder &builder, Value parameters,
 static void addAssertions(QuantizeOp op, StringRef name) {
   ImplicitLocOpBuilder builder(op.getLoc(), op.getContext());
   builder.setInsertionPointAfter(op);
-  const Scheme &scheme = op.getType().getScheme();
+  Scheme scheme = op.getType().getScheme();
   ValueRange storage = DisassembleOp::create(builder, op).getResults();
   Value scales = storage[1];
+  // Their scales and offsets have the range, and are checked as blocks' are.
+  if (scheme.hasSuperBlocks()) {
+    scales = storage.back();
+    scheme.scale = scheme.globalScale;
+    scheme.mode = ModeKind::Symmetric;
+  }
   auto requireAtMost = [&](Value actual, Value limit, const Twine &problem) {
     cf::AssertOp::create(
         builder,

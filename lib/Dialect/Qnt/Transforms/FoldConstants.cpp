@@ -44,8 +44,9 @@ static int64_t countStoredBytes(Value constant) {
 
 static bool wouldGrow(Operation *op) {
   constexpr int64_t negligible = 64 << 10;
-  // A kernel layout is worth its padding, and the other two copy nothing.
-  if (isa<RepackOp, AssembleOp, DisassembleOp>(op))
+  // A kernel layout is worth its padding and its scales. The last two copy
+  // nothing.
+  if (isa<RepackOp, FlattenScalesOp, AssembleOp, DisassembleOp>(op))
     return false;
   int64_t before = 0, after = 0;
   // Many parts of a constant that stays could add up to more than it.
@@ -63,7 +64,7 @@ static bool isFoldable(Operation *op) {
     return !llvm::is_contained(getLogicalShape(type), dynamicExtent);
   };
   return (isa<CalibrateOp, QuantizeOp, PackOp, AssembleOp, DisassembleOp,
-              CastOp, RepackOp>(op) ||
+              CastOp, RepackOp, FlattenScalesOp>(op) ||
           LayoutOperands::of(op)) &&
          llvm::all_of(op->getOperands(), isConstant) &&
          llvm::all_of(op->getResultTypes(), isStatic) && !wouldGrow(op);

@@ -6,6 +6,7 @@
 #include "Dialect/Qnt/IR/SchemeOptions.h"
 #include "Embeddings.h"
 #include "Folding.h"
+#include "Format/Mixes.h"
 #include "Format/Panels.h"
 #include "Format/Rules.h"
 #include "Materialize.h"
@@ -96,14 +97,44 @@ static QuantizeOp quantize(OpBuilder &builder, Location loc, Value floats,
   return op;
 }
 
+static Expected<Recipe> readRecipe(const Scheme &scheme,
+                                   const QuantizeWeightsPassOptions &options) {
+  return parseRecipe(scheme, options.calibration, options.rounding,
+                     options.scaleRounding);
+}
+
+static Expected<Mix> readMix(const QuantizeWeightsPassOptions &options,
+                             Operation *root) {
+  SetVector<Value> found;
+  root->walk([&](Operation *op) {
+    for (Value operand : op->getOperands())
+      if (isa<RankedTensorType>(operand.getType()))
+        if (Value weight = findWeight(operand))
+          found.insert(weight);
+  });
+  std::vector<NamedShape> weights;
+  for (Value weight : found)
+    if (ArrayRef<int64_t> shape = getLogicalShape(weight.getType());
+        shape.size() > 1)
+      weights.push_back({getWeightName(weight), Shape(shape)});
+  auto parse = [&](StringRef text) -> Expected<Scheme> {
+    Expected<SchemeAttr> scheme = parseScheme(text, root->getContext());
+    if (!scheme)
+      return scheme.takeError();
+    if (Error error = readRecipe(scheme->getValue(), options).takeError())
+      return error;
+    return scheme->getValue();
+  };
+  return Mix::create(options.scheme, options.rules, parse, weights);
+}
+
 namespace {
 
 class WeightQuantizer {
 public:
-  WeightQuantizer(const QuantizeWeightsPassOptions &options, SchemeAttr scheme,
-                  Recipe recipe)
-      : options(options), scheme(scheme), recipe(recipe), skip(options.skip),
-        rewriter(scheme.getContext()) {}
+  WeightQuantizer(const QuantizeWeightsPassOptions &options, const Mix &mix,
+                  MLIRContext *context)
+      : options(options), mix(mix), skip(options.skip), rewriter(context) {}
 
   LogicalResult run(Operation *root);
 
@@ -124,8 +155,7 @@ private:
   }
 
   const QuantizeWeightsPassOptions &options;
-  SchemeAttr scheme;
-  Recipe recipe;
+  const Mix &mix;
   llvm::Regex skip;
   IRRewriter rewriter;
   DenseMap<std::pair<Value, int>, Value> done;
@@ -138,11 +168,11 @@ private:
 /// `sizeK` may be dynamic.
 bool WeightQuantizer::wouldGrow(Value weight, int64_t sizeK) const {
   auto type = cast<ShapedType>(weight.getType());
-  if (!type.hasStaticShape() || sizeK <= 0 ||
-      scheme.getValue().block.size() > 2 || scheme.getValue().packedAxis < -2)
+  Scheme scheme = mix.choose(getWeightName(weight), sizeK);
+  if (!type.hasStaticShape() || sizeK <= 0 || errorToBool(checkRank(scheme, 2)))
     return false;
   int64_t size = type.getNumElements();
-  return getStorageBytes(scheme.getValue(), {size / sizeK, sizeK}) >
+  return getStorageBytes(scheme, {size / sizeK, sizeK}) >
          size * type.getElementTypeBitWidth() / 8;
 }
 
@@ -202,8 +232,15 @@ FailureOr<Value> WeightQuantizer::quantizeRows(Operation *user, Value rows,
   std::string name = describeWeight(findWeight(rows));
   rewriter.setInsertionPointAfterValue(rows);
   auto rank = int64_t(getLogicalShape(rows.getType()).size());
-  if (failed(report(checkRank(scheme.getValue(), rank),
-                    [&] { return emitError(user->getLoc()); })))
+  auto scheme = SchemeAttr::get(
+      rows.getContext(),
+      mix.choose(getWeightName(findWeight(rows)),
+                 getLogicalShape(rows.getType())[rank - (kIsLast ? 1 : 2)]));
+  Recipe recipe;
+  auto emit = [&] { return emitError(user->getLoc()); };
+  if (failed(report(checkRank(scheme.getValue(), rank), emit)) ||
+      failed(report(readRecipe(scheme.getValue(), options).moveInto(recipe),
+                    emit)))
     return failure();
   if (!kIsLast) {
     Shape axes = llvm::to_vector(llvm::seq(rank));
@@ -369,17 +406,16 @@ struct QuantizeWeightsPass
   void runOnOperation() override {
     auto emit = [&] { return emitError(getOperation()->getLoc()); };
     qnt_rt::DefaultFloatModes modes;
-    SchemeAttr parsed;
-    Recipe recipe;
-    QuantizeWeightsPassOptions options{scheme,    minSize, skip, report,
-                                       allowLoss, "",      "",   ""};
-    if (failed(qnt::report(parseScheme(scheme, &getContext()).moveInto(parsed),
+    QuantizeWeightsPassOptions options{scheme,       llvm::to_vector(rules),
+                                       minSize,      skip,
+                                       report,       allowLoss,
+                                       calibration,  rounding,
+                                       scaleRounding};
+    Mix mix;
+    if (failed(qnt::report(readMix(options, getOperation()).moveInto(mix),
                            emit)) ||
-        failed(qnt::report(
-            parseRecipe(parsed.getValue(), calibration, rounding, scaleRounding)
-                .moveInto(recipe),
-            emit)) ||
-        failed(WeightQuantizer(options, parsed, recipe).run(getOperation())))
+        failed(
+            WeightQuantizer(options, mix, &getContext()).run(getOperation())))
       signalPassFailure();
   }
 };

@@ -10,16 +10,20 @@ static ElementKind getFloatKind(Value side) {
 }
 
 MatmulProblem::MatmulProblem(MatmulOpInterface op)
-    : lhs(getSchemeOrNull(getSchemeAttr(op.getLhs().getType()))),
+    : lhs(getSchemeOrNull(flatten(getSchemeAttr(op.getLhs().getType())))),
       rhs(getSchemeOrNull(getSchemeAttr(op.getRhs().getType()))),
       lhsElement(getFloatKind(op.getLhs())),
       rhsElement(getFloatKind(op.getRhs())), kIsLast(op.getTransposeRhs()) {
   if (LayoutAttr given = getLayoutAttr(op.getRhs().getType()))
     layout = given.getValue(*rhs);
+  else if (rhs && !findWhyNoPanels(*rhs, kIsLast).empty())
+    rhs = getSchemeOrNull(flatten(getSchemeAttr(op.getRhs().getType())));
   setShapes(getLogicalShape(op.getLhs().getType()),
             getLogicalShape(op.getRhs().getType()));
   isLhsMadeHere = op.getLhs().getDefiningOp();
   auto quantize = op.getLhs().getDefiningOp<QuantizeOp>();
+  if (quantize && quantize.getType().getScheme().hasSuperBlocks())
+    return;
   isLhsQuantizedHere = bool(quantize);
   if (quantize && !quantize.getScales())
     lhsCalibration = quantize.getRecipe().calibration;

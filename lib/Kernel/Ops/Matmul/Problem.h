@@ -22,7 +22,8 @@ struct MatmulProblem {
   int64_t getSegment() const;
   PanelForm getForm() const { return layout ? layout->form : PanelForm::Words; }
 
-  /// Null for plain floats, whose type is then the element.
+  /// Null for plain floats, whose type is then the element. Super-blocks are
+  /// flattened unless panels can hold them.
   const Scheme *lhs, *rhs;
   ElementKind lhsElement, rhsElement;
   bool kIsLast;

@@ -256,9 +256,9 @@ func.func @f(%a: tensor<4x32xf32>, %b: !qnt.tensor<4x32xf32, #qnt.scheme<bitnet>
 
 // -----
 
-func.func @f(%a: !qnt.tensor<4x32xf32, #qnt.scheme<bitnet>, #qnt.panels<version = 2, k_is_last = true>>) {
+func.func @f(%a: !qnt.tensor<4x32xf32, #qnt.scheme<bitnet>, #qnt.panels<version = 3, k_is_last = true>>) {
   // expected-error @below {{can't use a tensor in a kernel layout}}
-  %r = qnt.dequantize %a : (!qnt.tensor<4x32xf32, #qnt.scheme<bitnet>, #qnt.panels<version = 2, k_is_last = true>>) -> (tensor<4x32xf32>)
+  %r = qnt.dequantize %a : (!qnt.tensor<4x32xf32, #qnt.scheme<bitnet>, #qnt.panels<version = 3, k_is_last = true>>) -> (tensor<4x32xf32>)
   return
 }
 

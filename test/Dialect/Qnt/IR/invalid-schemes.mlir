@@ -146,9 +146,39 @@ func.func private @f(!qnt.tensor<4x32xf32, #qnt.scheme<bitnet>, #qnt.panels<vers
 // -----
 
 // expected-error @below {{can't have this kernel layout, because only symmetric q2s has form base3}}
-func.func private @f(!qnt.tensor<4x32xf32, #qnt.scheme<int8>, #qnt.panels<version = 2, k_is_last = true, form = base3>>)
+func.func private @f(!qnt.tensor<4x32xf32, #qnt.scheme<int8>, #qnt.panels<version = 3, k_is_last = true, form = base3>>)
 
 // -----
 
 // expected-error @below {{the blocks' extent along K is no multiple of 16}}
-func.func private @f(!qnt.tensor<4x32xf32, #qnt.scheme<int8>, #qnt.panels<version = 2, k_is_last = false>>)
+func.func private @f(!qnt.tensor<4x32xf32, #qnt.scheme<int8>, #qnt.panels<version = 3, k_is_last = false>>)
+
+// -----
+
+// expected-error @below {{cut through blocks; use multiples}}
+func.func private @f(!qnt.tensor<4x32xf32, #qnt.scheme<value = q4f, level = super_block<[32], [48], f16>, scale = u6, store = packed_bits>>)
+
+// -----
+
+// expected-error @below {{are integers, which need a float above them}}
+func.func private @f(!qnt.tensor<4x32xf32, #qnt.scheme<value = q4f, level = block<[32]>, scale = u6, store = packed_bits>>)
+
+// -----
+
+// expected-error @below {{integer scales can't be under ue8m0}}
+func.func private @f(!qnt.tensor<4x32xf32, #qnt.scheme<value = q4f, level = super_block<[32], [256], ue8m0>, scale = u6, store = packed_bits>>)
+
+// -----
+
+// expected-error @below {{the second level of scale can't be integers}}
+func.func private @f(!qnt.tensor<4x32xf32, #qnt.scheme<value = q4f, level = super_block<[32], [256], u8>, scale = u6, store = packed_bits>>)
+
+// -----
+
+// expected-error @below {{mode offset needs unsigned integers for both}}
+func.func private @f(!qnt.tensor<4x32xf32, #qnt.scheme<value = u4, level = super_block<[32], [256], f16>, scale = q6f, store = packed_bits, mode = offset>>)
+
+// -----
+
+// expected-error @below {{has 3 axes, but the tensor has rank 2}}
+func.func private @f(!qnt.tensor<4x32xf32, #qnt.scheme<value = q4f, level = super_block<[32], [2, 2, 256], f16>, scale = u6, store = packed_bits>>)

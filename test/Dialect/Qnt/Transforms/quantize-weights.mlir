@@ -12,7 +12,7 @@
 // TYPO: error: skip=lm_haed matches the name of no weight
 // NONE: error: nothing was quantized
 // SCHEME: error: can't use the scheme 'int3'
-// RECIPE: error: unknown calibration 'best'; expected one of min_max, abs_mean, mx_floor, ternary, signed_max
+// RECIPE: error: unknown calibration 'best'; expected one of min_max, abs_mean, mx_floor, ternary, signed_max, search
 // SKIP: error: skip is no regular expression
 
 !x = tensor<2x32xf32>
@@ -21,7 +21,7 @@
 module {
 // CHECK-LABEL: @layers
 // CHECK: %[[T:.*]] = qnt.permute %arg1
-// CHECK: %[[W:.*]] = qnt.quantize %[[T]] calibration = signed_max {qnt.check_loss = "'wq' [32, 32]"} : {{.*}} #qnt.scheme<value = q4f
+// CHECK: %[[W:.*]] = qnt.quantize %[[T]] calibration = search {qnt.check_loss = "'wq' [32, 32]"} : {{.*}} #qnt.scheme<value = q4f
 // CHECK-NOT: arith.constant dense<7.5
 // CHECK: %[[C:.*]] = qnt.constant
 // CHECK: qnt.matmul %arg0, %[[W]] transpose_rhs {host.note}

@@ -5,18 +5,20 @@ from __future__ import annotations
 import contextlib
 import importlib.metadata
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
+from .._native import Error
 from .._panels import describe_store
-from .._tensor import spell_scheme
 from ._bitnet import with_ternary_layers
 from ._decoder import Decoder, compile_decoder
 from ._export import export
 from ._layers import QuantizedLinear, quantize_layers
 from ._ops import linear
+from ._samples import list_samples
+from ._schemes import choose_schemes
 from ._weight import QuantizedWeight
 
 try:
@@ -47,19 +49,26 @@ def quantize_(
     *,
     activations: str | None = None,
     skip: str | None = None,
+    rules: Mapping[str, str] | None = None,
+    samples: Any = None,
+    progress: bool = True,
     **options: Any,
 ) -> torch.nn.Module:
     """Gives the model's linear layers quantized weights, and returns it.
 
     Layers whose names match the regular expression `skip` stay, and a warning names any other that
-    has to. `options` are those of `qnt.quantize`. An error leaves the model as it was.
+    has to. `rules` gives other schemes to such patterns, and the first that matches counts.
+    `samples` are inputs of the model, on which each layer's outputs are kept as close as can be.
+    `options` are those of `qnt.quantize`. An error leaves the model as it was.
     """
+    listed = None if samples is None else list_samples(samples)
     with contextlib.ExitStack() as undo:
         # BitNet's layers would round their ternary weights again, to another scale.
         converted = undo.enter_context(with_ternary_layers(model))
+        schemes = choose_schemes(model, scheme, rules, listed is not None)
         # Its other layers were trained as floats.
-        if not (converted and describe_store(spell_scheme(scheme, False)).is_ternary):
-            quantize_layers(model, scheme, activations, skip, options)
+        if not (converted and all(describe_store(own).is_ternary for own in schemes.values())):
+            quantize_layers(model, schemes, activations, skip, listed, progress, options)
         converted.clear()
     mark_as_quantized(model)
     return model
@@ -71,6 +80,7 @@ def from_pretrained(
     *,
     activations: str | None = None,
     skip: str | None = None,
+    rules: Mapping[str, str] | None = None,
     dtype: torch.dtype | None = None,
     device: Any = "cpu",
     gguf_file: str | None = None,
@@ -87,10 +97,14 @@ def from_pretrained(
     from ._hub import download
     from ._loading import Loader
 
+    if "samples" in options:
+        raise Error("samples need the float model; open it without a scheme, and call quantize_")
+    if rules and scheme is None:
+        raise Error("rules need a scheme for the other layers")
     path = download(os.fspath(name), gguf_file, revision=revision)
     with torch.no_grad():
         loader = Loader(path, config, dtype, torch.device(device))
-        return loader.load(scheme, activations, skip, progress, options)
+        return loader.load(scheme, rules, activations, skip, progress, options)
 
 
 def backend(

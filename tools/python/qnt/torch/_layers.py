@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import warnings
 from typing import Any, NamedTuple
@@ -13,6 +14,10 @@ from .. import _native
 from .._arrays import home_of
 from .._ops import quantize_and_check
 from .._tensor import QuantizedTensor, count_storage_bytes, describe_storage, spell_scheme
+from ._feedback import quantize_for_inputs
+from ._progress import show_progress
+from ._samples import gather
+from ._schemes import is_conv1d, is_linear
 from ._state import add_hooks
 from ._weight import QuantizedWeight
 
@@ -79,15 +84,6 @@ class Holder(NamedTuple):
     attribute: str
 
 
-def is_conv1d(module: nn.Module) -> bool:
-    """GPT-2's Conv1D is a linear layer with transposed weights."""
-    return any(kind.__name__ == "Conv1D" for kind in type(module).__mro__)
-
-
-def is_linear(module: nn.Module) -> bool:
-    return isinstance(module, nn.Linear) or is_conv1d(module)
-
-
 def find_holders(model: nn.Module) -> dict[int, list[Holder]]:
     """By the id of each parameter."""
     holders: dict[int, list[Holder]] = {}
@@ -108,7 +104,9 @@ def install(weight: QuantizedWeight, holders: list[Holder]) -> None:
             module.__class__ = QuantizedLinear
 
 
-def find_obstacle(layer: nn.Module, holders: list[Holder], scheme: str, may_be_empty: bool) -> str:
+def find_obstacle(
+    layer: nn.Module, holders: list[Holder], schemes: dict[int, str], may_be_empty: bool
+) -> str:
     """Why a linear layer must stay as it is. Empty if it needn't."""
     weight = layer._parameters.get("weight")
     if weight is None:
@@ -120,13 +118,13 @@ def find_obstacle(layer: nn.Module, holders: list[Holder], scheme: str, may_be_e
     if any(getattr(holder.module, "max_norm", None) is not None for holder in holders):
         return "it is tied to an embedding that rescales its weight"
     shape = tuple(weight.shape)[:: -1 if is_conv1d(layer) else 1]
-    if count_storage_bytes(scheme, shape) > weight.nbytes:
+    if count_storage_bytes(schemes[id(weight)], shape) > weight.nbytes:
         return "it would grow"
     return ""
 
 
 def choose_layers(
-    model: nn.Module, scheme: str, skip: str | None, may_be_empty: bool = False
+    model: nn.Module, schemes: dict[int, str], skip: str | None, may_be_empty: bool = False
 ) -> tuple[list[tuple[str, nn.Module, list[Holder]]], list[str]]:
     """Gives one layer for each weight to quantize, and a line about each layer that is left.
 
@@ -145,7 +143,7 @@ def choose_layers(
             continue
         if skipped:
             left.append(f"'{path}': it is tied to '{skipped[0]}', which is skipped")
-        elif obstacle := find_obstacle(layer, tied, scheme, may_be_empty):
+        elif obstacle := find_obstacle(layer, tied, schemes, may_be_empty):
             left.append(f"'{path}': {obstacle}")
         else:
             chosen.setdefault(id(weight), (path, layer, tied))
@@ -154,32 +152,57 @@ def choose_layers(
     return list(chosen.values()), left
 
 
+def quantize_layer(
+    layer: nn.Module, scheme: str, moments: torch.Tensor | None, options: dict[str, Any]
+) -> tuple[QuantizedTensor, str]:
+    floats = layer.weight.detach().T if is_conv1d(layer) else layer.weight.detach()
+    if moments is None:
+        return quantize_and_check(floats, scheme, **options)
+    if not bool(moments.isfinite().all()):
+        raise _native.Error(
+            "its inputs aren't finite on the samples; check them, or use a model of bf16 or f32"
+        )
+    return quantize_for_inputs(floats, scheme, moments.to(floats.device), options)
+
+
 def quantize_layers(
     model: nn.Module,
-    scheme: str,
+    schemes: dict[int, str],
     activations: str | None,
     skip: str | None,
+    samples: list[Any] | None,
+    progress: bool,
     options: dict[str, Any],
 ) -> None:
-    chosen, left = choose_layers(model, spell_scheme(scheme, False), skip)
+    chosen, left = choose_layers(model, schemes, skip)
     if not chosen:
         reason = "; ".join(left) or "it has no linear layer of floats that isn't skipped"
         raise _native.Error(f"nothing in the model can be quantized: {reason}")
     notes = [f"left in floats: {'; '.join(left)}"] if left else []
-    weights = []
-    for path, layer, _ in chosen:
-        floats, is_transposed = layer.weight.detach(), is_conv1d(layer)
+    report = show_progress if progress and samples else lambda label, done, total: None
+    layers = [layer for _, layer, _ in chosen]
+    inputs = gather(model, layers, samples, report) if samples else itertools.repeat(None)
+    weights: list[QuantizedWeight] = []
+    unreached = []
+    for (path, layer, _), moments in zip(chosen, inputs, strict=False):
+        report("Quantizing layers", len(weights), len(chosen))
         name = f"tensor '{f'{path}.weight'.lstrip('.')}'"
+        is_reached = moments is not None and bool(moments.diagonal().any())
+        unreached += [path] * (not is_reached)
         try:
-            tensor, loss = quantize_and_check(
-                floats.T if is_transposed else floats, scheme, **options
-            )
+            scheme = schemes[id(layer.weight)]
+            tensor, loss = quantize_layer(layer, scheme, moments if is_reached else None, options)
         except _native.Error as error:
             raise _native.Error(f"{name}: {error}") from None
         if loss:
             notes.append(f"{name}: {loss}")
-        weights.append(
-            QuantizedWeight.of(tensor, floats.dtype, activations, is_transposed, copies=False)
+        dtype, is_transposed = layer.weight.dtype, is_conv1d(layer)
+        weights.append(QuantizedWeight.of(tensor, dtype, activations, is_transposed, copies=False))
+    report("", 1, 1)
+    if samples and unreached:
+        notes.append(
+            f"the samples give {len(unreached)} of {len(chosen)} layers no input, such as "
+            f"'{unreached[0]}', so those are quantized without data"
         )
     for note in notes:
         warnings.warn(note, stacklevel=3)

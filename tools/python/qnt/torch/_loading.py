@@ -8,6 +8,7 @@ import json
 import math
 import re
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +25,13 @@ from .._arrays import home_on
 from .._files import Entry, list_entries
 from .._ops import quantize_and_check
 from .._panels import describe_store
-from .._tensor import QuantizedTensor, spell_scheme
+from .._tensor import QuantizedTensor
 from . import _bitnet
 from ._gguf import DIVISORS, GgufModel
-from ._layers import Holder, choose_layers, find_holders, install, is_conv1d
+from ._layers import Holder, choose_layers, find_holders, install
+from ._schemes import choose_schemes, is_conv1d
 from ._state import is_encoded, read_line
+from ._transformed import WEIGHT, separate_transforms, transform_inputs
 from ._transformers import mark_as_quantized
 from ._weight import QuantizedWeight
 
@@ -86,7 +89,9 @@ def read_activations(path: Path) -> dict[str, str | None]:
         with safetensors.safe_open(file, "pt") as opened:
             for name in opened.keys():  # noqa: SIM118
                 if is_encoded(tensor := opened.get_tensor(name)):
-                    found[name] = json.loads(read_line(tensor))["activations"]
+                    found[name.replace(WEIGHT, "weight")] = json.loads(read_line(tensor))[
+                        "activations"
+                    ]
     return found
 
 
@@ -95,11 +100,8 @@ class Loader:
         self, path: Path, config: Any, dtype: torch.dtype | None, device: torch.device
     ) -> None:
         checkpoint = _native.open_checkpoint(str(path), "", (), "")
-        self.entries, self.home, self.device = (
-            list_entries(checkpoint),
-            home_on("cpu"),
-            device,
-        )
+        self.entries, self.transforms = separate_transforms(list_entries(checkpoint))
+        self.home, self.device = home_on("cpu"), device
         self.gguf = (
             GgufModel(checkpoint, self.entries, self.home) if path.suffix == ".gguf" else None
         )
@@ -196,20 +198,24 @@ class Loader:
             and should_convert_module(holder.path, skipped)
         )
 
-    def choose_floats(self, scheme: str | None, skip: str | None) -> set[nn.Module]:
-        """The modules whose weights `scheme` is for."""
-        if scheme is None:
-            return set()
-        chosen, left = choose_layers(self.model, scheme, skip, may_be_empty=True)
+    def choose_floats(
+        self, scheme: str, rules: Mapping[str, str] | None, skip: str | None
+    ) -> dict[nn.Module, str]:
+        """The scheme of each module whose float weight is to be quantized."""
+        schemes = choose_schemes(self.model, scheme, rules)
+        chosen, left = choose_layers(self.model, schemes, skip, may_be_empty=True)
         self.notes += [f"left in floats: {'; '.join(left)}"] * bool(left)
         modules = {holder.module for _, _, holders in chosen for holder in holders}
         table, head = self.model.get_input_embeddings(), self.model.get_output_embeddings()
-        if describe_store(scheme).is_ternary:
-            return modules - {table, head}
         paths = [holder.path for holder in find_holders(self.model)[id(table.weight)]]
         if len(paths) == 1 and not (skip and re.search(skip, paths[0])):
             modules.add(table)
-        return modules
+        own = {module: schemes[id(module.weight)] for module in modules}
+        return {
+            module: scheme
+            for module, scheme in own.items()
+            if module not in (table, head) or not describe_store(scheme).is_ternary
+        }
 
     def fill(
         self,
@@ -259,32 +265,34 @@ class Loader:
     def load(
         self,
         scheme: str | None,
+        rules: Mapping[str, str] | None,
         activations: str | None,
         skip: str | None,
         progress: bool,
         options: Any,
     ) -> Any:
-        scheme = scheme and spell_scheme(scheme, False)
-        sources, chosen = self.find_sources(), self.choose_floats(scheme, skip)
+        sources = self.find_sources()
+        chosen = {} if scheme is None else self.choose_floats(scheme, rules, skip)
         groups = self.group_holders(sources)
         for name, entry in sources.items():
             if not isinstance(buffer := self.state[name], nn.Parameter):
                 buffer.copy_(entry.read(self.home))
+        transformed = []
         for entry, holders in transformers.utils.logging.tqdm(
             groups, desc="Loading weights", disable=not progress
         ):
             try:
-                self.fill(
-                    entry,
-                    holders,
-                    scheme if holders[0].module in chosen else None,
-                    activations,
-                    options,
-                )
+                self.fill(entry, holders, chosen.get(holders[0].module), activations, options)
+                if transforms := self.transforms.get(entry.name):
+                    transformed += [(holder.path, transforms) for holder in holders]
             except _native.Error as error:
                 raise (
                     error if entry.refusal else _native.Error(f"tensor '{entry.name}': {error}")
                 ) from None
+        # Only now, when their biases are there.
+        for path, transforms in transformed:
+            tensors = {name: entry.read(self.home) for name, entry in transforms.items()}
+            transform_inputs(self.model, path, tensors)
         for module in self.model.modules():
             for name, buffer in module._buffers.items():
                 module._buffers[name] = buffer if buffer is None else buffer.to(self.device)

@@ -59,7 +59,7 @@ def multiply(
     if lhs.ndim == 1:
         x = b.reshape(x, lhs[None])
     if activations:
-        attributes = spell_segments(1, 0, 0, 0) | spell_recipe(activations)
+        attributes = spell_segments(1, 0, 0, 0, 0) | spell_recipe(activations)
         x = b.op(
             DialectOp("qnt.quantize", attributes),
             [b.to_floats(x)],

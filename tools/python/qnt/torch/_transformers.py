@@ -12,15 +12,18 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 from .. import _native
 from ._layers import find_holders, install
 from ._state import decode, is_encoded
+from ._transformed import TransformedLinear
 from ._weight import QuantizedWeight
 
 
 @register_quantization_config("qnt")
 class QntConfig(QuantizationConfigMixin):
-    """It has no settings, since each saved weight names its own scheme."""
+    """Each saved weight names its own scheme."""
 
-    def __init__(self, quant_method: str = "qnt") -> None:
+    def __init__(self, quant_method: str = "qnt", transforms_inputs: bool = False) -> None:
         self.quant_method = quant_method
+        if transforms_inputs:
+            self.transforms_inputs = True
 
 
 @register_quantizer("qnt")
@@ -45,6 +48,10 @@ class QntQuantizer(HfQuantizer):
         return state, {}
 
     def _process_model_before_weight_loading(self, model: Any, **options: Any) -> None:
+        if getattr(self.quantization_config, "transforms_inputs", False):
+            raise _native.Error(
+                "its layers reorder or rescale their inputs; use qnt.torch.from_pretrained"
+            )
         self.matrices = {
             name: (parameter.shape, parameter.dtype)
             for name, parameter in model.named_parameters(remove_duplicate=False)
@@ -86,5 +93,6 @@ def mark_as_quantized(model: torch.nn.Module) -> None:
             and is_ours_to_save(module)
             and any(isinstance(weight, QuantizedWeight) for weight in module.parameters())
         ):
-            module.config.quantization_config = QntConfig()
+            transforms = any(isinstance(inner, TransformedLinear) for inner in module.modules())
+            module.config.quantization_config = QntConfig(transforms_inputs=transforms)
             module.hf_quantizer = QntQuantizer(module.config.quantization_config)

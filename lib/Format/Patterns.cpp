@@ -1,4 +1,4 @@
-//===- Patterns.cpp - Names that --include and --skip choose --------------===//
+//===- Patterns.cpp - Patterns that choose tensors by name ----------------===//
 
 #include "Patterns.h"
 
@@ -22,8 +22,7 @@ Expected<llvm::StringSet<>> qnt::matchNames(ArrayRef<std::string> patterns,
              (glob && glob->match(name));
     });
     if (own.empty())
-      return makeError("{0}='{1}' matches no {2}; --list shows the names", flag,
-                       pattern, what);
+      return makeError("{0}='{1}' matches no {2}", flag, pattern, what);
     matched.insert_range(own);
   }
   return matched;
