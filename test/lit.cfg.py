@@ -29,6 +29,8 @@ config.environment["PYTHONPATH"] = f"{source}/Support{os.pathsep}{build}/python"
 config.environment["QNT_CACHE_DIR"] = str(build / "test" / "cache")
 config.environment["PYTHONDONTWRITEBYTECODE"] = "1"
 config.environment["FILECHECK_OPTS"] = "--enable-var-scope"
+# AMX rounds some operands, so only the tests that allow for that use it.
+config.environment["QNT_AMX"] = "0"
 config.environment["CC"] = config.c_compiler
 config.environment["CMAKE_GENERATOR"] = config.cmake_generator
 for name in os.environ:
@@ -123,6 +125,7 @@ features = {
     "llama-cpp": "QNT_LLAMA_CPP" in os.environ,
     "numpy": succeeds(config.python, "-c", "import numpy, ml_dtypes"),
     "onnx": succeeds(config.python, "-c", "import onnx"),
+    "amx": "amx_bf16" in Path("/proc/cpuinfo").read_text(),
     "x86": platform.machine() == "x86_64",
     "qemu": all(
         map(shutil.which, ["qemu-aarch64", "aarch64-linux-gnu-g++", "x86_64-linux-gnu-g++"])

@@ -20,7 +20,7 @@ namespace {
 struct Host {
   std::array<uint64_t, FeatureWordCount> words = {};
   /// Whether the system saves the wider registers.
-  bool allowsAvx = false, allowsAvx512 = false;
+  bool allowsAvx = false, allowsAvx512 = false, allowsAmx = false;
 };
 } // namespace
 
@@ -36,12 +36,14 @@ static Host readHost() {
   host.words = {
       ask(1, 0)[2],         seven[1], seven[2], seven[3], more[0], more[3],
       ask(0x80000001, 0)[2]};
-  constexpr unsigned hasXgetbv = 1 << 27, ymm = 0x06, zmm = 0xE6;
+  constexpr unsigned hasXgetbv = 1 << 27, ymm = 0x06, zmm = 0xE6,
+                     tiles = 3 << 17;
   unsigned saved = 0;
   if (host.words[Leaf1Ecx] & hasXgetbv)
     asm("xgetbv" : "=a"(saved) : "c"(0) : "edx");
   host.allowsAvx = (saved & ymm) == ymm;
   host.allowsAvx512 = (saved & zmm) == zmm;
+  host.allowsAmx = (saved & tiles) == tiles;
 #elif defined(__aarch64__)
   host.words[Hwcap] = getauxval(AT_HWCAP);
   host.words[Hwcap2] = getauxval(AT_HWCAP2);
@@ -57,12 +59,26 @@ static uint64_t findFeatures() {
   for (auto [name, word, bit] : cpuFeatures) {
     bool isAllowed = std::strncmp(name, "avx512", 6) == 0 ? host.allowsAvx512
                      : std::strncmp(name, "avx", 3) == 0  ? host.allowsAvx
+                     : std::strncmp(name, "amx", 3) == 0  ? host.allowsAmx
                                                           : true;
     if (isAllowed && (host.words[word] >> bit & 1))
       found |= place;
     place <<= 1;
   }
   return found;
+}
+
+static qnt_status requireTiles(qnt_context *context) {
+  static std::atomic<bool> areGranted;
+  if (areGranted.load(std::memory_order_acquire))
+    return QNT_OK;
+  if (!requestTiles())
+    return fail(context, QNT_UNSUPPORTED_CPU,
+                "this code needs AMX's tiles, which Linux refused, as it does "
+                "if a thread has a small sigaltstack; enlarge that, or compile "
+                "again with QNT_AMX=0");
+  areGranted.store(true, std::memory_order_release);
+  return QNT_OK;
 }
 
 qnt_status qnt_rt_require_cpu(qnt_context *context, uint64_t features) {
@@ -72,7 +88,7 @@ qnt_status qnt_rt_require_cpu(qnt_context *context, uint64_t features) {
     known.store(findFeatures(), std::memory_order_relaxed);
   uint64_t missing = features & ~known.load(std::memory_order_relaxed);
   if (!missing)
-    return QNT_OK;
+    return features & tileFeatures ? requireTiles(context) : QNT_OK;
   size_t first = __builtin_ctzll(missing);
   return fail(context, QNT_UNSUPPORTED_CPU,
               "this code needs %s, which this CPU lacks; compile it again with "

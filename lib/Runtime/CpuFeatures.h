@@ -5,6 +5,11 @@
 
 #include <cstdint>
 
+#ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
 namespace qnt_rt {
 
 /// The words in which a CPU lists its features.
@@ -75,7 +80,24 @@ inline constexpr CpuFeature cpuFeatures[] = {{"sse3", Leaf1Ecx, 0},
                                              {"sve", Hwcap, 22},
                                              {"sve2", Hwcap2, 1},
                                              {"i8mm", Hwcap2, 13},
-                                             {"bf16", Hwcap2, 14}};
+                                             {"bf16", Hwcap2, 14},
+                                             {"amx-int8", Leaf7Edx, 25},
+                                             {"amx-bf16", Leaf7Edx, 22}};
+
+/// The bits of AMX, which only code that uses its tiles needs.
+inline constexpr uint64_t tileFeatures = uint64_t(3) << 47;
+static_assert(cpuFeatures[47].bit == 25 && cpuFeatures[48].bit == 22);
+
+/// Asks Linux to save AMX's tiles for this process. It refuses if it can't, or
+/// if some thread's signal stack is too small for them.
+inline bool requestTiles() {
+#if defined(__x86_64__) && defined(__linux__)
+  constexpr long requestPermission = 0x1023, tileData = 18;
+  return syscall(SYS_arch_prctl, requestPermission, tileData) == 0;
+#else
+  return false;
+#endif
+}
 
 } // namespace qnt_rt
 

@@ -14,7 +14,7 @@ def check(rng):
     case = draw_case(rng, widths=(32, 64, 96, 128), may_hide="BHTGS")
     _, keys, values = case.program.reference()
     result = case.program.run(*pick(rng, targets()))[0]
-    assert_within_bound(case, result, keys, values, on_gpu=True)
+    assert_within_bound(case, result, keys, values, may_round=True)
 
 
 # Keys and values past the range of the queries' type stay finite.
@@ -41,7 +41,7 @@ def check_prompt(element, widths, count, capacity, scheme):
     )
     case = Case(program, queries, np.array([capacity]), np.zeros(()), np.full(8, -np.inf), options)
     for flags in targets():
-        assert_within_bound(case, *program.run(*flags), on_gpu=True)
+        assert_within_bound(case, *program.run(*flags), may_round=True)
 
 
 check_prompt("bf16", (128, 128), 40, 100, None)

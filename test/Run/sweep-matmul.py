@@ -111,6 +111,8 @@ def check(rng):
             rounded = x.dtype
         if "--target=cuda" in flags and lhs_scheme and lhs_scheme.value == "e4m3":
             rounded = FLOATS["f8E4M3FN"]
+        if "--aarch64=neoverse-v2" in flags and not lhs_scheme and x.dtype == FLOATS["bf16"]:
+            rounded = x.dtype
         context = f"{flags}\n{program}"
         assert_within_matmul_bound(product, activations, weights, context, zeros, rounded)
 

@@ -36,6 +36,9 @@ def check(name, flags):
     shapes = [
         (*shape, []) for shape in SHAPES[: None if name in ("int4", "ternary x int8") else -1]
     ]
+    if name == "int4/128 x int8":
+        # Its tile goes in two pieces, which integers allow only some heights for.
+        shapes.append((250, 130, 384, 208, []))
     if name in ("int4", "nvfp4", "zero points", "fp8 blocks", "mxfp4 x fp8", "int4 x f32"):
         shapes += [(*shape, [1]) for shape in DYNAMIC]
     for rows, columns, depth, tile, k_axes in shapes:

@@ -51,7 +51,7 @@ def draw_cache(rng, program, shape, lengths, dynamic):
     return cache, program.dequantize(cache)
 
 
-def draw_case(rng, widths=(1, 7, 32, 64, 64, 80, 128, 160), may_hide="BHTGSDE"):
+def draw_case(rng, widths=(1, 7, 32, 64, 64, 80, 128, 160), may_hide="BHTGSDE", query_types=("f32", "f32", "f16", "bf16")):
     batches, groups = pick(rng, [1, 1, 2, 3]), pick(rng, [1, 2, 3])
     heads, count = groups * pick(rng, [1, 2, 3, 4, 5, 8]), pick(rng, [0, 1, 1, 1, 2, 7, 50, 131])
     capacity = pick(rng, [0, 1, 5, 48, 70, 256, 300, 600])
@@ -90,7 +90,7 @@ def draw_case(rng, widths=(1, 7, 32, 64, 64, 80, 128, 160), may_hide="BHTGSDE"):
     if rng.random() < 0.25:
         options["softcap"] = pick(rng, [0.5, 30.0, 1000000.0])
     queries = rng.standard_normal((batches, heads, count, width))
-    queries = queries.astype(FLOATS[pick(rng, ["f32", "f32", "f16", "bf16"])])
+    queries = queries.astype(FLOATS[pick(rng, query_types)])
     (keys, key_floats), (values, value_floats) = (
         draw_cache(rng, program, (batches, groups, capacity, last), lengths, hidden("BGS" + name))
         for last, name in ((width, "D"), (value_width, "E"))
@@ -101,7 +101,7 @@ def draw_case(rng, widths=(1, 7, 32, 64, 64, 80, 128, 160), may_hide="BHTGSDE"):
     return Case(program, queries, lengths, bias, sinks, options)
 
 
-def assert_within_bound(case, actual, keys, values, on_gpu=False):
+def assert_within_bound(case, actual, keys, values, may_round=False):
     """The bound of docs/numerics.md."""
     queries, options = np.float64(case.queries), case.options
     _, heads, count, width = queries.shape
@@ -127,7 +127,7 @@ def assert_within_bound(case, actual, keys, values, on_gpu=False):
     largest = np.where(scores > -np.inf, terms, 0).max(3, keepdims=True, initial=0)
     relative = 2.0**-23 * (len(places) + 32 + (width + 16) * largest)
     floor = 2.0**-100
-    if on_gpu and case.queries.itemsize == 2:
+    if may_round and case.queries.itemsize == 2:
         narrow = ml_dtypes.finfo(case.queries.dtype)
         floor = max(floor, float(narrow.smallest_subnormal))
         relative += float(narrow.eps) * (2 + largest)

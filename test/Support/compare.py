@@ -26,14 +26,17 @@ def assert_within_matmul_bound(actual, lhs, rhs, context="", zeros=0, rounded=No
     """`lhs` is [..., M, K] and `rhs` is [..., K, N], both dequantized.
 
     `zeros` is what each weight's zero point or offset adds to it. `rounded` is the type that
-    tensor cores may round weights to, or FP8 for their own bound.
+    tensor cores may round weights to, FP8 for their own bound, or "both" where each side may
+    become `bf16`.
     """
     lhs, rhs = lhs.astype(np.float64), rhs.astype(np.float64)
     exact = lhs @ rhs
     bound = max(1e-5, lhs.shape[-1] * 2.0**-24) * (
         np.abs(lhs) @ (np.abs(rhs - zeros) + np.abs(zeros))
     )
-    if rounded is not None:
+    if rounded == "both":
+        bound += (2.0**-7 + 2.0**-16) * (np.abs(lhs) @ np.abs(rhs))
+    elif rounded is not None:
         info = ml_dtypes.finfo(rounded)
         error = 2.0**-9 if info.bits == 8 else float(info.eps) / 2
         least = 0 if info.bits == 8 else float(info.smallest_subnormal) / 2

@@ -1,4 +1,4 @@
-"""Runs a Program as an object file, under QEMU."""
+"""Runs a Program as an object file, under QEMU or with AMX's instructions trapped."""
 
 import functools
 import tempfile
@@ -76,7 +76,10 @@ def write_driver(program, outputs):
 
 
 def emulate(program, arch, cpu, machine="max"):
-    """Compiles for `cpu`, and runs on QEMU's `machine`. Returns the outputs, or else the error."""
+    """Compiles for `cpu`, and runs on QEMU's `machine`. Returns the outputs, or else the error.
+
+    The machine "amx" is this one with Inputs/amx.c, and "host" this one as it is.
+    """
     with BUILDING:
         runtime = build_runtime(arch)
     like = program.reference()
@@ -88,10 +91,13 @@ def emulate(program, arch, cpu, machine="max"):
             (folder / f"in{index}").write_bytes(array.tobytes())
         target = [f"--triple={arch}-linux-gnu", f"--cpu={cpu}", "--prefix=q_"]
         link = ["driver.c", "program.o", *runtime, "-static", "-pthread", "-o", "program"]
+        if machine == "amx":
+            link += ["-O2", ROOT / "test/Support/Inputs/amx.c", "-Wl,--wrap=qnt_rt_require_cpu"]
+        launcher = [] if machine in ("amx", "host") else [f"qemu-{arch}", "-cpu", machine]
         for command in (
             ["quant-compile", "program.mlir", *target, "-o", "program.o"],
             [f"{arch}-linux-gnu-gcc", *link],
-            [f"qemu-{arch}", "-cpu", machine, "program"],
+            [*launcher, "./program"],
         ):
             done = attempt(*command, cwd=folder)
             if done.returncode:

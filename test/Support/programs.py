@@ -190,9 +190,14 @@ class Program:
         return ["quant-run", folder / "main.mlir", *inputs]
 
     def run(self, *flags, launcher=()):
-        """One array for each storage tensor of each result. --aarch64=CPU runs under QEMU."""
-        if flags and flags[0].startswith("--aarch64="):
-            outputs = emulate(self, "aarch64", flags[0].split("=")[1])
+        """One array for each storage tensor of each result. 
+
+        --aarch64=CPU runs under QEMU, and --trap-amx=CPU with AMX's instructions emulated.
+        """
+        if flags and flags[0].startswith(("--aarch64=", "--trap-amx=")):
+            kind, cpu = flags[0].split("=")
+            arch, machine = ("aarch64", "max") if kind == "--aarch64" else ("x86_64", "amx")
+            outputs = emulate(self, arch, cpu, machine)
             assert not isinstance(outputs, str), f"{outputs}\n{self}"
             return outputs
         elements = [element for value in self.results for element in value.elements]

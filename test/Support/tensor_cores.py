@@ -38,11 +38,11 @@ CASES = {
     "int4 x fp8": (FP8, INT4),
     "int4/64 x fp8 blocks": (Scheme("e4m3", (96,), "native"), Scheme("q4f", (64,))),
     "int4/128 x int8 blocks": (Scheme("q8s", (64,), "native"), INT4_BY_128),
-    "mxfp4 x int8": (INT8, MXFP4),
     **{name: ("bf16", scheme) for name, scheme in K_QUANTS.items()},
     "q5_0 f16": ("f16", Scheme("q5f", (32,), "packed_bits", scale="f16")),
     "q6_k x int8": (INT8, K_QUANTS["q6_k"]),
     # These are split into terms of bf16.
+    "mxfp4 x int8": (INT8, MXFP4),
     "table x int8": (
         Scheme("q8s", (32,), "native"),
         Scheme("u4", (64,), mode="lookup", table=TABLE),

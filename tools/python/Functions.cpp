@@ -393,7 +393,8 @@ void python::bindFunctions(nb::module_ &module) {
       nb::call_guard<ReleasedGil>());
   module.def("describe_cpu", [](Text name) {
     CpuTarget target = orThrow(CpuTarget::create(name));
-    return target.triple + " " + target.name + " " + target.features;
+    return target.triple + " " + target.name + " " + target.features + " " +
+           std::to_string(int(target.matrixKind));
   });
   module.def("name_chip", [](int capability) {
     return orThrow(GpuTarget::forCapability(capability)).chip.str();

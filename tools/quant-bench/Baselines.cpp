@@ -83,9 +83,26 @@ int64_t qnt::multiplyBytes(int64_t lanes, bool dotsIntoWords) {
 }
 // NOLINTEND(bugprone-branch-clone)
 
+int64_t qnt::multiplyTiles() {
+  constexpr int64_t tiles = 8, lines = 16, bytes = 64, sums = 4;
+  uint8_t ours[64] = {1}, saved[64];
+  for (int64_t tile = 0; tile < tiles; ++tile) {
+    ours[16 + 2 * tile] = bytes;
+    ours[48 + tile] = lines;
+  }
+  asm volatile("sttilecfg (%1)\n ldtilecfg (%0)\n mov %2, %%ecx\n 1:\n"
+               ".irp r, 0, 1, 2, 3\n tdpbsud %%tmm6, %%tmm4, %%tmm\\r\n .endr\n"
+               "dec %%ecx\n jnz 1b\n ldtilecfg (%1)"
+               :
+               : "r"(ours), "r"(saved), "i"(repeats / 8)
+               : "ecx", "cc", "memory");
+  return repeats / 8 * sums * lines * lines * bytes;
+}
+
 #else
 
 int64_t qnt::multiplyFloats(int64_t) { return 0; }
 int64_t qnt::multiplyBytes(int64_t, bool) { return 0; }
+int64_t qnt::multiplyTiles() { return 0; }
 
 #endif

@@ -20,6 +20,8 @@ void readMemory(const char *data, size_t bytes);
 /// That is 0 on a CPU that they don't know.
 int64_t multiplyFloats(int64_t lanes);
 int64_t multiplyBytes(int64_t lanes, bool dotsIntoWords);
+/// The same for bytes in AMX's tiles, which the process must be allowed.
+int64_t multiplyTiles();
 
 } // namespace mlir::qnt
 

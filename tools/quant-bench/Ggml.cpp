@@ -81,7 +81,8 @@ std::string Ggml::describe() const {
   std::string text =
       name + ": " +
       (isFork ? "ik_llama.cpp" : api.call<const char *>("ggml_version"));
-  for (StringRef feature : {"avx2", "avx512", "avx512_vnni", "llamafile"})
+  for (StringRef feature :
+       {"avx2", "avx512", "avx512_vnni", "amx_int8", "llamafile"})
     if (std::string query = "ggml_cpu_has_" + feature.str();
         api.has(query.c_str()) && api.call<int>(query.c_str()))
       text += " +" + feature.str();
@@ -107,21 +108,27 @@ void Ggml::quantizeRows(StringRef type, const float *values, void *result,
       values, result, count);
 }
 
-std::shared_ptr<void> Ggml::allocateRepacked(size_t bytes) const {
+void *Ggml::findBufferType(StringRef option) const {
+  if (option.empty())
+    return nullptr;
   void *registry = api.call("ggml_backend_cpu_reg");
   auto listTypes = api.call<void **(*)(void *)>(
       "ggml_backend_reg_get_proc_address", registry,
       "ggml_backend_dev_get_extra_bufts");
   void **type =
       listTypes(api.call("ggml_backend_reg_dev_get", registry, size_t(0)));
-  while (*type && StringRef("CPU_REPACK") !=
+  while (*type && (option == "AMX" ? option : "CPU_REPACK") !=
                       api.call<const char *>("ggml_backend_buft_name", *type))
     ++type;
-  if (!*type)
+  if (!*type && option != "AMX")
     orExit(makeError("{0} can't repack; build it with -DGGML_CPU_REPACK=ON",
                      name));
-  return {api.call("ggml_backend_buft_alloc_buffer", *type, bytes),
-          api.get<void, void *>("ggml_backend_buffer_free")};
+  return *type;
+}
+
+bool Ggml::hasKernel(StringRef kernel) const {
+  StringRef option = kernel.split(' ').second;
+  return option.empty() || findBufferType(option);
 }
 
 PeerProduct Ggml::prepare(const Weights &weights, ArrayRef<float> activations,
@@ -140,8 +147,21 @@ PeerProduct Ggml::prepare(const Weights &weights, ArrayRef<float> activations,
 
   std::shared_ptr<char> plain;
   std::shared_ptr<void> buffer;
-  if (weights.isRepacked) {
-    buffer = allocateRepacked(copies * stride + 2 * hugePage);
+  auto makeWeights = [&] {
+    api.call<void>("ggml_set_no_alloc", context, true);
+    void *w = api.call("ggml_new_tensor_2d", context, weights.type,
+                       weights.sizeK, weights.columns);
+    api.call<void>("ggml_set_no_alloc", context, false);
+    return w;
+  };
+  if (weights.bufferType) {
+    // AMX's layout takes more room than the type itself.
+    size = api.call<size_t>("ggml_backend_buft_get_alloc_size",
+                            weights.bufferType, makeWeights());
+    stride = llvm::alignTo(size, 64);
+    buffer = {api.call("ggml_backend_buft_alloc_buffer", weights.bufferType,
+                       copies * stride + 2 * hugePage),
+              api.get<void, void *>("ggml_backend_buffer_free")};
     plain = {buffer, adviseHuge(api.call<char *>("ggml_backend_buffer_get_base",
                                                  buffer.get()),
                                 copies * stride)};
@@ -154,16 +174,13 @@ PeerProduct Ggml::prepare(const Weights &weights, ArrayRef<float> activations,
   SmallVector<void *> graphs;
   const float *result = nullptr;
   for (int64_t copy : llvm::seq(copies)) {
-    api.call<void>("ggml_set_no_alloc", context, true);
-    void *w = api.call("ggml_new_tensor_2d", context, weights.type,
-                       weights.sizeK, weights.columns);
-    api.call<void>("ggml_set_no_alloc", context, false);
+    void *w = makeWeights();
     char *data = plain.get() + copy * stride;
     api.call<void>("ggml_backend_tensor_alloc", buffer.get(), w, data);
     void *y = api.call("ggml_mul_mat", context, w, x);
     if (copy == 0) {
       api.call<void>("ggml_backend_tensor_set", w, weights.bytes.data(),
-                     size_t(0), size);
+                     size_t(0), weights.bytes.size());
       result = api.call<float *>("ggml_get_data", y);
     } else {
       std::copy_n(plain.get(), size, data);
@@ -198,7 +215,7 @@ PeerKernel Ggml::getKernel(StringRef kernel, ArrayRef<float> floats,
   auto [type, option] = kernel.split(' ');
   int64_t columns = int64_t(floats.size()) / sizeK;
   auto weights = std::make_shared<Weights>(
-      Weights{findType(type), columns, sizeK, !option.empty(),
+      Weights{findType(type), columns, sizeK, findBufferType(option),
               std::vector<char>(getBytes(type, columns, sizeK))});
   quantize(type, floats.data(), weights->bytes.data(), columns, sizeK);
   return {name + " " + kernel.str(), weights->bytes.size(),

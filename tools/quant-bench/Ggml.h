@@ -23,10 +23,13 @@ public:
   void quantizeRows(StringRef type, const float *values, void *result,
                     int64_t count) const;
 
-  /// A kernel is a type, and ` repacked` after it asks for the `CPU_REPACK`
-  /// buffer. One plan and one thread pool serve a graph for each copy.
+  /// A kernel is a type, and ` repacked` or ` AMX` after it asks for that kind
+  /// of buffer. One plan and one thread pool serve a graph for each copy.
   PeerKernel getKernel(StringRef kernel, ArrayRef<float> weights,
                        int64_t sizeK) const;
+
+  /// False for a kernel whose buffer this build or this CPU lacks.
+  bool hasKernel(StringRef kernel) const;
 
   bool isFork = false;
 
@@ -35,12 +38,13 @@ private:
   struct Weights {
     int type;
     int64_t columns, sizeK;
-    bool isRepacked;
+    /// Null for plain memory.
+    void *bufferType;
     std::vector<char> bytes;
   };
 
   int findType(StringRef name) const;
-  std::shared_ptr<void> allocateRepacked(size_t bytes) const;
+  void *findBufferType(StringRef option) const;
   PeerProduct prepare(const Weights &weights, ArrayRef<float> activations,
                       int64_t copies, int threads) const;
 

@@ -89,6 +89,8 @@ struct MatmulOptions {
   bool racesDynamic;
   /// Libraries with bitnet.cpp's kernels.
   SmallVector<std::string> bitNets;
+  /// Empty, or the path of `libdnnl.so`.
+  std::string oneDnn;
 };
 void runMatmulSuite(Harness &harness, const MatmulOptions &options);
 void runFloatSuite(Harness &harness, const MatmulOptions &options);
@@ -97,6 +99,10 @@ void runThreadSuite(Harness &harness);
 
 /// `weights` are ternary.
 PeerKernel getBitNetKernel(Harness &harness, const std::string &path,
+                           ArrayRef<float> weights, int64_t sizeK);
+
+/// With both sides in `s8`, or else in `bf16`.
+PeerKernel getOneDnnKernel(const std::string &path, bool isInt8,
                            ArrayRef<float> weights, int64_t sizeK);
 
 /// Runs only the cases whose name holds `filter`.

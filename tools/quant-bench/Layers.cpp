@@ -3,6 +3,7 @@
 #include "Layers.h"
 
 #include "Baselines.h"
+#include "Kernel/Target/CpuTarget.h"
 #include "Streaming.h"
 
 #include <cmath>
@@ -13,6 +14,9 @@ using namespace mlir::qnt;
 ArrayRef<FormatGroup> qnt::getFormatGroups() {
   constexpr StringLiteral per32 =
       "<value = q8s, level = block<[32]>, scale = f32, store = native>";
+  // The peers' activations for these types have such blocks too.
+  constexpr StringLiteral per256 =
+      "<value = q8s, level = block<[256]>, scale = f32, store = native>";
   static const FormatGroup groups[] = {
       {{{"ternary x int8", "<bitnet>", "<int8>"},
         {"ternary per 256 x int8",
@@ -23,20 +27,37 @@ ArrayRef<FormatGroup> qnt::getFormatGroups() {
          "<int8>"}},
        {"tq2_0"},
        {"iq2_bn", "iq2_bn_r4"},
-       /*isTernary=*/true},
-      {{{"int4 x int8", "<int4>", per32}}, {"q4_0 repacked"}, {"q4_0_r8"}},
-      {{{"mxfp4 x int8", "<mxfp4>", per32}}, {"mxfp4 repacked"}, {"mxfp4_r8"}},
-      {{{"nvfp4 x int8", "<nvfp4>", per32}}, {"nvfp4"}, {}},
+       /*isTernary=*/true,
+       /*suitsInt8=*/true},
+      {{{"int4 x int8", "<int4>", per32}, {"int4 x bf16", "<int4>", "bf16"}},
+       {"q4_0 repacked", "q4_0 AMX"},
+       {"q4_0_r8"}},
+      {{{"mxfp4 x int8", "<mxfp4>", per32},
+        {"mxfp4 x bf16", "<mxfp4>", "bf16"}},
+       {"mxfp4 repacked"},
+       {"mxfp4_r8"}},
+      {{{"nvfp4 x int8", "<nvfp4>", per32},
+        {"nvfp4 x bf16", "<nvfp4>", "bf16"}},
+       {"nvfp4"},
+       {}},
       {{{"q5_0 x int8", "<q5_0>", per32}}, {"q5_0"}, {"q5_0", "q5_0_r4"}},
-      {{{"q4_k x int8", "<q4_k>", per32}},
-       {"q4_K", "q4_K repacked"},
+      {{{"q4_k x int8", "<q4_k>", per256}},
+       {"q4_K", "q4_K repacked", "q4_K AMX"},
        {"q4_K", "q4_k_r4"}},
-      {{{"q5_k x int8", "<q5_k>", per32}}, {"q5_K"}, {"q5_K", "q5_k_r4"}},
-      {{{"q6_k x int8", "<q6_k>", per32}}, {"q6_K"}, {"q6_K", "q6_k_r4"}},
-      {{{"iq4_xs x int8", "<iq4_xs>", per32}},
-       {"iq4_xs"},
+      {{{"q5_k x int8", "<q5_k>", per256}},
+       {"q5_K", "q5_K AMX"},
+       {"q5_K", "q5_k_r4"}},
+      {{{"q6_k x int8", "<q6_k>", per256}},
+       {"q6_K", "q6_K AMX"},
+       {"q6_K", "q6_k_r4"}},
+      {{{"iq4_xs x int8", "<iq4_xs>", per256}},
+       {"iq4_xs", "iq4_xs AMX"},
        {"iq4_xs", "iq4_xs_r8"}},
-      {{{"int8 x int8", "<int8>", "<int8>"}}, {"q8_0"}, {"q8_0_r8"}},
+      {{{"int8 x int8", "<int8>", "<int8>"}},
+       {"q8_0", "q8_0 AMX"},
+       {"q8_0_r8"},
+       /*isTernary=*/false,
+       /*suitsInt8=*/true},
       {{{"ternary x f32", "<bitnet>", ""},
         {"fp8 x f32", "<fp8>", ""},
         {"mxfp8 x f32", "<mxfp8>", ""},
@@ -92,9 +113,9 @@ Contender qnt::makeMemoryReader(qnt_context *context, int threads) {
 
 static std::string spell(ArrayRef<int64_t> shape, StringRef scheme) {
   std::string floats = llvm::formatv(
-      "{0}x{1}xf32", shape[0] == dynamicExtent ? "?" : std::to_string(shape[0]),
-      shape[1]);
-  return scheme.empty()
+      "{0}x{1}x{2}", shape[0] == dynamicExtent ? "?" : std::to_string(shape[0]),
+      shape[1], scheme == "bf16" ? "bf16" : "f32");
+  return !scheme.starts_with("<")
              ? "tensor<" + floats + ">"
              : "!qnt.tensor<" + floats + ", #qnt.scheme" + scheme.str() + ">";
 }
@@ -133,7 +154,12 @@ std::shared_ptr<Executable> Layer::compile(int64_t rows, StringRef plan) const {
   return harness.compile(
       llvm::formatv(text, x, a, spell(weights.shape, format.weights),
                     spell({rows, weights.shape[0]}, ""),
-                    x == a ? "" : "%a = qnt.quantize %x : (" + x + ") -> " + a,
+                    x == a ? ""
+                           : "%a = qnt." +
+                                 std::string(format.activations == "bf16"
+                                                 ? "cast"
+                                                 : "quantize") +
+                                 " %x : (" + x + ") -> " + a,
                     x == a ? "x" : "a", spellPlan(plan))
           .str());
 }
@@ -147,13 +173,17 @@ Contender Layer::prepare(const std::shared_ptr<Executable> &executable,
     calls->push_back(
         orExit(Call::prepare(*executable, context, {seen, weights})));
   orExit(check(context, calls->back().run()));
-  if (!format.activations.empty())
-    seen =
-        convert("dequantize", convert("quantize", seen, "", format.activations),
-                format.activations, "");
+  if (bool isCast = format.activations == "bf16"; !format.activations.empty())
+    seen = convert(
+        isCast ? "cast" : "dequantize",
+        convert(isCast ? "cast" : "quantize", seen, "", format.activations),
+        format.activations, "");
+  // A matrix unit may round both sides to `bf16`.
+  bool mayRound =
+      orExit(CpuTarget::create(harness.cpu)).matrixKind != MatrixKind::None;
   checkProduct(format.name,
                getFloats(orExit(calls->back().getOutputs())[0].parts[0]).data(),
-               seen.parts[0], dequantized, 1e-5);
+               seen.parts[0], dequantized, mayRound ? 1e-3 : 1e-5);
   return [executable, calls](int64_t call) {
     (*calls)[call % calls->size()].run();
   };

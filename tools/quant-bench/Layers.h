@@ -10,7 +10,8 @@ namespace mlir::qnt {
 /// The schemes of a matmul's two sides.
 struct LayerFormat {
   StringRef name;
-  /// What follows `#qnt.scheme`. Activations without one stay `f32`.
+  /// What follows `#qnt.scheme`. Activations without one stay `f32`, or are
+  /// cast if it is `bf16`.
   StringRef weights, activations;
 };
 
@@ -19,6 +20,8 @@ struct FormatGroup {
   SmallVector<LayerFormat> formats;
   SmallVector<StringLiteral> ggml, fork;
   bool isTernary = false;
+  /// Whether oneDNN has these in `s8`. It has the others in `bf16`.
+  bool suitsInt8 = false;
 };
 
 ArrayRef<FormatGroup> getFormatGroups();

@@ -20,6 +20,8 @@ struct Flags : ToolFlags {
   cl::list<std::string> bitNet{
       "bitnet", cl::desc("A library with bitnet.cpp's I2_S kernels; repeats"),
       cl::cat(category)};
+  cl::opt<std::string> oneDnn{"onednn", cl::desc("oneDNN's libdnnl.so"),
+                              cl::cat(category)};
   cl::list<std::string> suites{
       "suite",
       cl::desc("matmul, floats, presets, threads, "
@@ -67,7 +69,8 @@ int main(int argc, char **argv) {
                        flags.plan,
                        llvm::to_vector(flags.rows),
                        flags.dynamic,
-                       llvm::to_vector(flags.bitNet)};
+                       llvm::to_vector(flags.bitNet),
+                       flags.oneDnn};
   for (StringRef shape : flags.shapes) {
     auto &[columns, sizeK] = matmul.shapes.emplace_back();
     if (!llvm::to_integer(shape.split('x').first, columns, 10) ||

@@ -64,7 +64,12 @@ Race::Race(Harness &harness, const MatmulOptions &options,
     return;
   for (const std::unique_ptr<Ggml> &ggml : harness.ggmls)
     for (StringRef kernel : ggml->isFork ? group.fork : group.ggml)
-      peers.push_back(ggml->getKernel(kernel, getFloats(floats), sizeK));
+      if (ggml->hasKernel(kernel))
+        peers.push_back(ggml->getKernel(kernel, getFloats(floats), sizeK));
+  // It would narrow activations that we keep in `f32`.
+  if (!options.oneDnn.empty() && !group.formats[0].activations.empty())
+    peers.push_back(getOneDnnKernel(options.oneDnn, group.suitsInt8,
+                                    getFloats(floats), sizeK));
   for (const std::string &path : options.bitNets)
     if (group.isTernary)
       peers.push_back(getBitNetKernel(harness, path, getFloats(floats), sizeK));
@@ -79,7 +84,10 @@ Contender Race::makeLimit(const Case &c, double &amount) const {
     return makeMemoryReader(context, c.threads);
   }
   auto multiply = [this] {
-    return layers[0].format.activations.empty()
+    StringRef activations = layers[0].format.activations;
+    if (cpu.matrixKind == MatrixKind::Amx && !activations.empty())
+      return multiplyTiles();
+    return !activations.starts_with("<")
                ? multiplyFloats(cpu.lanes)
                : multiplyBytes(cpu.lanes, cpu.dotsIntoWords);
   };
@@ -94,7 +102,13 @@ double Race::countProducts(const Layer &layer, const Case &c,
   if (c.isCold)
     return amount * double(floats.size()) / double(layer.bytes);
   std::optional<WeightBytes> bytes = WeightBytes::of(*layer.weights.scheme);
-  if (layer.format.activations.empty() || !bytes)
+  bool isBf16 = layer.format.activations == "bf16";
+  if (cpu.matrixKind == MatrixKind::Amx)
+    return isBf16 ? amount / 2 : amount;
+  // The limit was timed for the first layer.
+  if (isBf16 && layers[0].format.activations != "bf16")
+    return 0;
+  if (!layer.format.activations.starts_with("<") || !bytes)
     return amount;
   return amount * 8 / cpu.chooseDot(bytes->largest).operandBits;
 }

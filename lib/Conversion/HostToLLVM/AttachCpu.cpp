@@ -3,6 +3,8 @@
 #include "Conversion/Passes.h"
 #include "Dialect/Host/HostCode.h"
 #include "Kernel/Target/Machine.h"
+#include "Kernel/Target/MatrixUnit.h"
+#include "Runtime/CpuFeatures.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "qnt/Dialect/IR/Types.h"
 #include "llvm/TargetParser/Triple.h"
@@ -78,6 +80,8 @@ struct AttachCpuPass : qnt::impl::AttachCpuPassBase<AttachCpuPass> {
         getHostCpu(TargetAttr::lookUp(module), module.getLoc());
     if (failed(target))
       return signalPassFailure();
+    if (!MatrixUnit::areTilesUsed(module))
+      target->neededFeatures &= ~qnt_rt::tileFeatures;
     // Hosts that lack our dialect must be able to read what is left.
     module->removeAttr(QntDialect::targetAttrName);
     module->setAttr(LLVM::LLVMDialect::getTargetTripleAttrName(),

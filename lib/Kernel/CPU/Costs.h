@@ -28,6 +28,12 @@ inline constexpr int64_t fewestStagedColumns = 4;
 /// Where the FMA kernel decodes weights through `f16`, staging beats it from so
 /// many rows on, for each two vector registers.
 inline constexpr int64_t stagedRowsPerRegisterPair = 3;
+/// The fewest rows for which staging bytes beats decoding them in registers.
+inline constexpr int64_t stagedBytesBeatDot = 24;
+/// The fewest rows for a matrix unit: of integers, of `bf16`, and of integers
+/// that become `bf16`. These three are estimates, from counts of instructions.
+inline constexpr int64_t tilesBeatDot = 12, matricesBeatFma = 6,
+                         floatTilesBeatDot = 20;
 /// No threshold lies past this many rows.
 inline constexpr int64_t mostRowsCompared = 128;
 

@@ -6,8 +6,10 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Costs.h"
 #include "Microkernels.h"
 #include "PanelDecoder.h"
+#include "StagedBytes.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -17,7 +19,7 @@ namespace {
 class DotMicrokernel : public Microkernel {
 public:
   DotMicrokernel(const CpuTarget &cpu, const Matmul &matmul,
-                 const WeightBytes &bytes);
+                 const WeightBytes &bytes, bool stages);
 
   Exprs sum(const Tile &tile) const override;
 
@@ -41,22 +43,13 @@ private:
 } // namespace
 
 DotMicrokernel::DotMicrokernel(const CpuTarget &cpu, const Matmul &matmul,
-                               const WeightBytes &bytes)
+                               const WeightBytes &bytes, bool stages)
     : e(matmul.e), cpu(cpu), matmul(matmul), bytes(bytes),
       dot(cpu.chooseDot(bytes.largest)), slices(matmul.layout.kPerWord / 4),
       stepsPerSlice(dot.operandBits / 8) {
-  slots = {
-      e.getIntegerType(dot.operandBits), matmul.layout.kPerWord,
-      [this](Pointer to, Expr activations) {
-        auto pick = [&](int64_t i) {
-          int64_t byte = stepsPerSlice == 1 ? i % 4 : i / 2 % 2 + i % 2 * 2;
-          int64_t inWord = i % slots.length;
-          return i - inWord + byte * slices + inWord / 4;
-        };
-        to.store(
-            activations.shuffle(activations.lanes(), pick).to(slots.element));
-      },
-      bytes.bias - dot.offset, bytes.unit};
+  slots = makeSliceSlots(matmul, dot.operandBits);
+  slots.bias -= dot.offset;
+  stagesWeights = stages;
 }
 
 int64_t DotMicrokernel::getSpan(int64_t groups) const {
@@ -70,8 +63,8 @@ int64_t DotMicrokernel::getSpan(int64_t groups) const {
 /// A slice that isn't shifted down counts 4, 16 or 64 times over, and needs
 /// sums of its own. That saves shifts wherever there are registers for it.
 int64_t DotMicrokernel::chooseGroups(int64_t outputs) const {
-  if (matmul.layout.form != PanelForm::Words || !bytes.table.empty() ||
-      matmul.segments.length < 128)
+  if (stagesWeights || matmul.layout.form != PanelForm::Words ||
+      !bytes.table.empty() || matmul.segments.length < 128)
     return 1;
   int64_t groups = slices;
   while (groups > 1 &&
@@ -85,7 +78,9 @@ Expr DotMicrokernel::getOperand(Expr words, int64_t step, int64_t group) const {
   if (group > 0)
     return (words >> bits * (step - group)) &
            (llvm::maxUIntN(bits) * 0x01010101 << bits * group);
-  Expr slice = getSlice(cpu, matmul, words, step / stepsPerSlice);
+  Expr slice = stagesWeights
+                   ? words
+                   : getSlice(cpu, matmul, words, step / stepsPerSlice);
   if (stepsPerSlice == 1)
     return slice;
   slice = slice.bitcast(e.i16);
@@ -94,9 +89,11 @@ Expr DotMicrokernel::getOperand(Expr words, int64_t step, int64_t group) const {
 
 void DotMicrokernel::addWord(const Tile &tile, Expr word, int64_t groups,
                              Exprs &accumulators) const {
-  Exprs words = tile.loadWords(word, cpu.lanes);
+  Exprs words = stagesWeights ? Exprs() : tile.loadWords(word, cpu.lanes);
   int64_t steps = slices * stepsPerSlice;
   for (int64_t step : llvm::seq(steps)) {
+    if (stagesWeights)
+      words = tile.loadSlice(word, step / stepsPerSlice, cpu.lanes);
     int64_t group = step % groups;
     Exprs operands;
     for (Expr packed : words)
@@ -117,11 +114,16 @@ Exprs DotMicrokernel::sum(const Tile &tile) const {
   int64_t outputs = tile.slots.size() * tile.weights.size();
   int64_t groups = chooseGroups(outputs), span = getSpan(groups);
   // Where a word takes few instructions, those of the loop itself count.
-  int64_t unroll = outputs <= 8 && slices < 5 ? 4 : 1;
+  int64_t unroll = outputs <= 8 && slices < 5 ? 4
+                   : stagesWeights            ? std::max<int64_t>(8 / slices, 1)
+                                              : 1;
   auto addSpan = [&](const Tile &part, Exprs totals) {
-    Exprs accumulators = part.forEachWord(
-        e.index(0), part.wordCount, unroll,
-        Exprs(groups * outputs, cpu.startDot(e, dot)),
+    Exprs accumulators(groups * outputs, cpu.startDot(e, dot));
+    // Sums that are as wide as the totals go on from them.
+    if (dot.sumBits == 32)
+      std::swap_ranges(totals.begin(), totals.end(), accumulators.begin());
+    accumulators = part.forEachWord(
+        e.index(0), part.wordCount, unroll, accumulators,
         [&](Expr word, Exprs &sofar) { addWord(part, word, groups, sofar); });
     for (auto [output, total] : llvm::enumerate(totals)) {
       Expr joined = accumulators[output];
@@ -142,7 +144,9 @@ Exprs DotMicrokernel::sum(const Tile &tile) const {
     part.wordCount = isWhole ? e.index(span) : min(tile.wordCount - word, span);
     return addSpan(part, totals);
   };
-  Exprs totals(outputs, e.constant(e.i32, 0, cpu.lanes));
+  Exprs totals;
+  for (Expr start : tile.starts)
+    totals.append(tile.weights.size(), start.splat(cpu.lanes));
   std::optional<int64_t> most = matmul.segments.words.getConstant();
   if (most && *most <= span)
     return addSpan(tile, totals);
@@ -173,16 +177,46 @@ static Tiling estimate(const MatmulProblem &problem, const CpuTarget &cpu,
   return fitRowTiling(problem, sums * cpu.lanes / columns, columns, rows);
 }
 
+template <bool Stages>
 static Expr emit(CpuSchedule &schedule, StorageMatmulOp op, KernelAttr kernel,
                  RowOffer offer) {
   return emitRowKernel(schedule, op, kernel, offer, [&](const Matmul &matmul) {
     std::optional<WeightBytes> bytes = WeightBytes::of(matmul.rhsScheme);
     assert(bytes && "integer activations meet only weights that are bytes");
-    return std::make_unique<DotMicrokernel>(schedule.cpu, matmul, *bytes);
+    return std::make_unique<DotMicrokernel>(schedule.cpu, matmul, *bytes,
+                                            Stages);
   });
 }
 
-const CpuFamily qnt::dotFamily = {
-    {"dot", "int8 dot", findObstacle, estimate, checkRowTiling,
-     /*quantizesLhs=*/[](const MatmulProblem &) { return true; }},
-    emit};
+const CpuFamily qnt::dotFamily = {{"dot", "int8 dot", findObstacle, estimate,
+                                   checkRowTiling, quantizesIntegerLhs},
+                                  emit<false>};
+
+static StringRef findStagedObstacle(const MatmulProblem &problem,
+                                    const CpuTarget &) {
+  return problem.layout && problem.hasIntegerLhs() &&
+                 StagedBytes::needsDecoding(*problem.rhs)
+             ? ""
+             : otherFormats;
+}
+
+static Tiling estimateStaged(const MatmulProblem &problem, const CpuTarget &cpu,
+                             int64_t rows) {
+  // With fewer sums than half of the registers, their totals fit beside them.
+  Tiling tiling =
+      fitRowTiling(problem, cpu.vectorRegisters == 32 ? 6 : 4,
+                   std::max<int64_t>(PanelLayout::width, 2 * cpu.lanes), rows);
+  // Ternary words take next to no decoding, and Arm's units do better.
+  bool gains =
+      (!problem.isTernary() || problem.getForm() == PanelForm::Base3) &&
+      cpu.lanes >= 8;
+  tiling.cost = gains
+                    ? cpu_costs::withSetup(rows, cpu_costs::stagedBytesBeatDot)
+                    : INFINITY;
+  return tiling;
+}
+
+const CpuFamily qnt::stagedDotFamily = {{"staged-dot", "staged int8 dot",
+                                         findStagedObstacle, estimateStaged,
+                                         checkRowTiling, quantizesIntegerLhs},
+                                        emit<true>};

@@ -7,9 +7,10 @@ using namespace mlir;
 using namespace mlir::qnt;
 
 ArrayRef<const CpuFamily *> qnt::getFamilies(const CpuTarget &) {
-  static constexpr std::array table = {&fmaFamily,         &dotFamily,
-                                       &lookupFamily,      &tableFamily,
-                                       &cpuDecodingFamily, &stagedFamily};
+  static constexpr std::array table = {
+      &fmaFamily,         &dotFamily,     &lookupFamily,    &tableFamily,
+      &cpuDecodingFamily, &stagedFamily,  &stagedDotFamily, &mmlaFamily,
+      &bfmmlaFamily,      &amxInt8Family, &amxBf16Family};
   return table;
 }
 

@@ -27,9 +27,15 @@ struct CpuFamily : Family<CpuTarget> {
   Expr (*emit)(CpuSchedule &, StorageMatmulOp, KernelAttr, RowOffer);
 };
 
-/// Each is defined in the file of its name.
-extern const CpuFamily dotFamily, lookupFamily, fmaFamily, tableFamily,
+/// Each is defined beside the kernel or the microkernel of its name.
+extern const CpuFamily amxInt8Family, amxBf16Family, bfmmlaFamily, mmlaFamily,
+    dotFamily, stagedDotFamily, lookupFamily, fmaFamily, tableFamily,
     stagedFamily, cpuDecodingFamily;
+
+/// For a family's `quantizesLhs`.
+inline bool quantizesIntegerLhs(const MatmulProblem &problem) {
+  return problem.hasIntegerLhs();
+}
 
 ArrayRef<const CpuFamily *> getFamilies(const CpuTarget &cpu);
 PanelForm choosePanelForm(const MatmulProblem &problem, const CpuTarget &cpu);

@@ -14,18 +14,17 @@
 //   sums[column][row] += sum of values[key][column] * shares[key][row]
 //
 // A task takes a *block* of rows, and walks through its keys a *stage* at a
-// time.
+// time. On AMX, `TileProducts` has both products for queries of `bf16`.
 //
 //===----------------------------------------------------------------------===//
 
 #include "AttentionKernels.h"
 #include "FloatTile.h"
+#include "TileProducts.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
 
-/// Multiples of every vector's lanes, and of a `FloatTile`'s height and step.
-static constexpr int64_t stageKeys = 48, keyMultiple = 12;
 /// Enough that converting the keys costs little beside multiplying them.
 static constexpr int64_t blockRows = 128;
 
@@ -79,13 +78,17 @@ private:
   const CpuTarget &cpu;
   Emitter &e;
   const Attention &attention;
-  int64_t lanes, vectors, tileRows;
+  bool usesTiles;
+  /// `keyMultiple` suits the products' height and step, and `stageKeys` is a
+  /// multiple of that and of every vector's lanes.
+  int64_t lanes, vectors, tileRows, stageKeys, keyMultiple;
   Expr rows, blocks, tasks, keyStride, valueStride;
   /// These have a line for each column or key, with a lane for each row.
   TaskMemory queries, sums, scores, biases;
   /// These have an element for each row.
   TaskMemory peaks, totals, kept, begins, ends;
   TaskMemory keys, values, square;
+  std::optional<TileProducts> tiles;
 };
 
 } // namespace
@@ -93,13 +96,21 @@ private:
 ManyQueries::ManyQueries(CpuSchedule &schedule, const Attention &attention,
                          Expr count)
     : schedule(schedule), cpu(schedule.cpu), e(schedule.e),
-      attention(attention), lanes(cpu.lanes),
-      vectors(FloatTile::countVectors(cpu)), tileRows(countTileQueries(cpu)),
+      attention(attention),
+      usesTiles(cpu.hasTiles() &&
+                attention.getQueryKind() == ElementKind::BF16),
+      lanes(cpu.lanes), vectors(FloatTile::countVectors(cpu)),
+      tileRows(usesTiles ? TileProducts::tileRows : countTileQueries(cpu)),
+      stageKeys(usesTiles ? TileProducts::stageKeys : 48),
+      keyMultiple(usesTiles ? MatrixBlock::side : 12),
       rows(count * attention.groupSize), blocks(ceilDiv(rows, blockRows)),
       tasks(countTasks(schedule, attention, count,
-                       attention.batches * attention.groups * blocks)),
-      keyStride(ceilDiv(attention.keyWidth, lanes) * lanes),
-      valueStride(ceilDiv(attention.valueWidth, lanes) * lanes) {
+                       attention.batches * attention.groups * blocks)) {
+  int64_t multiple = usesTiles ? MatrixBlock::side : lanes;
+  keyStride = ceilDiv(attention.keyWidth, multiple) * multiple;
+  valueStride = ceilDiv(attention.valueWidth, multiple) * multiple;
+  if (usesTiles)
+    tiles.emplace(schedule, tasks, blockRows, keyStride, valueStride);
   auto allocate = [&](Operand size) {
     return schedule.allocateForTasks(tasks, e.f32, size);
   };
@@ -164,9 +175,18 @@ void ManyQueries::startBlock(const Block &block) const {
   e.loop(0, block.rowCount, tileRows, [&](Expr row) {
     transposeIn(block, row, locateTile(queries, block, row, keyStride),
                 attention.keyWidth, [&](const Query &query, Expr column) {
-                  return attention.loadQuery(query, column, lanes);
+                  // Scaled, they would no longer be exact in `bf16`.
+                  return tiles
+                             ? attention.loadUnscaledQuery(query, column, lanes)
+                             : attention.loadQuery(query, column, lanes);
                 });
     Expr zeros = e.constant(e.f32, 0, tileRows);
+    if (tiles) {
+      Pointer lines = locateTile(queries, block, row, keyStride);
+      e.loop(attention.keyWidth, keyStride, 1,
+             [&](Expr line) { (lines + line * tileRows).store(zeros); });
+      tiles->stageQueries(block.task, row, lines);
+    }
     locateTile(peaks, block, row)
         .store(e.constant(e.f32, lowestPeak, tileRows));
     locateTile(totals, block, row).store(zeros);
@@ -188,6 +208,9 @@ void ManyQueries::stageLines(const Block &block, const Stage &stage,
           .store(attention.loadLine(cache, block.batch, block.group, key,
                                     column, lanes));
       return Exprs();
+    });
+    e.loop(ceilDiv(width, lanes) * lanes, stride, lanes, [&](Expr column) {
+      (to + (line * stride + column)).store(e.constant(e.f32, 0, lanes));
     });
   });
 }
@@ -212,6 +235,9 @@ Expr ManyQueries::stageBiases(const Block &block, Expr row,
 }
 
 void ManyQueries::scoreKeys(const Block &block, Expr row, Expr count) const {
+  if (tiles)
+    return tiles->scoreKeys(block.task, row, count, attention.getScale(),
+                            scores.get(block.task));
   e.loop(0, count, FloatTile::tall, [&](Expr key) {
     FloatTile tile{FloatTile::tall,
                    vectors,
@@ -272,6 +298,10 @@ void ManyQueries::findShares(const Block &block, Expr row, const Stage &stage,
 }
 
 void ManyQueries::weighValues(const Block &block, Expr row, Expr count) const {
+  if (tiles)
+    return tiles->weighValues(block.task, count, scores.get(block.task),
+                              locateTile(kept, block, row),
+                              locateTile(sums, block, row, valueStride));
   FloatTile::forEachHeight(
       FloatTile::padRows(attention.valueWidth),
       [&](Expr column, int64_t height) {
@@ -327,6 +357,10 @@ void ManyQueries::emitBlock(const Block &block) const {
                keys.get(block.task), keyStride);
     stageLines(block, stage, attention.values, attention.valueWidth,
                values.get(block.task), valueStride);
+    if (tiles)
+      tiles->stageCache(block.task, keys.get(block.task),
+                        values.get(block.task),
+                        ceilDiv(stage.count, keyMultiple) * keyMultiple);
     e.loop(0, block.rowCount, tileRows, [&](Expr row) {
       KeyRange seen = findKeys(block, row, tileRows);
       Stage part{begin, min(seen.end - begin, stage.count)};
@@ -353,7 +387,11 @@ void ManyQueries::emit() const {
           Expr first =
               select(equal(turn % 2, 0), turn / 2, blocks - 1 - turn / 2) *
               blockRows;
-          emitBlock({task, at[0], at[1], first, min(rows - first, blockRows)});
+          auto emitIt = [&] {
+            emitBlock(
+                {task, at[0], at[1], first, min(rows - first, blockRows)});
+          };
+          tiles ? tiles->use(task, emitIt) : emitIt();
         });
       });
 }

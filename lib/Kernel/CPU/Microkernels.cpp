@@ -8,7 +8,9 @@ using namespace mlir::qnt;
 using P = PanelLayout;
 
 void Tile::skipWords(Expr count) {
-  if (layout->field.isSplit()) {
+  if (areStaged) {
+    count = count * (layout->kPerWord / 4);
+  } else if (layout->field.isSplit()) {
     firstWord = firstWord + count;
     return;
   }
@@ -33,6 +35,13 @@ Exprs Tile::loadWords(Expr word, int64_t lanes) const {
   });
 }
 
+Exprs Tile::loadSlice(Expr word, int64_t slice, int64_t lanes) const {
+  return llvm::map_to_vector<4>(weights, [&](const Pointer &first) {
+    return (first + (word * (layout->kPerWord / 4) + slice) * P::width)
+        .load(lanes);
+  });
+}
+
 Exprs Tile::forEachWord(Expr begin, Expr end, int64_t unroll,
                         Exprs accumulators,
                         function_ref<void(Expr, Exprs &)> addWord) const {
@@ -46,7 +55,7 @@ Exprs Tile::forEachWord(Expr begin, Expr end, int64_t unroll,
         });
   };
   // Words that share stored ones then have constant shifts, and share loads.
-  if (layout->field.isSplit())
+  if (layout->field.isSplit() && !areStaged)
     unroll = std::max(unroll, layout->getWordsPerStep());
   if (std::optional<int64_t> count = (end - begin).getConstant())
     unroll = std::clamp<int64_t>(*count, 1, unroll);

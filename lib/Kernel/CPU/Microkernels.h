@@ -14,6 +14,8 @@ struct Tile {
   void skipWords(Expr count);
   /// Loads each vector's word, and prefetches.
   Exprs loadWords(Expr word, int64_t lanes) const;
+  /// The same for a slice of weights that are staged.
+  Exprs loadSlice(Expr word, int64_t slice, int64_t lanes) const;
   /// Asks for the weights of some steps later. Hardware prefetchers stop at
   /// each page, and alone reach far less bandwidth.
   void prefetch(Expr word, int64_t lanes) const;
@@ -23,11 +25,17 @@ struct Tile {
 
   /// The first prepared slot of each row.
   SmallVector<Pointer> slots;
+  /// What each row's integer sums start from. Empty for floats.
+  Exprs starts;
   /// Of each vector of columns. Its words start so many after that one, which
   /// is 0 unless fields are split.
   SmallVector<Pointer> weights;
   Expr firstWord, wordCount;
   const PanelLayout *layout;
+  /// Whether the weights are `StagedBytes`.
+  bool areStaged = false;
+  /// From one row's slots to the next's.
+  Expr rowStride = {};
 };
 
 class Microkernel {
@@ -38,6 +46,8 @@ public:
   virtual Exprs sum(const Tile &tile) const = 0;
 
   SlotFormat slots;
+  /// Whether it takes `StagedBytes`.
+  bool stagesWeights = false;
 };
 
 /// The row kernel is the loop nest around any microkernel. It computes all the

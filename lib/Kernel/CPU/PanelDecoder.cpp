@@ -127,11 +127,13 @@ void FloatDecoder::decode(Pointer line, Expr word, int64_t vectors,
   unsigned bits = layout.field.bits, used = layout.field.usedBits;
   // A permute ignores the bits above an index.
   bool needsMask = bits != 4 || getValueTable(matmul.rhsScheme).empty();
+  bool isTernary = matmul.rhsScheme.isTernary();
   // See `Field` for why this gives two's complement.
-  words = words ^ layout.getZeroWord();
+  words = isTernary ? words : words ^ layout.getZeroWord();
   for (int64_t k : llvm::seq(layout.kPerWord)) {
     Expr codes =
-        layout.field.bias
+        isTernary ? layout.field.extract(words, k) - 1
+        : layout.field.bias
             ? (words << (32 - used - bits * k)).shiftRightSigned(32 - used)
         : needsMask ? layout.field.extract(words, k)
                     : words >> bits * k;

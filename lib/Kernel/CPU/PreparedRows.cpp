@@ -2,6 +2,8 @@
 
 #include "PreparedRows.h"
 
+#include "Kernel/Target/MatrixUnit.h"
+
 using namespace mlir;
 using namespace mlir::qnt;
 
@@ -24,8 +26,10 @@ static Expr sumBytes(const CpuTarget &cpu, Expr bytes) {
 }
 
 PreparedRows::PreparedRows(CpuSchedule &schedule, const Matmul &matmul,
-                           Expr tasks, Expr rows, SlotFormat slotFormat)
-    : cpu(schedule.cpu), matmul(matmul), format(std::move(slotFormat)) {
+                           Expr tasks, Expr rows, SlotFormat slotFormat,
+                           bool defersScales)
+    : cpu(schedule.cpu), matmul(matmul), format(std::move(slotFormat)),
+      defersScales(defersScales) {
   Emitter &e = matmul.e;
   const Segments &segments = matmul.segments;
   slotsPerRun = llvm::divideCeilSigned(segments.length == 16 ? 16 : 32,
@@ -35,7 +39,8 @@ PreparedRows::PreparedRows(CpuSchedule &schedule, const Matmul &matmul,
   // An odd count of cache lines keeps the rows in different cache sets.
   int64_t line = 512 / format.element.getIntOrFloatBitWidth();
   rowStride = (ceilDiv(segments.count * segmentStride, line) | 1) * line;
-  slots = schedule.allocateForTasks(tasks, format.element, rows * rowStride);
+  slots = schedule.allocateForTasks(
+      tasks, format.element, (format.zipsRows ? rows + 1 : rows) * rowStride);
   if (matmul.lhs.hasPrologue())
     computed = schedule.allocateForTasks(tasks, e.f32, matmul.sizeK);
   if (matmul.rhsScheme.hasZeros())
@@ -43,7 +48,7 @@ PreparedRows::PreparedRows(CpuSchedule &schedule, const Matmul &matmul,
   if (!matmul.lhs.areIntegers())
     return;
   scales = schedule.allocateForTasks(tasks, e.f32, rows * segments.count);
-  excesses = schedule.allocateForTasks(tasks, e.i32, rows * segments.count);
+  corrections = schedule.allocateForTasks(tasks, e.i32, rows * segments.count);
 }
 
 Pointer PreparedRows::locateSlots(Expr task, Expr row, Expr segment) const {
@@ -59,13 +64,21 @@ Expr PreparedRows::loadScale(Expr task, Expr row, Expr segment) const {
   return scales.base ? locate(scales, task, row, segment).load() : Expr();
 }
 
-Expr PreparedRows::loadExcess(Expr task, Expr row, Expr segment) const {
-  return format.bias ? locate(excesses, task, row, segment).load()
+Expr PreparedRows::loadCorrection(Expr task, Expr row, Expr segment) const {
+  return format.bias ? locate(corrections, task, row, segment).load()
                      : matmul.e.constant(matmul.e.i32, 0);
 }
 
-Expr PreparedRows::loadSum(Expr task, Expr row, Expr segment) const {
-  return locate(sums, task, row, segment).load();
+Expr PreparedRows::addScaled(Expr task, Expr row, Expr segment, Expr total,
+                             Expr products, Parameters rhs) const {
+  ModeKind mode = matmul.rhsScheme.mode;
+  Expr sum = sums.base ? locate(sums, task, row, segment).load() : Expr();
+  if (mode == ModeKind::ZeroPoint)
+    products = multiplyAdd(rhs.zero, sum * -1, products.to(matmul.e.f32));
+  total = matmul.addScaled(
+      total, products, defersScales ? Expr() : loadScale(task, row, segment),
+      rhs.scale);
+  return mode == ModeKind::Offset ? multiplyAdd(rhs.zero, sum, total) : total;
 }
 
 void PreparedRows::prepareSegment(const Activations &lhs, Expr task, Expr row,
@@ -95,13 +108,14 @@ void PreparedRows::prepareSegment(const Activations &lhs, Expr task, Expr row,
                        add);
   if (sums.base)
     locate(sums, task, row, segment)
-        .store(scale && matmul.rhsScheme.mode == ModeKind::Offset
+        .store(scale && matmul.rhsScheme.mode == ModeKind::Offset &&
+                       !defersScales
                    ? sum.to(e.f32) * scale
                    : sum.to(e.f32));
   if (!scale)
     return;
   locate(scales, task, row, segment).store(scale * format.unit);
-  locate(excesses, task, row, segment).store(sum * format.bias);
+  locate(corrections, task, row, segment).store(sum * -format.bias);
 }
 
 void PreparedRows::prepareRow(Expr task, Expr row, ArrayRef<Expr> line) const {
@@ -132,4 +146,6 @@ void PreparedRows::prepare(Expr task, Expr batch, Expr firstRow,
   matmul.e.loop(0, count, 1, [&](Expr row) {
     prepareRow(task, row, matmul.getLhsLine(batch, firstRow + row));
   });
+  if (format.zipsRows)
+    zipRowPairs(slots.get(task), rowStride, count);
 }

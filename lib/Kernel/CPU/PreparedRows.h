@@ -17,6 +17,8 @@ struct SlotFormat {
   /// The kernel's integer weights stand for (weight - `bias`) x `unit`.
   int bias = 0;
   float unit = 1;
+  /// Whether it wants them as `zipRowPairs` leaves them.
+  bool zipsRows = false;
 };
 
 /// Each task's own copy of a few rows of the left side, decoded or quantized.
@@ -25,8 +27,9 @@ struct SlotFormat {
 /// with zeros to an even count.
 class PreparedRows {
 public:
+  /// If it `defersScales`, `addScaled` leaves the rows' scales to its caller.
   PreparedRows(CpuSchedule &schedule, const Matmul &matmul, Expr tasks,
-               Expr rows, SlotFormat format);
+               Expr rows, SlotFormat format, bool defersScales = false);
 
   /// Fills the first `count` rows.
   void prepare(Expr task, Expr batch, Expr firstRow, Expr count) const;
@@ -34,11 +37,12 @@ public:
   Pointer locateSlots(Expr task, Expr row, Expr segment) const;
   /// Of integer activations, times the format's unit. Null for floats.
   Expr loadScale(Expr task, Expr row, Expr segment) const;
-  /// What the format's bias adds to an integer sum.
-  Expr loadExcess(Expr task, Expr row, Expr segment) const;
-  /// The `f32` sum of the activations, if the weights have zeros. It is
-  /// scaled for offsets, and not for zero points.
-  Expr loadSum(Expr task, Expr row, Expr segment) const;
+  /// What takes the format's bias out of an integer sum.
+  Expr loadCorrection(Expr task, Expr row, Expr segment) const;
+  /// Adds a segment's sums to `total`, with the weights' parameters applied.
+  Expr addScaled(Expr task, Expr row, Expr segment, Expr total, Expr sums,
+                 Parameters rhs) const;
+  Expr getRowStride() const { return rowStride; }
 
 private:
   Pointer locate(const TaskMemory &memory, Expr task, Expr row,
@@ -50,9 +54,13 @@ private:
   const CpuTarget &cpu;
   const Matmul &matmul;
   SlotFormat format;
+  bool defersScales;
   int64_t slotsPerRun;
   Expr segmentStride, rowStride;
-  TaskMemory slots, scales, excesses, sums, computed;
+  TaskMemory slots, scales, corrections, computed;
+  /// Of the activations, if the weights have zeros. Those for offsets are
+  /// scaled.
+  TaskMemory sums;
 };
 
 } // namespace mlir::qnt

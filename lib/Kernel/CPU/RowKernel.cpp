@@ -7,6 +7,7 @@
 
 #include "Costs.h"
 #include "Microkernels.h"
+#include "StagedBytes.h"
 
 using namespace mlir;
 using namespace mlir::qnt;
@@ -50,9 +51,10 @@ private:
   Emitter &e;
   const Matmul &matmul;
   std::unique_ptr<Microkernel> microkernel;
-  int64_t lanes, tileRows, tilePanels, vectors;
+  int64_t together, lanes, tileRows, tilePanels, vectors;
   Expr firstRow, rows, chunkRows, chunks, groups, tasks;
   PreparedRows prepared;
+  std::optional<StagedBytes> staged;
   /// Weights in their store are rearranged into these, a group at a time.
   TaskMemory scratchWords, scratchScales;
 };
@@ -62,7 +64,8 @@ private:
 RowKernel::RowKernel(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow,
                      Expr rows, std::unique_ptr<Microkernel> created)
     : schedule(schedule), e(schedule.e), matmul(matmul),
-      microkernel(std::move(created)), lanes(schedule.cpu.lanes),
+      microkernel(std::move(created)),
+      together(matmul.countSegmentsScaledTogether()), lanes(schedule.cpu.lanes),
       tileRows(matmul.kernel.getRows()),
       tilePanels(llvm::divideCeilSigned(matmul.kernel.getColumns(), P::width)),
       vectors(llvm::divideCeilSigned(matmul.kernel.getColumns(), lanes)),
@@ -70,7 +73,10 @@ RowKernel::RowKernel(CpuSchedule &schedule, const Matmul &matmul, Expr firstRow,
       chunks(ceilDiv(rows, chunkRows)),
       groups(ceilDiv(matmul.columns, tilePanels * P::width)),
       tasks(countTasks(schedule, matmul, rows, chunks * groups)),
-      prepared(schedule, matmul, tasks, chunkRows, microkernel->slots) {
+      prepared(schedule, matmul, tasks, chunkRows, microkernel->slots,
+               together != 1) {
+  if (microkernel->stagesWeights)
+    staged.emplace(schedule, matmul, tasks, tilePanels);
   if (!matmul.stored)
     return;
   const PanelView &shape = matmul.panels;
@@ -88,7 +94,10 @@ Expr RowKernel::chooseChunkRows() const {
   int64_t slotBytes = slots.length * slots.element.getIntOrFloatBitWidth() / 8;
   Expr fitting = e.index(schedule.cpu.l2Cache / 2 / slotBytes) /
                  max(matmul.panels.wordCount, 1);
-  Expr most = max(min(fitting, 32), matmul.stored ? 4 : 1), some = max(rows, 1);
+  Expr most = microkernel->stagesWeights
+                  ? max(min(fitting, 128), 32)
+                  : max(min(fitting, 32), matmul.stored ? 4 : 1);
+  Expr some = max(rows, 1);
   return ceilDiv(ceilDiv(some, ceilDiv(some, most)), tileRows) * tileRows;
 }
 
@@ -96,8 +105,13 @@ ColumnGroup RowKernel::getGroup(const Chunk &chunk, Expr group) const {
   Expr firstPanel = group * tilePanels;
   ColumnGroup result{matmul.panels, {}, firstPanel * P::width};
   if (!matmul.stored) {
-    for (int64_t panel : llvm::seq(tilePanels))
+    for (int64_t panel : llvm::seq(tilePanels)) {
       result.panels.push_back(matmul.getPanel(chunk.batch, firstPanel + panel));
+      if (!staged)
+        continue;
+      staged->stage(chunk.task, panel, result.panels.back());
+      staged->stageParameters(chunk.task, panel, result.panels.back());
+    }
     return result;
   }
   result.view.words = scratchWords.get(chunk.task);
@@ -116,20 +130,28 @@ ColumnGroup RowKernel::getGroup(const Chunk &chunk, Expr group) const {
 Exprs RowKernel::sumSegment(const Chunk &chunk, Expr row, int64_t height,
                             const ColumnGroup &group, Expr segment) const {
   const Segments &segments = matmul.segments;
-  Tile tile{{}, {}, e.index(0), segments.countWords(segment), &matmul.layout};
+  Tile tile{{},
+            {},
+            {},
+            e.index(0),
+            segments.countWords(segment),
+            &matmul.layout,
+            staged.has_value(),
+            prepared.getRowStride()};
   for (int64_t r : llvm::seq(height))
     tile.slots.push_back(prepared.locateSlots(chunk.task, row + r, segment));
-  for (int64_t v : llvm::seq(vectors))
-    tile.weights.push_back(group.view.locateWords(
-        group.panels[v * lanes / P::width], group.offset + v * lanes % P::width,
-        e.index(0)));
+  for (int64_t v : llvm::seq(vectors)) {
+    int64_t slot = v * lanes / P::width;
+    Expr column = group.offset + v * lanes % P::width;
+    tile.weights.push_back(staged ? staged->locate(chunk.task, slot) + column
+                                  : group.view.locateWords(group.panels[slot],
+                                                           column, e.index(0)));
+  }
   tile.skipWords(segments.getFirstWord(segment));
-  Exprs accumulators = microkernel->sum(tile);
-  if (matmul.lhs.areIntegers())
-    for (auto [index, sum] : llvm::enumerate(accumulators))
-      sum =
-          sum - prepared.loadExcess(chunk.task, row + index / vectors, segment);
-  return accumulators;
+  for (int64_t r = 0; matmul.lhs.areIntegers() && r < height; ++r)
+    tile.starts.push_back(
+        prepared.loadCorrection(chunk.task, row + r, segment));
+  return microkernel->sum(tile);
 }
 
 void RowKernel::addScaled(const Chunk &chunk, Expr row,
@@ -138,25 +160,18 @@ void RowKernel::addScaled(const Chunk &chunk, Expr row,
   constexpr int64_t blocksAhead = 8;
   Expr block = matmul.segments.getBlock(segment, matmul.kPerRhsBlock);
   for (int64_t v : llvm::seq(vectors)) {
-    Expr panel = group.panels[v * lanes / P::width];
-    int64_t column = v * lanes % P::width;
+    int64_t slot = v * lanes / P::width, column = v * lanes % P::width;
     Parameters rhs =
-        group.view.loadParameters(panel, group.offset + column, lanes, block);
-    if (column == 0 && matmul.segments.haveOwnScales)
-      group.view.prefetchParameters(panel, block + blocksAhead);
-    for (size_t index = v; index < accumulators.size(); index += vectors) {
-      Expr r = row + index / vectors, sum = accumulators[index],
-           &total = totals[index];
-      Expr lhsScale = prepared.loadScale(chunk.task, r, segment);
-      if (matmul.rhsScheme.mode == ModeKind::ZeroPoint)
-        sum =
-            multiplyAdd(rhs.zero, prepared.loadSum(chunk.task, r, segment) * -1,
-                        sum.to(e.f32));
-      total = matmul.addScaled(total, sum, lhsScale, rhs.scale);
-      if (matmul.rhsScheme.mode == ModeKind::Offset)
-        total = multiplyAdd(rhs.zero, prepared.loadSum(chunk.task, r, segment),
-                            total);
-    }
+        staged ? staged->loadParameters(chunk.task, slot, group.offset + column,
+                                        lanes, block)
+               : group.view.loadParameters(group.panels[slot],
+                                           group.offset + column, lanes, block);
+    if (!staged && column == 0 && matmul.segments.haveOwnScales)
+      group.view.prefetchParameters(group.panels[slot], block + blocksAhead);
+    for (size_t index = v; index < accumulators.size(); index += vectors)
+      totals[index] =
+          prepared.addScaled(chunk.task, row + index / vectors, segment,
+                             totals[index], accumulators[index], rhs);
   }
 }
 
@@ -164,6 +179,13 @@ void RowKernel::emitTile(const Chunk &chunk, Expr row, int64_t height,
                          const ColumnGroup &group) const {
   const Segments &segments = matmul.segments;
   Exprs totals(height * vectors, e.constant(e.f32, 0, lanes));
+  auto addSegments = [&](Expr first, Expr end, const Exprs &initial) {
+    return e.loop(first, end, 1, initial, [&](Expr segment, Exprs sofar) {
+      addScaled(chunk, row, group, segment,
+                sumSegment(chunk, row, height, group, segment), sofar);
+      return sofar;
+    });
+  };
   // Segments that only keep sums from overflowing are joined exactly.
   if (!segments.haveOwnScales && matmul.lhs.areIntegers() &&
       !matmul.rhsScheme.hasZeros() && segments.count.getConstant() != 1) {
@@ -181,11 +203,20 @@ void RowKernel::emitTile(const Chunk &chunk, Expr row, int64_t height,
       return scaled;
     };
     totals = e.chooseAll(segments.count > 0, scale, [&] { return totals; });
+  } else if (together == 1) {
+    totals = addSegments(e.index(0), segments.count, totals);
   } else {
+    Expr step =
+        together == wholeAxis ? max(segments.count, 1) : e.index(together);
     totals =
-        e.loop(0, segments.count, 1, totals, [&](Expr segment, Exprs sofar) {
-          addScaled(chunk, row, group, segment,
-                    sumSegment(chunk, row, height, group, segment), sofar);
+        e.loop(0, segments.count, step, totals, [&](Expr first, Exprs sofar) {
+          Exprs sums =
+              addSegments(first, min(first + step, segments.count), totals);
+          for (auto [index, total] : llvm::enumerate(sofar))
+            total = multiplyAdd(
+                sums[index],
+                prepared.loadScale(chunk.task, row + index / vectors, first),
+                total);
           return sofar;
         });
   }

@@ -103,7 +103,7 @@ inline constexpr int64_t promotion = 100, promotionRow = 2;
 /// With two sets of sums, a tile of more rows has few registers to spare, and
 /// some heights spill.
 inline constexpr int64_t mostRoomyRows = 176;
-/// With several scales in a stage, taller tiles spill.
+/// With several scales in a stage, taller tiles are slower.
 inline constexpr int64_t mostRowsInShortBlocks = 128;
 /// With scales by block, a tile of this height spills, and a taller one is slow
 /// to finish.

@@ -233,20 +233,10 @@ int64_t Fragments::listBytes(int64_t first) const {
   return bytes;
 }
 
-/// The magnitudes, `down` binades lower. Integers also get their negatives.
-Expr Fragments::listFoldedBytes(Expr down) const {
-  if (method == Method::Fp8)
-    return concat(
-        {listBytes(0) - down * 0x04040400, listBytes(4) - down * 0x04040404});
-  Expr bytes = concat({e.constant(e.i32, listBytes(0)) >> down,
-                       e.constant(e.i32, listBytes(4)) >> down});
-  return concat({bytes, (0x80808080 - bytes) ^ 0x80808080});
-}
-
 SmallVector<Parameters, 8>
 Fragments::foldExponents(ArrayRef<Expr> scales) const {
-  // Any further down, the least value would be subnormal, or no integer.
-  int64_t furthest = method == Method::Fp8 ? 26 : 3;
+  // Any further down, the least value would be subnormal.
+  constexpr int64_t furthest = 26;
   Expr greatest = scales[0].toUnsigned(e.i32);
   for (Expr block : scales.drop_front())
     greatest = max(greatest, block.toUnsigned(e.i32));
@@ -255,31 +245,20 @@ Fragments::foldExponents(ArrayRef<Expr> scales) const {
   for (Expr block : scales) {
     for (int64_t column : llvm::seq(block.lanes())) {
       Expr down = (greatest - block.toUnsigned(e.i32)).lane(column);
+      Expr bytes = concat(
+          {listBytes(0) - down * 0x04040400, listBytes(4) - down * 0x04040404});
       prepared.push_back(
-          {common.lane(column),
-           select(down <= furthest, listFoldedBytes(down & 31), 0)});
+          {common.lane(column), select(down <= furthest, bytes, 0)});
     }
   }
   return prepared;
 }
 
 Parameters Fragments::unfold(Expr stored) const {
-  if (method == Method::Bytes)
-    return {decodeScales(stored), listFoldedBytes(e.constant(e.i32, 0))};
   // 0, 0.5, 1, 1.5, 2, 3, 4 and 6 in E4M3.
   return {
       decodeScales(stored) * (1 / unit),
       concat({e.constant(e.i32, 0x3C383000), e.constant(e.i32, 0x4C484440)})};
-}
-
-Expr Fragments::lookUpBytesAt(Expr word, Expr field, Expr bytes) const {
-  Expr magnitudes = (word >> field * 4) & 0x7777;
-  Expr areNegative =
-      gpu.permuteBytes(word << 4, word, field / 2 * 0x1111 + 0xD9C8);
-  return (gpu.permuteBytes(bytes.lane(0), bytes.lane(1), magnitudes) &
-          ~areNegative) |
-         (gpu.permuteBytes(bytes.lane(2), bytes.lane(3), magnitudes) &
-          areNegative);
 }
 
 /// A nibble with its top bit set picks the sign of a byte, which here is 0.
@@ -418,8 +397,6 @@ Expr Fragments::decodeAt(Expr word, Expr field, Parameters prepared,
   auto bits = int64_t(layout.field.bits);
   if (method == Method::Fp8 && bits == 4)
     return decodeFp8At(word, field, prepared.zero);
-  if (method == Method::Bytes && prepared.zero)
-    return lookUpBytesAt(word, field, prepared.zero);
   if (method == Method::Bytes || method == Method::Fp8)
     return decodeBytesAt(word, field);
   Expr fields = word >> field * bits, zero = e.constant(e.i32, 0);

@@ -108,8 +108,6 @@ private:
   Expr multiply(Expr pair, Expr factor) const;
   Exprs decodeBytes(Expr word) const;
   Expr decodeBytesAt(Expr word, Expr field) const;
-  Expr lookUpBytesAt(Expr word, Expr field, Expr bytes) const;
-  Expr listFoldedBytes(Expr down) const;
   /// The bytes that four fields from `first` on stand for.
   int64_t listBytes(int64_t first) const;
   Expr decodeFp8At(Expr word, Expr field, Expr magnitudes) const;

@@ -15,8 +15,8 @@ static bool hasExponentsInStage(const MatmulProblem &problem) {
          !isAtMost(problem.sizeK, MmaPlan::stageBytes);
 }
 
-/// Only `wgmma` gains enough from bytes to pay for turning other weights into
-/// them.
+/// Only `wgmma` multiplies FP8 faster than 16 bits, so only there are narrower
+/// weights turned into it.
 static std::optional<ElementKind> findByteOperand(const MatmulProblem &problem,
                                                   const GpuTarget &gpu,
                                                   bool usesWarpgroups) {
@@ -32,10 +32,8 @@ static std::optional<ElementKind> findByteOperand(const MatmulProblem &problem,
           segment = getSegmentLength(lhsBlock, rhsBlock, problem.sizeK);
   // A step of bytes takes a word or more from each of four threads.
   int64_t step = std::max<int64_t>(32, 128 / Field(rhs).bits);
-  bool folds = usesWarpgroups && hasExponentsInStage(problem) &&
-               isMultiple(lhsBlock, 32);
   if (lhs.isSymmetricInteger() &&
-      (folds || rhs.isTernary() ||
+      (rhs.isTernary() ||
        (rhs.isSymmetricInteger() && isMultiple(segment, step))))
     return ElementKind::I8;
   if (lhs.value != ValueKind::E4M3 || !gpu.multipliesFp8)
@@ -128,6 +126,7 @@ void MmaPlan::planScaled(const MatmulProblem &problem) {
 void MmaPlan::planPanels(const MatmulProblem &problem, const GpuTarget &gpu) {
   const Scheme *lhs = problem.lhs, rhs = problem.rhs->flatten();
   hasSuperBlocks = problem.rhs->hasSuperBlocks();
+  hasZeros = rhs.hasZeros();
   scalesLhs = lhs != nullptr;
   if (lhs)
     operand = findByteOperand(problem, gpu, kind == MmaKind::Warpgroup)
@@ -136,7 +135,7 @@ void MmaPlan::planPanels(const MatmulProblem &problem, const GpuTarget &gpu) {
     planSplit(problem);
   widensToFp8 =
       operand == ElementKind::F8E4M3FN && rhs.value != ValueKind::E4M3;
-  foldsExponents = getOperandBytes() == 1 && hasExponentsInStage(problem);
+  foldsExponents = widensToFp8 && hasExponentsInStage(problem);
   int64_t block = foldsExponents ? stageBytes : getBlockExtent(rhs, !kIsLast);
   segment = getSegmentLength(scalesLhs ? getBlockExtent(*lhs, 0) : wholeAxis,
                              block, sizeK);
@@ -205,7 +204,7 @@ int64_t MmaPlan::countRegisters(int64_t rows, int64_t columns,
   int64_t parameters = countGroups(columns * parameterBytes, 32) +
                        (isHalf() ? 0 : 2 * rowGroups);
   return forAddressesAndDecoding + sums + loaded + blocks * parameters +
-         columns / 8 + 4 * rowGroups;
+         columns / 8 + (isSplit && hasZeros ? 8 : 4) * rowGroups;
 }
 
 StringRef qnt::findPrefillObstacle(const MmaPlan &plan) {

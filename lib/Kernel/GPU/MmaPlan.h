@@ -114,7 +114,7 @@ struct MmaPlan {
   bool canBeUnscaled = false;
   /// Whether the weights are plain floats, and if so whether they are [N, K].
   bool isPlain, kIsLast;
-  bool hasSuperBlocks = false;
+  bool hasSuperBlocks = false, hasZeros = false;
 
 private:
   void planSplit(const MatmulProblem &problem);

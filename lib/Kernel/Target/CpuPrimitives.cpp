@@ -202,6 +202,16 @@ Expr CpuTarget::addProducts(Dot dot, Expr accumulators, Expr unsignedOperands,
   return accumulators + (low + (u >> half) * s.shiftRightSigned(half));
 }
 
+Expr CpuTarget::addMatrixProducts(Expr accumulators, Expr unsignedLines,
+                                  int largest, Expr signedLines) const {
+  Emitter &e = accumulators.getEmitter();
+  return e.intrinsic(
+      largest > INT8_MAX ? "llvm.aarch64.neon.usmmla"
+                         : "llvm.aarch64.neon.smmla",
+      accumulators.get().getType(),
+      {accumulators, unsignedLines.bitcast(e.i8), signedLines.bitcast(e.i8)});
+}
+
 Expr CpuTarget::finishDot(Expr accumulators) const {
   Emitter &e = accumulators.getEmitter();
   if (accumulators.getElementType() == e.i32)

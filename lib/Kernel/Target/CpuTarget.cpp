@@ -8,6 +8,7 @@
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/Process.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
@@ -38,7 +39,8 @@ static std::string getHostFeatures() {
 static bool affectsKernels(StringRef feature) {
   return llvm::any_of(
       ArrayRef<StringRef>{"avx", "sse", "ssse", "fma", "f16c", "bmi", "gfni",
-                          "lzcnt", "movbe", "popcnt", "xop", "tbm", "sve"},
+                          "lzcnt", "movbe", "popcnt", "xop", "tbm", "sve",
+                          "amx-int8", "amx-bf16"},
       [&](StringRef prefix) { return feature.starts_with(prefix); });
 }
 
@@ -59,6 +61,12 @@ static std::pair<int64_t, int64_t> getCaches(StringRef cpu) {
   return {l1 << 10, l2 << 10};
 }
 
+/// Where the host's tiles are refused, its code takes the other kernels.
+static bool mayUseAmx(bool isOfHost) {
+  return llvm::sys::Process::GetEnv("QNT_AMX") != "0" &&
+         (!isOfHost || qnt_rt::requestTiles());
+}
+
 Expected<CpuTarget> CpuTarget::create(StringRef cpu, StringRef tripleName) {
   initializeBackends();
   llvm::Triple host(llvm::sys::getProcessTriple());
@@ -76,6 +84,11 @@ Expected<CpuTarget> CpuTarget::create(StringRef cpu, StringRef tripleName) {
                      "aarch64, such as aarch64-linux-gnu",
                      tripleName);
 
+  SmallVector<StringRef> added(llvm::split(cpu, '+'));
+  cpu = added.front();
+  added.erase(added.begin());
+  bool emulatesAmx = llvm::is_contained(added, "emulated-amx");
+  llvm::erase(added, "emulated-amx");
   StringRef baseline = target.isX86 ? "x86-64" : "generic";
   target.name = cpu == "native" || cpu == "generic" ? baseline : cpu;
   if (cpu == "native" && triple.getArch() == host.getArch()) {
@@ -85,6 +98,23 @@ Expected<CpuTarget> CpuTarget::create(StringRef cpu, StringRef tripleName) {
   }
   std::unique_ptr<llvm::MCSubtargetInfo> info(
       backend->createMCSubtargetInfo(triple, baseline, ""));
+  auto addFeature = [&](const Twine &feature) {
+    target.features += ((target.features.empty() ? "" : ",") + feature).str();
+  };
+  if (target.isX86 &&
+      !mayUseAmx(cpu == "native" &&
+                 StringRef(target.features).contains("+amx-tile")))
+    addFeature("-amx-tile");
+  for (StringRef feature : added) {
+    if (llvm::none_of(info->getAllProcessorFeatures(),
+                      [&](const llvm::SubtargetFeatureKV &known) {
+                        return known.Key == feature;
+                      }))
+      return makeError(
+          "unknown feature '{0}' for {1}; expected one of LLVM's, such as {2}",
+          feature, triple.getArchName(), target.isX86 ? "amx-int8" : "i8mm");
+    addFeature("+" + feature);
+  }
   bool isKnown = info->isCPUStringValid(target.name);
   if (isKnown)
     info.reset(
@@ -109,7 +139,15 @@ Expected<CpuTarget> CpuTarget::create(StringRef cpu, StringRef tripleName) {
   target.hasI8mm = has("i8mm");
   target.hasSsse3 = has("ssse3");
   target.shufflesBytes = !target.isX86 || target.hasSsse3;
-  std::tie(target.l1Cache, target.l2Cache) = getCaches(target.name);
+  target.convertsToBf16 = has("avx512bf16") || has("bf16");
+  target.matrixKind = emulatesAmx ? MatrixKind::EmulatedAmx
+                      : has("amx-int8") && has("amx-bf16") ? MatrixKind::Amx
+                      : has("bf16")                        ? MatrixKind::Bfmmla
+                                                           : MatrixKind::None;
+  // Hypervisors give such CPUs older names.
+  std::tie(target.l1Cache, target.l2Cache) =
+      getCaches(target.matrixKind == MatrixKind::Amx ? "sapphirerapids"
+                                                     : StringRef(target.name));
   for (auto [bit, feature] : llvm::enumerate(qnt_rt::cpuFeatures))
     target.neededFeatures |= uint64_t(has(feature.name)) << bit;
   target.hasByteLanes = true;

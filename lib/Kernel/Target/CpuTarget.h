@@ -28,14 +28,23 @@ struct Dot {
   int64_t getProductsPerSum() const { return sumBits / operandBits; }
 };
 
+/// What multiplies whole matrices. `EmulatedAmx` has the generic form of each
+/// of AMX's instructions.
+enum class MatrixKind : uint8_t { None, Amx, EmulatedAmx, Bfmmla };
+
 class CpuTarget : public Target {
 public:
-  /// `cpu` is an LLVM CPU name or `native`. An empty triple is the host's.
+  /// `cpu` is an LLVM CPU name or `native`, and then any `+FEATURE`s. An empty
+  /// triple is the host's.
   static Expected<CpuTarget> create(StringRef cpu, StringRef triple = "");
 
   /// Fails if the host lacks a feature that code for this CPU may use.
   Error checkRunsOnHost() const;
   std::unique_ptr<llvm::TargetMachine> createMachine() const;
+  bool hasTiles() const {
+    return matrixKind == MatrixKind::Amx ||
+           matrixKind == MatrixKind::EmulatedAmx;
+  }
 
   Expr lookup(Expr table, Expr indices) const override;
   Expr lookupBytes(ArrayRef<uint8_t> table, Expr indices) const override;
@@ -56,6 +65,10 @@ public:
                    Expr signedOperands) const;
   /// Those sums in `i32` lanes.
   Expr finishDot(Expr accumulators) const;
+  /// Arm's products of two lines of eight bytes by two others. Lane 2i + j gets
+  /// that of unsigned line i, which is at most `largest`, and signed line j.
+  Expr addMatrixProducts(Expr accumulators, Expr unsignedLines, int largest,
+                         Expr signedLines) const;
   /// The upper halves of the products of unsigned `i16` lanes.
   Expr multiplyHigh(Expr a, uint16_t b) const;
 
@@ -75,6 +88,10 @@ public:
   bool dotsIntoWords = false;
   /// Whether `f16` converts faster from memory than from a register.
   bool convertsFromMemory = false;
+  /// Whether one instruction rounds to `bf16`. It may flush subnormals.
+  bool convertsToBf16 = false;
+  bool hasI8mm = false;
+  MatrixKind matrixKind = MatrixKind::None;
   /// The bits of `qnt_rt::cpuFeatures` that code for this CPU may use.
   uint64_t neededFeatures = 0;
 
@@ -87,7 +104,7 @@ private:
   Expr multiplyBytePairs(Expr unsignedBytes, Expr signedBytes) const;
   Expr multiplyWordPairs(Expr a, Expr b) const;
 
-  bool isX86 = false, hasSsse3 = false, hasI8mm = false;
+  bool isX86 = false, hasSsse3 = false;
   SmallVector<std::string> missingOnHost;
 };
 

@@ -169,7 +169,7 @@ def QuantizeActivationsPass : Pass<"qnt-quantize-activations"> {
   let description = [{
     This changes results by more than rounding, so no pipeline does it unasked.
     Without `scheme` it picks `q8s`, with a scale for each row, or for each block
-    of K if the weights have blocks. It then leaves matmuls whose weights aren't
+    of K if the weights have blocks, or for each super-block. It then leaves matmuls whose weights aren't
     small integers, which it wouldn't speed up.
   }];
   let options = [Option<"scheme", "scheme", "std::string", "",

@@ -391,6 +391,8 @@ static SchemeAttr chooseActivations(MatmulOpInterface op,
   scheme.level = LevelKind::Block;
   scheme.store = StoreKind::Native;
   int64_t block = getBlockExtent(weights, !op.getTransposeRhs());
+  if (weights.hasSuperBlocks() && op.getTransposeRhs())
+    block = weights.superBlock.back();
   scheme.block = {block == wholeAxis ? block : std::lcm(block, 32)};
   return multipliesCodes(&scheme, weights)
              ? SchemeAttr::get(op.getContext(), scheme)

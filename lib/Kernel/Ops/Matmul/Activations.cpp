@@ -9,6 +9,7 @@ using namespace mlir::qnt;
 Activations::Activations(Emitter &e, StorageMatmulOp op)
     : extents(getExtents(e, op.getLhsExtents())), e(e),
       isMultipliedAsCodes(
+          op.getRhsSchemeAttr() &&
           multipliesCodes(getSchemeOrNull(op.getLhsSchemeAttr()),
                           op.getRhsSchemeAttr().getValue())),
       recipe(op.getRecipe()) {

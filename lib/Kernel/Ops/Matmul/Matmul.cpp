@@ -85,6 +85,19 @@ Expr Matmul::getPanel(Expr batch, Expr panelInBatch) const {
   return findRhsMatrix(batch) * count + min(panelInBatch, count - 1);
 }
 
+int64_t Matmul::countSegmentsScaledTogether() const {
+  // Under wider scales, such a sum could leave the range of `f32`.
+  ScaleKind outer = rhsScheme.hasSuperBlocks() || rhsScheme.hasGlobal()
+                        ? rhsScheme.globalScale
+                        : rhsScheme.scale;
+  int64_t block = lhs.getKPerBlock();
+  if (!lhs.areIntegers() || !segments.haveOwnScales || rhsScheme.isTernary() ||
+      outer != ScaleKind::F16)
+    return 1;
+  return block == wholeAxis ? block
+                            : std::max<int64_t>(block / segments.length, 1);
+}
+
 Expr Matmul::addScaled(Expr total, Expr sums, Expr lhsScale,
                        Expr rhsScales) const {
   sums = sums.to(e.f32);

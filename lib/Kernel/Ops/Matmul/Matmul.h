@@ -92,6 +92,9 @@ public:
 
   /// Among all batches' panels. Past the last one it gives the last.
   Expr getPanel(Expr batch, Expr panelInBatch) const;
+  /// How many segments are added up before the scale that their activations
+  /// share is applied. It may be `wholeAxis`.
+  int64_t countSegmentsScaledTogether() const;
   /// Scales sums into `f32`, and adds them to `total`. Only integer activations
   /// have an `lhsScale`.
   Expr addScaled(Expr total, Expr sums, Expr lhsScale, Expr rhsScales) const;
