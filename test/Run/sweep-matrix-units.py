@@ -20,7 +20,7 @@ PLANS = {
     "amx-int8": 'family = "amx-int8"',
     "amx-bf16": 'family = "amx-bf16"',
     "bfmmla": 'family = "bfmmla"',
-    "mmla": 'family = "mmla", rows = 8, columns = 8',
+    "mmla": 'family = "mmla", rows = 16, columns = 4',
     "staged-dot": 'family = "staged-dot", rows = 6, columns = 32',
 }
 

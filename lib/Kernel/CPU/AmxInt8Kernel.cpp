@@ -134,7 +134,8 @@ static StringRef findObstacle(const MatmulProblem &problem,
 
 static Tiling estimate(const MatmulProblem &, const CpuTarget &, int64_t rows) {
   Tiling tiling;
-  tiling.cost = cpu_costs::withSetup(rows, cpu_costs::tilesBeatDot);
+  tiling.cost = cpu_costs::withSetup(rows, cpu_costs::tilesBeatDot,
+                                     cpu_costs::matrixSpeedup);
   return tiling;
 }
 

@@ -197,8 +197,8 @@ static Tiling estimate(const MatmulProblem &problem, const CpuTarget &,
   using namespace cpu_costs;
   Tiling tiling;
   if (!isAtMost(problem.columns, fewestStagedColumns - 1))
-    tiling.cost =
-        withSetup(rows, problem.lhs ? floatTilesBeatDot : matricesBeatFma);
+    tiling.cost = withSetup(
+        rows, problem.lhs ? floatTilesBeatDot : matricesBeatFma, matrixSpeedup);
   return tiling;
 }
 

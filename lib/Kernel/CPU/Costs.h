@@ -28,8 +28,12 @@ inline constexpr int64_t fewestStagedColumns = 4;
 /// Where the FMA kernel decodes weights through `f16`, staging beats it from so
 /// many rows on, for each two vector registers.
 inline constexpr int64_t stagedRowsPerRegisterPair = 3;
-/// The fewest rows for which staging bytes beats decoding them in registers.
-inline constexpr int64_t stagedBytesBeatDot = 24;
+/// The fewest rows for which staging bytes beats decoding them in registers:
+/// in base 3, with split fields or super-blocks, and otherwise with AVX-512.
+inline constexpr int64_t stagedBase3BeatsDot = 4, stagedBytesBeatDot = 24,
+                         stagedNibblesBeatDot = 96;
+/// How much faster than on vectors a row is on a matrix unit, roughly.
+inline constexpr double matrixSpeedup = 8;
 /// The fewest rows for a matrix unit: of integers, of `bf16`, and of integers
 /// that become `bf16`. These three are estimates, from counts of instructions.
 inline constexpr int64_t tilesBeatDot = 12, matricesBeatFma = 6,
@@ -41,9 +45,10 @@ inline constexpr int64_t mostRowsCompared = 128;
 inline double byRow(int64_t rows) { return double(rows); }
 
 /// The cost of a kernel that has a setup, and is faster than one `byRow` from
-/// `breakEven` rows on. Only that crossing is measured, and only it matters.
-inline double withSetup(int64_t rows, int64_t breakEven) {
-  return (double(rows + breakEven) - 0.5) / 2;
+/// `breakEven` rows on. Only that crossing is measured.
+inline double withSetup(int64_t rows, int64_t breakEven, double speedup = 2) {
+  double crossing = double(breakEven) - 0.5;
+  return crossing + (double(rows) - crossing) / speedup;
 }
 
 } // namespace mlir::qnt::cpu_costs

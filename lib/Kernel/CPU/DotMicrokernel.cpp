@@ -169,10 +169,6 @@ static StringRef findObstacle(const MatmulProblem &problem, const CpuTarget &) {
 static Tiling estimate(const MatmulProblem &problem, const CpuTarget &cpu,
                        int64_t rows) {
   int64_t sums = cpu.vectorRegisters / 2;
-  // Base 3 costs so much to unpack that rows count for more.
-  if (problem.getForm() == PanelForm::Base3 && cpu.lanes >= 8 &&
-      !isAtMost(problem.rows, sums / 2))
-    return fitRowTiling(problem, sums, cpu.lanes, rows);
   int64_t columns = std::max(PanelLayout::width, 2 * cpu.lanes);
   return fitRowTiling(problem, sums * cpu.lanes / columns, columns, rows);
 }
@@ -202,17 +198,21 @@ static StringRef findStagedObstacle(const MatmulProblem &problem,
 
 static Tiling estimateStaged(const MatmulProblem &problem, const CpuTarget &cpu,
                              int64_t rows) {
-  // With fewer sums than half of the registers, their totals fit beside them.
+  using namespace cpu_costs;
+  bool isBase3 = problem.getForm() == PanelForm::Base3;
+  // With wide vectors, the totals of six rows fit in registers beside the sums.
   Tiling tiling =
-      fitRowTiling(problem, cpu.vectorRegisters == 32 ? 6 : 4,
-                   std::max<int64_t>(PanelLayout::width, 2 * cpu.lanes), rows);
-  // Ternary words take next to no decoding, and Arm's units do better.
-  bool gains =
-      (!problem.isTernary() || problem.getForm() == PanelForm::Base3) &&
-      cpu.lanes >= 8;
-  tiling.cost = gains
-                    ? cpu_costs::withSetup(rows, cpu_costs::stagedBytesBeatDot)
-                    : INFINITY;
+      fitRowTiling(problem, isBase3 || cpu.lanes > 8 ? 6 : 4,
+                   std::max(PanelLayout::width, 2 * cpu.lanes), rows);
+  bool isCostly =
+      Field(*problem.rhs).isSplit() || problem.rhs->hasSuperBlocks();
+  // Ternary words take next to no decoding. Narrow vectors haven't been timed.
+  bool gains = cpu.lanes >= 8 &&
+               (isBase3 || isCostly || (cpu.lanes > 8 && !problem.isTernary()));
+  tiling.cost = !gains ? INFINITY
+                       : withSetup(rows, isBase3    ? stagedBase3BeatsDot
+                                         : isCostly ? stagedBytesBeatDot
+                                                    : stagedNibblesBeatDot);
   return tiling;
 }
 

@@ -170,6 +170,9 @@ static Tiling estimate(const MatmulProblem &problem, const CpuTarget &cpu,
                         P::width, rows);
   // Up to one tile of rows, decoding in registers overlaps with multiplying,
   // unless it is a table's many shuffles.
+  if (cpu.lanes == 8 && !isAtMost(problem.rows, 4) &&
+      (isAtMost(problem.rows, 6) || problem.rows == dynamicExtent))
+    return fitRowTiling(problem, 6, P::width, rows);
   int64_t vectors = 2;
   if (isAtMost(problem.rows, sums / 4))
     vectors = 4;

@@ -28,11 +28,22 @@ public:
             WeightBytes::of(matmul.rhsScheme).value_or(WeightBytes{}).largest) {
     slots = makeSliceSlots(matmul);
     slots.zipsRows = true;
+    // Two words of nibbles are zipped whole, so their first slices come first.
+    if (areNibbles())
+      slots.write = [](Pointer to, Expr activations) {
+        to.store(activations.shuffle(activations.lanes(), [](int64_t i) {
+          return i / kPerTurn * kPerTurn + i / 4 % 2 * 8 + i % 4 * 2 +
+                 i / 8 % 2;
+        }));
+      };
   }
 
   Exprs sum(const Tile &tile) const override;
 
 private:
+  bool areNibbles() const { return matmul.layout.kPerWord == 8; }
+  /// Of one half of a turn, for one pair of a vector's columns.
+  Expr getOperand(ArrayRef<Expr> words, int64_t half, int64_t pair) const;
   void addTurn(const Tile &tile, Expr word, Exprs &sums) const;
 
   Emitter &e;
@@ -43,25 +54,32 @@ private:
 
 } // namespace
 
+Expr MmlaMicrokernel::getOperand(ArrayRef<Expr> words, int64_t half,
+                                 int64_t pair) const {
+  auto zip = [&](Expr first, Expr second) {
+    return first.shuffle(
+        4, [&](int64_t i) { return i % 2 * 4 + 2 * pair + i / 2; }, second);
+  };
+  if (areNibbles())
+    return getSlice(cpu, matmul, zip(words[0], words[1]), half);
+  int64_t perWord = slots.length / 4;
+  auto get = [&](int64_t slice) {
+    return getSlice(cpu, matmul, words[slice / perWord], slice % perWord);
+  };
+  return zip(get(2 * half), get(2 * half + 1));
+}
+
 /// The sums go by pairs of rows, and then by pairs of columns.
 void MmlaMicrokernel::addTurn(const Tile &tile, Expr word, Exprs &sums) const {
-  int64_t perWord = slots.length / 4;
-  SmallVector<Exprs, 4> words;
+  SmallVector<Exprs, 2> byVector(tile.weights.size());
   for (int64_t next : llvm::seq(kPerTurn / slots.length))
-    words.push_back(tile.loadWords(word + next, cpu.lanes));
+    for (auto [words, loaded] :
+         llvm::zip(byVector, tile.loadWords(word + next, cpu.lanes)))
+      words.push_back(loaded);
   for (int64_t half : {0, 1}) {
     Exprs operands;
-    for (size_t v : llvm::seq(tile.weights.size())) {
-      auto getNumber = [&](int64_t slice) {
-        return getSlice(cpu, matmul, words[slice / perWord][v],
-                        slice % perWord);
-      };
-      Expr first = getNumber(2 * half), second = getNumber(2 * half + 1);
-      for (int64_t pair : {0, 1})
-        operands.push_back(first.shuffle(
-            4, [&](int64_t i) { return i % 2 * 4 + 2 * pair + i / 2; },
-            second));
-    }
+    for (const Exprs &words : byVector)
+      operands.append({getOperand(words, half, 0), getOperand(words, half, 1)});
     Expr *sum = sums.begin();
     for (size_t row = 0; row < tile.slots.size(); row += 2) {
       Expr activations =
@@ -109,7 +127,11 @@ static StringRef findObstacle(const MatmulProblem &problem,
 
 static Tiling estimate(const MatmulProblem &problem, const CpuTarget &,
                        int64_t rows) {
-  Tiling tiling = fitRowTiling(problem, 8, 8, rows);
+  // More rows share the decoding of a word.
+  bool isTall =
+      !isAtMost(problem.rows, 8) && StagedBytes::needsDecoding(*problem.rhs);
+  Tiling tiling = isTall ? fitRowTiling(problem, 16, 4, rows)
+                         : fitRowTiling(problem, 8, 8, rows);
   tiling.rows += tiling.rows % 2;
   tiling.cost = cpu_costs::withSetup(rows, 2);
   return tiling;

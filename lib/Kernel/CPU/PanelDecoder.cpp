@@ -35,7 +35,12 @@ Expr qnt::getSlice(const CpuTarget &cpu, const Matmul &matmul, Expr words,
   if (matmul.layout.form == PanelForm::Base3)
     return getBase3Slice(cpu, words, slice);
   unsigned bits = matmul.layout.field.bits;
-  Expr fields = (words >> bits * slice) & repeatByte(llvm::maxUIntN(bits));
+  Emitter &e = words.getEmitter();
+  // Arm can shift bytes, and then the last slice needs no mask.
+  Expr fields =
+      cpu.shiftsBytes && bits * (slice + 1) == 8
+          ? (words.bitcast(e.i8) >> bits * slice).bitcast(e.i32)
+          : (words >> bits * slice) & repeatByte(llvm::maxUIntN(bits));
   std::optional<WeightBytes> bytes = WeightBytes::of(matmul.rhsScheme);
   return bytes && !bytes->table.empty() ? cpu.lookupBytes(bytes->table, fields)
                                         : fields;

@@ -230,10 +230,12 @@ void RowKernel::emitTiles(const Chunk &chunk, const ColumnGroup &group) const {
   Expr done = chunk.rowCount / tileRows * tileRows;
   e.loop(0, done, tileRows,
          [&](Expr row) { emitTile(chunk, row, tileRows, group); });
-  // A remainder that is known gets its own tile, and any other powers of two.
+  // A remainder gets its own tile if it is known, or if there are few that it
+  // may be. Otherwise it is cut into powers of two.
   std::optional<int64_t> remainder = (rows % tileRows).getConstant();
   for (int64_t height = tileRows - 1; height > 0; --height) {
-    if (remainder ? height != *remainder : !llvm::isPowerOf2_64(height))
+    if (remainder ? height != *remainder
+                  : tileRows > 6 && !llvm::isPowerOf2_64(height))
       continue;
     Expr fits = chunk.rowCount - done >= height;
     e.when(fits, [&] { emitTile(chunk, done, height, group); });
@@ -278,10 +280,11 @@ Expr qnt::emitRowKernel(
   return offer.first + rows;
 }
 
-StringRef qnt::checkRowTiling(const MatmulProblem &, const CpuTarget &,
+StringRef qnt::checkRowTiling(const MatmulProblem &, const CpuTarget &cpu,
                               KernelAttr kernel) {
   return isWithin(kernel.getRows(), 1, 16) &&
-                 isWithin(kernel.getColumns(), 8, 128) &&
+                 isWithin(kernel.getColumns(), std::min<int64_t>(cpu.lanes, 8),
+                          128) &&
                  llvm::isPowerOf2_32(kernel.getColumns())
              ? ""
              : "expected 1 to 16 rows, and 8, 16, 32, 64 or 128 columns";

@@ -136,6 +136,7 @@ Expected<CpuTarget> CpuTarget::create(StringRef cpu, StringRef tripleName) {
   target.dotsIntoWords =
       has("dotprod") || has(target.lanes == 16 ? "avx512vnni" : "avxvnni");
   target.convertsFromMemory = target.lanes == 8;
+  target.shiftsBytes = !target.isX86;
   target.hasI8mm = has("i8mm");
   target.hasSsse3 = has("ssse3");
   target.shufflesBytes = !target.isX86 || target.hasSsse3;

@@ -90,7 +90,7 @@ public:
   bool convertsFromMemory = false;
   /// Whether one instruction rounds to `bf16`. It may flush subnormals.
   bool convertsToBf16 = false;
-  bool hasI8mm = false;
+  bool shiftsBytes = false, hasI8mm = false;
   MatrixKind matrixKind = MatrixKind::None;
   /// The bits of `qnt_rt::cpuFeatures` that code for this CPU may use.
   uint64_t neededFeatures = 0;
