@@ -42,7 +42,7 @@ func.func @other_operands_stay_in_their_store(%a: !a, %w: !odd) -> !y {
 // AVX2: qnt.repack %arg2 : {{.*}} k_is_last = true, form = bytes>
 // AVX2: qnt.matmul {{.*}} #qnt.plan<[<family = "dot", rows = 4, columns = 16>]>
 // AVX2: qnt.matmul {{.*}} #qnt.plan<[<family = "fma", rows = 8, columns = 16, up_to = 23>, <family = "staged">]>
-// VNNI: qnt.matmul {{.*}} #qnt.plan<[<family = "dot", rows = 8, columns = 32>]>
+// VNNI: qnt.matmul {{.*}} #qnt.plan<[<family = "dot", rows = 8, columns = 32, up_to = 95>, <family = "staged-dot", rows = 6, columns = 32>]>
 // GPU: qnt.matmul {{.*}}<family = "batch"
 // GPU-NEXT: qnt.matmul %arg0, %{{[0-9]+}} transpose_rhs {{.*}} #qnt.plan<[<family = "batch"
 func.func @other_formats(%a: !a, %w: !int4 {qnt.weight}, %v: !fp8 {qnt.weight}) -> (!y, !y) {

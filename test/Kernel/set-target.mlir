@@ -5,7 +5,7 @@
 
 // KEPT: qnt.target = #qnt.target<cpu = "znver4", triple = "x86_64-linux-gnu">
 // GPU: qnt.target = #qnt.target<triple = "x86_64-linux-gnu", chip = "sm_90a">
-// READ: <family = "dot", rows = 8, columns = 32>
+// READ: <family = "dot", rows = 8, columns = 32,
 // UNKNOWN: error: {{.*}}sm_1
 
 !a = !qnt.tensor<?x256xf32, #qnt.scheme<int8>>

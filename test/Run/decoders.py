@@ -70,7 +70,7 @@ def count_kernels(layers, flags):
     assert "main.mlir:" in table, table
     counts = collections.Counter()
     for _, _, runs, _, _, kernel, *_ in map(str.split, table.splitlines()[1:-1]):
-        counts[kernel.removesuffix("_dot")] += int(runs)
+        counts[kernel.split("_dot")[0]] += int(runs)
     return counts
 
 
