@@ -20,9 +20,9 @@ def ImportUpstreamQuantPass : Pass<"qnt-import-upstream-quant", "ModuleOp"> {
   let summary = "Converts upstream's uniform quantized types and their casts";
   let description = [{
     Tensors of `!quant.uniform`, per tensor, per axis or sub-channel, become
-    `!qnt.tensor` in functions, calls and `scf` ops. Their scales become
-    constants, rounded to `f32`. `qcast` then rounds to nearest even and
-    saturates. A type that no scheme expresses, or that another op uses, stays
+    `!qnt.tensor` in functions, calls and `scf` ops, and scalars become those of
+    rank 0. Their scales become constants, rounded to `f32`. `qcast` then rounds
+    to nearest even and saturates, also at the ends of a narrowed range. A type that no scheme expresses, or that another op uses, stays
     as it is, with a remark.
   }];
   let dependentDialects = ["QntDialect", "tensor::TensorDialect"];
@@ -84,7 +84,9 @@ def StorageToLinalgPass : Pass<"qnt-storage-to-linalg"> {
     bodies use the same arithmetic as generated kernels, and give the same bits.
   }];
   let options = [Option<"keepHostOps", "keep-host-ops", "bool", "false",
-      "Keep checks and fills of memrefs, in place of `cf.assert` and `linalg.fill`">];
+      "Keep checks and fills of memrefs, in place of `cf.assert` and `linalg.fill`">,
+    Option<"keepKernels", "keep-kernels", "bool", "false",
+      "Keep the ops on tensors, and lower only checks and fills of memrefs">];
   let dependentDialects = ["cf::ControlFlowDialect", "linalg::LinalgDialect",
                            "math::MathDialect", "memref::MemRefDialect",
                            "tensor::TensorDialect"];

@@ -7,10 +7,12 @@
 #include "Origins.h"
 #include "PerfMap.h"
 #include "Runtime/Internal.h"
+#include "qnt/Dialect/IR/Types.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/ExecutionUtils.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/IR/IRBuilder.h"
+#include "llvm/Support/DynamicLibrary.h"
 #include "llvm/Support/xxhash.h"
 
 using namespace mlir;
@@ -59,6 +61,7 @@ static orc::SymbolMap getRuntimeSymbols(orc::LLJIT &jit) {
   QNT_EXPORT(qnt_rt_restore_float_modes);
   QNT_EXPORT(qnt_rt_threads);
   QNT_EXPORT(qnt_rt_parallel);
+  QNT_EXPORT(qnt_rt_stream);
   QNT_EXPORT(qnt_rt_workspace);
   QNT_EXPORT(qnt_rt_copy);
   QNT_EXPORT(qnt_rt_read);
@@ -112,7 +115,8 @@ static void writeCache(StringRef path, StringRef object) {
   consumeError(error ? std::move(error) : files.commit());
 }
 
-Error Executable::load(StringRef object) {
+Error Executable::load(StringRef object,
+                       const llvm::StringMap<void *> &external) {
   if (Error error = orc::LLJITBuilder()
                         .setPlatformSetUp(orc::setUpInactivePlatform)
                         .create()
@@ -121,8 +125,12 @@ Error Executable::load(StringRef object) {
   if (Error error =
           std::getenv("QNT_PERF_MAP") ? keepPerfMap(*jit) : Error::success())
     return error;
+  orc::SymbolMap symbols = getRuntimeSymbols(*jit);
+  for (const auto &[name, address] : external)
+    symbols[jit->mangleAndIntern(name)] = {orc::ExecutorAddr::fromPtr(address),
+                                           llvm::JITSymbolFlags::Exported};
   if (Error error = jit->getMainJITDylib().define(
-          orc::absoluteSymbols(getRuntimeSymbols(*jit))))
+          orc::absoluteSymbols(std::move(symbols))))
     return error;
   if (Error error =
           jit->addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(object)))
@@ -157,6 +165,53 @@ static Error checkRunsHere(const CompileOptions &options) {
   return target ? target->checkRunsOnHost() : target.takeError();
 }
 
+/// The C functions that `function` may call. The libraries stay loaded.
+static Expected<llvm::StringMap<void *>>
+findExternalFunctions(func::FuncOp function, ArrayRef<std::string> paths) {
+  SmallVector<llvm::sys::DynamicLibrary> libraries;
+  for (const std::string &path : paths) {
+    // The loader would look for a bare name elsewhere.
+    std::string file = llvm::sys::fs::exists(path) &&
+                               !StringRef(path).contains('/')
+                           ? "./" + path
+                           : path,
+                reason;
+    libraries.push_back(
+        llvm::sys::DynamicLibrary::getLibrary(file.c_str(), &reason));
+    if (!libraries.back().isValid())
+      return makeError("can't load the library '{0}': {1}", path, reason);
+  }
+  SetVector<Operation *> reached;
+  reached.insert(function);
+  SymbolTableCollection tables;
+  llvm::StringMap<void *> found;
+  for (size_t next = 0; next < reached.size(); ++next) {
+    auto callee = cast<func::FuncOp>(reached[next]);
+    callee.walk([&](func::CallOp call) {
+      reached.insert(
+          tables.lookupNearestSymbolFrom(call, call.getCalleeAttr()));
+    });
+    if (!callee.isExternal())
+      continue;
+    SmallVector<std::string, 2> names = {callee.getName().str()};
+    for (auto [type, donor] :
+         llvm::zip(callee.getResultTypes(), Signature(callee).donors))
+      if (!donor && llvm::is_contained(getLogicalShape(type), dynamicExtent))
+        names.resize(2, names[0] + "_extent");
+    for (const std::string &name : names) {
+      void *&address = found[name];
+      for (llvm::sys::DynamicLibrary &library : libraries)
+        address = address ? address : library.getAddressOfSymbol(name.c_str());
+      if (!address)
+        return makeError(
+            "@{0} has no body, and no library has the C function "
+            "{1}; name one with --library, or in Python libraries=",
+            callee.getName(), name);
+    }
+  }
+  return found;
+}
+
 static std::unique_ptr<CompiledModule> compileAlone(func::FuncOp function,
                                                     CompileOptions options,
                                                     std::string &origins) {
@@ -181,6 +236,9 @@ std::unique_ptr<Executable> Executable::compile(func::FuncOp function,
   };
   if (Error error = checkRunsHere(options))
     return refuse(std::move(error));
+  auto external = findExternalFunctions(function, options.libraries);
+  if (!external)
+    return refuse(external.takeError());
   std::unique_ptr<Executable> executable(
       new Executable(function, options.onDevice));
   // A line with the origins, and then the object.
@@ -196,7 +254,7 @@ std::unique_ptr<Executable> Executable::compile(func::FuncOp function,
   }
   auto [origins, object] = StringRef(bytes).split('\n');
   executable->origins = origins;
-  if (Error error = executable->load(object))
+  if (Error error = executable->load(object, *external))
     return refuse(std::move(error));
   return executable;
 }

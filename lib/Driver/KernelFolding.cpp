@@ -5,10 +5,18 @@
 #include "mlir/Parser/Parser.h"
 #include "qnt/Dialect/IR/Ops.h"
 #include "qnt/Driver/Executable.h"
+#include "qnt/Driver/Interpreter.h"
 #include <mutex>
 
 using namespace mlir;
 using namespace mlir::qnt;
+
+static std::string print(func::FuncOp function) {
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  function->print(os, OpPrintingFlags().enableDebugInfo(false).useLocalScope());
+  return text;
+}
 
 /// A function of the op's operands that does only that op.
 static std::string printAlone(Operation *op) {
@@ -21,10 +29,7 @@ static std::string printAlone(Operation *op) {
   copy->setOperands(function->getArguments());
   copy->setDiscardableAttrs(builder.getDictionaryAttr({}));
   func::ReturnOp::create(builder, copy->getResults());
-  std::string text;
-  llvm::raw_string_ostream os(text);
-  function->print(os, OpPrintingFlags().enableDebugInfo(false).useLocalScope());
-  return text;
+  return print(*function);
 }
 
 namespace {
@@ -50,6 +55,14 @@ public:
     return entry->second.get();
   }
 
+  std::optional<HostValues> interpret(StringRef text,
+                                      ArrayRef<HostValue> operands) {
+    auto module = parseSourceString<ModuleOp>(text, &context);
+    if (!module)
+      return std::nullopt;
+    return qnt::interpret(module->lookupSymbol<func::FuncOp>("main"), operands);
+  }
+
 private:
   MLIRContext context{MLIRContext::Threading::DISABLED};
   llvm::StringMap<std::unique_ptr<Executable>> executables;
@@ -61,18 +74,30 @@ public:
 
   std::optional<HostValues> run(Operation *op,
                                 ArrayRef<HostValue> operands) override {
+    return run(printAlone(op), operands, /*isSmall=*/false);
+  }
+  std::optional<HostValues> call(func::FuncOp function,
+                                 ArrayRef<HostValue> operands,
+                                 bool isSmall) override {
+    return run(print(function), operands, isSmall);
+  }
+
+private:
+  std::optional<HostValues> run(const std::string &text,
+                                ArrayRef<HostValue> operands, bool isSmall) {
     // Each call uses all cores anyway.
     std::scoped_lock lock(mutex);
     if (!jit)
       jit.emplace();
-    const Executable *executable = jit->get(printAlone(op));
-    return executable ? expectedToOptional(call(*executable, operands))
+    if (isSmall)
+      return jit->interpret(text, operands);
+    const Executable *executable = jit->get(text);
+    return executable ? expectedToOptional(invoke(*executable, operands))
                       : std::nullopt;
   }
 
-private:
-  static Expected<HostValues> call(const Executable &executable,
-                                   ArrayRef<HostValue> operands) {
+  static Expected<HostValues> invoke(const Executable &executable,
+                                     ArrayRef<HostValue> operands) {
     Expected<RuntimeHandle<qnt_context>> context = createContext();
     if (!context)
       return context.takeError();

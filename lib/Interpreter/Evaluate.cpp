@@ -1,6 +1,7 @@
 //===- Evaluate.cpp - Running one op through the reference ----------------===//
 
 #include "Evaluate.h"
+#include "FrontEnds.h"
 
 #include "Dialect/Qnt/IR/Constants.h"
 #include "Dialect/Qnt/IR/Layout.h"
@@ -461,7 +462,8 @@ FailureOr<HostValues> qnt::evaluate(Operation *op,
     if (isScatter(op))
       return evaluator.run(cast<tensor::ScatterOp>(op));
     if (!isBufferOp(op))
-      return makeError("can't be interpreted; expected {0}", supportedOps);
+      return makeError("can't be interpreted; {0}",
+                       explainUnsupported(op->getName().getDialectNamespace()));
     return TypeSwitch<Operation *, Results>(op)
         .Case<memref::AllocOp, memref::DeallocOp, memref::SubViewOp,
               memref::CastOp, memref::DimOp, bufferization::ToTensorOp>(run);

@@ -17,10 +17,6 @@ bool isScalarArith(Operation *op);
 /// Whether `op` makes, views or reads a buffer in a way that programs may.
 bool isBufferOp(Operation *op);
 
-/// The ops that programs may hold, for error messages.
-inline constexpr StringLiteral supportedOps =
-    "qnt ops, or the upstream ops that docs/programs.md lists";
-
 /// Computes the results of any supported op but a call. Emits an error for any
 /// other op, and for operands that the op refuses.
 FailureOr<HostValues> evaluate(Operation *op, ArrayRef<HostValue> operands);

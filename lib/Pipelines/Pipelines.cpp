@@ -82,6 +82,30 @@ void qnt::buildToLinalgPipeline(OpPassManager &pm, bool allowLoss) {
   addPortableLowering(pm, /*keepHostOps=*/false);
 }
 
+void qnt::buildToKernelsPipeline(OpPassManager &pm,
+                                 const KernelsOptions &options) {
+  pm.addPass(createSetTargetPass({options.cpu, options.triple, options.chip}));
+  pm.addPass(createResolveDimsPass());
+  pm.addPass(createRewritePass());
+  pm.addPass(createFoldConstantsPass({options.allowLoss}));
+  pm.addPass(createSelectKernelsPass());
+  pm.addPass(createFoldConstantsPass({options.allowLoss}));
+  pm.addPass(createCheckLossPass({options.allowLoss}));
+  pm.addPass(createHoistWeightsPass());
+  pm.addPass(createSplitTypesPass());
+  pm.addPass(
+      createToStoragePass({/*fuseActivations=*/true, /*allElementwise=*/false,
+                           /*fuseEpilogues=*/false}));
+  addCleanup(pm);
+  pm.addPass(
+      createStorageToLinalgPass({/*keepHostOps=*/false, /*keepKernels=*/true}));
+  pm.addPass(createCallKernelsPass());
+  pm.addPass(createGenerateKernelsPass());
+  addCleanup(pm);
+  pm.addPass(createDetachRuntimePass({options.processors}));
+  addCleanup(pm);
+}
+
 /// From quantized tensors to kernels, and to host code with planned buffers.
 static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options) {
   addInliner(pm);
@@ -103,6 +127,7 @@ static void addFrontEnd(OpPassManager &pm, const PipelineOptions &options) {
     options.afterHoisting(pm);
   pm.addPass(createGuardArithmeticPass());
   pm.addPass(createApplyCallingConventionPass());
+  pm.addPass(createLowerCallsPass());
   pm.addPass(createCarryInBuffersPass());
   pm.addPass(createToHostOpsPass());
   if (options.isPortable) {
@@ -196,6 +221,7 @@ void qnt::registerQntDialect(DialectRegistry &registry) {
   registerBufferizationModels(registry);
   registerKernelModels(registry);
   registerShapeModels(registry);
+  registerTilingModels(registry);
   registerShardingModels(registry);
 }
 
@@ -229,6 +255,17 @@ struct GpuFlags : FoldingFlags<GpuFlags> {
                            llvm::cl::init(PipelineOptions().chip)};
 };
 
+struct KernelsFlags : FoldingFlags<KernelsFlags> {
+  Option<std::string> triple{*this, "triple", llvm::cl::desc("Of the CPU")};
+  Option<std::string> cpu{*this, "cpu",
+                          llvm::cl::desc("The CPU; by default this one")};
+  Option<std::string> chip{*this, "chip",
+                           llvm::cl::desc("A GPU, in place of the CPU")};
+  Option<int64_t> processors{
+      *this, "processors",
+      llvm::cl::desc("The host's threads, or the GPU's multiprocessors")};
+};
+
 struct ShardFlags : PassPipelineOptions<ShardFlags> {
   Option<int64_t> ranks{*this, "ranks", llvm::cl::desc("The number of ranks"),
                         llvm::cl::init(ShardWeightsPassOptions().ranks)};
@@ -252,6 +289,12 @@ void qnt::registerPassesAndPipelines() {
       [](OpPassManager &pm, const LinalgFlags &flags) {
         buildToLinalgPipeline(pm, flags.allowLoss);
       });
+  PassPipelineRegistration<KernelsFlags>(
+      "qnt-to-kernels", "Replaces only our ops, by calls of tuned kernels",
+      [](OpPassManager &pm, const KernelsFlags &flags) {
+        buildToKernelsPipeline(pm, {flags.cpu, flags.triple, flags.chip,
+                                    flags.processors, flags.allowLoss});
+      });
   PassPipelineRegistration<>("qnt-recognize",
                              "Raises matmuls, attention and writes into caches",
                              [](OpPassManager &pm) {
@@ -262,6 +305,7 @@ void qnt::registerPassesAndPipelines() {
       "qnt-shard", "Splits matmuls and their weights across MPI ranks",
       [](OpPassManager &pm, const ShardFlags &flags) {
         addInliner(pm);
+        pm.addPass(createRaiseQuantizedPass({/*report=*/false}));
         pm.addPass(createGeneralizePass({/*keepInserts=*/true}));
         pm.addPass(createRaisePass());
         pm.addPass(createRewritePass());

@@ -5,6 +5,7 @@
 #include "Dialect/Storage/StorageOps.h"
 #include "Format/Limits.h"
 #include "Interpreter/Evaluate.h"
+#include "Interpreter/FrontEnds.h"
 #include "Passes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -83,6 +84,22 @@ static bool computesOnMinifloats(Operation *op) {
           llvm::any_of(op->getResultTypes(), isMinifloat));
 }
 
+static LogicalResult checkCall(func::CallOp op) {
+  if (!SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(op,
+                                                          op.getCalleeAttr())
+           .isExternal())
+    return op.emitOpError("can't be inlined, and so can't be compiled; call "
+                          "only functions that don't recurse");
+  auto isTensor = [](Type type) {
+    return isPassable(type) && !type.isIntOrIndexOrFloat();
+  };
+  if (llvm::all_of(op.getOperandTypes(), isPassable) &&
+      llvm::all_of(op.getResultTypes(), isTensor))
+    return success();
+  return op.emitOpError("can't call a C function of these types; pass it "
+                        "tensors and scalars, and have it give tensors");
+}
+
 static LogicalResult checkOp(Operation *op) {
   if (failed(checkSizes(op->getResults())))
     return failure();
@@ -92,10 +109,8 @@ static LogicalResult checkOp(Operation *op) {
   if (isa<linalg::GenericOp>(op))
     return report(checkComputable(op),
                   [&] { return op->emitOpError("can't be compiled: "); });
-  if (isa<func::CallOp>(op))
-    return op->emitOpError("can't be inlined, and so can't be compiled; call "
-                           "only functions that are in this module and don't "
-                           "recurse");
+  if (auto call = dyn_cast<func::CallOp>(op))
+    return checkCall(call);
   bool hasPlainTypes = llvm::all_of(op->getOperandTypes(), isPassable) &&
                        llvm::all_of(op->getResultTypes(), isPassable);
   if (isa<scf::ForOp, scf::IfOp, scf::WhileOp>(op) && hasPlainTypes)
@@ -116,9 +131,11 @@ static LogicalResult checkOp(Operation *op) {
       (isa_and_present<QntDialect>(op->getDialect()) &&
        !isa<StorageOpInterface, StorageYieldOp, StorageIndexOp, StorageReadOp,
             StorageCheckOp, ViewOp, ClaimOp, AssignOp, HostBufferOp,
-            HostAddressOp, HostRequireOp, RuntimeCallInterface>(op)))
+            HostAddressOp, HostRequireOp, HostCallExtentOp,
+            RuntimeCallInterface>(op)))
     return success();
-  return op->emitOpError("can't be compiled; expected ") << supportedOps;
+  return op->emitOpError("can't be compiled; ")
+         << explainUnsupported(op->getName().getDialectNamespace());
 }
 
 static LogicalResult checkTopLevel(Operation &op) {

@@ -115,6 +115,38 @@ def GenerateKernelsPass : Pass<"qnt-generate-kernels", "ModuleOp"> {
                            "scf::SCFDialect", "vector::VectorDialect"];
 }
 
+def CallKernelsPass : Pass<"qnt-call-kernels", "ModuleOp"> {
+  let summary = "Puts each storage op into a function on memrefs";
+  let description = [{
+    The host's tensors meet it through `bufferization.to_buffer` and `to_tensor`.
+    It takes inputs of any strides, and on a CPU copies those that turn out not
+    to be row-major. Equal ops share their function.
+  }];
+  let dependentDialects = CarryInBuffersPass.dependentDialects #
+                          ["cf::ControlFlowDialect", "scf::SCFDialect"];
+}
+
+def DetachRuntimePass : Pass<"qnt-detach-runtime", "ModuleOp"> {
+  let summary = "Gives generated kernels upstream's ops in place of our runtime";
+  let description = [{
+    Runs after `qnt-call-kernels` and `qnt-generate-kernels`. Tasks become an
+    `scf.forall`, workspace is allocated and freed in each call, and a bad index
+    fails a `cf.assert`.
+  }];
+  let options = [Option<"processors", "processors", "int64_t", "0",
+      "The most tasks of a kernel, or a GPU's multiprocessors. By default this "
+      "machine's cores, or the chip's usual number">];
+  let dependentDialects = CallKernelsPass.dependentDialects # ["gpu::GPUDialect"];
+}
+
+def LowerCallsPass : Pass<"qnt-lower-calls", "ModuleOp"> {
+  let summary = "Calls the functions that have no body, as C functions";
+  let description = [{
+    [Calling](calling.md#your-own-kernels) has the convention.
+  }];
+  let dependentDialects = CarryInBuffersPass.dependentDialects;
+}
+
 def PlanBuffersPass : Pass<"qnt-plan-buffers", "ModuleOp"> {
   let summary = "Puts results in the caller's buffers, the rest in a workspace";
   let description = [{

@@ -60,6 +60,14 @@ const char *qnt_context_error(const qnt_context *context) {
   return context->error;
 }
 
+qnt_status qnt_rt_stream(qnt_context *context, int64_t memory, void **stream) {
+  *stream = memory == QNT_CUDA ? context->stream : nullptr;
+  // This makes a CUDA context current, which a user's kernel expects.
+  int64_t unused = 0;
+  return memory == QNT_CUDA ? qnt_rt_cuda_multiprocessors(context, &unused)
+                            : QNT_OK;
+}
+
 qnt_status qnt_rt_threads(qnt_context *context, int64_t *threads) {
   *threads = context->threads;
   return QNT_OK;

@@ -26,6 +26,8 @@ using qnt_rt_team = void (*)(void (*function)(void *), void *data,
 /// Calls `job`, whose kernels run on a host's threads in place of the pool's.
 void qnt_rt_with_team(qnt_context *context, qnt_rt_team team, int threads,
                       void (*job)(void *), void *data);
+/// Gives null for the host's memory.
+qnt_status qnt_rt_stream(qnt_context *context, int64_t memory, void **stream);
 qnt_status qnt_rt_workspace(qnt_context *context, int64_t memory, int64_t bytes,
                             void **workspace);
 qnt_status qnt_rt_copy(qnt_context *context, int64_t memory, void *to,

@@ -15,6 +15,7 @@ LOWERING = [
     "--convert-linalg-to-loops",
     "--convert-scf-to-cf",
     "--expand-strided-metadata",
+    "--lower-affine",
     "--convert-to-llvm",
     "--reconcile-unrealized-casts",
 ]

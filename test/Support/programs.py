@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from commands import run_tool
 from emulate import emulate
+from host import run_in_host
 from schemes import DTYPES, NAMES, Scheme
 
 
@@ -190,10 +191,13 @@ class Program:
         return ["quant-run", folder / "main.mlir", *inputs]
 
     def run(self, *flags, launcher=()):
-        """One array for each storage tensor of each result. 
+        """One array for each storage tensor of each result.
 
-        --aarch64=CPU runs under QEMU, and --trap-amx=CPU with AMX's instructions emulated.
+        --aarch64=CPU runs under QEMU, --trap-amx=CPU with AMX's instructions emulated, and
+        --host=ORDER through upstream's tools, on arrays in NumPy's order C or F.
         """
+        if flags and flags[0].startswith("--host="):
+            return run_in_host(self, "allow-loss", flags[0][-1])
         if flags and flags[0].startswith(("--aarch64=", "--trap-amx=")):
             kind, cpu = flags[0].split("=")
             arch, machine = ("aarch64", "max") if kind == "--aarch64" else ("x86_64", "amx")

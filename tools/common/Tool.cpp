@@ -3,6 +3,7 @@
 #include "Tool.h"
 
 #include "Format/Limits.h"
+#include "Interpreter/FrontEnds.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/Pass.h"
 #include "qnt/Driver/Compiler.h"
@@ -73,6 +74,11 @@ Expected<std::unique_ptr<llvm::MemoryBuffer>> qnt::readSource(StringRef path) {
   return prepareSource(std::move(*buffer));
 }
 
+void qnt::noteFrontEnd(StringRef text) {
+  if (std::string advice = explainUnparsed(text); !advice.empty())
+    llvm::WithColor::note() << advice << '\n';
+}
+
 OwningOpRef<ModuleOp> Session::parseFile(StringRef path) {
   std::unique_ptr<llvm::MemoryBuffer> buffer;
   if (failed(printIfError(readSource(path).moveInto(buffer))))
@@ -83,6 +89,8 @@ OwningOpRef<ModuleOp> Session::parseFile(StringRef path) {
   ToolProcess::setParsing(true);
   OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
   ToolProcess::setParsing(false);
+  if (!module)
+    noteFrontEnd(sources->getMemoryBuffer(1)->getBuffer());
   return module;
 }
 

@@ -27,6 +27,9 @@ LogicalResult printIfError(Error error);
 /// MLIR's text or bytecode from a file, or from the standard input for `-`.
 Expected<std::unique_ptr<llvm::MemoryBuffer>> readSource(StringRef path);
 
+/// For text that didn't parse: says how to lower any front end's dialect in it.
+void noteFrontEnd(StringRef text);
+
 /// A context whose diagnostics go to the standard error, with their source.
 class Session {
 public:

@@ -96,7 +96,8 @@ class Function {
 public:
   Function(const std::string &text, const std::string &entry,
            const std::string &cpu, const std::string &chip, bool allowLoss,
-           const std::string &cacheFile);
+           const std::string &cacheFile,
+           const std::vector<std::string> &libraries);
 
   nb::list describe(bool results) const;
   std::string getOrigins() const { return executable->origins; }
@@ -160,7 +161,8 @@ static func::FuncOp findEntry(ModuleOp module, StringRef name) {
 
 Function::Function(const std::string &text, const std::string &entry,
                    const std::string &cpu, const std::string &chip,
-                   bool allowLoss, const std::string &cacheFile) {
+                   bool allowLoss, const std::string &cacheFile,
+                   const std::vector<std::string> &libraries) {
   // The parser converts decimal numbers.
   qnt_rt::DefaultFloatModes modes;
   orThrow(checkNesting(text));
@@ -177,6 +179,7 @@ Function::Function(const std::string &text, const std::string &entry,
   if (auto module = parseSourceFile<ModuleOp>(sources, &context)) {
     CompileOptions options{{cpu, ""}, !chip.empty()};
     options.allowLoss = allowLoss;
+    options.libraries = libraries;
     if (options.onDevice)
       options.chip = chip;
     func::FuncOp function = findEntry(*module, entry);
@@ -374,7 +377,8 @@ void python::bindFunctions(nb::module_ &module) {
   nb::class_<BoundArgument> bound(module, "BoundArgument");
   using Text = const std::string &;
   nb::class_<Function>(module, "Function")
-      .def(nb::init<Text, Text, Text, Text, bool, Text>(),
+      .def(nb::init<Text, Text, Text, Text, bool, Text,
+                    const std::vector<std::string> &>(),
            nb::call_guard<ReleasedGil>())
       .def_ro("warnings", &Function::warnings)
       .def_prop_ro("origins", &Function::getOrigins)

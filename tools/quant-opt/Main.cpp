@@ -25,7 +25,9 @@ static LogicalResult run(StringRef input, StringRef output,
                          DialectRegistry &registry) {
   const MlirOptMainConfig flags = MlirOptMainConfig::createFromCLOptions();
   MlirOptMainConfig config = flags;
+  bool hasParsed = false;
   config.setPassPipelineSetupFn([&](PassManager &pm) {
+    hasParsed = true;
     pm.addInstrumentation(std::make_unique<NotParsing>());
     return flags.setupPassPipeline(pm);
   });
@@ -39,8 +41,13 @@ static LogicalResult run(StringRef input, StringRef output,
   LogicalResult result = failure();
   Error error = files.add(output, [&](raw_ostream &os) {
     ToolProcess::setParsing(true);
-    result = MlirOptMain(os, std::move(source), registry, config);
+    result = MlirOptMain(os,
+                         llvm::MemoryBuffer::getMemBuffer(
+                             *source, /*RequiresNullTerminator=*/false),
+                         registry, config);
     ToolProcess::setParsing(false);
+    if (!hasParsed)
+      noteFrontEnd(source->getBuffer());
     return Error::success();
   });
   if (failed(printIfError(std::move(error))) || failed(result))

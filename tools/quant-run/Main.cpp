@@ -39,6 +39,10 @@ struct Flags : ToolFlags {
       cl::desc("The logical shape of an argument whose packed axis is "
                "dynamic, as in --shape=1=8x203"),
       cl::cat(category)};
+  cl::list<std::string> libraries{
+      "library",
+      cl::desc("A shared library with functions that have no body; repeats"),
+      cl::cat(category)};
   cl::opt<std::string> target{
       "target", cl::desc("cpu (default), portable, reference or cuda"),
       cl::init("cpu"), cl::cat(category)};
@@ -139,6 +143,7 @@ static FailureOr<Outcome> runCompiled(func::FuncOp function,
   options.isPortable = flags.target == "portable";
   options.allowLoss = flags.allowLoss;
   options.marksKernels = flags.profile;
+  options.libraries.assign(flags.libraries.begin(), flags.libraries.end());
   if (options.onDevice &&
       failed(
           printIfError(findChip(context, flags.chip).moveInto(options.chip))))
@@ -206,6 +211,8 @@ static Error checkFlags(const Flags &flags) {
 static Error checkPaths(const Flags &flags) {
   OutputFiles files;
   files.protect(flags.file);
+  for (StringRef library : flags.libraries)
+    files.protect(library);
   // Either part of FILE:TENSOR may hold colons too.
   for (StringRef input : flags.inputs)
     for (size_t end = input.size(); end != StringRef::npos;

@@ -18,6 +18,8 @@ namespace mlir::qnt {
 struct CompileOptions : PipelineOptions {
   /// Whether kernels run on a GPU.
   bool onDevice = false;
+  /// For the JIT: shared libraries with the functions that have no body.
+  std::vector<std::string> libraries = {};
 };
 
 /// Lets passes fold large constants through generated kernels, on all cores.

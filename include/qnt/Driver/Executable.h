@@ -44,7 +44,7 @@ public:
 
 private:
   Executable(func::FuncOp function, bool onDevice);
-  Error load(StringRef object);
+  Error load(StringRef object, const llvm::StringMap<void *> &external);
 
   std::unique_ptr<llvm::orc::LLJIT> jit;
   llvm::StringMap<Function> functions;

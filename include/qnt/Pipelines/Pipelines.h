@@ -31,6 +31,18 @@ struct PipelineOptions {
 /// `qnt-to-linalg`, on a module.
 void buildToLinalgPipeline(OpPassManager &pm, bool allowLoss = false);
 
+struct KernelsOptions {
+  /// Those that are empty keep the module's target, or else this machine. With
+  /// a `chip`, the kernels are for that GPU.
+  std::string cpu, triple, chip;
+  /// The host's threads, or the GPU's multiprocessors. 0 is the usual number.
+  int64_t processors = 0;
+  bool allowLoss = false;
+};
+
+/// `qnt-to-kernels`, on a module.
+void buildToKernelsPipeline(OpPassManager &pm, const KernelsOptions &options);
+
 /// `qnt-to-llvm`, on a module.
 void buildToLLVMPipeline(OpPassManager &pm, const PipelineOptions &options);
 

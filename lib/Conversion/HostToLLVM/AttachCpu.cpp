@@ -89,16 +89,12 @@ struct AttachCpuPass : qnt::impl::AttachCpuPassBase<AttachCpuPass> {
     for (auto function : module.getOps<LLVM::LLVMFuncOp>()) {
       if (function.isExternal())
         continue;
-      function.setNoUnwind(true);
       // LLVM takes quadratic time to schedule the moves of many arguments.
       if (function.getNumArguments() > 256) {
         function.setNoInline(true);
         function.setOptimizeNone(true);
       }
-      function.setTargetCpu(target->name);
-      if (!target->features.empty())
-        function.setTargetFeaturesAttr(
-            LLVM::TargetFeaturesAttr::get(&getContext(), target->features));
+      target->attachTo(function);
     }
     if (failed(guardEntries(module, *target)))
       signalPassFailure();

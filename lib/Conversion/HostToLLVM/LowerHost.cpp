@@ -167,6 +167,22 @@ LogicalResult HostLowering::run(bool setsModes) {
       llvm::reverse(ops), [&](Operation *op) { return succeeded(lower(op)); }));
 }
 
+static LogicalResult lowerCallExtent(HostCallExtentOp op, ModuleData &data) {
+  ImplicitLocOpBuilder builder(op.getLoc(), op);
+  Type i64 = builder.getI64Type();
+  SmallVector<Value> sizes = llvm::map_to_vector(
+      op.getSizes(), [&](Value size) { return castIndex(builder, size, i64); });
+  FailureOr<LLVM::LLVMFuncOp> callee = data.declare(
+      op.getLoc(), op.getCallee(), i64, ValueRange(sizes).getTypes());
+  if (failed(callee))
+    return failure();
+  IRRewriter(op).replaceOp(
+      op, castIndex(builder,
+                    LLVM::CallOp::create(builder, *callee, sizes).getResult(),
+                    op.getType()));
+  return success();
+}
+
 /// Whether the caller's flushing of subnormals could change a scalar. Kernels
 /// are safe already, since the runtime sets the modes around them.
 static bool computesFloats(FunctionOpInterface function) {
@@ -210,6 +226,12 @@ struct LowerHostPass : qnt::impl::LowerHostPassBase<LowerHostPass> {
             [](ImplicitLocOpBuilder &builder, LLVM::GlobalOp bytes) -> Value {
               return LLVM::AddressOfOp::create(builder, bytes);
             })))
+      return signalPassFailure();
+    if (getOperation()
+            .walk([&](HostCallExtentOp op) -> WalkResult {
+              return lowerCallExtent(op, data);
+            })
+            .wasInterrupted())
       return signalPassFailure();
     auto functions = llvm::to_vector_of<FunctionOpInterface>(
         getEntryFunctions(getOperation()));

@@ -23,6 +23,8 @@ namespace {
 struct Import {
   QuantizedTensorType type;
   DenseElementsAttr scales, zeros;
+  /// Of the codes. The value type's may be wider.
+  int64_t least, greatest;
 };
 
 struct Parameters {
@@ -62,20 +64,28 @@ static Expected<Parameters> readParameters(quant::QuantizedType element,
   return result;
 }
 
+/// The one with the fewest codes that has all of the type's.
 static Expected<ValueKind> findValue(quant::QuantizedType element) {
+  std::optional<ValueKind> best;
+  auto count = [](const ValueInfo &info) { return info.max - info.min; };
   for (unsigned number : llvm::seq_inclusive(0U, getMaxEnumValForValueKind()))
     if (const ValueInfo &info = getInfo(ValueKind(number));
-        !info.isFloat() && element.getStorageType().isInteger() &&
-        info.min == double(element.getStorageTypeMin()) &&
-        info.max == double(element.getStorageTypeMax()) &&
-        element.getStorageTypeIntegralWidth() <= 8)
-      return ValueKind(number);
+        !info.isFloat() && info.isUnsigned() != element.isSigned() &&
+        info.min <= double(element.getStorageTypeMin()) &&
+        info.max >= double(element.getStorageTypeMax()) &&
+        (!best || count(info) < count(getInfo(*best))))
+      best = ValueKind(number);
+  if (best && element.getStorageType().isInteger() &&
+      element.getStorageTypeIntegralWidth() <= 8)
+    return *best;
   return makeError("no value type has the range {0} to {1} of integers",
                    element.getStorageTypeMin(), element.getStorageTypeMax());
 }
 
 static Expected<Import> importType(Type type) {
-  auto tensor = dyn_cast<RankedTensorType>(type);
+  auto tensor = isa<quant::QuantizedType>(type)
+                    ? RankedTensorType::get({}, type)
+                    : dyn_cast<RankedTensorType>(type);
   if (!tensor || tensor.getEncoding())
     return makeError("it is no plain ranked tensor");
   auto element = cast<quant::QuantizedType>(tensor.getElementType());
@@ -113,7 +123,7 @@ static Expected<Import> importType(Type type) {
       DenseElementsAttr::get(
           RankedTensorType::get(parameters.counts, builder.getF32Type()),
           ArrayRef(scales)),
-      nullptr};
+      nullptr, element.getStorageTypeMin(), element.getStorageTypeMax()};
   SmallVector<int16_t> zeros(parameters.zeros.begin(), parameters.zeros.end());
   if (scheme.hasZeros())
     result.zeros = DenseElementsAttr::get(
@@ -134,33 +144,69 @@ static Value resize(StorageBuilder &builder, Value codes, Type element,
                   : arith::ExtUIOp::create(builder, type.clone(element), codes);
 }
 
-/// The op's operands and results have their new types already.
-static void importCast(Operation *op, const Import &import) {
-  StorageBuilder builder(op);
-  Value input = op->getOperand(0);
-  Type result = op->getResult(0).getType();
+/// Saturates at the ends of a range that is narrower than the value type's.
+static Value clamp(StorageBuilder &builder, Value quantized,
+                   const Import &import) {
+  const ValueInfo &value = import.type.getScheme().getValueInfo();
+  if (value.min == double(import.least) && value.max == double(import.greatest))
+    return quantized;
+  Values planes = builder.getParts(quantized);
+  auto type = cast<RankedTensorType>(planes[0].getType());
+  Extents extents = getExtents(builder, planes[0]);
+  auto splat = [&](int64_t code) {
+    return builder.createOrFold<tensor::SplatOp>(
+        arith::ConstantIntOp::create(builder, int8_t(code), 8), type,
+        getDynamic(type.getShape(), extents));
+  };
+  Value least = splat(import.least), greatest = splat(import.greatest);
+  planes[0] =
+      value.isUnsigned()
+          ? builder.createOrFold<arith::MinUIOp>(
+                arith::MaxUIOp::create(builder, planes[0], least), greatest)
+          : builder.createOrFold<arith::MinSIOp>(
+                arith::MaxSIOp::create(builder, planes[0], least), greatest);
+  return builder.join(import.type, planes, extents);
+}
+
+static Value convert(StorageBuilder &builder, Operation *op, Value input,
+                     Type result, const Import &import) {
   bool isSigned = import.type.getScheme().getValueInfo().isSignedInteger();
   if (isa<quant::DequantizeCastOp>(op))
-    return builder.replace(
-        DequantizeOp::create(builder, result, input).getResult());
+    return DequantizeOp::create(builder, result, input);
   if (result != import.type)
-    return builder.replace(resize(builder, builder.getParts(input)[0],
-                                  getElementTypeOrSelf(result), isSigned));
+    return resize(builder, builder.getParts(input)[0],
+                  getElementTypeOrSelf(result), isSigned);
   Value scales = arith::ConstantOp::create(builder, import.scales);
   Value zeros =
       import.zeros ? arith::ConstantOp::create(builder, import.zeros) : Value();
   if (isa<quant::QuantizeCastOp>(op))
-    return builder.replace(
-        QuantizeOp::create(builder, result, input, scales, zeros, Value(),
-                           /*importance=*/Value(), CalibrationAttr(),
-                           ScaleRoundingAttr(), RoundingAttr())
-            .getResult());
+    return clamp(builder,
+                 QuantizeOp::create(builder, result, input, scales, zeros,
+                                    Value(), /*importance=*/Value(),
+                                    CalibrationAttr(), ScaleRoundingAttr(),
+                                    RoundingAttr()),
+                 import);
   Value codes = resize(builder, input, builder.getI8Type(), isSigned);
-  builder.replace(AssembleOp::create(builder, result, codes, scales, zeros,
-                                     Value(),
-                                     getDynamic(import.type.getShape(),
-                                                getExtents(builder, input)))
-                      .getResult());
+  return AssembleOp::create(
+      builder, result, codes, scales, zeros, Value(),
+      getDynamic(import.type.getShape(), getExtents(builder, input)));
+}
+
+/// The op's operands and results have their new types already. A quantized
+/// scalar is a tensor of rank 0.
+static void importCast(Operation *op, const Import &import) {
+  StorageBuilder builder(op);
+  Value input = op->getOperand(0);
+  Type type = op->getResult(0).getType();
+  if (input.getType().isIntOrFloat())
+    input = tensor::FromElementsOp::create(
+        builder, RankedTensorType::get({}, input.getType()), input);
+  Value result = convert(
+      builder, op, input,
+      type.isIntOrFloat() ? RankedTensorType::get({}, type) : type, import);
+  if (type.isIntOrFloat())
+    result = tensor::ExtractOp::create(builder, result, ValueRange());
+  builder.replace(result);
 }
 
 static void forEachType(Operation *op, function_ref<void(Type)> visit) {

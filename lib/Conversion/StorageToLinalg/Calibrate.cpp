@@ -55,10 +55,13 @@ Exprs Summaries::summarize(ArrayRef<Expr> block, ArrayRef<Expr> offset,
   Expr place = e.index(0);
   for (auto [at, within, extent, size] :
        llvm::zip(block, offset, getExtents(block), blocks.cell)) {
-    exists = exists & (within < extent);
+    bool isFull = size == wholeAxis || extent.getConstant() == size;
+    if (!isFull || !exists.getConstant())
+      exists = exists & (within < extent);
     place = place * extent + within;
-    position.push_back(at * (size == wholeAxis ? 0 : size) +
-                       min(within, extent - 1));
+    position.push_back(
+        at * (size == wholeAxis ? 0 : size) +
+        (exists.getConstant() ? within : min(within, extent - 1)));
   }
   Exprs summary =
       calibrator.summarize(source.read(position), {{place}, 1, e.index(1), 1});

@@ -132,7 +132,8 @@ Tensors Generic::emit(Body body, ArrayRef<Expr> initial) const {
     linalg::YieldOp::create(e, results);
   }
   Tensors results;
-  for (auto [result, element] : llvm::zip(generic.getResults(), elements))
+  for (auto [result, element] :
+       llvm::zip(readThroughOperands(e, generic, readsParts), elements))
     results.push_back(withElement(e, result, element));
   return results;
 }
@@ -198,8 +199,10 @@ Expr TensorReader::read(ArrayRef<Expr> position) const {
 
 Value qnt::packCodes(Emitter &e, Value codes, const Scheme &scheme,
                      ArrayRef<Expr> extents,
-                     function_ref<Expr(const Exprs &)> getCode) {
+                     function_ref<Expr(const Exprs &)> getCode,
+                     bool readsParts) {
   Generic units = Generic::like(e, codes);
+  units.readsParts = readsParts;
   Type unit = units.elements[0];
   if (!scheme.isPacked())
     return units.emit(
@@ -220,6 +223,16 @@ Value qnt::packCodes(Emitter &e, Value codes, const Scheme &scheme,
     return units.emit(addPart, e.constant(unit, 0))[0];
   }
   units.reductions = {e.index(width)};
+  if (extents[axis].getConstant().value_or(1) % width == 0 &&
+      extents[axis].getConstant() && scheme.store != StoreKind::PackedBase3) {
+    auto placeCode = [&](Exprs position, const Exprs &, const Exprs &sofar) {
+      Expr slot = position.pop_back_val();
+      position[axis] = position[axis] * width + slot;
+      Expr code = getCode(position).to(unit) & llvm::maxUIntN(bits);
+      return Exprs{sofar[0] | code << (slot * bits).to(unit)};
+    };
+    return units.emit(placeCode, e.constant(unit, 0))[0];
+  }
   // The last slot comes first, so that each step shifts the others up.
   auto addCode = [&](Exprs position, const Exprs &, const Exprs &sofar) {
     Expr step = position.pop_back_val();

@@ -5,6 +5,7 @@
 
 #include "Dialect/Storage/StorageOps.h"
 #include "Kernel/Codec/Views.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 
 namespace mlir::qnt {
 
@@ -33,7 +34,14 @@ struct Generic {
   Exprs reductions = {};
   /// Read through indexing maps, which a host can tile and fuse.
   SmallVector<std::pair<Value, AffineMap>> inputs = {};
+  bool readsParts = false;
 };
+
+/// Makes operands of the reads that indexing maps can say, and gives the
+/// results of the op that takes its place. Unless it `readsParts`, an axis that
+/// a loop indexes has that loop's extent.
+Tensors readThroughOperands(ImplicitLocOpBuilder &builder, linalg::GenericOp op,
+                            bool readsParts);
 
 Exprs getShape(Emitter &e, Value tensor);
 
@@ -61,7 +69,8 @@ public:
 /// A tensor like `codes` that holds each element's code.
 Value packCodes(Emitter &e, Value codes, const Scheme &scheme,
                 ArrayRef<Expr> extents,
-                function_ref<Expr(const Exprs &position)> getCode);
+                function_ref<Expr(const Exprs &position)> getCode,
+                bool readsParts = false);
 
 /// The storage after the codes, in tensors like `outputs`. A scheme with a
 /// global scale needs it.

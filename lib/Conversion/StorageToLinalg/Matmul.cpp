@@ -8,11 +8,12 @@ using namespace mlir::qnt;
 
 /// A side's position, from the result's and one along K.
 static Exprs locate(const TensorReader &side, ArrayRef<Expr> result,
-                    Exprs matrix) {
+                    Exprs matrix, bool mayBroadcast = true) {
   ArrayRef<Expr> batch = ArrayRef(side.extents).drop_back(2);
   Exprs position(result.drop_back(2).take_back(batch.size()));
   for (auto [at, extent] : llvm::zip(position, batch))
-    at = select(equal(extent, 1), 0, at);
+    if (mayBroadcast)
+      at = select(equal(extent, 1), 0, at);
   llvm::append_range(position, matrix);
   return position;
 }
@@ -22,14 +23,15 @@ static Exprs locate(const TensorReader &side, ArrayRef<Expr> result,
 static std::pair<Value, AffineMap> decode(const TensorReader &side,
                                           ArrayRef<Expr> result,
                                           std::array<size_t, 2> matrix,
-                                          bool asCodes) {
+                                          bool asCodes, bool mayBroadcast) {
   Emitter &e = side.e;
   size_t batchAxes = side.extents.size() - 2;
   Exprs shape(result.drop_back(2).take_back(batchAxes));
   shape.append(side.extents.end() - 2, side.extents.end());
   Value decoded =
       Generic{e, shape, {asCodes ? e.i32 : e.f32}}.emit([&](const Exprs &at) {
-        Exprs position = locate(side, at, Exprs(at.end() - 2, at.end()));
+        Exprs position =
+            locate(side, at, Exprs(at.end() - 2, at.end()), mayBroadcast);
         return asCodes ? side.readCode(position) : side.read(position);
       });
   auto loops = llvm::to_vector(
@@ -56,9 +58,9 @@ Tensors qnt::lowerToGenerics(Emitter &e, StorageMatmulOp op) {
 
   size_t k = shape.size(), n = k - 1, m = k - 2;
   Generic product{e, shape, {asCodes ? e.i64 : e.f32}, {sizeK}};
-  product.inputs = {
-      decode(lhs, shape, {m, k}, asCodes),
-      decode(rhs, shape, {transposes ? n : k, transposes ? k : n}, asCodes)};
+  product.inputs = {decode(lhs, shape, {m, k}, asCodes, rhs.extents.size() > 2),
+                    decode(rhs, shape, {transposes ? n : k, transposes ? k : n},
+                           asCodes, lhs.extents.size() > 2)};
   Type sum = product.elements[0];
   Value sums = product.emit(
       [&](const Exprs &, const Exprs &sides, const Exprs &sofar) {

@@ -1,5 +1,6 @@
 //===- Move.cpp - Layout ops and searches as linalg ops -------------------===//
 
+#include "Dialect/Host/Extents.h"
 #include "Generics.h"
 #include "Kernel/Ops/Kernels.h"
 #include "Kernel/Ops/Move/Mapping.h"
@@ -53,6 +54,7 @@ static Value moveParameter(Emitter &e, const Mapping &mapping,
                            const Scheme &scheme, Value output,
                            const Moved &moved) {
   Generic blocks = Generic::like(e, output);
+  blocks.readsParts = true;
   auto first = [&](Exprs position) {
     position.resize(mapping.extents.size(), e.index(0));
     for (auto [at, size] :
@@ -73,7 +75,40 @@ static Value moveParameter(Emitter &e, const Mapping &mapping,
       e.constant(getMemoryType(e, getKind(output.getType())), 0))[0];
 }
 
+/// Upstream's own op for a move of plain elements, if it has one.
+static Value moveByUpstream(Emitter &e, StorageMoveOp op) {
+  Value source = op.getSources()[0];
+  auto from = cast<RankedTensorType>(source.getType()),
+       to = cast<RankedTensorType>(op.getOutputs()[0].getType());
+  SmallVector<OpFoldResult> sizes = getMixedValues(
+      to.getShape(), getDynamic(to.getShape(), op.getExtents()), e);
+  if (getSchemeAttr(op.getResultType()) || from.getRank() == 0 ||
+      to.getRank() == 0 || llvm::is_contained(to.getShape(), 0))
+    return {};
+  if (op.getKind() == MoveKind::Slice &&
+      llvm::all_of(op.getSteps(),
+                   [](Value step) { return getConstantIntValue(step) > 0; }))
+    // As values, offsets that their check refuses still verify.
+    return tensor::ExtractSliceOp::create(
+        e, to, source, llvm::to_vector_of<OpFoldResult>(op.getOffsets()), sizes,
+        getAsOpFoldResult(op.getSteps()));
+  if (op.getKind() != MoveKind::Reshape ||
+      from.hasStaticShape() != to.hasStaticShape())
+    return {};
+  auto getAxes = [](RankedTensorType type) {
+    return SmallVector<ReassociationIndices>{
+        llvm::to_vector<2>(llvm::seq(type.getRank()))};
+  };
+  if (from.getRank() > 1)
+    source = tensor::CollapseShapeOp::create(e, source, getAxes(from));
+  return to.getRank() > 1
+             ? tensor::ExpandShapeOp::create(e, to, source, getAxes(to), sizes)
+             : source;
+}
+
 Tensors qnt::lowerToGenerics(Emitter &e, StorageMoveOp op) {
+  if (Value moved = moveByUpstream(e, op))
+    return {moved};
   Mapping mapping(e, op);
   if (mapping.indexTensor)
     requireInRange(e, mapping.indexTensor,
@@ -88,16 +123,20 @@ Tensors qnt::lowerToGenerics(Emitter &e, StorageMoveOp op) {
     auto read = [&](const TensorReader &source, const Exprs &at) {
       return readElement(e, source.storage[0], at);
     };
-    return {Generic::like(e, outputs)
-                .emit(move(e, mapping, sources,
-                           getElementTypeOrSelf(outputs[0]), read))};
+    Generic result = Generic::like(e, outputs);
+    result.readsParts = mapping.movement.kind == MoveKind::Slice ||
+                        mapping.movement.kind == MoveKind::Reshape ||
+                        mapping.movement.kind == MoveKind::Expand;
+    return {result.emit(
+        move(e, mapping, sources, getElementTypeOrSelf(outputs[0]), read))};
   }
 
   auto readCode = [](const TensorReader &source, const Exprs &at) {
     return source.readCode(at);
   };
   Tensors results = {packCodes(e, outputs[0], *scheme, mapping.extents,
-                               move(e, mapping, sources, e.i32, readCode))};
+                               move(e, mapping, sources, e.i32, readCode),
+                               /*readsParts=*/true)};
   auto convert = [](Expr bits, Value from, Value to) {
     ElementKind before = getKind(from.getType()), after = getKind(to.getType());
     return before == after ? bits : convertFloat(bits, before, after);

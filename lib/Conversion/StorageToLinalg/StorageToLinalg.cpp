@@ -247,9 +247,12 @@ static void removeOurs(Operation *op) {
       NamedAttrList others(function.getArgAttrDict(index));
       others.erase(QntDialect::weightAttrName);
       others.erase(QntDialect::donateAttrName);
+      others.erase(QntDialect::prepackedAttrName);
       attributes.push_back(others.getDictionary(op->getContext()));
     }
     function.setAllArgAttrs(attributes);
+    if (op->removeAttr(QntDialect::prepackedAttrName))
+      function.removeResAttrsAttr();
   }
 }
 
@@ -263,7 +266,8 @@ struct StorageToLinalgPass
     getOperation()->walk([&](StorageOpInterface op) {
       // Our own kernels take no generic with a loop in its body.
       bool hasLoops = isa<StorageSearchOp, StorageCalibrateSuperOp>(op);
-      if (!keepHostOps || (op->getNumResults() > 0 && !hasLoops))
+      if (keepKernels ? op->getNumResults() == 0
+                      : !keepHostOps || (op->getNumResults() > 0 && !hasLoops))
         ops.push_back(op);
     });
     for (StorageOpInterface op : ops)

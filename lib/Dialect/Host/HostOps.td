@@ -111,6 +111,15 @@ def Qnt_HostCallPartOp : Qnt_Op<"host.call_part", [OnBuffers,
   let assemblyFormat = "$callee `(` $frame `)` attr-dict `:` type($frame)";
 }
 
+def Qnt_HostCallExtentOp : Qnt_Op<"host.call_extent", [NoMemoryEffect]> {
+  let summary = "Asks a user's C function for an extent of a result";
+  let arguments = (ins StrAttr:$callee, Variadic<Index>:$sizes);
+  let results = (outs Index:$result);
+  let assemblyFormat = "$callee `(` $sizes `)` attr-dict";
+}
+def Qnt_HostStreamOp : Qnt_RuntimeOp<"stream", OnContext,
+    (ins Number:$memory), (outs Address:$stream)>;
+
 def Qnt_HostCudaFindOp : Qnt_RuntimeOp<"cuda_find", OnContext,
     (ins Address:$image, Number:$symbol), (outs Address:$handle)>;
 def Qnt_HostCudaMultiprocessorsOp

@@ -46,8 +46,10 @@ Expr qnt::decodeFloat(Expr bits, ElementKind kind) {
   Emitter &e = bits.getEmitter();
   if (kind == ElementKind::F32)
     return bits;
-  if (kind == ElementKind::F16 && e.target.convertsF16)
+  if (kind == ElementKind::F16 && (e.target.convertsF16 || e.target.isPortable))
     return bits.to(e.i16).bitcast(e.getF16Type()).to(e.f32);
+  if (kind == ElementKind::BF16 && e.target.isPortable)
+    return bits.to(e.i16).bitcast(e.getBF16Type()).to(e.f32);
   const FloatFormat &format = getFloatFormat(kind);
   if (e.target.convertsF16 && format.exponentBits <= 5)
     return decodeThroughF16(bits, format);

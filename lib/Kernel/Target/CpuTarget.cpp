@@ -182,3 +182,11 @@ std::unique_ptr<llvm::TargetMachine> CpuTarget::createMachine() const {
           ->createTargetMachine(parsed, name, features, options,
                                 llvm::Reloc::PIC_));
 }
+
+void CpuTarget::attachTo(LLVM::LLVMFuncOp function) const {
+  function.setNoUnwind(true);
+  function.setTargetCpu(name);
+  if (!features.empty())
+    function.setTargetFeaturesAttr(
+        LLVM::TargetFeaturesAttr::get(function.getContext(), features));
+}

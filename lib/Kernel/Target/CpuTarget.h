@@ -4,6 +4,7 @@
 #define QNT_LIB_KERNEL_TARGET_CPUTARGET_H
 
 #include "Target.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "qnt/Format/Support.h"
 
 namespace llvm {
@@ -41,6 +42,8 @@ public:
   /// Fails if the host lacks a feature that code for this CPU may use.
   Error checkRunsOnHost() const;
   std::unique_ptr<llvm::TargetMachine> createMachine() const;
+  /// Makes LLVM compile a function for this CPU, whatever the module is for.
+  void attachTo(LLVM::LLVMFuncOp function) const;
   bool hasTiles() const {
     return matrixKind == MatrixKind::Amx ||
            matrixKind == MatrixKind::EmulatedAmx;

@@ -9,6 +9,7 @@ from ._native import version as __version__
 from ._ops import quantize
 from ._products import matmul
 from ._tensor import QuantizedTensor
+from ._tools import run_passes
 
 __all__ = [
     "Error",
@@ -20,6 +21,7 @@ __all__ = [
     "load_metadata",
     "matmul",
     "quantize",
+    "run_passes",
     "save",
     "set_threads",
     "synchronize",
@@ -27,9 +29,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """`qnt.torch` is imported on first use, since PyTorch is optional."""
-    if name == "torch":
+    """These are imported on first use, since their libraries are optional."""
+    if name in ("onnx", "torch"):
         import importlib
 
-        return importlib.import_module(".torch", __name__)
+        return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module 'qnt' has no attribute '{name}'")

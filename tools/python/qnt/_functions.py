@@ -47,6 +47,7 @@ class Source:
     allow_loss: bool = False
     # Text that the package didn't write may be malformed.
     is_users: bool = False
+    libraries: tuple[str, ...] = ()
 
 
 class Kernel:
@@ -58,7 +59,8 @@ class Kernel:
         is_new = not os.path.exists(cache)
         if is_new and source.is_users:
             check_parses(text)
-        self.native = _native.Function(text, entry, source.cpu, chip, allow_loss, cache)
+        libraries = list(source.libraries)
+        self.native = _native.Function(text, entry, source.cpu, chip, allow_loss, cache, libraries)
         if is_new and cache:
             trim_cache(os.path.dirname(cache))
         if self.native.warnings:
@@ -281,16 +283,19 @@ def compile(
     device: Any = "cpu",
     cpu: str = "native",
     allow_loss: bool = False,
+    libraries: Sequence[str | os.PathLike[str]] = (),
 ) -> Function:
     """Compiles `entry`, or else @main or the only public function.
 
-    It compiles for `device` now, and for any other when its tensors first arrive.
+    It compiles for `device` now, and for any other when its tensors first arrive. `libraries`
+    have the C functions for those that the text only declares.
     """
     chip = ""
     if str(device) != "cpu":
         chip = home_on(device).chip
     text = text.removeprefix("\N{BYTE ORDER MARK}")
-    return Function(Source(text, entry, cpu, allow_loss, is_users=True), chip)
+    paths = tuple(map(os.fspath, libraries))
+    return Function(Source(text, entry, cpu, allow_loss, is_users=True, libraries=paths), chip)
 
 
 def set_threads(count: int) -> None:

@@ -35,7 +35,15 @@ class Function:
     warnings: str
     origins: str
     def __init__(
-        self, text: str, entry: str, cpu: str, chip: str, allow_loss: bool, cache: str, /
+        self,
+        text: str,
+        entry: str,
+        cpu: str,
+        chip: str,
+        allow_loss: bool,
+        cache: str,
+        libraries: list[str],
+        /,
     ) -> None: ...
     def describe(self, results: bool, /) -> list[tuple[Any, ...]]: ...
     def bind(self, index: int, argument: Any, /) -> BoundArgument: ...

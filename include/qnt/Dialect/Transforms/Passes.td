@@ -19,6 +19,19 @@ def RaisePass : Pass<"qnt-raise"> {
   let dependentDialects = raisedDialects;
 }
 
+def RaiseQuantizedPass : Pass<"qnt-raise-quantized"> {
+  let summary = "Finds products of codes that are spelled out in `linalg`";
+  let description = [{
+    A contraction or a convolution becomes `qnt.matmul` if its right side is made
+    of small integers, with any zero points, scales and offsets. Nothing is
+    quantized again: `qnt.assemble` takes the program's own codes.
+    [Hosts](hosts.md#a-graph-that-is-quantized-already) lists the forms.
+  }];
+  let options = [Option<"report", "report", "bool", "true",
+                        "Emit a remark for each product of codes that is left">];
+  let dependentDialects = raisedDialects;
+}
+
 def RewritePass : Pass<"qnt-rewrite"> {
   let summary = "Keeps tensors quantized for as long as it can";
   let description = [{
@@ -169,8 +182,8 @@ def QuantizeActivationsPass : Pass<"qnt-quantize-activations"> {
   let description = [{
     This changes results by more than rounding, so no pipeline does it unasked.
     Without `scheme` it picks `q8s`, with a scale for each row, or for each block
-    of K if the weights have blocks, or for each super-block. It then leaves matmuls whose weights aren't
-    small integers, which it wouldn't speed up.
+    of K if the weights have blocks, or for each super-block. It then leaves
+    matmuls whose weights aren't small integers, which it wouldn't speed up.
   }];
   let options = [Option<"scheme", "scheme", "std::string", "",
                         "A preset, or a scheme's fields">] # recipeOptions;
@@ -183,7 +196,8 @@ def FoldConstantsPass : Pass<"qnt-fold-constants"> {
     Replaces `calibrate`, `quantize`, `pack`, `assemble`, `cast`, `repack` and
     layout ops of constants by constants, computed by the reference
     implementation. It leaves `dequantize` and `unpack`, and any other op whose
-    result is over 64 KiB and larger than its operands. [Ruining a
+    result is over 64 KiB and larger than its operands. Our own tools also compute
+    any upstream ops that make an operand of `assemble` from constants. [Ruining a
     tensor](numerics.md#ruined-weights) is an error.
   }];
   let options = [allowLossOption];

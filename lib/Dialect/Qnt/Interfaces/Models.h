@@ -9,6 +9,8 @@ namespace mlir::qnt {
 
 /// Lets upstream ask our ops for the extents of their plain results.
 void registerShapeModels(DialectRegistry &registry);
+/// Lets upstream tile and fuse matmuls, attention and the codec.
+void registerTilingModels(DialectRegistry &registry);
 
 } // namespace mlir::qnt
 

@@ -50,7 +50,7 @@ static bool isFloat(Type type) {
                                  getElementTypeOrSelf(type));
 }
 
-static Side skipCopies(Side side, bool narrowWeights) {
+Side Contraction::skipCopies(Side side, bool narrowWeights) {
   Operation *op = side.value.getDefiningOp();
   bool narrows = narrowWeights && op && isWidening(op) &&
                  isFloat(op->getOperand(0).getType()) && findWeight(side.value);
@@ -88,8 +88,11 @@ bool qnt::isFloatMultiplyAdd(linalg::LinalgOp op) {
 
 std::optional<Contraction> Contraction::of(linalg::LinalgOp op,
                                            bool narrowWeights) {
-  if (!isFloatMultiplyAdd(op))
-    return std::nullopt;
+  return isFloatMultiplyAdd(op) ? ofAnyType(op, narrowWeights) : std::nullopt;
+}
+
+std::optional<Contraction> Contraction::ofAnyType(linalg::LinalgOp op,
+                                                  bool narrowWeights) {
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   Side lhs{op->getOperand(0), maps[0]}, rhs{op->getOperand(1), maps[1]};
   if (!isPlain(lhs) || !isPlain(rhs) || !maps[2].isProjectedPermutation())
@@ -117,20 +120,23 @@ int64_t Contraction::getSizeK() const {
   return countElements(extents).value_or(dynamicExtent);
 }
 
-static bool isZero(Value tensor) { return findConstant(tensor) == 0; }
+static bool isZero(Value tensor) {
+  auto fill = tensor.getDefiningOp<linalg::FillOp>();
+  return findConstant(tensor) == 0 ||
+         matchPattern(fill ? fill.value() : tensor, m_Zero());
+}
 
 /// `outs` is a term of the sum, so it is added before the result narrows.
 static Value addOuts(ImplicitLocOpBuilder &builder, Value product, Value outs) {
   auto type = cast<RankedTensorType>(outs.getType());
-  Type f32 = builder.getF32Type();
   auto add = [&](OpBuilder &body, Location loc, ValueRange terms) {
-    Value sum = terms[1];
-    if (sum.getType() != f32)
-      sum = arith::ExtFOp::create(body, loc, f32, sum);
-    sum = arith::AddFOp::create(body, loc, terms[0], sum);
-    if (type.getElementType() != f32)
-      sum = arith::TruncFOp::create(body, loc, type.getElementType(), sum);
-    linalg::YieldOp::create(body, loc, sum);
+    auto convert = [&](Value scalar, Type to) {
+      return convertScalarToDtype(body, loc, scalar, to,
+                                  /*isUnsignedCast=*/false);
+    };
+    Value sum = ArithBuilder(body, loc).add(
+        terms[0], convert(terms[1], terms[0].getType()));
+    linalg::YieldOp::create(body, loc, convert(sum, type.getElementType()));
   };
   return linalg::GenericOp::create(
              builder, type, product, outs,
@@ -192,10 +198,9 @@ struct Arranger {
 };
 } // namespace
 
-MatmulOp Contraction::replace(RewriterBase &rewriter) const {
+Value Contraction::emit(ImplicitLocOpBuilder &builder,
+                        Multiplier multiply) const {
   linalg::LinalgOp source = op;
-  rewriter.setInsertionPoint(source);
-  ImplicitLocOpBuilder builder(source.getLoc(), rewriter);
   Value outs = source.getDpsInits()[0];
   AffineMap outMap = source.getIndexingMapsArray()[2];
   Arranger arranger{builder, SmallVector<Value>(source.getNumLoops())};
@@ -232,25 +237,41 @@ MatmulOp Contraction::replace(RewriterBase &rewriter) const {
   product.push_back(n);
 
   auto type = cast<RankedTensorType>(outs.getType());
-  Type element = isZero(outs) ? type.getElementType() : builder.getF32Type();
+  Type element = isZero(outs) || type.getElementType().isInteger()
+                     ? type.getElementType()
+                     : builder.getF32Type();
   Value a = arranger.rearrange(lhs.value, Arranger::getAxes(lhs.map), left);
   Value b = arranger.rearrange(rhs.value, Arranger::getAxes(rhs.map), right);
-  auto matmul = MatmulOp::create(
-      builder,
+  Value result = multiply(
+      a, b, transposes,
       RankedTensorType::get(
-          decomposeMixedValues(arranger.getSizes(product)).first, element),
-      a, b, transposes ? builder.getUnitAttr() : UnitAttr(), nullptr, nullptr,
-      nullptr);
+          decomposeMixedValues(arranger.getSizes(product)).first, element));
+  if (!result)
+    return {};
+  result = builder.createOrFold<tensor::CastOp>(
+      type.clone(element),
+      arranger.rearrange(result, product, Arranger::getAxes(outMap)));
+  return isZero(outs) ? result : addOuts(builder, result, outs);
+}
+
+MatmulOp Contraction::replace(RewriterBase &rewriter) const {
+  linalg::LinalgOp source = op;
+  rewriter.setInsertionPoint(source);
+  ImplicitLocOpBuilder builder(source.getLoc(), rewriter);
+  MatmulOp matmul;
+  Value result = emit(builder, [&](Value a, Value b, bool transposes,
+                                   RankedTensorType type) {
+    return matmul =
+               MatmulOp::create(builder, type, a, b,
+                                transposes ? builder.getUnitAttr() : UnitAttr(),
+                                nullptr, nullptr, nullptr);
+  });
   matmul->setDiscardableAttrs(DictionaryAttr::get(
       builder.getContext(),
       llvm::filter_to_vector(
           source->getDiscardableAttrs(), [](NamedAttribute attribute) {
             return !attribute.getName().strref().starts_with("linalg.");
           })));
-  Value result = builder.createOrFold<tensor::CastOp>(
-      type.clone(element),
-      arranger.rearrange(matmul, product, Arranger::getAxes(outMap)));
-  rewriter.replaceOp(source,
-                     isZero(outs) ? result : addOuts(builder, result, outs));
+  rewriter.replaceOp(source, result);
   return matmul;
 }

@@ -12,8 +12,10 @@ using namespace mlir;
 using namespace mlir::qnt;
 
 std::optional<Convolution> Convolution::of(linalg::LinalgOp op) {
-  if (!isFloatMultiplyAdd(op))
-    return std::nullopt;
+  return isFloatMultiplyAdd(op) ? ofAnyType(op) : std::nullopt;
+}
+
+std::optional<Convolution> Convolution::ofAnyType(linalg::LinalgOp op) {
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   AffineMap image = maps[0], filter = maps[1], result = maps[2];
   if (image.isProjectedPermutation(/*allowZeroInResults=*/true) ||
@@ -32,7 +34,7 @@ std::optional<Convolution> Convolution::of(linalg::LinalgOp op) {
 }
 
 /// Puts the channels last, so that a window is made of long stretches.
-static void moveChannelsLast(RewriterBase &rewriter, linalg::LinalgOp op,
+static void moveChannelsLast(OpBuilder &builder, linalg::LinalgOp op,
                              Value &image, AffineMap &map) {
   constexpr int64_t fewestChannels = 8;
   AffineMap result = op.getIndexingMapsArray()[2];
@@ -47,18 +49,17 @@ static void moveChannelsLast(RewriterBase &rewriter, linalg::LinalgOp op,
   axes.append(channels);
   if (llvm::is_sorted(axes))
     return;
-  image = PermuteOp::create(rewriter, op.getLoc(), image, axes);
+  image = PermuteOp::create(builder, op.getLoc(), image, axes);
   map = map.getSubMap(llvm::to_vector_of<unsigned>(axes));
 }
 
-Contraction Convolution::unfold(RewriterBase &rewriter) const {
+Contraction Convolution::emitUnfolded(OpBuilder &builder) const {
   linalg::LinalgOp source = op;
-  rewriter.setInsertionPoint(source);
   Location loc = source.getLoc();
   SmallVector<AffineMap> maps = source.getIndexingMapsArray();
   Value image = source->getOperand(0);
   AffineMap from = maps[0];
-  moveChannelsLast(rewriter, source, image, from);
+  moveChannelsLast(builder, source, image, from);
 
   // The windows' axes: groups, positions, and then K in the image's order.
   SmallVector<unsigned> loops;
@@ -69,7 +70,7 @@ Contraction Convolution::unfold(RewriterBase &rewriter) const {
       if (!takes(loop) || llvm::is_contained(loops, loop))
         continue;
       loops.push_back(loop);
-      sizes.push_back(tensor::getMixedSize(rewriter, loc,
+      sizes.push_back(tensor::getMixedSize(builder, loc,
                                            source->getOperand(operand), axis));
     }
   };
@@ -81,15 +82,15 @@ Contraction Convolution::unfold(RewriterBase &rewriter) const {
     add(1, [&](unsigned loop) { return place.isFunctionOfDim(loop); });
 
   maps[0] = AffineMap::getMultiDimMapWithTargets(source.getNumLoops(), loops,
-                                                 rewriter.getContext());
-  Value empty = tensor::EmptyOp::create(rewriter, loc, sizes,
-                                        getElementTypeOrSelf(image));
+                                                 builder.getContext());
+  Value empty =
+      tensor::EmptyOp::create(builder, loc, sizes, getElementTypeOrSelf(image));
   Value windows =
       linalg::GenericOp::create(
-          rewriter, loc, empty.getType(), image, empty,
+          builder, loc, empty.getType(), image, empty,
           ArrayRef{
               from.compose(inverseAndBroadcastProjectedPermutation(maps[0])),
-              rewriter.getMultiDimIdentityMap(loops.size())},
+              builder.getMultiDimIdentityMap(loops.size())},
           SmallVector<utils::IteratorType>(loops.size(),
                                            utils::IteratorType::parallel),
           [](OpBuilder &body, Location at, ValueRange elements) {
@@ -97,11 +98,16 @@ Contraction Convolution::unfold(RewriterBase &rewriter) const {
           })
           .getResult(0);
   auto product = linalg::GenericOp::create(
-      rewriter, loc, source->getResultTypes(), ValueRange{windows, getFilter()},
+      builder, loc, source->getResultTypes(), ValueRange{windows, getFilter()},
       source.getDpsInits(), maps, source.getIteratorTypesArray());
-  rewriter.cloneRegionBefore(source->getRegion(0), product.getRegion(),
-                             product.getRegion().end());
-  Contraction contraction{product, {windows, maps[0]}, {getFilter(), maps[1]}};
-  rewriter.replaceOp(source, product);
+  builder.cloneRegionBefore(source->getRegion(0), product.getRegion(),
+                            product.getRegion().end());
+  return {product, {windows, maps[0]}, {getFilter(), maps[1]}};
+}
+
+Contraction Convolution::unfold(RewriterBase &rewriter) const {
+  rewriter.setInsertionPoint(op);
+  Contraction contraction = emitUnfolded(rewriter);
+  rewriter.replaceOp(op, contraction.op);
   return contraction;
 }

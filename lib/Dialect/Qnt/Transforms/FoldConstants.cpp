@@ -5,10 +5,12 @@
 #include "Dialect/Storage/StorageOps.h"
 #include "Folding.h"
 #include "Interpreter/Evaluate.h"
+#include "Invariance.h"
 #include "Materialize.h"
 #include "Reference/Loss.h"
 #include "Weights.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/Iterators.h"
 #include "mlir/IR/Matchers.h"
 #include "qnt/Dialect/Transforms/Passes.h"
 
@@ -122,10 +124,39 @@ struct FoldConstantsPass : qnt::impl::FoldConstantsPassBase<FoldConstantsPass> {
   using Base::Base;
 
   void runOnOperation() override {
+    InvarianceAnalysis invariance(getOperation());
+    // Decided first, since folding replaces values.
+    DenseMap<Operation *, SmallVector<unsigned, 3>> knownPlanes;
+    DenseSet<Operation *> knownSums;
+    auto isKnown = [&](Value value) {
+      return invariance.getStage(value) == Stage::Compile;
+    };
+    getOperation()->walk([&](Operation *op) {
+      if (auto assemble = dyn_cast<AssembleOp>(op)) {
+        for (auto [index, plane] : llvm::enumerate(assemble.getStorage()))
+          if (isKnown(plane))
+            knownPlanes[op].push_back(index);
+      } else if (op->hasAttr(foldsAttrName) && isKnown(op->getResult(0))) {
+        knownSums.insert(op);
+      }
+    });
+    bool hasChains = !knownPlanes.empty() || !knownSums.empty();
     WalkResult result = getOperation()->walk([&](Operation *op) {
+      if (isa<AssembleOp>(op))
+        for (unsigned index : knownPlanes.lookup(op))
+          foldChain(op->getOperand(index));
+      if (knownSums.erase(op))
+        foldChain(op->getResult(0));
+      knownPlanes.erase(op);
       return isFoldable(op) ? WalkResult(foldToConstants(op, allowLoss))
                             : WalkResult::advance();
     });
+    if (hasChains)
+      getOperation()->walk<WalkOrder::PostOrder, ReverseIterator>(
+          [](Operation *op) {
+            if (isOpTriviallyDead(op))
+              op->erase();
+          });
     if (result.wasInterrupted())
       signalPassFailure();
   }

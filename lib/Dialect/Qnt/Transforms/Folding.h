@@ -3,6 +3,7 @@
 #ifndef QNT_LIB_DIALECT_QNT_TRANSFORMS_FOLDING_H
 #define QNT_LIB_DIALECT_QNT_TRANSFORMS_FOLDING_H
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/DialectInterface.h"
 #include "qnt/Format/HostValue.h"
 
@@ -17,6 +18,9 @@ public:
   /// The results of `op` from its generated kernels, or nothing if those fail.
   virtual std::optional<HostValues> run(Operation *op,
                                         ArrayRef<HostValue> operands) = 0;
+  /// The same for a function, which is interpreted if it `isSmall`.
+  virtual std::optional<HostValues>
+  call(func::FuncOp function, ArrayRef<HostValue> operands, bool isSmall) = 0;
 };
 
 /// As `evaluate`, but through kernels if there is a JIT and the op repays it.
@@ -26,6 +30,13 @@ FailureOr<HostValues> evaluateQuickly(Operation *op,
 
 /// Replaces an op whose operands are constants by its results.
 LogicalResult foldToConstants(Operation *op, bool allowLoss = false);
+
+/// On a matmul whose result may be rounded otherwise at compile time.
+inline constexpr StringLiteral foldsAttrName = "folds";
+
+/// Replaces a tensor that any ops make of constants by a constant, if there is
+/// a JIT and they compile.
+void foldChain(Value tensor);
 
 } // namespace mlir::qnt
 

@@ -21,7 +21,8 @@ InvarianceAnalysis::InvarianceAnalysis(Operation *root) {
           stages[argument] = Stage::Load;
       return;
     }
-    if ((op->getNumRegions() != 0 && !isa<linalg::GenericOp>(op)) ||
+    if ((op->getNumRegions() != 0 &&
+         !isa<linalg::LinalgOp, tensor::PadOp>(op)) ||
         !isMemoryEffectFree(op))
       return;
     Stage stage = Stage::Compile;

@@ -19,6 +19,7 @@ void qnt::addGenerics(OpPassManager &pm) {
 }
 
 void qnt::buildRecognitionPipeline(OpPassManager &pm, bool report) {
+  pm.addPass(createRaiseQuantizedPass({report}));
   pm.addPass(createGeneralizePass({/*keepInserts=*/true}));
   pm.addPass(createRaisePass());
   pm.addPass(createRewritePass());

@@ -1,6 +1,8 @@
 //===- Rewrite.cpp - Keeping tensors quantized for longer -----------------===//
 
 #include "Dialect/Qnt/IR/Layout.h"
+#include "Dialect/Qnt/Interfaces/Tiles.h"
+#include "Dialect/Storage/Elementwise.h"
 #include "Raise.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -56,6 +58,37 @@ static LogicalResult absorbDequantize(MatmulOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Tiling leaves an aligned slice of each quantized operand. A `quantize` that
+/// was fused into the loop then need only make that slice.
+static LogicalResult quantizeOnlySlice(SliceOp op, PatternRewriter &rewriter) {
+  auto quantize = op.getSource().getDefiningOp<QuantizeOp>();
+  if (!op.getAligned() || !quantize || quantize->getBlock() != op->getBlock() ||
+      quantize->hasAttr(QntDialect::checkLossAttrName) ||
+      getElementUses(quantize).size() != 1 ||
+      getSchemeAttr(op.getType()) != quantize.getType().getSchemeAttr())
+    return failure();
+  LayoutOperands slice = *LayoutOperands::of(op);
+  Cutout tile;
+  for (auto [offset, size, step] :
+       llvm::zip(slice.offsets, slice.sizes, slice.steps))
+    tile.push_back({offset, size, step});
+  if (!llvm::all_of(slice.steps, isOneInteger))
+    return failure();
+  // The ops are made aside, since a pattern that fails may change nothing.
+  Block aside;
+  OpBuilder builder(op.getContext());
+  builder.setInsertionPointToStart(&aside);
+  Cutter cutter(quantize.getLoc(), builder);
+  Value part = cutter.cutQuantize(quantize, tile)->getResult(0);
+  if (!cutter.refusal.empty() || part.getType() != op.getType())
+    return failure();
+  IRMapping mapping;
+  for (Operation &made : aside)
+    rewriter.clone(made, mapping);
+  rewriter.replaceOp(op, mapping.lookup(part));
+  return success();
+}
+
 namespace {
 
 struct SinkDequantize : RewritePattern {
@@ -93,7 +126,7 @@ struct RewritePass : qnt::impl::RewritePassBase<RewritePass> {
     populateTensorRaisingPatterns(all, /*everything=*/false);
     populateLinalgRaisingPatterns(all, /*everything=*/false);
     all.add<SinkDequantize>(context);
-    all.add(readExtentOfSource);
+    all.add(readExtentOfSource).add(quantizeOnlySlice);
     // Before the op becomes ternary, which is less free with NaNs.
     all.add(absorbDequantize, /*benefit=*/2);
     for (RegisteredOperationName name :

@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "qnt/Dialect/IR/Ops.h"
@@ -66,7 +67,8 @@ static void skipChecks(Operation *op, Value isSkipped, OpBuilder &outside) {
   } else if (isa<cf::AssertOp>(op)) {
     op->setOperand(0, unlessSkipped(op->getOperand(0)));
   } else if (auto read = dyn_cast<tensor::ExtractOp>(op);
-             read && read.getTensor().getParentBlock() != op->getBlock()) {
+             read && read.getTensor().getParentBlock() != op->getBlock() &&
+             !read->hasAttr(QntDialect::lenientAttrName)) {
     read->setAttr(QntDialect::lenientAttrName, builder.getUnitAttr());
     for (auto [axis, at] : llvm::enumerate(read.getIndices())) {
       Value extent = outside.createOrFold<tensor::DimOp>(
@@ -212,6 +214,80 @@ static LogicalResult generalizePad(tensor::PadOp op,
       });
 }
 
+/// Whether static extents and the branches around a read keep it inside its
+/// tensor. They must compare a loop's counter with a constant.
+static bool isGuarded(tensor::ExtractOp read, linalg::GenericOp generic) {
+  Shape ends = generic.getStaticLoopRanges(), starts(ends.size(), 0);
+  for (Operation *op = read;
+       auto branch = dyn_cast<scf::IfOp>(op->getParentOp()); op = branch) {
+    auto test = branch.getCondition().getDefiningOp<arith::CmpIOp>();
+    auto counter =
+        test ? test.getLhs().getDefiningOp<linalg::IndexOp>() : nullptr;
+    std::optional<int64_t> bound =
+        counter ? getConstantIntValue(test.getRhs()) : std::nullopt;
+    if (!bound || *bound < 0 ||
+        test.getPredicate() != arith::CmpIPredicate::ult)
+      continue;
+    int64_t &start = starts[counter.getDim()], &end = ends[counter.getDim()];
+    if (op->getBlock() == branch.thenBlock())
+      end = std::min(end, *bound);
+    else
+      start = std::max(start, *bound);
+  }
+  return llvm::all_of_zip(
+      read.getIndices(), read.getTensor().getType().getShape(),
+      [&](Value at, int64_t extent) {
+        if (std::optional<int64_t> known = getConstantIntValue(at))
+          return *known >= 0 && *known < extent;
+        auto shifted = at.getDefiningOp<arith::SubIOp>();
+        auto counter =
+            (shifted ? shifted.getLhs() : at).getDefiningOp<linalg::IndexOp>();
+        std::optional<int64_t> shift =
+            shifted ? getConstantIntValue(shifted.getRhs()) : 0;
+        return counter && shift >= 0 && ends[counter.getDim()] >= 0 &&
+               starts[counter.getDim()] >= shift &&
+               ends[counter.getDim()] - *shift <= extent;
+      });
+}
+
+/// A body computes both sides of a branch, as StableHLO's `concatenate` needs.
+static LogicalResult flattenBranch(scf::IfOp op, PatternRewriter &rewriter) {
+  auto generic = op->getParentOfType<linalg::GenericOp>();
+  if (!generic || op.getNumResults() == 0 ||
+      llvm::any_of(op->getRegions(), [](Region &side) {
+        return llvm::any_of(side.getOps(), [](Operation &inner) {
+          return inner.getNumRegions() != 0 ||
+                 !(isMemoryEffectFree(&inner) || isa<cf::AssertOp>(inner));
+        });
+      }))
+    return failure();
+  ImplicitLocOpBuilder builder(op.getLoc(), rewriter);
+  OpBuilder outside(generic, rewriter.getListener());
+  // A check would keep the op from being done once, at load.
+  op.walk([&](tensor::ExtractOp read) {
+    if (isGuarded(read, generic))
+      read->setAttr(QntDialect::lenientAttrName, builder.getUnitAttr());
+  });
+  Value condition = op.getCondition();
+  Value skips[] = {
+      arith::XOrIOp::create(builder, condition,
+                            arith::ConstantIntOp::create(builder, 1, 1)),
+      condition};
+  SmallVector<Value> sides[2];
+  for (auto [region, isSkipped, results] :
+       llvm::zip(op->getRegions(), skips, sides)) {
+    IRMapping mapping;
+    for (Operation &inner : region.front().without_terminator())
+      skipChecks(builder.clone(inner, mapping), isSkipped, outside);
+    for (Value result : region.front().getTerminator()->getOperands())
+      results.push_back(mapping.lookupOrDefault(result));
+  }
+  for (auto [chosen, other] : llvm::zip(sides[0], sides[1]))
+    chosen = arith::SelectOp::create(builder, condition, chosen, other);
+  rewriter.replaceOp(op, sides[0]);
+  return success();
+}
+
 static SmallVector<OpFoldResult> getSizes(Operation *op, ValueRange dynamic) {
   return getMixedValues(getLogicalShape(op->getResult(0).getType()), dynamic,
                         op->getContext());
@@ -260,7 +336,7 @@ void qnt::populateTensorToGenericPatterns(RewritePatternSet &patterns,
                                           bool keepInserts) {
   if (!keepInserts)
     patterns.add(generalizeInsertSlice);
-  patterns.add(insertAsSlice).add(generalizePad);
+  patterns.add(insertAsSlice).add(generalizePad).add(flattenBranch);
   patterns.add(generalizeGenerate)
       .add(generalizeSplat)
       .add(generalizeFromElements);
