@@ -75,6 +75,39 @@ static LogicalResult expandAllGather(shard::AllGatherOp op,
   return success();
 }
 
+/// MPI has no floats of 16 bits, and sums lose less in `f32`.
+static LogicalResult widenAllReduce(shard::AllReduceOp op,
+                                    PatternRewriter &rewriter) {
+  auto type = dyn_cast<RankedTensorType>(op.getInput().getType());
+  if (!type || type != op.getType() ||
+      !isa<Float16Type, BFloat16Type>(type.getElementType()))
+    return failure();
+  Value wide = CastOp::create(rewriter, op.getLoc(),
+                              type.clone(rewriter.getF32Type()), op.getInput());
+  rewriter.replaceOpWithNewOp<CastOp>(
+      op, type,
+      shard::AllReduceOp::create(rewriter, op.getLoc(), wide, op.getGrid(),
+                                 op.getGridAxes(), op.getReduction()));
+  return success();
+}
+
+/// Its numbers are those of `ncclDataType_t` and `ncclRedOp_t`.
+static void callNccl(ImplicitLocOpBuilder &builder, shard::AllReduceOp op,
+                     Value from, Value to, Value count) {
+  using Kind = shard::ReductionKind;
+  Type element = getElementTypeOrSelf(op.getType());
+  int64_t type = element.isF32()         ? 7
+                 : element.isF64()       ? 8
+                 : element.isInteger(32) ? 2
+                                         : 4;
+  static constexpr std::array kinds = {Kind::Sum, Kind::Product, Kind::Max,
+                                       Kind::Min};
+  HostNcclAllReduceOp::create(
+      builder, from, to, count, arith::ConstantIndexOp::create(builder, type),
+      arith::ConstantIndexOp::create(
+          builder, llvm::find(kinds, op.getReduction()) - kinds.begin()));
+}
+
 /// Upstream's lowering leaks a communicator in each call, and misreads dynamic
 /// extents.
 static LogicalResult lowerAllReduce(shard::AllReduceOp op) {
@@ -104,16 +137,24 @@ static LogicalResult lowerAllReduce(shard::AllReduceOp op) {
                                                  /*read_only=*/true);
   Value to = memref::AllocOp::create(builder, buffer,
                                      getDynamic(type.getShape(), extents));
-  auto flatten = [&](Value memory) -> Value {
-    Value address = HostAddressOp::create(
+  auto locate = [&](Value memory) -> Value {
+    return HostAddressOp::create(
         builder, builder.getType<LLVM::LLVMPointerType>(), memory);
+  };
+  auto flatten = [&](Value address) -> Value {
     return HostBufferOp::create(builder, buffer.clone({dynamicExtent}), address,
                                 count);
   };
-  Value world =
-      mpi::CommWorldOp::create(builder, builder.getType<mpi::CommType>());
-  from = flatten(from);
-  mpi::AllReduceOp::create(builder, Type(), from, flatten(to), *how, world);
+  from = locate(from);
+  if (TargetAttr::lookUp(op).isGpu()) {
+    callNccl(builder, op, from, locate(to), count);
+  } else {
+    Value world =
+        mpi::CommWorldOp::create(builder, builder.getType<mpi::CommType>());
+    from = flatten(from);
+    mpi::AllReduceOp::create(builder, Type(), from, flatten(locate(to)), *how,
+                             world);
+  }
   op.replaceAllUsesWith(
       bufferization::ToTensorOp::create(builder, type, to, /*restrict=*/true)
           .getResult());
@@ -146,17 +187,17 @@ struct ExpandCollectivesPass
     if (grids.empty())
       return markAllAnalysesPreserved();
     shard::GridOp grid = *grids.begin();
-    if (TargetAttr::lookUp(grid).isGpu() || !llvm::hasSingleElement(grids) ||
-        grid.getRank() != 1 || grid.getShape()[0] == dynamicExtent) {
+    if (!llvm::hasSingleElement(grids) || grid.getRank() != 1 ||
+        grid.getShape()[0] == dynamicExtent) {
       emitError(grid.getLoc(), "can't compile this grid; expected one grid of "
-                               "one static axis, and a CPU as the target");
+                               "one static axis");
       return signalPassFailure();
     }
     RewritePatternSet patterns(&getContext());
     SymbolTableCollection symbols;
     shard::populateAllOpLoweringPatterns(patterns, symbols);
     shard::populateFoldingPatterns(patterns, symbols);
-    patterns.add(expandAllGather);
+    patterns.add(expandAllGather).add(widenAllReduce);
     (void)applyPatternsGreedily(getOperation(), std::move(patterns));
   }
 };

@@ -12,11 +12,15 @@ def ShardWeightsPass : Pass<"qnt-shard-weights", "ModuleOp"> {
     and has `shard-partition` split it. Those arguments shrink to one rank's
     share, and `{qnt.share}` gives the axis. All other values stay whole on every
     rank. A cut must fall on block and word boundaries.
+
+    With `split=layers`, a cut first runs from matmuls' columns through all that
+    follows, up to the sums of other matmuls. Donated arguments on its way, such
+    as caches, become shares too.
   }];
   let options = [
     Option<"ranks", "ranks", "int64_t", "2", "The number of ranks">,
     Option<"split", "split", "std::string", "\"n\"",
-           "`n` cuts the outputs, and `k` the sums">,
+           "`layers` pairs columns with sums, `n` cuts the outputs, and `k` the sums">,
     Option<"mpi", "mpi", "std::string", "\"mpich\"",
            "The library's ABI: `mpich` or `openmpi`">];
   let dependentDialects = ["QntDialect", "DLTIDialect", "mpi::MPIDialect",
@@ -31,7 +35,7 @@ def ExpandCollectivesPass : Pass<"qnt-expand-collectives", "ModuleOp"> {
 }
 
 def CollectivesToMpiPass : Pass<"qnt-collectives-to-mpi", "ModuleOp"> {
-  let summary = "Turns the remaining `shard` ops into `mpi` ops";
+  let summary = "Turns the remaining `shard` ops into `mpi` ops, or for a GPU NCCL's calls";
   let description = [{ Each function then checks the number of ranks. }];
   let dependentDialects = ["QntDialect", "affine::AffineDialect",
                            "bufferization::BufferizationDialect",

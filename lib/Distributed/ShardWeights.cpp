@@ -1,5 +1,7 @@
 //===- ShardWeights.cpp - Cutting the weights of matmuls across ranks -----===//
 
+#include "Dialect/Qnt/Transforms/Experts.h"
+#include "Layers.h"
 #include "Passes.h"
 #include "mlir/Dialect/DLTI/DLTI.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -191,8 +193,7 @@ Annotator::Annotator(const Cut &cut, shard::GridOp grid, bool cutsK)
       function.front().getArgumentTypes(), product.getType()));
 }
 
-/// What a share of an axis must be a multiple of.
-static int64_t getGrain(Type type, int64_t axis) {
+int64_t qnt::getGrain(Type type, int64_t axis) {
   int64_t grain = 1;
   for (const StoragePart &part : getStorageParts(type))
     if (getCut(part, axis))
@@ -200,9 +201,9 @@ static int64_t getGrain(Type type, int64_t axis) {
   return grain;
 }
 
-static LogicalResult checkBoundaries(Operation *op, StringRef name,
-                                     int64_t extent, int64_t grain,
-                                     int64_t ranks) {
+LogicalResult qnt::checkBoundaries(Operation *op, StringRef name,
+                                   int64_t extent, int64_t grain,
+                                   int64_t ranks) {
   auto suits = [&](int64_t count) {
     return extent > 0 && extent % count == 0 && extent / count % grain == 0;
   };
@@ -321,7 +322,8 @@ namespace {
 struct ShardWeightsPass : qnt::impl::ShardWeightsPassBase<ShardWeightsPass> {
   using Base::Base;
 
-  FailureOr<SmallVector<Cut, 0>> findCuts(func::FuncOp function);
+  FailureOr<SmallVector<Cut, 0>> findCuts(func::FuncOp function,
+                                          const DenseSet<Operation *> &settled);
   LogicalResult apply(func::FuncOp function, MutableArrayRef<Cut> cuts,
                       shard::GridOp grid);
   LogicalResult run();
@@ -333,10 +335,18 @@ struct ShardWeightsPass : qnt::impl::ShardWeightsPassBase<ShardWeightsPass> {
 } // namespace
 
 FailureOr<SmallVector<Cut, 0>>
-ShardWeightsPass::findCuts(func::FuncOp function) {
+ShardWeightsPass::findCuts(func::FuncOp function,
+                           const DenseSet<Operation *> &settled) {
   bool cutsK = split == "k";
   SmallVector<Cut, 0> cuts;
   function.walk([&](MatmulOpInterface matmul) {
+    if (settled.contains(matmul))
+      return;
+    if (matmul.getExperts()) {
+      emitRemark(matmul.getLoc(), "left these experts whole: they are cut only "
+                                  "in a pair of matmuls, with split=layers");
+      return;
+    }
     Cut cut{matmul, {}};
     auto rank = int64_t(getLogicalShape(matmul.getRhs().getType()).size());
     if (succeeded(
@@ -412,10 +422,11 @@ LogicalResult ShardWeightsPass::run() {
   ModuleOp module = getOperation();
   ImplicitLocOpBuilder builder(module.getLoc(), module.getBodyRegion());
   constexpr int64_t mostRanks = 1 << 20;
-  if (ranks < 2 || ranks > mostRanks || (split != "n" && split != "k") ||
+  if (ranks < 1 || ranks > mostRanks ||
+      (split != "layers" && split != "n" && split != "k") ||
       (mpi != "mpich" && mpi != "openmpi"))
-    return emitError(module.getLoc(), "expected ranks of 2 to ")
-           << mostRanks << ", split=n or split=k, and mpi=mpich or mpi=openmpi";
+    return emitError(module.getLoc(), "expected ranks of 1 to ")
+           << mostRanks << ", split=layers, n or k, and mpi=mpich or openmpi";
   if (!module.getOps<shard::GridOp>().empty())
     return emitError(module.getLoc(), "this module has a shard.grid already; "
                                       "split the program that it came from");
@@ -432,10 +443,18 @@ LogicalResult ShardWeightsPass::run() {
   for (func::FuncOp function : functions) {
     if (!function.getBody().hasOneBlock())
       continue;
-    FailureOr<SmallVector<Cut, 0>> cuts = findCuts(function);
+    FailureOr<DenseSet<Operation *>> settled =
+        split == "layers" ? cutLayers(function, grid) : DenseSet<Operation *>();
+    if (failed(settled))
+      return failure();
+    bool hasLayers = !settled->empty();
+    // Gathering a router's few scores would cost more than computing them.
+    settled->insert_range(findRouters(function));
+    FailureOr<SmallVector<Cut, 0>> cuts = findCuts(function, *settled);
     if (failed(cuts))
       return failure();
-    if (!cuts->empty() && !SymbolTable::symbolKnownUseEmpty(function, module))
+    if ((hasLayers || !cuts->empty()) &&
+        !SymbolTable::symbolKnownUseEmpty(function, module))
       return emitError(function.getLoc(), "can't cut the weights of a function "
                                           "that is called; run --inline first");
     if (failed(apply(function, *cuts, grid)))

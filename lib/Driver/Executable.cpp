@@ -78,6 +78,7 @@ static orc::SymbolMap getRuntimeSymbols(orc::LLJIT &jit) {
   QNT_EXPORT(qnt_rt_cuda_multiprocessors);
   QNT_EXPORT(qnt_rt_cuda_map);
   QNT_EXPORT(qnt_rt_cuda_launch);
+  QNT_EXPORT(qnt_rt_nccl_all_reduce);
 #undef QNT_EXPORT
   return symbols;
 }

@@ -2,6 +2,7 @@
 
 #include "Origins.h"
 #include "Dialect/Storage/StorageOps.h"
+#include "Format/Panels.h"
 #include "Weights/NamedWeights.h"
 #include "mlir/Pass/Pass.h"
 #include "llvm/Support/JSON.h"
@@ -11,28 +12,42 @@ using namespace mlir::qnt;
 
 using Visit = function_ref<void(BlockArgument, int64_t first, int64_t step)>;
 
+/// A stack of experts counts as one tall matrix.
+static int64_t countRows(Value weights) {
+  return countElements(getLogicalShape(weights.getType()).drop_back())
+      .value_or(dynamicExtent);
+}
+
+/// Skips reshapes that keep the rows.
+static Value skipReshapes(Value weights) {
+  auto reshape = weights.getDefiningOp<ReshapeOp>();
+  return reshape && countRows(reshape.getSource()) == countRows(weights)
+             ? skipReshapes(reshape.getSource())
+             : weights;
+}
+
 /// Follows the forms that `--qnt-merge-matmuls` makes.
 static void findSources(Value matrix, Visit visit) {
-  auto reshape = matrix.getDefiningOp<ReshapeOp>();
-  auto concat =
-      (reshape ? reshape.getSource() : matrix).getDefiningOp<ConcatOp>();
-  if (auto argument = dyn_cast<BlockArgument>(matrix))
-    visit(argument, 0, 1);
-  if (!concat || concat.getAxis() != bool(reshape))
+  matrix = skipReshapes(matrix);
+  auto visitSource = [&](Value source, int64_t first, int64_t step) {
+    auto argument = dyn_cast<BlockArgument>(skipReshapes(source));
+    if (argument && getLogicalShape(argument.getType()).size() == 2)
+      visit(argument, first, step);
+  };
+  auto concat = matrix.getDefiningOp<ConcatOp>();
+  if (!concat)
+    return visitSource(matrix, 0, 1);
+  ArrayRef<int64_t> shape = getLogicalShape(matrix.getType());
+  auto count = int64_t(concat.getSources().size());
+  bool alternates = llvm::all_of(concat.getSources(), [&](Value source) {
+    return getLogicalShape(source.getType())[concat.getAxis()] == 1;
+  });
+  if (concat.getAxis() + 2 != shape.size() || (!alternates && shape.size() > 2))
     return;
-  int64_t first = 0, width = getLogicalShape(matrix.getType())[1];
+  int64_t first = 0;
   for (Value source : concat.getSources()) {
-    Shape shape(getLogicalShape(source.getType()));
-    if (shape.back() != width ||
-        (reshape && (shape.size() != 3 || shape[1] != 1)))
-      return;
-    if (auto spaced = source.getDefiningOp<ReshapeOp>(); spaced && reshape)
-      source = spaced.getSource();
-    if (auto argument = dyn_cast<BlockArgument>(source);
-        argument &&
-        getLogicalShape(source.getType()) == ArrayRef{shape[0], width})
-      visit(argument, first, reshape ? int64_t(concat.getSources().size()) : 1);
-    first += reshape ? 1 : shape[0];
+    visitSource(source, first, alternates ? count : 1);
+    first += alternates ? 1 : countRows(source);
   }
 }
 
@@ -40,8 +55,10 @@ static void describe(func::FuncOp prepack, llvm::json::Object &origins) {
   for (OpOperand &result : prepack.front().getTerminator()->getOpOperands()) {
     auto repack = result.get().getDefiningOp<RepackOp>();
     QuantizedTensorType type = repack ? repack.getType() : nullptr;
-    if (!type || type.getRank() != 2 || !type.getLayoutAttr().getKIsLast() ||
-        ShapedType::isDynamicShape(type.getShape()))
+    if (!type || !type.getLayoutAttr().getKIsLast() ||
+        ShapedType::isDynamicShape(type.getShape()) ||
+        type.getScheme().block.size() > 2 ||
+        (type.getRank() > 2 && type.getShape().end()[-2] % PanelLayout::width))
       continue;
     auto fingerprint = prepack.getResultAttrOfType<IntegerAttr>(
         result.getOperandNumber(), QntDialect::prepackedAttrName);
@@ -53,7 +70,7 @@ static void describe(func::FuncOp prepack, llvm::json::Object &origins) {
             fingerprint.getInt(),
             llvm::formatv("{0}", Attribute(type.getLayoutAttr())).str(),
             formatScheme(type.getScheme(), /*mayUsePreset=*/false),
-            type.getShape()[0],
+            countRows(repack),
             first,
             step};
     });

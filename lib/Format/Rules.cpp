@@ -209,6 +209,25 @@ Error qnt::checkImportance(ArrayRef<int64_t> importance,
                    formatShape(shape), formatShape(importance));
 }
 
+Expected<Shape> qnt::inferRoutedShape(ArrayRef<int64_t> lhs,
+                                      ArrayRef<int64_t> rhs,
+                                      ArrayRef<int64_t> experts,
+                                      bool transposeRhs) {
+  if ((lhs.size() == 2 || lhs.size() == 3) && rhs.size() == 3 &&
+      experts.size() == 2) {
+    Shape left(lhs), right(rhs);
+    StaticAlgebra algebra;
+    Shape result = getRoutedShape(left, right, Shape(experts),
+                                  MatrixAxes{transposeRhs}, algebra);
+    if (algebra.fits)
+      return result;
+  }
+  return makeError("expected rows of shape [M, K] or [M, T, K], weights {0} "
+                   "and experts [M, T], but got {1}, {2} and {3} [V11]",
+                   transposeRhs ? "[E, N, K]" : "[E, K, N]", formatShape(lhs),
+                   formatShape(rhs), formatShape(experts));
+}
+
 Expected<Shape> qnt::inferMatmulShape(ArrayRef<int64_t> lhs,
                                       ArrayRef<int64_t> rhs,
                                       bool transposeRhs) {

@@ -28,6 +28,8 @@ Error checkImportance(ArrayRef<int64_t> importance, ArrayRef<int64_t> shape);
 /// right side is transposed. Extents may be dynamic.
 Expected<Shape> inferMatmulShape(ArrayRef<int64_t> lhs, ArrayRef<int64_t> rhs,
                                  bool transposeRhs);
+Expected<Shape> inferRoutedShape(ArrayRef<int64_t> lhs, ArrayRef<int64_t> rhs,
+                                 ArrayRef<int64_t> experts, bool transposeRhs);
 
 /// V11: the shapes of an `update`, and its axis.
 Error checkUpdate(ArrayRef<int64_t> target, ArrayRef<int64_t> rows,

@@ -33,6 +33,20 @@ Extents getMatmulShape(Extents &lhs, Extents &rhs, MatrixAxes axes,
   return result;
 }
 
+/// The same for a `routed_matmul` of valid ranks.
+template <typename Extents, typename Algebra>
+Extents getRoutedShape(Extents &lhs, Extents &rhs, Extents experts,
+                       MatrixAxes axes, Algebra &algebra) {
+  auto &rhsK = rhs[axes.getKAxis(3)];
+  lhs.back() = rhsK = algebra.unify(lhs.back(), rhsK, "K of the left side");
+  for (size_t axis = 0; axis + 1 < lhs.size(); ++axis)
+    lhs[axis] = experts[axis] =
+        algebra.unify(lhs[axis], experts[axis],
+                      "extent " + llvm::Twine(axis) + " of the left side");
+  experts.push_back(rhs[axes.getNAxis(3)]);
+  return experts;
+}
+
 /// Checks the rows and the starts of an `update`, whose ranks are valid.
 template <typename Extents, typename Algebra>
 void checkUpdateShapes(const Extents &target, const Extents &rows,

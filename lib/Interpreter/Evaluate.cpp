@@ -116,6 +116,13 @@ public:
   }
 
   Results run(MatmulOp op) const { return multiply(op, reference::matmul); }
+  Results run(RoutedMatmulOp op) const {
+    return multiply(op, [&](const HostValue &lhs, const HostValue &rhs,
+                            bool transposeRhs, ElementKind element) {
+      return reference::routedMatmul(lhs, rhs, tensor(op.getExperts()),
+                                     transposeRhs, op.getLenient(), element);
+    });
+  }
   Results run(TernaryMatmulOp op) const {
     return multiply(op, reference::ternaryMatmul);
   }
@@ -343,7 +350,7 @@ private:
   }
 
   Results multiply(MatmulOpInterface op,
-                   decltype(reference::matmul) *function) const {
+                   function_ref<decltype(reference::matmul)> function) const {
     SchemeAttr scheme = getSchemeAttr(op.getResult().getType());
     Expected<HostTensor> product =
         function(get(op.getLhs()), get(op.getRhs()), op.getTransposeRhs(),
@@ -473,8 +480,8 @@ FailureOr<HostValues> qnt::evaluate(Operation *op,
           .Case<CalibrateOp, QuantizeOp, DequantizeOp, PackOp, UnpackOp,
                 RepackOp, FlattenScalesOp, AssembleOp, DisassembleOp,
                 ConstantOp, DimOp, FillOp, CastOp, ArgmaxOp, ArgminOp, MatmulOp,
-                tensor::EmptyOp, TernaryMatmulOp, UpdateOp, AttentionOp,
-                tensor::CastOp, tensor::DimOp>(run)
+                tensor::EmptyOp, TernaryMatmulOp, RoutedMatmulOp, UpdateOp,
+                AttentionOp, tensor::CastOp, tensor::DimOp>(run)
           .Default(runOther);
   if (!results)
     return op->emitOpError(toString(results.takeError()));

@@ -185,6 +185,7 @@ void qnt::buildToNVVMPipeline(OpPassManager &pm,
                               const PipelineOptions &options) {
   pm.addPass(createSetTargetPass({"", options.triple, options.chip}));
   addFrontEnd(pm, options);
+  pm.addPass(createLowerMpiPass());
   OpPassManager &device = pm.nest("gpu.module");
   device.addPass(createSCFToControlFlowPass());
   device.addPass(createConvertGpuOpsToNVVMOps());

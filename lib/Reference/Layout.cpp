@@ -67,7 +67,7 @@ static Origin findOrigin(const Movement &movement, const HostTensor *indices,
   return origin;
 }
 
-static Error checkIndices(const HostTensor &indices, int64_t extent) {
+Error reference::checkIndices(const HostTensor &indices, int64_t extent) {
   for (int64_t i : llvm::seq(indices.size()))
     if (int64_t index = indices.getInteger(i); index < 0 || index >= extent)
       return makeError("index {0} is out of range; expected 0 <= index < {1}",

@@ -56,6 +56,8 @@ Expected<HostTensor> cast(const HostTensor &source, ElementKind element);
 /// `value` has rank 0. Floats are cast, and integers copied.
 Expected<HostTensor> fill(const HostTensor &value, TensorSpec spec);
 
+Error checkIndices(const HostTensor &indices, int64_t extent);
+
 /// A layout op. `movement` is static and checked, and `scheme` exact. It is
 /// absent if the sources are plain.
 Expected<HostValue> move(const Movement &movement, ArrayRef<HostValue> sources,
@@ -75,6 +77,10 @@ Expected<HostTensor> matmul(const HostValue &lhs, const HostValue &rhs,
 /// The same, but a zero weight hides a float activation that isn't finite.
 Expected<HostTensor> ternaryMatmul(const HostValue &lhs, const HostValue &rhs,
                                    bool transposeRhs, ElementKind element);
+/// With `isLenient`, an expert that doesn't exist gives zeros.
+Expected<HostTensor> routedMatmul(const HostValue &lhs, const HostValue &rhs,
+                                  const HostTensor &experts, bool transposeRhs,
+                                  bool isLenient, ElementKind element);
 
 /// With `isLenient`, an entry whose rows don't fit stays as it is.
 Expected<HostValue> update(const HostValue &target, const HostTensor &rows,

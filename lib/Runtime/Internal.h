@@ -32,6 +32,11 @@ qnt_status qnt_rt_workspace(qnt_context *context, int64_t memory, int64_t bytes,
                             void **workspace);
 qnt_status qnt_rt_copy(qnt_context *context, int64_t memory, void *to,
                        const void *from, int64_t bytes);
+/// Over all of MPI's ranks, on the context's stream. `type` and `reduction` are
+/// NCCL's numbers. The process's first call starts NCCL.
+qnt_status qnt_rt_nccl_all_reduce(qnt_context *context, const void *from,
+                                  void *to, int64_t count, int64_t type,
+                                  int64_t reduction);
 /// Gives the bits of one element, and first waits for any GPU work.
 qnt_status qnt_rt_read(qnt_context *context, int64_t memory, const void *buffer,
                        int64_t index, int64_t bytes, int64_t *bits);

@@ -3,6 +3,7 @@
 #include "NamedWeights.h"
 #include "Passes.h"
 #include "Runtime/FloatModes.h"
+#include "mlir/Dialect/Shard/IR/ShardOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "qnt/Dialect/IR/Ops.h"
@@ -34,7 +35,37 @@ Expected<NamedWeights> NamedWeights::open(StringRef path) {
   return weights;
 }
 
-std::string NamedWeights::findObstacle(StringRef name, Type type) const {
+/// The axis along which an argument is one rank's share of an entry, if it is.
+static std::optional<int64_t> findCut(BlockArgument argument,
+                                      const Entry &entry) {
+  auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
+  auto cut = function.getArgAttrOfType<IntegerAttr>(argument.getArgNumber(),
+                                                    QntDialect::shareAttrName);
+  auto grids = function->getParentOfType<ModuleOp>().getOps<shard::GridOp>();
+  if (!cut || grids.empty() || (*grids.begin()).getRank() != 1)
+    return std::nullopt;
+  Shape whole(getLogicalShape(argument.getType()));
+  int64_t axis = cut.getInt(), share = whole[axis];
+  if (llvm::MulOverflow(share, (*grids.begin()).getShape()[0], whole[axis]) ||
+      whole != entry.shape)
+    return std::nullopt;
+  if (entry.scheme)
+    for (const StoragePart &part :
+         getStorageParts(*entry.scheme, int64_t(whole.size())))
+      if (!part.extents.empty() && part.extents[axis].divisor != wholeAxis &&
+          share % part.extents[axis].getGrain() != 0)
+        return std::nullopt;
+  return axis;
+}
+
+static Shape getShape(BlockArgument argument, const Entry &entry) {
+  return findCut(argument, entry) ? Shape(getLogicalShape(argument.getType()))
+                                  : entry.shape;
+}
+
+std::string NamedWeights::findObstacle(StringRef name,
+                                       BlockArgument argument) const {
+  Type type = argument.getType();
   if (StringRef layer = name; !indices.contains(name))
     return layer.consume_back("weight") &&
                    indices.contains((layer + transformedWeightName).str())
@@ -47,7 +78,7 @@ std::string NamedWeights::findObstacle(StringRef name, Type type) const {
     return "can't be read: " + entry.refusal;
   if (!isPassable(type) || getLayoutAttr(type))
     return llvm::formatv("is a {0}, which no file holds", type);
-  if (!mayBeEqual(entry.shape, getLogicalShape(type)))
+  if (!mayBeEqual(getShape(argument, entry), getLogicalShape(type)))
     return llvm::formatv("has shape {0}, but the argument has {1}",
                          formatShape(entry.shape),
                          formatShape(getLogicalShape(type)));
@@ -81,12 +112,11 @@ static void retype(BlockArgument argument, const Entry &entry) {
                                                     argument.getOwner());
   auto uses = llvm::to_vector(llvm::make_pointer_range(argument.getUses()));
   Type element = old.getElementType(), f32 = builder.getF32Type();
-  auto withShape = [&](Type of) {
-    return RankedTensorType::get(entry.shape, of);
-  };
+  Shape shape = getShape(argument, entry);
+  auto withShape = [&](Type of) { return RankedTensorType::get(shape, of); };
   Value value = argument;
   if (entry.scheme) {
-    argument.setType(QuantizedTensorType::get(entry.shape, f32, *entry.scheme));
+    argument.setType(QuantizedTensorType::get(shape, f32, *entry.scheme));
     bool isHalf = element.isF16() || element.isBF16();
     value =
         DequantizeOp::create(builder, withShape(isHalf ? element : f32), value);
@@ -114,7 +144,7 @@ Error NamedWeights::bind(ArrayRef<func::FuncOp> functions) const {
       if (!name)
         continue;
       named.emplace_back(argument, name);
-      std::string obstacle = findObstacle(name, argument.getType());
+      std::string obstacle = findObstacle(name, argument);
       if (obstacle.empty() && isCalled)
         obstacle = "belongs to a function that is called; run --inline first";
       if (!obstacle.empty())
@@ -138,8 +168,8 @@ Error NamedWeights::bind(ArrayRef<func::FuncOp> functions) const {
   return Error::success();
 }
 
-Expected<HostValue> NamedWeights::load(func::FuncOp function,
-                                       unsigned argument) const {
+Expected<HostValue> NamedWeights::load(func::FuncOp function, unsigned argument,
+                                       std::optional<int64_t> rank) const {
   // Importers compute scales.
   qnt_rt::DefaultFloatModes modes;
   StringRef name = getWeightName(function, argument);
@@ -147,6 +177,23 @@ Expected<HostValue> NamedWeights::load(func::FuncOp function,
   if (!value)
     return makeError("tensor '{0}': {1}", escapeName(name),
                      toString(value.takeError()));
+  BlockArgument own = function.getArgument(argument);
+  if (std::optional<int64_t> axis = findCut(own, get(name))) {
+    if (!rank)
+      return makeError("tensor '{0}' is split across ranks; give each rank a "
+                       "checkpoint of its share",
+                       escapeName(name));
+    value->shape = getShape(own, get(name));
+    for (auto [tensor, part] :
+         llvm::zip(value->parts, getStorageParts(own.getType()))) {
+      Shape share = part.getSpec(value->shape).shape;
+      if (tensor.getShape() != ArrayRef(share))
+        if (Error error =
+                tensor.slice(*axis, *rank * share[*axis], share[*axis])
+                    .moveInto(tensor))
+          return error;
+    }
+  }
   for (HostTensor &part : value->parts)
     if (Error error = part.aligned().moveInto(part))
       return error;

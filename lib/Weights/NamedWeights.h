@@ -19,13 +19,14 @@ public:
   /// an error they are as they were.
   Error bind(ArrayRef<func::FuncOp> functions) const;
   /// The value of a named argument that has been bound.
-  Expected<HostValue> load(func::FuncOp function, unsigned argument) const;
+  Expected<HostValue> load(func::FuncOp function, unsigned argument,
+                           std::optional<int64_t> rank = {}) const;
 
   Checkpoint checkpoint;
 
 private:
   /// Empty if the checkpoint can serve an argument of this name and type.
-  std::string findObstacle(StringRef name, Type type) const;
+  std::string findObstacle(StringRef name, BlockArgument argument) const;
   const Entry &get(StringRef name) const {
     return checkpoint.entries[indices.at(name)];
   }

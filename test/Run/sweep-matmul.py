@@ -1,6 +1,6 @@
 # REQUIRES: numpy
 # RUN: %python %s %targets
-"""Checks matmul on every format against its bound, on random programs."""
+"""Checks plain and routed matmuls of every format against their bound, on random programs."""
 
 from dataclasses import replace
 
@@ -16,6 +16,13 @@ def draw_batches(rng):
     if rng.random() < 0.75:
         return (), ()
     return pick(rng, [((2,), ()), ((2, 3), ()), ((3,), (3,)), ((), (2,)), ((2, 1), (3,))])
+
+
+def draw_experts(rng, tokens, count, lenient):
+    """Some experts are popular, and some idle."""
+    numbers = np.arange(-lenient, count + 2 * lenient, dtype=pick(rng, ["i4", "i8"]))
+    shares = rng.dirichlet(np.full(len(numbers), pick(rng, [0.3, 5])))
+    return rng.choice(numbers, (tokens, pick(rng, [1, 2, 3, 8])), p=shares)
 
 
 def draw_lhs_scheme(rng, rank):
@@ -60,6 +67,13 @@ def check(rng):
     if rng.random() < 0.04:
         rows, columns, depth = rng.permutation([0, 3, 20]).tolist()
     lhs_batch, rhs_batch = draw_batches(rng)
+    experts = None
+    if rng.random() < 0.3:
+        count, lenient = pick(rng, [1, 3, 4, 8, 33]), rng.random() < 0.25
+        columns, depth = min(columns, 100), min(depth, 640)
+        experts = draw_experts(rng, pick(rng, [rows, rows, 4 * rows]), count, lenient)
+        rhs_batch = (count,)
+        *lhs_batch, rows = experts.shape[: pick(rng, [1, 2])]
     transposed = rng.random() < 0.6
     lhs_shape = (*lhs_batch, rows, depth)
     rhs_shape = (*rhs_batch, *((columns, depth) if transposed else (depth, columns)))
@@ -91,11 +105,16 @@ def check(rng):
     if rng.random() < 0.95:
         rhs = program.quantize(rhs, scheme, draw_calibration(rng, scheme))
 
-    shape = (*np.broadcast_shapes(lhs_batch, rhs_batch), rows, columns)
+    lines = (*np.broadcast_shapes(lhs_batch, rhs_batch), rows) if experts is None else experts.shape
+    shape = (*lines, columns)
     dynamic = some_axes(rng, len(shape))
     shape = tuple(None if axis in dynamic else extent for axis, extent in enumerate(shape))
     element = pick(rng, ["f32", "f32", "f16", "bf16"])
-    program.returns(program.matmul(lhs, rhs, shape, transposed, element))
+    if experts is None:
+        program.returns(program.matmul(lhs, rhs, shape, transposed, element))
+    else:
+        index = program.argument(experts, some_axes(rng, 2))
+        program.returns(program.routed(lhs, rhs, index, shape, transposed, element, lenient))
     program.returns(program.dequantize(rhs) if rhs.scheme else rhs)
     program.returns(program.dequantize(seen) if lhs_scheme else program.cast(lhs, "f32"), rhs)
 
@@ -103,9 +122,15 @@ def check(rng):
     zeros = find_zero_terms(rhs.scheme or TERNARY, storage, weights.shape)
     if transposed:
         weights, zeros = weights.mT, zeros.mT
-    assert_within_matmul_bound(product, activations, weights, f"the interpreter\n{program}")
+    if experts is not None:
+        exists = ((experts >= 0) & (experts < count))[..., None, None]
+        activations = (activations[:, None] if x.ndim == 2 else activations)[:, :, None]
+        activations = np.where(exists, activations, 0)
+        weights, zeros = (np.where(exists, a[experts % count], 0) for a in (weights, zeros))
+    axes = ... if experts is None else np.s_[:, :, None]
+    assert_within_matmul_bound(product[axes], activations, weights, f"the interpreter\n{program}")
     for flags in draw_targets(rng):
-        product = program.run(*flags)[0]
+        product = program.run(*flags)[0][axes]
         rounded = None
         if "--target=cuda" in flags and not lhs_scheme and x.itemsize == 2:
             rounded = x.dtype
@@ -117,4 +142,4 @@ def check(rng):
         assert_within_matmul_bound(product, activations, weights, context, zeros, rounded)
 
 
-sweep(check, 80)
+sweep(check, 110)

@@ -172,6 +172,11 @@ class Program:
         )
         return self.emit(text, [lhs, rhs], (shape, element, scheme))[0]
 
+    def routed(self, lhs, rhs, experts, shape, transposed=True, element="f32", lenient=False):
+        text = f"routed_matmul {lhs.name}, {rhs.name}, {experts.name}"
+        text += " transpose_rhs" * transposed + " lenient" * lenient
+        return self.emit(text, [lhs, rhs, experts], (shape, element))[0]
+
     def returns(self, *values):
         self.results += values
         return self

@@ -1,10 +1,12 @@
 //===- Panels.cpp - What Python needs to hold weights as panels -----------===//
 
 #include "Bindings.h"
+#include "Dialect/Qnt/IR/Layout.h"
 #include "Dialect/Storage/StorageOps.h"
 #include "Kernel/Passes.h"
 #include "Runtime/Internal.h"
 #include "mlir/AsmParser/AsmParser.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
 #include "qnt/Checkpoint/Checkpoint.h"
@@ -72,6 +74,21 @@ static nb::tuple describePanels(const std::string &text) {
                         pieces, formatScheme(byRows, /*mayUsePreset=*/false));
 }
 
+static std::string reshapeScheme(const std::string &text, const nb::tuple &from,
+                                 const nb::tuple &to) {
+  TextContext context;
+  Builder builder(&context);
+  Block block;
+  Value source = block.addArgument(
+      QuantizedTensorType::get(toShape(from), builder.getF32Type(),
+                               findScheme(text)),
+      builder.getUnknownLoc());
+  LayoutOperands reshape(MoveKind::Reshape, source, {}, {},
+                         getAsIndexOpFoldResult(&context, toShape(to)));
+  return formatScheme(getSchemeAttr(orThrow(reshape.inferType())).getValue(),
+                      /*mayUsePreset=*/false);
+}
+
 /// The fields of `Store` in _panels.py.
 static nb::tuple describeStore(const std::string &text) {
   Scheme scheme = findScheme(text);
@@ -99,6 +116,7 @@ static nb::ndarray<nb::numpy, uint8_t> allocatePanels(int64_t bytes) {
 void python::bindPanels(nb::module_ &module) {
   module.def("choose_layout", chooseLayout);
   module.def("describe_panels", describePanels);
+  module.def("reshape_scheme", reshapeScheme);
   module.def("describe_store", describeStore);
   module.def("allocate_panels", allocatePanels);
 }

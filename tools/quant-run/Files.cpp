@@ -132,7 +132,8 @@ qnt::readInputs(func::FuncOp function, ArrayRef<std::string> sources,
   for (auto [index, type] : llvm::enumerate(function.getArgumentTypes())) {
     HostValue &input = inputs.emplace_back();
     if (isNamed(index)) {
-      if (Error error = weights->load(function, index).moveInto(input))
+      if (Error error =
+              weights->load(function, index, ranks.rank).moveInto(input))
         return error;
       continue;
     }

@@ -36,7 +36,9 @@ def quantize(form: str, source: str, path: Path, inputs: Inputs) -> None:
     elif form == "qdq":
         options = {"op_types_to_quantize": ["MatMul"], "per_channel": True}
         options["extra_options"] = {"MatMulConstBOnly": True}  # type: ignore[assignment]
-        quantization.quantize_static(source, path, Samples(inputs), **options)
+        # A scale for each channel needs opset 13.
+        model = onnx.version_converter.convert_version(onnx.load(source), 13)
+        quantization.quantize_static(model, path, Samples(inputs), **options)
     else:
         level = 4 if form == "nbits-int8" else None
         packer = MatMulNBitsQuantizer(

@@ -9,10 +9,14 @@ using namespace mlir;
 using namespace mlir::qnt;
 
 /// Checks the operands against each other, and gives the result's extents.
-static Extents inferExtents(StorageBuilder &builder, Extents &lhs, Extents &rhs,
-                            MatrixAxes axes) {
+static Extents inferExtents(StorageBuilder &builder, MatmulOpInterface op,
+                            Extents &lhs, Extents &rhs) {
   ValueAlgebra algebra{builder, builder.describe("")};
-  return getMatmulShape(lhs, rhs, axes, algebra);
+  MatrixAxes axes{op.getTransposeRhs()};
+  return op.getExperts()
+             ? getRoutedShape(lhs, rhs, getExtents(builder, op.getExperts()),
+                              axes, algebra)
+             : getMatmulShape(lhs, rhs, axes, algebra);
 }
 
 /// Whether a kernel can calibrate each row just before it encodes it.
@@ -37,8 +41,7 @@ void qnt::resolveDims(MatmulOpInterface op) {
           getExtents(builder, quantize ? quantize.getSource() : op.getLhs()),
           getLogicalShape(op.getLhs().getType()), "the left side");
       Extents rhs = getExtents(builder, op.getRhs());
-      result =
-          inferExtents(builder, lhs, rhs, MatrixAxes{op.getTransposeRhs()});
+      result = inferExtents(builder, op, lhs, rhs);
     }
     if (*axis >= 0 && *axis < int64_t(result->size()))
       StorageBuilder(dim).replace((*result)[*axis]);
@@ -59,6 +62,8 @@ static void configure(StorageMatmulOp storage, MatmulOpInterface op,
   storage.setLhsSchemeAttr(getSchemeAttr(op.getLhs().getType()));
   storage.setRhsSchemeAttr(getSchemeAttr(op.getRhs().getType()));
   storage.setTransposeRhs(op.getTransposeRhs());
+  if (auto routed = dyn_cast<RoutedMatmulOp>(*op))
+    storage.setLenient(routed.getLenient());
   storage.setMapsAttr(ArrayAttr::get(op.getContext(), {}));
   storage.setPlanAttr(op->getAttrOfType<PlanAttr>(QntDialect::planAttrName));
   storage.setQuantizeLhs(bool(fused));
@@ -100,9 +105,8 @@ void qnt::lowerMatmul(MatmulOpInterface op, LhsFusion fusion,
 
   Type type = op.getResult().getType();
   Extents rhs = getExtents(builder, op.getRhs());
-  Extents result = builder.refine(
-      inferExtents(builder, extents, rhs, MatrixAxes{op.getTransposeRhs()}),
-      getLogicalShape(type), "the result");
+  Extents result = builder.refine(inferExtents(builder, op, extents, rhs),
+                                  getLogicalShape(type), "the result");
   bool isPaired = epilogue && epilogue->products.size() == 2;
   if (isPaired)
     result.back() = builder.createOrFold<arith::DivUIOp>(result.back(),
@@ -127,7 +131,8 @@ void qnt::lowerMatmul(MatmulOpInterface op, LhsFusion fusion,
                                                     : builder.getF32Type());
   Values product = builder.emit<StorageMatmulOp>(
       {lhsParts, lhsParameters, rhsParts,
-       steps ? prologue->getInputs() : Values(), body.inputs, extents, rhs},
+       steps ? prologue->getInputs() : Values(), ifPresent(op.getExperts()),
+       Values(), Values(), body.inputs, extents, rhs},
       output, result,
       [&](StorageMatmulOp storage) {
         configure(storage, op, fused);

@@ -45,6 +45,9 @@ Tensors readThroughOperands(ImplicitLocOpBuilder &builder, linalg::GenericOp op,
 
 Exprs getShape(Emitter &e, Value tensor);
 
+/// `subject` is as in "an index".
+void requireInRange(Emitter &e, Value indices, Expr extent, StringRef subject);
+
 /// A plain or a quantized tensor.
 class TensorReader {
 public:

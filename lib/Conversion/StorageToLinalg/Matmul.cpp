@@ -41,11 +41,45 @@ static std::pair<Value, AffineMap> decode(const TensorReader &side,
                                                         loops, e.getContext())};
 }
 
+/// Each term decodes its own weight, so that no expert is copied.
+static Tensors lowerRouted(StorageMatmulOp op, const TensorReader &lhs,
+                           const TensorReader &rhs) {
+  Emitter &e = lhs.e;
+  Expr experts = rhs.extents[0];
+  if (!op.getLenient())
+    requireInRange(e, op.getExperts(), experts, "an index");
+  bool hidesNans = rhs.scheme && rhs.scheme->isTernary() && !lhs.scheme;
+  Generic product{
+      e, getExtents(e, op.getExtents()), {e.f32}, {lhs.extents.back()}};
+  auto addTerm = [&](const Exprs &at, const Exprs &, const Exprs &sofar) {
+    Expr expert = readElement(e, op.getExperts(), {at[0], at[1]}).to(e.i64);
+    Exprs left(at.begin(), at.begin() + lhs.extents.size() - 1),
+        right = {expert, at[2], at[3]};
+    left.push_back(at[3]);
+    if (!op.getTransposeRhs())
+      std::swap(right[1], right[2]);
+    auto add = [&] {
+      Expr weight = rhs.read(right), term = lhs.read(left) * weight;
+      return sofar[0] + (hidesNans ? select(equal(weight, 0), 0, term) : term);
+    };
+    return Exprs{op.getLenient() ? e.choose((expert >= 0) & (expert < experts),
+                                            add, [&] { return sofar[0]; })
+                                 : add()};
+  };
+  Value sums = product.emit(addTerm, e.constant(e.f32, 0))[0];
+  Generic result = Generic::like(e, op.getOutputs());
+  return {result.emit([&](const Exprs &at) {
+    return castFloat(readElement(e, sums, at), getKind(result.elements[0]));
+  })};
+}
+
 Tensors qnt::lowerToGenerics(Emitter &e, StorageMatmulOp op) {
   TensorReader lhs(e, op.getLhs(), getSchemeOrNull(op.getLhsSchemeAttr()),
                    getExtents(e, op.getLhsExtents()));
   TensorReader rhs(e, op.getRhs(), getSchemeOrNull(op.getRhsSchemeAttr()),
                    getExtents(e, op.getRhsExtents()));
+  if (op.getExperts())
+    return lowerRouted(op, lhs, rhs);
   Exprs shape = getExtents(e, op.getExtents());
   Expr sizeK = lhs.extents.back();
   bool transposes = op.getTransposeRhs();

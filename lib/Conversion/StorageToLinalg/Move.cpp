@@ -14,9 +14,8 @@ using Read = function_ref<Expr(const TensorReader &, const Exprs &)>;
 /// Gives an element of the result.
 using Moved = std::function<Expr(const Exprs &)>;
 
-/// `subject` is as in "an index".
-static void requireInRange(Emitter &e, Value indices, Expr extent,
-                           StringRef subject) {
+void qnt::requireInRange(Emitter &e, Value indices, Expr extent,
+                         StringRef subject) {
   Tensors ends = Generic{e, {}, {e.i64, e.i64}, getShape(e, indices)}.emit(
       [&](const Exprs &at, const Exprs &, const Exprs &sofar) {
         Expr index =

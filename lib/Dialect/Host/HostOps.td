@@ -117,6 +117,9 @@ def Qnt_HostCallExtentOp : Qnt_Op<"host.call_extent", [NoMemoryEffect]> {
   let results = (outs Index:$result);
   let assemblyFormat = "$callee `(` $sizes `)` attr-dict";
 }
+def Qnt_HostNcclAllReduceOp : Qnt_RuntimeOp<"nccl_all_reduce", OnBuffers,
+    (ins Address:$from, Address:$to, Number:$count, Number:$element,
+         Number:$reduction)>;
 def Qnt_HostStreamOp : Qnt_RuntimeOp<"stream", OnContext,
     (ins Number:$memory), (outs Address:$stream)>;
 

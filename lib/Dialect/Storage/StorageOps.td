@@ -321,11 +321,14 @@ def Qnt_StorageAttentionOp : Qnt_ElementwiseStorageOp<"attention",
 
 def Qnt_StorageMatmulOp : Qnt_ElementwiseStorageOp<"matmul",
     (ins Variadic<AnyShaped>:$lhs, Variadic<AnyShaped>:$lhs_parameters,
-         Variadic<AnyShaped>:$rhs, Variadic<AnyType>:$prologue_inputs),
+         Variadic<AnyShaped>:$rhs, Variadic<AnyType>:$prologue_inputs,
+         Optional<AnyShaped>:$experts, Optional<AnyMemRef>:$groups,
+         Optional<Index>:$capacity),
     (ins OptionalAttr<Qnt_SchemeAttr>:$lhs_scheme, UnitAttr:$quantize_lhs,
          OptionalAttr<Qnt_SchemeAttr>:$rhs_scheme,
          OptionalAttr<Qnt_LayoutAttr>:$rhs_layout, UnitAttr:$transpose_rhs,
          OptionalAttr<Qnt_PlanAttr>:$plan, UnitAttr:$paired,
+         UnitAttr:$lenient,
          OptionalAttr<TypedArrayAttrBase<AffineMapArrayAttr, "maps of steps">>
              :$prologue_maps),
     ["lhs_extents", "rhs_extents"]> {
@@ -343,6 +346,9 @@ def Qnt_StorageMatmulOp : Qnt_ElementwiseStorageOp<"matmul",
     are bodies over `lhs_extents`, and the last gives the elements. Each earlier
     one gives `f32` terms, whose sum along K is a first argument of all later
     steps. Each step has a list of `prologue_maps`, and so many inputs.
+
+    With `experts` it is a `qnt.routed_matmul`. Generating its kernels adds the
+    table of `groups`, each of at most `capacity` rows. See `Routes.h`.
   }];
   let regions = (region MaxSizedRegion<1>:$body,
                         VariadicRegion<SizedRegion<1>>:$prologue);

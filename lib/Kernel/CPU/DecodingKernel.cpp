@@ -293,7 +293,7 @@ void DecodingKernel::emit(Expr first, Expr rows) {
                          batch = tile[0];
                          firstColumn = tile[1] * width;
                          firstRow = first + tile[2] * tileRows;
-                         emitTile();
+                         matmul.ifUsed(batch, firstRow, [&] { emitTile(); });
                        });
 }
 

@@ -69,9 +69,31 @@ static void computeRowsFirst(CpuSchedule &schedule, StorageMatmulOp op) {
   op.getLhsMutable().assign(buffer);
 }
 
+/// Checks the experts' indices, and groups the rows if that pays.
+static void route(CpuSchedule &schedule, StorageMatmulOp op) {
+  constexpr int64_t mostRows = 128;
+  Emitter &e = schedule.e;
+  Routes given(e, op);
+  Pointer fault = schedule.getFault();
+  if (given.needTable()) {
+    Routes routes =
+        Routes::allocateTable(schedule, op, min(given.capacity, mostRows));
+    Pointer counts = schedule.allocate(e.i32, routes.countScratch(1));
+    schedule.once([&] { routes.sort(Team::alone(e), counts, [] {}, fault); });
+  } else {
+    schedule.once([&] {
+      e.loop(0, given.slots, 1, [&](Expr slot) { given.check(slot, fault); });
+    });
+  }
+  schedule.raiseFault();
+  Product(e, op).storeZeros(schedule, e.constant(e.getI1Type(), 0));
+}
+
 /// The kernel for the most rows comes first, and each takes what suits it.
 void CpuSchedule::emitMatmul(StorageMatmulOp op) {
   ArrayRef<KernelAttr> kernels = op.getPlanAttr().getKernels();
+  if (op.getExperts())
+    route(*this, op);
   // This family reads each row a stretch at a time, for each of its shares.
   if (op.getLhs().empty() && llvm::any_of(kernels, [](KernelAttr kernel) {
         return kernel.getFamily() == stagedFamily.name;

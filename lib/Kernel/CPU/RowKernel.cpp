@@ -233,6 +233,8 @@ void RowKernel::emitTiles(const Chunk &chunk, const ColumnGroup &group) const {
   // A remainder gets its own tile if it is known, or if there are few that it
   // may be. Otherwise it is cut into powers of two.
   std::optional<int64_t> remainder = (rows % tileRows).getConstant();
+  if (matmul.routes && matmul.routes->haveTable())
+    remainder.reset();
   for (int64_t height = tileRows - 1; height > 0; --height) {
     if (remainder ? height != *remainder
                   : tileRows > 6 && !llvm::isPowerOf2_64(height))
@@ -247,12 +249,15 @@ void RowKernel::emit() {
   auto getChunk = [&](Expr task, Expr line) {
     Exprs at = delinearize(line, {matmul.batches, chunks});
     Expr first = firstRow + at[1] * chunkRows;
-    return Chunk{task, at[0], first, min(matmul.rows - first, chunkRows)};
+    return Chunk{task, at[0], first,
+                 min(matmul.countRows(at[0]) - first, chunkRows)};
   };
   schedule.forEachShare(
-      tasks, matmul.batches * chunks, groups,
+      tasks, matmul.countBatches() * chunks, groups,
       [&](Expr task, Expr line, Expr begin, Expr end) {
         Chunk chunk = getChunk(task, line);
+        if (matmul.routes)
+          end = select(chunk.rowCount > 0, end, begin);
         e.loop(begin, end, 1, [&](Expr index) {
           ColumnGroup group = getGroup(chunk, index);
           e.loop(0, P::width, vectors * lanes, [&](Expr offset) {
@@ -263,7 +268,9 @@ void RowKernel::emit() {
       },
       [&](Expr task, Expr line) {
         Chunk chunk = getChunk(task, line);
-        prepared.prepare(task, chunk.batch, chunk.firstRow, chunk.rowCount);
+        matmul.ifUsed(chunk.batch, chunk.firstRow, [&] {
+          prepared.prepare(task, chunk.batch, chunk.firstRow, chunk.rowCount);
+        });
       });
 }
 

@@ -24,14 +24,17 @@ void ShareLoop::emit(int64_t fewestPanels, int64_t mostPanels,
   auto getTile = [&](Expr task, Expr line) {
     Exprs at = delinearize(line, {matmul.batches, tiles});
     Expr first = firstRow + at[1] * tileRows;
-    return Share{task, at[0], first, min(endRow - first, tileRows), {}, {}};
+    Expr end = matmul.routes ? min(matmul.countRows(at[0]), endRow) : endRow;
+    return Share{task, at[0], first, min(end - first, tileRows), {}, {}};
   };
   schedule.forEachShare(
-      tasks, matmul.batches * tiles, ceilDiv(panels, panelStep),
+      tasks, matmul.countBatches() * tiles, ceilDiv(panels, panelStep),
       [&](Expr task, Expr line, Expr begin, Expr end) {
         Share share = getTile(task, line);
         Expr some = max(end - begin, 1);
         Expr each = ceilDiv(some, ceilDiv(some, mostPanels / panelStep));
+        if (matmul.routes)
+          end = select(share.rowCount > 0, end, begin);
         e.loop(begin, end, each, [&](Expr first) {
           share.firstPanel = first * panelStep;
           share.panelCount = min(min(first + each, end) * panelStep, panels) -
@@ -40,8 +43,10 @@ void ShareLoop::emit(int64_t fewestPanels, int64_t mostPanels,
         });
       },
       [&](Expr task, Expr line) {
-        if (enterTile)
-          enterTile(getTile(task, line));
+        if (!enterTile)
+          return;
+        Share tile = getTile(task, line);
+        matmul.ifUsed(tile.batch, tile.firstRow, [&] { enterTile(tile); });
       },
       fewestPanels / panelStep);
 }

@@ -46,7 +46,7 @@ static void emit(GpuSchedule &schedule, StorageMatmulOp op, KernelAttr kernel,
   // Tiles that share weights are neighbors, and so find them in the L2 cache.
   Exprs counts = {matmul.batches, ceilDiv(matmul.columns, columns),
                   ceilDiv(matmul.rows, rows)};
-  auto emitBlock = [&](Expr block, Expr thread) {
+  auto emitTile = [&](Expr block, Expr thread) {
     // Left alone, `ptxas` takes registers that other warps could hide latency
     // in.
     int64_t registers =
@@ -78,6 +78,15 @@ static void emit(GpuSchedule &schedule, StorageMatmulOp op, KernelAttr kernel,
                                stride, rows);
     schedule.barrier();
     writer.write(shared, warps, stride);
+  };
+  bool checks = matmul.routes && !matmul.routes->haveTable();
+  Pointer fault = checks ? schedule.getFault() : Pointer();
+  auto emitBlock = [&](Expr block, Expr thread) {
+    Exprs at = delinearize(block, counts);
+    if (checks)
+      e.when(equal(at[1] + thread, 0),
+             [&] { matmul.routes->check(at[0], fault); });
+    matmul.ifUsed(at[0], at[2] * rows, [&] { emitTile(block, thread); });
   };
   auto prefetch = [&](Expr block, Expr thread) {
     constexpr int64_t mostWords = 64, wordBytes = 4 * PanelLayout::width;

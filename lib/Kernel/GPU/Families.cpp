@@ -24,8 +24,12 @@ SmallVector<KernelAttr> qnt::chooseKernels(MLIRContext *context,
     Tiling tiling;
     int64_t upTo;
   };
+  // Experts' tiles fill the device as those of one wide matrix would.
+  MatmulProblem wide = problem;
+  if (problem.experts && problem.columns != dynamicExtent)
+    wide.columns *= problem.experts;
   auto choose = [&](int64_t rows) {
-    auto [family, tiling] = chooseFamily(getFamilies(gpu), problem, gpu, rows);
+    auto [family, tiling] = chooseFamily(getFamilies(gpu), wide, gpu, rows);
     return Choice{family, tiling, rows};
   };
   SmallVector<Choice> choices;
@@ -51,6 +55,41 @@ SmallVector<KernelAttr> qnt::chooseKernels(MLIRContext *context,
   });
 }
 
+/// Checks the experts' indices, and makes groups that are one tile each.
+static void groupRows(GpuSchedule &schedule, StorageMatmulOp op, Expr capacity,
+                      Expr applies) {
+  constexpr int64_t sharedWords = 8192, mostThreads = 256;
+  Emitter &e = schedule.e;
+  Routes routes = Routes::allocateTable(schedule, op, capacity);
+  int64_t threads = std::min(
+      sharedWords / (routes.experts.getConstant().value_or(sharedWords) | 1),
+      mostThreads);
+  Pointer fault = schedule.getFault(), counts;
+  if (threads < warpSize)
+    counts = schedule.allocate(e.i32, routes.countScratch(warpSize));
+  threads = std::max<int64_t>(threads / warpSize, 1) * warpSize;
+  schedule.launch(applies.toUnsigned(e.i64), threads, [&](Expr, Expr thread) {
+    if (!counts)
+      counts =
+          schedule
+              .allocateLargeShared(
+                  4 * routes.countScratch(threads).getConstant().value_or(0))
+              .as(e.i32);
+    routes.sort(
+        {threads, thread, nullptr}, counts, [&] { schedule.barrier(); }, fault);
+  });
+}
+
+static void checkExperts(GpuSchedule &schedule, const Routes &routes,
+                         Expr applies) {
+  if (applies.getConstant() == 0 || routes.isLenient)
+    return;
+  Pointer fault = schedule.getFault();
+  schedule.forEachItem(
+      select(applies, routes.slots, 0), schedule.e.index(1), 1,
+      [&](Expr slot, const Team &) { routes.check(slot, fault); });
+}
+
 /// Each kernel takes the calls with some number of rows, and those that the
 /// kernels after it leave.
 void GpuSchedule::emitMatmul(StorageMatmulOp op) {
@@ -60,6 +99,11 @@ void GpuSchedule::emitMatmul(StorageMatmulOp op) {
   Expr never = e.constant(e.getI1Type(), 0), isLeft = never, mayBeLeft = never;
   // Kernels load the start of K before they look at its length.
   Expr isEmpty = equal(product.sizeK, 0);
+  const std::optional<Routes> &routes = product.routes;
+  if (routes) {
+    isEmpty = isEmpty | equal(routes->experts, 0) | equal(product.columns, 0);
+    checkExperts(*this, *routes, isEmpty);
+  }
   SmallVector<CallOffer> offers(kernels.size());
   auto getFamily = [&](size_t index) {
     return findFamily(getFamilies(gpu), kernels[index].getFamily());
@@ -86,14 +130,16 @@ void GpuSchedule::emitMatmul(StorageMatmulOp op) {
     if (getFamily(index) != &rowFamily && LeftRows::areComputed(op))
       moveLhsToWorkspace(
           *this, op, product.rows > (index ? kernels[index - 1].getUpTo() : 0));
+    // Without a table, the batch kernel checks the indices, which saves a
+    // launch.
+    if (routes && routes->needTable())
+      groupRows(*this, op,
+                kernel.getRows() ? e.index(kernel.getRows()) : product.rows,
+                offers[index].applies);
+    else if (routes && getFamily(index) != &batchFamily &&
+             getFamily(index) != &scaledFamily)
+      checkExperts(*this, *routes, offers[index].applies);
     getFamily(index)->emit(*this, op, kernel, offers[index]);
   }
-  if (isEmpty.getConstant() == 0)
-    return;
-  forEachPlainRun(
-      {select(isEmpty, product.batches, 0), product.rows, product.columns},
-      product.isPaired ? 2 : 1, [&](const Run &run) {
-        product.storeColumns(run.position[0], run.position[1], run.getColumn(),
-                             e.constant(e.f32, 0, run.lanes), run.count);
-      });
+  product.storeZeros(*this, isEmpty);
 }

@@ -46,6 +46,7 @@ MmaMatmul::MmaMatmul(GpuSchedule &schedule, StorageMatmulOp op,
       scheme(getSchemeOrNull(op.getRhsSchemeAttr())),
       plan(MatmulProblem(op), gpu, kind),
       scaling(chooseScaling(scheme, plan, kernel, isStaged)) {
+  sortsLines = routes && kind == MmaKind::Warpgroup;
   if (!LeftRows::areComputed(op))
     activations = getPointer(e, op.getLhs().front());
   if (!scheme) {
@@ -112,7 +113,7 @@ void MmaMatmul::splitActivations(GpuSchedule &schedule, StorageMatmulOp op,
       {select(offer.applies, countLines(), 0), lineLength}, {1, lanes},
       [&](const Run &place) {
         Expr line = place.position[0], k = place.getColumn();
-        Exprs position = delinearize(line, ArrayRef(lhsExtents).drop_back());
+        Exprs position = findSource(line);
         position.push_back(k);
         Expr values = e.choose(
             k < sizeK,
@@ -169,9 +170,10 @@ void MmaMatmul::copyActivations(GpuSchedule &schedule, Pointer to, Expr length,
       ceilDiv(items, threads), threads, [&](Expr block, Expr thread) {
         Expr item = block * threads + thread, k = item % runs * lanes;
         e.when(item < items, [&] {
+          Expr line =
+              sortsLines ? findLine(findSource(item / runs)) : item / runs;
           (to + item * lanes)
-              .store((activations + (item / runs * sizeK + k))
-                         .load(lanes, sizeK - k));
+              .store((activations + (line * sizeK + k)).load(lanes, sizeK - k));
         });
       });
 }
@@ -185,6 +187,11 @@ void MmaMatmul::padActivations(GpuSchedule &schedule, CallOffer offer) {
                         select(offer.mayApply, countLines() * lineLength, 0));
   copyActivations(schedule, padded, lineLength, offer.applies);
   activations = padded;
+}
+
+Exprs MmaMatmul::findSource(Expr line) const {
+  return sortsLines ? routes->getLhsLine(routes->getSlotAt(line))
+                    : delinearize(line, ArrayRef(lhsExtents).drop_back());
 }
 
 Exprs MmaMatmul::getLine(Expr batch, Expr row) const {

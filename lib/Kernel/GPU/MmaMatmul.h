@@ -62,8 +62,11 @@ public:
   void copyActivations(GpuSchedule &schedule, Pointer to, Expr length,
                        Expr applies) const;
   Expr countLines() const {
-    return product(e, ArrayRef(lhsExtents).drop_back());
+    return sortsLines ? routes->slots
+                      : product(e, ArrayRef(lhsExtents).drop_back());
   }
+  /// The position in the left side of a line of a copy.
+  Exprs findSource(Expr line) const;
   Expr findLine(ArrayRef<Expr> line) const {
     return linearize(e, line, ArrayRef(lhsExtents).drop_back());
   }
@@ -116,6 +119,9 @@ public:
   Expr termStride = e.index(0);
   /// Whether they are in shared memory, and in the order of the weights.
   bool areShared = false;
+  /// Whether a copy has a line for each slot, in the order of the routes. The
+  /// copy engine needs a tile's rows side by side.
+  bool sortsLines = false;
   std::optional<ParameterView> lhsParameters;
   /// Only for plain weights.
   Pointer plainWeights;

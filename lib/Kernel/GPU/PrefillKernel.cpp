@@ -360,9 +360,8 @@ static void emit(GpuSchedule &schedule, StorageMatmulOp op, KernelAttr kernel,
   // Tiles that share weights are neighbors, and so find them in the L2 cache.
   Exprs counts = {matmul.batches, ceilDiv(matmul.columns, columns),
                   stages.tilesPerBatch};
-  auto emitBlock = [&](Expr block, Expr thread) {
+  auto emitTile = [&](const Exprs &at, Expr thread) {
     schedule.fitBlocksOnMultiprocessor(matmul.kernel.getSteps());
-    Exprs at = delinearize(block, counts);
     Expr tile = at[0] * stages.tilesPerBatch + at[2],
          own = thread / warpSize * (columns / warps);
     Ring ring(schedule, stages, tile, thread, bytes);
@@ -378,6 +377,10 @@ static void emit(GpuSchedule &schedule, StorageMatmulOp op, KernelAttr kernel,
     weights->storeAccumulators(accumulators, shared + own, stride, stages.rows);
     schedule.barrier();
     writer.write(shared, 1, stride);
+  };
+  auto emitBlock = [&](Expr block, Expr thread) {
+    Exprs at = delinearize(block, counts);
+    matmul.ifUsed(at[0], at[2] * stages.rows, [&] { emitTile(at, thread); });
   };
   schedule.launch(select(offer.applies, product(schedule.e, counts), 0),
                   threads, emitBlock, [](Expr, Expr) {});

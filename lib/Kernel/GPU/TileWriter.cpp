@@ -76,7 +76,7 @@ void TileWriter::write(Pointer accumulators, int64_t parts,
   int64_t tileRows = matmul.kernel.getRows();
   Expr columnScales = scales.getColumnScales();
   Expr end = select(thread < rowsAtOnce * perRow,
-                    min(matmul.rows - firstRow, tileRows), 0);
+                    min(matmul.countRows(batch) - firstRow, tileRows), 0);
   bool isWithin =
       matmul.columns.getConstant().value_or(1) % matmul.kernel.getColumns() ==
       0;

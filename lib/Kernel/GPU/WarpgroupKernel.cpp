@@ -134,6 +134,8 @@ TiledMatrix WarpgroupKernel::alignActivations(CallOffer offer) {
               given.getElementType(),
               select(offer.mayApply, matmul.countLines() * stride, 0));
   Expr needsCopy = ~equal(stride, matmul.sizeK) | ~given.isMultipleOf(16);
+  if (matmul.sortsLines)
+    needsCopy = e.constant(e.getI1Type(), 1);
   e.when(needsCopy, [&] {
     matmul.copyActivations(schedule, copy, stride, offer.applies);
   });
@@ -180,7 +182,8 @@ Tile WarpgroupKernel::findTile(Expr index) const {
   Expr firstRow = (firstInBand + within % height) * rows,
        column = within / height * clusterSize + block % clusterSize;
   return {place[0], firstRow, min(column, columnTiles - 1) * columns,
-          select(column < columnTiles, min(matmul.rows - firstRow, rows), 0)};
+          select(column < columnTiles,
+                 min(matmul.countRows(place[0]) - firstRow, rows), 0)};
 }
 
 Exprs WarpgroupKernel::forEachTile(
@@ -224,9 +227,12 @@ void WarpgroupKernel::load(const Queue &stages) const {
   Expr rank = block % clusterSize, isLeader = equal(lane, 0);
   int64_t ownRows = rows / clusterSize;
   auto loadTile = [&](const Tile &tile, Expr, const Exprs &first) {
-    Expr line = matmul.findLine(matmul.getLine(tile.batch, tile.firstRow)) +
-                rank * ownRows,
-         panel = matmul.getPanel(tile.batch, tile.firstColumn);
+    Expr line =
+        matmul.sortsLines
+            ? matmul.routes->findStart(tile.batch)
+            : matmul.findLine(matmul.getLine(tile.batch, tile.firstRow));
+    line = line + rank * ownRows;
+    Expr panel = matmul.getPanel(tile.batch, tile.firstColumn);
     auto loadStage = [&](Expr index, const Exprs &turn) {
       SmallVector<std::pair<int64_t, Expr>> rowScales;
       for (int64_t k = 0; matmul.hasLhsBlocks() && k < layout.kPerStage;
@@ -367,6 +373,8 @@ void WarpgroupKernel::emit(CallOffer offer) {
       clusters * clusterSize, (multipliers + 1 + writers) * warpSize,
       [&](Expr index, Expr thread) {
         block = index;
+        if (matmul.routes)
+          jobs = matmul.countBatches() * ceilDiv(columnTiles, clusterSize);
         emitBlock(thread);
       },
       [](Expr, Expr) {});
@@ -418,10 +426,14 @@ static Tiling estimate(const MatmulProblem &problem, const GpuTarget &gpu,
     if (plan.promotes())
       stage += (plan.getKPerStage() / plan.getKPerPromotion() - 1) *
                (promotion + promotionRow * height);
-    int64_t waves = countGroups(
-        countGroups(rows, height) *
-            countGroups(guess(problem.columns), clusterSize * best.columns),
-        gpu.multiprocessors / clusterSize);
+    int64_t across =
+        countGroups(guess(problem.columns), clusterSize * best.columns);
+    // On average an expert has two thirds of `rows`, and half a tile to spare.
+    int64_t jobs =
+        problem.experts
+            ? std::max(across * (4 * rows + 3 * height) / (6 * height), across)
+            : across * countGroups(rows, height);
+    int64_t waves = countGroups(jobs, gpu.multiprocessors / clusterSize);
     int64_t finishing =
         wgmmaTile + wgmmaTileRow * height +
         (scalesStages && height > tallTileRows ? tallScaledTile : 0);

@@ -14,6 +14,16 @@ from ._panels import arrange, switch
 from ._tensor import Held, Operand, QuantizedTensor, Transposed, spell_scheme
 
 
+def spell_activations(shape: Any, element: str, activations: str | None) -> tuple[str, str, str]:
+    """Any op that quantizes %x, and the name and the type of a product's left side."""
+    floats = plain(shape, element)
+    if not activations:
+        return "", "%x", floats
+    kind = quantized(shape, spell_scheme(activations, False))
+    recipe = _native.spell_recipe(activations, "", "", "", False)
+    return f"%a = qnt.quantize %x {recipe} : ({floats}) -> {kind}", "%a", kind
+
+
 class Product:
     """The kernel for any number of rows, and for weights of one shape and scheme."""
 
@@ -31,11 +41,7 @@ class Product:
         self.width, self.depth = shape if transposed else shape[::-1]
         element = element_of(dtype)
         x, y = plain(("?", self.depth), element), plain(("?", self.width), element)
-        lhs, kind, first = "%x", x, ""
-        if activations:
-            lhs, kind = "%a", quantized(("?", self.depth), spell_scheme(activations, False))
-            recipe = _native.spell_recipe(activations, "", "", "", False)
-            first = f"%a = qnt.quantize %x {recipe} : ({x}) -> {kind}"
+        first, lhs, kind = spell_activations(("?", self.depth), element, activations)
 
         def spell(w: str, attributes: str) -> str:
             return f"""func.func @product(%x: {x}, %w: {w} {attributes}) -> {y} {{

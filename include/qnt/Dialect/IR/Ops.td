@@ -238,13 +238,16 @@ def Qnt_CastOp : Qnt_PublicOp<"cast", "$source"> {
 
 def Qnt_MatmulOpInterface : OpInterface<"MatmulOpInterface"> {
   let cppNamespace = "::mlir::qnt";
-  let description = [{ `qnt.matmul` or `qnt.ternary_matmul`. }];
+  let description = [{ `qnt.matmul`, `ternary_matmul` or `routed_matmul`. }];
   let methods = [
     InterfaceMethod<"", "::mlir::Value", "getLhs">,
     InterfaceMethod<"", "::mlir::Value", "getRhs">,
     InterfaceMethod<"", "::mlir::OpOperand &", "getRhsMutable">,
     InterfaceMethod<"", "::mlir::Value", "getResult">,
     InterfaceMethod<"", "bool", "getTransposeRhs">,
+    InterfaceMethod<"", "void", "setTransposeRhs", (ins "bool":$transposes)>,
+    InterfaceMethod<"Null unless it is routed.", "::mlir::Value", "getExperts",
+                    (ins), "", "return {};">,
     InterfaceMethod<"", "::mlir::qnt::Recipe", "getRecipe">];
 }
 
@@ -286,6 +289,34 @@ def Qnt_TernaryMatmulOp : Qnt_AnyMatmulOp<"ternary_matmul"> {
         -> tensor<2x8xf32>
     ```
   }];
+}
+
+def Qnt_RoutedMatmulOp : Qnt_PublicOp<"routed_matmul", !strconcat([{
+    $lhs `,` $rhs `,` $experts
+    oilist(`transpose_rhs` $transpose_rhs | `lenient` $lenient |
+  }], Qnt_Recipe.syntax, ")"), [Qnt_MatmulOpInterface]> {
+  let summary = "Multiplies each row by the experts that were chosen for it";
+  let description = [{
+    The right side is `[E, K, N]`, or `[E, N, K]` with `transpose_rhs`, and
+    `experts` is `[M, T]`. `y[m, t]` is `x[m]` times `w[experts[m, t]]`, or
+    `x[m, t]` times it if `x` has rank 3. Formats and rounding are those of
+    `qnt.matmul`. No expert is copied, and one that nobody chose isn't read.
+
+    An index out of range is an error. With `lenient` it gives zeros, as for an
+    expert that another rank holds.
+
+    ```mlir
+    %y = qnt.routed_matmul %x, %w, %experts transpose_rhs
+        : (tensor<5x64xf32>, !qnt.tensor<4x8x64xf32, #qnt.scheme<mxfp4>>,
+           tensor<5x2xi32>) -> tensor<5x2x8xf32>
+    ```
+  }];
+  let arguments = !con((ins Qnt_AnyTensor:$lhs, Qnt_AnyTensor:$rhs,
+                            Qnt_Indices:$experts, UnitAttr:$transpose_rhs,
+                            UnitAttr:$lenient), Qnt_Recipe.options);
+  let results = (outs Qnt_AnyTensor:$result);
+  let hasCanonicalizeMethod = 1;
+  let extraClassDeclaration = Qnt_Recipe.accessors;
 }
 
 #endif // QNT_DIALECT_IR_OPS_TD

@@ -119,6 +119,11 @@ LogicalResult TernaryMatmulOp::canonicalize(TernaryMatmulOp op,
   return absorbTranspose(op, rewriter);
 }
 
+LogicalResult RoutedMatmulOp::canonicalize(RoutedMatmulOp op,
+                                           PatternRewriter &rewriter) {
+  return absorbTranspose(op, rewriter);
+}
+
 LogicalResult MatmulOp::canonicalize(MatmulOp op, PatternRewriter &rewriter) {
   SchemeAttr scheme = getSchemeAttr(op.getRhs().getType());
   if (!scheme || !scheme.getValue().isTernary())

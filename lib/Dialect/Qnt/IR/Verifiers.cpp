@@ -351,13 +351,19 @@ static LogicalResult verifyMatmul(OpTy op) {
       layout && layout.getKIsLast() != op.getTransposeRhs())
     return op.emitOpError("has weights in the kernel layout of the other "
                           "orientation");
-  Expected<Shape> shape = inferMatmulShape(
-      getLogicalShape(lhs), getLogicalShape(rhs), op.getTransposeRhs());
+  Value experts = op.getExperts();
+  Expected<Shape> shape =
+      experts ? inferRoutedShape(getLogicalShape(lhs), getLogicalShape(rhs),
+                                 getLogicalShape(experts.getType()),
+                                 op.getTransposeRhs())
+              : inferMatmulShape(getLogicalShape(lhs), getLogicalShape(rhs),
+                                 op.getTransposeRhs());
   return shape ? verifyResultShape(op, *shape)
                : reportOn(op, shape.takeError());
 }
 
 LogicalResult MatmulOp::verify() { return verifyMatmul(*this); }
+LogicalResult RoutedMatmulOp::verify() { return verifyMatmul(*this); }
 
 LogicalResult TernaryMatmulOp::verify() {
   auto rhs = dyn_cast<QuantizedTensorType>(getRhs().getType());

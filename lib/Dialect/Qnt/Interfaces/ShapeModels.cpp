@@ -39,7 +39,11 @@ static Extents getProduct(ImplicitLocOpBuilder &builder, MatmulOpInterface op) {
   Extents lhs = getExtents(builder, op.getLhs()),
           rhs = getExtents(builder, op.getRhs());
   ValueAlgebra algebra{builder};
-  return getMatmulShape(lhs, rhs, MatrixAxes{op.getTransposeRhs()}, algebra);
+  MatrixAxes axes{op.getTransposeRhs()};
+  return op.getExperts()
+             ? getRoutedShape(lhs, rhs, getExtents(builder, op.getExperts()),
+                              axes, algebra)
+             : getMatmulShape(lhs, rhs, axes, algebra);
 }
 
 static Shapes getShapes(ImplicitLocOpBuilder &builder, Operation *op) {
@@ -111,8 +115,9 @@ void qnt::registerShapeModels(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, QntDialect *) {
     context->loadDialect<tensor::TensorDialect>();
     attachShapeModels<CalibrateOp, DequantizeOp, DisassembleOp, FillOp, CastOp,
-                      MatmulOp, TernaryMatmulOp, ArgmaxOp, ArgminOp, ReshapeOp,
-                      ExpandOp, PermuteOp, FlipOp, SliceOp, SelectOp, GatherOp,
-                      ConcatOp, UpdateOp, AttentionOp>(*context);
+                      MatmulOp, TernaryMatmulOp, RoutedMatmulOp, ArgmaxOp,
+                      ArgminOp, ReshapeOp, ExpandOp, PermuteOp, FlipOp, SliceOp,
+                      SelectOp, GatherOp, ConcatOp, UpdateOp, AttentionOp>(
+        *context);
   });
 }

@@ -65,7 +65,8 @@ SmallVector<StringRef> Group::getNames() const {
 static bool mayMerge(MatmulOpInterface op, Stage stage) {
   Value weights = op.getRhs();
   auto type = dyn_cast<QuantizedTensorType>(weights.getType());
-  return type && type.getRank() == 2 && !type.getLayoutAttr() &&
+  return type && (type.getRank() == 2 || op.getExperts()) &&
+         !type.getLayoutAttr() &&
          countElements(type.getShape()).value_or(0) > 0 &&
          weights.hasOneUse() && isa<TensorType>(op.getResult().getType()) &&
          op->getDiscardableAttrDictionary().empty() &&
@@ -88,17 +89,20 @@ static Operation *findEpilogue(MatmulOpInterface op) {
 
 static SmallVector<Group> findGroups(ModuleOp module) {
   InvarianceAnalysis invariance(module);
-  using Key = std::tuple<Value, Block *, Attribute, Type, Type, int64_t, int>;
+  using Key = std::tuple<Value, Value, Block *, Attribute, Attribute, Type,
+                         Type, int64_t, int64_t, Stage>;
   llvm::MapVector<Key, Group> sharing;
   module.walk([&](MatmulOpInterface op) {
     Stage stage = invariance.getStage(op.getRhs());
     if (!mayMerge(op, stage))
       return;
     auto type = cast<QuantizedTensorType>(op.getRhs().getType());
-    sharing[{op.getLhs(), op->getBlock(), type.getSchemeAttr(),
+    ArrayRef<int64_t> shape = type.getShape();
+    sharing[{op.getLhs(), op.getExperts(), op->getBlock(),
+             op->getPropertiesAsAttribute(), type.getSchemeAttr(),
              type.getExpressedType(), getElementTypeOrSelf(op.getResult()),
-             type.getShape()[op.getTransposeRhs()],
-             2 * int(stage) + op.getTransposeRhs()}]
+             shape.take_back(2)[op.getTransposeRhs()],
+             op.getExperts() ? shape[0] : 1, stage}]
         .matmuls.push_back(op);
   });
   SmallVector<Group> groups;
@@ -166,7 +170,7 @@ Value WeightJoiner::move(MoveKind kind, ValueRange sources,
 Value WeightJoiner::join(const Group &group) {
   MatmulOpInterface first = group.matmuls[0];
   auto type = cast<QuantizedTensorType>(first.getRhs().getType());
-  int64_t axis = MatrixAxes{first.getTransposeRhs()}.getNAxis(2);
+  int64_t axis = MatrixAxes{first.getTransposeRhs()}.getNAxis(type.getRank());
   Shape spaced(type.getShape()), doubled(spaced);
   spaced.insert(spaced.begin() + axis + 1, 1);
   doubled[axis] *= 2;
@@ -184,9 +188,10 @@ Value WeightJoiner::join(const Group &group) {
   const Scheme &before = type.getScheme();
   Scheme after = getSchemeAttr(joined.getType()).getValue();
   bool hasPanels = findWhyNoPanels(after, first.getTransposeRhs()).empty();
-  int64_t sizeK = type.getShape()[1 - axis];
+  int64_t kAxis = MatrixAxes{first.getTransposeRhs()}.getKAxis(type.getRank());
   auto getKPerBlock = [&](const Scheme &scheme) {
-    return std::min(scheme.getBlockExtents(2)[1 - axis], sizeK);
+    return std::min(scheme.getBlockExtents(type.getRank())[kAxis],
+                    type.getShape()[kAxis]);
   };
   return hasPanels && after.scale == before.scale &&
                  after.hasGlobal() == before.hasGlobal() &&
@@ -216,7 +221,8 @@ static LogicalResult merge(const Group &group) {
 
   ImplicitLocOpBuilder builder(first.getLoc(), first);
   auto countColumns = [&](Value rhs) {
-    return getLogicalShape(rhs.getType())[!first.getTransposeRhs()];
+    return getLogicalShape(rhs.getType())
+        .take_back(2)[!first.getTransposeRhs()];
   };
   auto type = cast<RankedTensorType>(first.getResult().getType());
   Shape shape(type.getShape());

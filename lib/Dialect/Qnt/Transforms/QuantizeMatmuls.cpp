@@ -5,6 +5,7 @@
 #include "Dialect/Qnt/IR/Layout.h"
 #include "Dialect/Qnt/IR/SchemeOptions.h"
 #include "Embeddings.h"
+#include "Experts.h"
 #include "Folding.h"
 #include "Format/Mixes.h"
 #include "Format/Panels.h"
@@ -141,13 +142,13 @@ public:
 private:
   bool wouldGrow(Value weight, int64_t sizeK) const;
   bool accepts(Operation *op, Value weight, int64_t sizeK);
-  MatmulOp findMatmul(Operation *op);
+  MatmulOpInterface findMatmul(Operation *op);
   FailureOr<Value> quantizeRows(Operation *user, Value rows, bool kIsLast,
                                 std::string &outcome);
   /// Each tensor is quantized once, whoever uses it.
   FailureOr<Value> getQuantized(Operation *user, Value floats, bool kIsLast);
   LogicalResult quantizeTable(Operation *lookup, Value table);
-  LogicalResult quantizeWeights(MatmulOp op);
+  LogicalResult quantizeWeights(MatmulOpInterface op);
   LogicalResult checkRequest(Operation *root) const;
   void remark(Location loc, const Twine &text) const {
     if (options.report)
@@ -159,6 +160,7 @@ private:
   llvm::Regex skip;
   IRRewriter rewriter;
   DenseMap<std::pair<Value, int>, Value> done;
+  DenseSet<Operation *> routers;
   int64_t changed = 0, tables = 0, left = 0;
   bool hasSkipped = false;
 };
@@ -187,6 +189,8 @@ bool WeightQuantizer::accepts(Operation *op, Value weight, int64_t sizeK) {
     reason = "a matmul: neither side is a constant or a {qnt.weight} argument";
   else if (isSkipped)
     reason = describeWeight(weight) + ": the name matches skip";
+  else if (routers.contains(op))
+    reason = describeWeight(weight) + ": it chooses experts";
   else if (!ShapedType::isDynamicShape(shape) &&
            countElements(shape) < options.minSize)
     reason = describeWeight(weight) + ": it is under min-size";
@@ -200,8 +204,8 @@ bool WeightQuantizer::accepts(Operation *op, Value weight, int64_t sizeK) {
 }
 
 /// One with float weights on its right side that are to be quantized.
-MatmulOp WeightQuantizer::findMatmul(Operation *op) {
-  if (auto matmul = dyn_cast<MatmulOp>(op)) {
+MatmulOpInterface WeightQuantizer::findMatmul(Operation *op) {
+  if (auto matmul = dyn_cast<MatmulOpInterface>(op)) {
     auto type = dyn_cast<TensorType>(matmul.getRhs().getType());
     return type && accepts(op, findWeight(matmul.getRhs()),
                            type.getShape()
@@ -294,7 +298,7 @@ FailureOr<Value> WeightQuantizer::getQuantized(Operation *user, Value floats,
   return weights;
 }
 
-LogicalResult WeightQuantizer::quantizeWeights(MatmulOp op) {
+LogicalResult WeightQuantizer::quantizeWeights(MatmulOpInterface op) {
   FailureOr<Value> weights =
       getQuantized(op, op.getRhs(), op.getTransposeRhs());
   if (failed(weights))
@@ -351,13 +355,16 @@ LogicalResult WeightQuantizer::run(Operation *root) {
   if (std::string reason; !options.skip.empty() && !skip.isValid(reason))
     return emitError(root->getLoc(), "skip is no regular expression: ")
            << reason;
+  routeMatmuls(root, rewriter);
+  routers = findRouters(root);
   SmallVector<Operation *> candidates;
   root->walk([&](Operation *op) {
-    if (isa<MatmulOp, linalg::LinalgOp>(op))
+    if (isa<MatmulOpInterface, linalg::LinalgOp>(op))
       candidates.push_back(op);
   });
   for (Operation *candidate : candidates)
-    if (MatmulOp op = findMatmul(candidate); op && failed(quantizeWeights(op)))
+    if (MatmulOpInterface op = findMatmul(candidate);
+        op && failed(quantizeWeights(op)))
       return failure();
   candidates.clear();
   root->walk([&](Operation *op) {

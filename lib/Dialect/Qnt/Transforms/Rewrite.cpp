@@ -3,6 +3,7 @@
 #include "Dialect/Qnt/IR/Layout.h"
 #include "Dialect/Qnt/Interfaces/Tiles.h"
 #include "Dialect/Storage/Elementwise.h"
+#include "Experts.h"
 #include "Raise.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -42,7 +43,8 @@ static LogicalResult readExtentOfSource(tensor::DimOp op,
 /// Finds a side of a matmul that needn't be dequantized first. A narrower type
 /// than `f32` rounds, which a matmul may do only to weights, and only into the
 /// activations' type.
-static LogicalResult absorbDequantize(MatmulOp op, PatternRewriter &rewriter) {
+template <typename OpTy>
+static LogicalResult absorbDequantize(OpTy op, PatternRewriter &rewriter) {
   Type activations = getElementTypeOrSelf(op.getLhs());
   Type weights = getElementTypeOrSelf(op.getRhs());
   Value lhs = activations.isF32() ? getQuantized(op.getLhs()) : Value();
@@ -89,6 +91,12 @@ static LogicalResult quantizeOnlySlice(SliceOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Gathering may only show once a `dequantize` has sunk into the matmul.
+template <typename OpTy>
+static LogicalResult route(OpTy op, PatternRewriter &rewriter) {
+  return routeMatmul(op, rewriter);
+}
+
 namespace {
 
 struct SinkDequantize : RewritePattern {
@@ -126,9 +134,11 @@ struct RewritePass : qnt::impl::RewritePassBase<RewritePass> {
     populateTensorRaisingPatterns(all, /*everything=*/false);
     populateLinalgRaisingPatterns(all, /*everything=*/false);
     all.add<SinkDequantize>(context);
+    all.add(route<MatmulOp>).add(route<TernaryMatmulOp>);
     all.add(readExtentOfSource).add(quantizeOnlySlice);
     // Before the op becomes ternary, which is less free with NaNs.
-    all.add(absorbDequantize, /*benefit=*/2);
+    all.add(absorbDequantize<MatmulOp>, /*benefit=*/2)
+        .add(absorbDequantize<RoutedMatmulOp>);
     for (RegisteredOperationName name :
          context->getRegisteredOperationsByDialect(
              QntDialect::getDialectNamespace()))
@@ -138,9 +148,10 @@ struct RewritePass : qnt::impl::RewritePassBase<RewritePass> {
   }
 
   void runOnOperation() override {
+    IRRewriter rewriter(&getContext());
+    routeMatmuls(getOperation(), rewriter);
     // Stopping early would leave the IR valid.
     (void)applyPatternsGreedily(getOperation(), patterns);
-    IRRewriter rewriter(&getContext());
     DominanceInfo dominance(getOperation());
     eliminateCommonSubExpressions(rewriter, dominance, getOperation());
   }

@@ -2,6 +2,8 @@
 
 #include "Problem.h"
 
+#include "Routes.h"
+
 using namespace mlir;
 using namespace mlir::qnt;
 
@@ -20,6 +22,9 @@ MatmulProblem::MatmulProblem(MatmulOpInterface op)
     rhs = getSchemeOrNull(flatten(getSchemeAttr(op.getRhs().getType())));
   setShapes(getLogicalShape(op.getLhs().getType()),
             getLogicalShape(op.getRhs().getType()));
+  if (op.getExperts())
+    setRoutes(getLogicalShape(op.getExperts().getType()),
+              getLogicalShape(op.getRhs().getType())[0]);
   isLhsMadeHere = op.getLhs().getDefiningOp();
   auto quantize = op.getLhs().getDefiningOp<QuantizeOp>();
   if (quantize && quantize.getType().getScheme().hasSuperBlocks())
@@ -40,6 +45,9 @@ MatmulProblem::MatmulProblem(StorageMatmulOp op)
     layout = given.getValue(*rhs);
   setShapes(getKnownShape(op.getLhsExtents()),
             getKnownShape(op.getRhsExtents()));
+  if (op.getExperts())
+    setRoutes(getKnownShape(op.getExtents()),
+              getKnownShape(op.getRhsExtents())[0]);
   if (isLhsQuantizedHere && op.getLhsParameters().empty())
     lhsCalibration = op.getRecipe().calibration;
 }
@@ -53,6 +61,17 @@ void MatmulProblem::setShapes(ArrayRef<int64_t> left, ArrayRef<int64_t> right) {
   columns = right[axes.getNAxis(rank)];
   sizeK =
       left.back() != dynamicExtent ? left.back() : right[axes.getKAxis(rank)];
+}
+
+void MatmulProblem::setRoutes(ArrayRef<int64_t> result, int64_t allExperts) {
+  constexpr int64_t usualExperts = 8;
+  std::optional<int64_t> slots = countElements(result.take_front(2));
+  rows = dynamicExtent;
+  experts = allExperts > 0 ? allExperts : usualExperts;
+  if (!slots || allExperts <= 0)
+    return;
+  rows = estimateRoutedRows(result[0], result[1], allExperts);
+  experts = std::clamp<int64_t>(*slots, 1, allExperts);
 }
 
 int64_t MatmulProblem::getSegment() const {

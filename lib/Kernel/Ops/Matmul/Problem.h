@@ -33,6 +33,9 @@ struct MatmulProblem {
   int64_t rows;
   int64_t columns, sizeK;
   bool hasRhsBatches;
+  /// How many experts a routed matmul is expected to use, or else 0. Its `rows`
+  /// are those of `estimateRoutedRows`.
+  int64_t experts = 0;
   /// Whether the function makes the left side, so that a kernel might instead.
   bool isLhsMadeHere = false;
   /// Whether a `qnt.quantize` makes the left side, and any calibration that it
@@ -42,6 +45,7 @@ struct MatmulProblem {
 
 private:
   void setShapes(ArrayRef<int64_t> left, ArrayRef<int64_t> right);
+  void setRoutes(ArrayRef<int64_t> result, int64_t allExperts);
 };
 
 /// False for a dynamic extent.

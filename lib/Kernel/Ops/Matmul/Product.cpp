@@ -33,6 +33,11 @@ Product::Product(Emitter &e, StorageMatmulOp op)
   size_t batchAxes = rhsBatchExtents.empty() ? 0 : lines.size() - 1;
   batches = product(e, lines.take_front(batchAxes));
   rows = product(e, lines.drop_front(batchAxes));
+  if (op.getExperts()) {
+    routes.emplace(e, op);
+    batches = routes->mostGroups;
+    rows = routes->capacity;
+  }
   isPaired = op.getPaired();
   columns = result.extents.back() * (isPaired ? 2 : 1);
   sizeK = lhsExtents.back();
@@ -49,6 +54,16 @@ void Product::assumeOneRow() {
     std::fill(extents->begin(), extents->end() - 1, rows);
 }
 
+void Product::ifUsed(Expr batch, Expr row, function_ref<void()> body) const {
+  if (routes && routes->haveTable())
+    return e.when(row < countRows(batch), body);
+  body();
+}
+
+Expr Product::findResultLine(Expr batch, Expr row) const {
+  return routes ? routes->findSlot(batch, row) : batch * rows + row;
+}
+
 Exprs Product::broadcast(Expr batch, ArrayRef<Expr> operandBatch) const {
   Exprs all = delinearize(batch, ArrayRef(result.extents).drop_back(2));
   Exprs position(all.end() - operandBatch.size(), all.end());
@@ -58,6 +73,8 @@ Exprs Product::broadcast(Expr batch, ArrayRef<Expr> operandBatch) const {
 }
 
 Exprs Product::getLhsLine(Expr batch, Expr row) const {
+  if (routes)
+    return routes->getLhsLine(routes->findSlot(batch, row));
   ArrayRef<Expr> extents = lhsExtents;
   if (rhsBatchExtents.empty())
     return delinearize(row, extents.drop_back());
@@ -67,6 +84,8 @@ Exprs Product::getLhsLine(Expr batch, Expr row) const {
 }
 
 Exprs Product::getRhsBatch(Expr batch) const {
+  if (routes)
+    return {routes->findExpert(batch)};
   return rhsBatchExtents.empty() ? Exprs() : broadcast(batch, rhsBatchExtents);
 }
 
@@ -77,6 +96,31 @@ void Product::storeColumns(Expr batch, Expr row, Expr column, Expr values,
 
 void Product::storeRounded(Expr batch, Expr row, Expr column, Expr values,
                            Expr count) const {
+  ifUsed(batch, row,
+         [&] { storeLine(findResultLine(batch, row), column, values, count); });
+}
+
+void Product::storeZeros(Schedule &schedule, Expr isEmpty) const {
+  bool isLenient = routes && routes->isLenient;
+  if (isEmpty.getConstant() == 0 && !isLenient)
+    return;
+  Expr lines = product(e, ArrayRef(result.extents).drop_back());
+  schedule.forEachPlainRun(
+      {isLenient ? lines : select(isEmpty, lines, 0), columns},
+      isPaired ? 2 : 1, [&](const Run &run) {
+        Expr line = run.position[0];
+        e.when(isLenient ? isEmpty | ~routes->hasExpert(line)
+                         : e.constant(e.getI1Type(), 1),
+               [&] {
+                 storeLine(
+                     line, run.getColumn(),
+                     castFloat(e.constant(e.f32, 0, run.lanes), productKind),
+                     run.count);
+               });
+      });
+}
+
+void Product::storeLine(Expr line, Expr column, Expr values, Expr count) const {
   Exprs products = {values};
   if (isPaired) {
     int64_t half = values.lanes() / 2;
@@ -84,7 +128,6 @@ void Product::storeRounded(Expr batch, Expr row, Expr column, Expr values,
     column = column / 2;
     count = max(count, 0) / 2;
   }
-  Expr line = batch * rows + row;
   Pointer first = result.data + (line * result.extents.back() + column);
   if (!epilogue)
     return first.store(values, count);
@@ -99,8 +142,8 @@ SmallVector<Pointer> Product::locateEpilogueInputs(Expr batch, Expr row,
                                                    Expr column) const {
   if (!epilogue)
     return {};
-  Exprs position =
-      delinearize(batch * rows + row, ArrayRef(result.extents).drop_back());
+  Exprs position = delinearize(findResultLine(batch, row),
+                               ArrayRef(result.extents).drop_back());
   position.push_back(column / (isPaired ? 2 : 1));
   return epilogue->locateInputs(position, /*onlyShared=*/false);
 }

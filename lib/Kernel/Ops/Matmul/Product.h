@@ -6,6 +6,7 @@
 #include "Dialect/Storage/StorageOps.h"
 #include "Format/Panels.h"
 #include "Kernel/Ops/Map/Body.h"
+#include "Routes.h"
 
 namespace mlir::qnt {
 
@@ -22,13 +23,22 @@ struct SumPlan {
   StringRef reason;
 };
 
-/// A matmul as `batches` products of `rows` x K by K x `columns`.
+/// A matmul as `batches` products of `rows` x K by K x `columns`. For a
+/// routed one, `batches` and `rows` are the most that there can be.
 class Product {
 public:
   Product(Emitter &e, StorageMatmulOp op);
 
   /// For a kernel that takes only such calls, which then needn't divide.
   void assumeOneRow();
+
+  /// These two may read the table of routes. Kernels use them to save work.
+  Expr countBatches() const { return routes ? routes->countGroups() : batches; }
+  Expr countRows(Expr batch) const {
+    return routes ? routes->countRows(batch) : rows;
+  }
+  /// Runs `body` unless a routed batch ends before `row`.
+  void ifUsed(Expr batch, Expr row, function_ref<void()> body) const;
 
   Exprs getLhsLine(Expr batch, Expr row) const;
   Exprs getRhsBatch(Expr batch) const;
@@ -42,6 +52,9 @@ public:
   /// The same for values that are already of the `productKind`.
   void storeRounded(Expr batch, Expr row, Expr column, Expr values,
                     Expr count) const;
+  /// Writes a product of zero where no kernel will: everywhere if `isEmpty`,
+  /// and in the slots of a lenient op that have no expert.
+  void storeZeros(Schedule &schedule, Expr isEmpty) const;
 
   /// What the epilogue reads for a column. See `Body::locateInputs`.
   SmallVector<Pointer> locateEpilogueInputs(Expr batch, Expr row,
@@ -54,9 +67,12 @@ public:
   ElementKind productKind;
   /// Whether columns must be stored two at a time, or more.
   bool isPaired;
+  std::optional<Routes> routes;
 
 private:
   Exprs broadcast(Expr batch, ArrayRef<Expr> operandBatch) const;
+  Expr findResultLine(Expr batch, Expr row) const;
+  void storeLine(Expr line, Expr column, Expr values, Expr count) const;
 
   FloatView result;
   std::optional<Body> epilogue;

@@ -14,9 +14,11 @@ from .._native import Error
 from .._panels import describe_store
 from ._bitnet import with_ternary_layers
 from ._decoder import Decoder, compile_decoder
+from ._experts import with_stacked_experts
 from ._export import export
 from ._layers import QuantizedLinear, quantize_layers
 from ._ops import linear
+from ._ranks import join
 from ._samples import list_samples
 from ._schemes import choose_schemes
 from ._weight import QuantizedWeight
@@ -65,6 +67,7 @@ def quantize_(
     with contextlib.ExitStack() as undo:
         # BitNet's layers would round their ternary weights again, to another scale.
         converted = undo.enter_context(with_ternary_layers(model))
+        undo.enter_context(with_stacked_experts(model))
         schemes = choose_schemes(model, scheme, rules, listed is not None)
         # Its other layers were trained as floats.
         if not (converted and all(describe_store(own).is_ternary for own in schemes.values())):
@@ -86,13 +89,15 @@ def from_pretrained(
     gguf_file: str | None = None,
     config: Any = None,
     revision: str | None = None,
+    split: bool = False,
     progress: bool = True,
     **options: Any,
 ) -> Any:
     """Opens a model of `transformers` by its name, its folder or its GGUF file.
 
     Quantized weights keep their codes and scales, and `scheme` is for the others, as in
-    `quantize_`. The model computes in `dtype`: by default f32 on a CPU, and 16 bits on CUDA.
+    `quantize_`. The model computes in `dtype`: by default f32 on a CPU, and 16 bits on CUDA. With
+    `split`, each process that mpirun started keeps its share of the model.
     """
     from ._hub import download
     from ._loading import Loader
@@ -103,7 +108,10 @@ def from_pretrained(
         raise Error("rules need a scheme for the other layers")
     path = download(os.fspath(name), gguf_file, revision=revision)
     with torch.no_grad():
-        loader = Loader(path, config, dtype, torch.device(device))
+        world = join() if split else None
+        device = world.claim(torch.device(device)) if world else torch.device(device)
+        loader = Loader(path, config, dtype, device, world)
+        progress &= not (world and world.rank)
         return loader.load(scheme, rules, activations, skip, progress, options)
 
 

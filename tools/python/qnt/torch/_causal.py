@@ -20,6 +20,7 @@ from transformers import masking_utils
 
 from .. import _native
 from . import _cache_ops
+from ._experts import with_traceable_experts
 
 IMPLEMENTATION = "qnt"
 # What the tables' functions may be given, and that changes no score.
@@ -152,6 +153,7 @@ class Step(nn.Module):
     def prepared(self) -> Iterator[None]:
         """Puts the model in the state for tracing, and afterwards back."""
         with contextlib.ExitStack() as undo:
+            undo.enter_context(with_traceable_experts(self.model))
             for module in self.model.modules():
                 undo.callback(setattr, module, "training", module.training)
                 module.training = False

@@ -16,6 +16,7 @@ from .._arrays import home_on
 from .._functions import Source, get_kernel
 from .._tools import run_tool
 from ._prepacking import prepack
+from ._ranks import World
 from ._sampling import Sampler
 from ._steps import CpuSteps, CudaSteps
 
@@ -48,7 +49,9 @@ class Decoder:
         self._source, self._steps = source, steps
         self.context, self.device = context, steps.device
         self.batch: int = steps.shape[0]
-        self._vocabulary: int = model.get_input_embeddings().weight.shape[0]
+        self._world: World | None = getattr(model, "qnt_world", None)
+        table = model.get_input_embeddings()
+        self._vocabulary: int = table.num_embeddings if self._world else table.weight.shape[0]
         self._lengths = [0] * self.batch
         ends = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
         self._ends: list[int] = [ends] if isinstance(ends, int) else list(ends or ())
@@ -84,6 +87,13 @@ class Decoder:
                     f"and {count} more don't fit; call reset(), or compile with a larger context"
                 )
 
+    def _run(self, ids: Any, starts: list[int], lasts: list[int]) -> torch.Tensor:
+        if self._world:
+            # Reading a GPU's tokens would wait for it.
+            seen = ids.shape if getattr(ids, "is_cuda", False) else ids.tolist()
+            self._world.agree(repr((seen, starts, lasts)).encode())
+        return self._steps.run(ids, starts, lasts)
+
     def _append(self, rows: list[Any]) -> torch.Tensor:
         """A step has one width for all, and pads shorter rows. That must fit the cache too."""
         self._check_room(list(map(len, rows)))
@@ -101,7 +111,7 @@ class Decoder:
             ids = np.zeros((self.batch, width), np.int64)
             for padded, row, count in zip(ids, rows, counts, strict=True):
                 padded[:count] = row[:count]
-            logits = self._steps.run(ids, starts, [max(count - 1, 0) for count in counts])
+            logits = self._run(ids, starts, [max(count - 1, 0) for count in counts])
             starts = [start + count for start, count in zip(starts, counts, strict=True)]
             if width == longest:
                 self._lengths = starts
@@ -110,7 +120,7 @@ class Decoder:
 
     def _append_token(self, tokens: torch.Tensor, counts: list[int]) -> torch.Tensor:
         """The tokens stay on their device. A sequence with a count of 0 doesn't keep its token."""
-        logits = self._steps.run(tokens, self._lengths, [0] * self.batch)
+        logits = self._run(tokens, self._lengths, [0] * self.batch)
         self._lengths = [
             length + count for length, count in zip(self._lengths, counts, strict=True)
         ]
@@ -152,6 +162,9 @@ class Decoder:
         A sequence ends with a token of `stop`, by default the model's own, and then repeats it
         until all have ended. `on_tokens` gets each step's tokens, as [batch].
         """
+        if self._world and temperature and generator is None:
+            _, seed = self._world.find_range(int(torch.randint(1 << 32, ())))
+            generator = torch.Generator(self.device).manual_seed(seed)
         sampler, rows = (
             Sampler(temperature, top_k, top_p, generator),
             split_rows(ids, attention_mask),
@@ -179,6 +192,8 @@ class Decoder:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes decoder.mlir, libdecoder.so, decoder.h and decoder.prepacked, for this machine."""
+        if self._world:
+            folder = Path(folder, f"rank{self._world.rank}")
         folder, home = Path(folder), self._steps.home
         target = ["--target=cuda", f"--chip={home.chip}"] if home.chip else []
         folder.mkdir(parents=True, exist_ok=True)

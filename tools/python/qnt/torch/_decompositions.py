@@ -14,6 +14,8 @@ from ._ops import KERNEL_DTYPES
 from ._rewrites import REWRITES
 
 aten = torch.ops.aten
+# Up to here, as in any router of experts, comparing all pairs is faster than sorting.
+MOST_COMPARED = 512
 
 
 def find_extreme(values: Any, places: Any, x: Tensor, dim: int, keepdim: bool = False) -> Any:
@@ -56,6 +58,28 @@ def find_variance(*arguments: Any, **options: Any) -> Any:
     return both if both is NotImplemented else both[0]
 
 
+def find_top(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    """An element's place is the number of those that beat it. A NaN beats any number."""
+    if not (x.ndim and x.dtype in KERNEL_DTYPES and largest and dim % x.ndim == x.ndim - 1):
+        return NotImplemented
+    if not (
+        isinstance(x.shape[-1], int)
+        and isinstance(k, int)
+        and 0 < k <= x.shape[-1] <= MOST_COMPARED
+    ):
+        return NotImplemented
+    own, other, numbers = x[..., None], x[..., None, :], torch.arange(x.shape[-1], device=x.device)
+    is_earlier = numbers < numbers[:, None]
+    beats = torch.where(
+        other.isnan(), ~own.isnan() | is_earlier, (other > own) | ((other == own) & is_earlier)
+    )
+    places = beats.sum(-1, dtype=torch.int32)
+    is_chosen = places[..., None, :] == numbers[:k, None].int()
+    return torch.where(is_chosen, other, -math.inf).amax(-1), torch.where(
+        is_chosen, numbers, 0
+    ).sum(-1)
+
+
 def make_zeros(size: Any, *_: Any, dtype: Any = None, device: Any = None, **__: Any) -> Tensor:
     return torch.full(size, 0, dtype=dtype, device=device)
 
@@ -70,6 +94,8 @@ CORRECTIONS: dict[Any, Any] = {
     # It computes in f64.
     aten.var_mean.correction: find_variance_and_mean,
     aten.var.correction: find_variance,
+    # It sorts, in many kernels.
+    aten.topk.default: find_top,
     # Strides mean nothing to it.
     aten.empty_strided.default: make_zeros,
     # Only masks are taken.

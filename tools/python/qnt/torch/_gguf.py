@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ ARCHITECTURES = {
     "qwen3": Architecture("qwen3"),
     "gemma3": Architecture("gemma3_text", norm_offset=1),
     "gpt2": Architecture("gpt2"),
+    "granitemoe": Architecture("granitemoe", pairs_rows=True),
 }
 # From the keys after the architecture's name, to a config's.
 FIELDS = {
@@ -45,6 +47,19 @@ FIELDS = {
     "attention.layer_norm_epsilon": "layer_norm_epsilon",
     "attention.sliding_window": "sliding_window",
     "final_logit_softcapping": "final_logit_softcapping",
+}
+GRANITE_FIELDS = {
+    "expert_count": "num_local_experts",
+    "expert_used_count": "num_experts_per_tok",
+    "attention.scale": "attention_multiplier",
+    "embedding_scale": "embedding_multiplier",
+    "residual_scale": "residual_multiplier",
+    "logit_scale": "logits_scaling",
+}
+# From the names of Granite's experts and routers, once they are stacked, to the file's.
+EXPERTS = {
+    r".*\.(\d+)\..*\.experts\.(\w+)_proj\.weight": r"blk.\1.ffn_\2_exps.weight",
+    r".*\.(\d+)\..*\.router\.weight": r"blk.\1.ffn_gate_inp.weight",
 }
 ROPE_FIELDS = {
     "rope.freq_base": "rope_theta",
@@ -101,7 +116,8 @@ class GgufModel:
         given = {
             k.removeprefix(prefix): v for k, v in self.metadata.items() if k.startswith(prefix)
         }
-        fields = {FIELDS[key]: value for key, value in given.items() if key in FIELDS}
+        known = FIELDS | (GRANITE_FIELDS if self.name == "granitemoe" else {})
+        fields = {known[key]: value for key, value in given.items() if key in known}
         if "token_embd.weight" not in self.entries or "num_attention_heads" not in fields:
             raise _native.Error("expected a whole model in the GGUF file, with its metadata")
         head = fields.setdefault("head_dim", fields["hidden_size"] // fields["num_attention_heads"])
@@ -110,7 +126,7 @@ class GgufModel:
         unknown = [
             k
             for k, v in given.items()
-            if v is None or (v and k not in {*FIELDS, *ROPE_FIELDS, *REDUNDANT})
+            if v is None or (v and k not in {*known, *ROPE_FIELDS, *REDUNDANT})
         ]
         if unknown:
             raise _native.Error(
@@ -186,6 +202,9 @@ class GgufModel:
         table = gguf.get_tensor_name_map(kind, model.config.num_hidden_layers)
         matched: dict[str, str] = {}
         for name in names:
+            for pattern, own in EXPERTS.items():
+                if match := re.fullmatch(pattern, name):
+                    matched[match.expand(own)] = name
             for spelling in (name, name.removeprefix(f"{model.base_model_prefix}.")):
                 if found := table.get_name(spelling, try_suffixes=(".weight", ".bias")):
                     matched.setdefault(found, name)

@@ -26,6 +26,7 @@ from ._graph import (
     to_static,
     value_of,
 )
+from ._ranks import declare_grid
 from ._rewrites import draws_numbers, rewrite
 
 # The ops of `arith` for sympy's, on extents.
@@ -347,6 +348,8 @@ def to_mlir(graph: Graph, name: str, results: Sequence[str], ranges: dict[Any, A
             node.replace_all_uses_with(Builder(anchor).extent(value))
     rewrite(graph)
     text = Importer(graph, name).run(results, ranges).replace(f'= "{DISGUISE}', '= "')
+    if '"shard.all_reduce"' in text:
+        text = declare_grid(text)
     try:
         return run_tool("quant-opt", "--cse", "--mlir-print-debuginfo", text=text)
     except _native.Error as error:

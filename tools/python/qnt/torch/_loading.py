@@ -27,14 +27,20 @@ from .._ops import quantize_and_check
 from .._panels import describe_store
 from .._tensor import QuantizedTensor
 from . import _bitnet
+from ._expert_entries import ExpertEntry, collect_experts, is_expert
+from ._experts import SCALES, is_joined, stack, unstack_floats
 from ._gguf import DIVISORS, GgufModel
 from ._layers import Holder, choose_layers, find_holders, install
+from ._ranks import World
 from ._schemes import choose_schemes, is_conv1d
+from ._shares import Share, list_grains, take
+from ._splitting import Splitter
 from ._state import is_encoded, read_line
 from ._transformed import WEIGHT, separate_transforms, transform_inputs
 from ._transformers import mark_as_quantized
 from ._weight import QuantizedWeight
 
+Source = Entry | ExpertEntry
 # Scales of activations and caches, and buffers that older models saved.
 UNUSED = (
     r"\.(input|output|[qkv]|prob)_(global_scale|scale|scale_ub|zero_point)$"
@@ -60,6 +66,8 @@ def make_empty(config: Any, dtype: torch.dtype) -> Any:
             module._is_hf_initialized = True
     with torch.random.fork_rng(devices=[]):
         model.initialize_weights()
+    for module in list(filter(is_joined, model.modules())):
+        stack(module)
     return model.eval()
 
 
@@ -71,7 +79,7 @@ def match_names(model: Any, entries: list[Entry], state: dict[str, Any]) -> dict
     matched = {}
     for name in (entry.name for entry in entries):
         renamed, converted = rename_source_key(
-            name, renamings, converters, model.base_model_prefix, state
+            name, renamings, [] if is_expert(name) else converters, model.base_model_prefix, state
         )
         if name not in state and converted:
             raise _native.Error(
@@ -97,11 +105,17 @@ def read_activations(path: Path) -> dict[str, str | None]:
 
 class Loader:
     def __init__(
-        self, path: Path, config: Any, dtype: torch.dtype | None, device: torch.device
+        self,
+        path: Path,
+        config: Any,
+        dtype: torch.dtype | None,
+        device: torch.device,
+        world: World | None,
     ) -> None:
         checkpoint = _native.open_checkpoint(str(path), "", (), "")
         self.entries, self.transforms = separate_transforms(list_entries(checkpoint))
-        self.home, self.device = home_on("cpu"), device
+        self.home, self.device, self.world = home_on("cpu"), device, world
+        self.shares: dict[tuple[nn.Module, str], Share] = {}
         self.gguf = (
             GgufModel(checkpoint, self.entries, self.home) if path.suffix == ".gguf" else None
         )
@@ -125,27 +139,36 @@ class Loader:
             and self.model.can_generate()
         ):
             self.model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
-        self.state = self.model.state_dict(keep_vars=True)
         self.notes: list[str] = []
         self.activations = (
             read_activations(path) if self.method.get("quant_method") == "qnt" else {}
         )
 
-    def find_sources(self) -> dict[str, Entry]:
+    def find_sources(self) -> dict[str, Source]:
         """The entry of each of the model's tensors that has one."""
+        state = self.model.state_dict(keep_vars=True)
         if self.gguf:
             self.gguf.check_frequencies(self.model)
-            names = self.gguf.match_names(self.model, self.state)
+            names = self.gguf.match_names(self.model, state)
         else:
-            names = match_names(self.model, self.entries, self.state)
-        sources = {names[e.name]: e for e in self.entries if names.get(e.name) in self.state}
+            names = match_names(self.model, self.entries, state)
+        named = {names.get(entry.name, entry.name): entry for entry in self.entries}
+        sources: dict[str, Source] = {**collect_experts(self.model, named)}
+        for name, entry in named.items():
+            if name.endswith(f".{SCALES}"):
+                layer = self.model.get_submodule(name.rpartition(".")[0])
+                layer.register_buffer(SCALES, state.setdefault(name, torch.empty(entry.shape)))
+            if name in state and len(entry.shape) == 3 and state[name].ndim == 2:
+                sources[name] = ExpertEntry(entry.name, [entry], entry.shape[0], slice(None))
+            elif name in state:
+                sources[name] = entry
         ignored = "|".join(
             [UNUSED, DIVISORS, *(self.model._keys_to_ignore_on_load_unexpected or ())]
         )
         unused = [
             e.name
-            for e in self.entries
-            if names.get(e.name) not in sources and not re.search(ignored, e.name)
+            for name, e in named.items()
+            if name not in sources and not re.search(ignored, e.name)
         ]
         if unused and self.gguf:
             raise _native.Error(f"{type(self.model).__name__} has no place for {unused[:8]}")
@@ -155,7 +178,7 @@ class Loader:
             )
         return sources
 
-    def group_holders(self, sources: dict[str, Entry]) -> list[tuple[Entry, list[Holder]]]:
+    def group_holders(self, sources: dict[str, Source]) -> list[tuple[Source, list[Holder]]]:
         """Tied weights share an entry, unless the checkpoint has different ones for them."""
         groups, missing = [], []
         for holders in find_holders(self.model).values():
@@ -179,7 +202,7 @@ class Loader:
         # The largest come first, while the least else is in memory.
         return sorted(groups, key=lambda group: -math.prod(group[0].shape))
 
-    def are_same(self, a: Entry, b: Entry) -> bool:
+    def are_same(self, a: Any, b: Any) -> bool:
         if a is b or (a.shape, a.scheme, a.format) != (b.shape, b.scheme, b.format):
             return a is b
         digests = [
@@ -217,26 +240,62 @@ class Loader:
             if module not in (table, head) or not describe_store(scheme).is_ternary
         }
 
+    def read(self, entry: Source, module: nn.Module, share: Share | None) -> Any:
+        if isinstance(entry, ExpertEntry):
+            tensor = entry.read(self.home, share)
+            if entry.scales is not None:
+                module.register_buffer(SCALES, entry.scales)
+            return tensor
+        tensor = entry.read(self.home)
+        if self.gguf:
+            tensor = self.gguf.convert(entry.name, tensor, self.model.config)
+        return take(tensor, share)
+
+    def plan_shares(
+        self, world: World, groups: list[tuple[Source, list[Holder]]], chosen: dict[nn.Module, str]
+    ) -> Splitter:
+        if self.transforms:
+            raise _native.Error("can't split layers that reorder or rescale their inputs")
+        schemes = {
+            holder.module: entry.scheme or chosen.get(holders[0].module)
+            for entry, holders in groups
+            for holder in holders
+            if holder.attribute == "weight"
+        }
+        splitter = Splitter(world, schemes.get)
+        splitter.split(self.model)
+        self.shares = splitter.shares
+        return splitter
+
     def fill(
         self,
-        entry: Entry,
+        entry: Source,
         holders: list[Holder],
         scheme: str | None,
         activations: str | None,
         options: Any,
     ) -> None:
         _, module, attribute = holders[0]
-        empty, tensor = getattr(module, attribute), entry.read(self.home)
+        empty, share = getattr(module, attribute), self.shares.get((module, attribute))
         activations = activations or self.activations.get(entry.name)
-        if self.gguf:
-            tensor = self.gguf.convert(entry.name, tensor, self.model.config)
         # Quantized matrices, and all of GGUF's, are [N, K] whatever the module keeps.
         is_transposed = is_conv1d(module) and attribute == "weight"
         is_flipped = is_transposed and bool(entry.scheme or self.gguf)
-        if tuple(tensor.shape)[:: -1 if is_flipped else 1] != empty.shape:
+        if tuple(entry.shape)[:: -1 if is_flipped else 1] != empty.shape:
             raise _native.Error(
                 f"expected shape {tuple(empty.shape)}, but the checkpoint has {entry.shape}"
             )
+        # A scale that spans the cut is calibrated on the whole.
+        needs_whole = not entry.scheme and (
+            self.is_trained_ternary(holders[0])
+            or bool(
+                share
+                and scheme
+                and attribute == "weight"
+                and None in list_grains(scheme, share.axis)
+            )
+        )
+        tensor = self.read(entry, module, None if needs_whole else share)
         if self.is_trained_ternary(holders[0]):
             tensor = tensor if entry.scheme else _bitnet.quantize_as_trained(tensor)
             activations = _bitnet.ACTIVATIONS
@@ -245,6 +304,7 @@ class Loader:
             tensor, loss = quantize_and_check(rows, scheme, **options)
             del rows
             self.notes += [f"tensor '{entry.name}': {loss}"] * bool(loss)
+        tensor = take(tensor, share if needs_whole else None)
         if isinstance(tensor, QuantizedTensor) and tensor.ndim == 2:
             install(
                 QuantizedWeight.of(
@@ -274,9 +334,12 @@ class Loader:
         sources = self.find_sources()
         chosen = {} if scheme is None else self.choose_floats(scheme, rules, skip)
         groups = self.group_holders(sources)
+        splitter = self.world and self.plan_shares(self.world, groups, chosen)
         for name, entry in sources.items():
-            if not isinstance(buffer := self.state[name], nn.Parameter):
-                buffer.copy_(entry.read(self.home))
+            path, _, attribute = name.rpartition(".")
+            if attribute in (module := self.model.get_submodule(path))._buffers:
+                whole = module._buffers[attribute].copy_(entry.read(self.home))
+                module._buffers[attribute] = take(whole, self.shares.get((module, attribute)))
         transformed = []
         for entry, holders in transformers.utils.logging.tqdm(
             groups, desc="Loading weights", disable=not progress
@@ -296,6 +359,10 @@ class Loader:
         for module in self.model.modules():
             for name, buffer in module._buffers.items():
                 module._buffers[name] = buffer if buffer is None else buffer.to(self.device)
+        if splitter:
+            splitter.finish()
+        else:
+            unstack_floats(self.model.modules())
         for note in self.notes:
             warnings.warn(note, stacklevel=3)
         mark_as_quantized(self.model)

@@ -1,4 +1,4 @@
-"""Linear layers and products as `qnt.matmul`."""
+"""Linear layers and products as our matmuls, and their sums over ranks."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from ._graph import (
     value_of,
 )
 from ._ops import KERNEL_DTYPES
+from ._ranks import GRID
+from ._routed import stack_scheme
 
 aten = torch.ops.aten
 
@@ -46,6 +48,13 @@ def spell_recipe(scheme: str) -> dict[str, str]:
     }
 
 
+def quantize(b: Builder, x: Node, activations: str | None) -> Node:
+    if not activations:
+        return x
+    op = DialectOp("qnt.quantize", spell_segments(1, 0, 0, 0, 0) | spell_recipe(activations))
+    return b.op(op, [b.to_floats(x)], value_of(x), Stored(activations))
+
+
 def multiply(
     b: Builder, x: Node, w: Node, transposed: bool, activations: str | None
 ) -> Node | None:
@@ -58,14 +67,7 @@ def multiply(
         activations = activations or w.meta["qnt.argument"].activations
     if lhs.ndim == 1:
         x = b.reshape(x, lhs[None])
-    if activations:
-        attributes = spell_segments(1, 0, 0, 0, 0) | spell_recipe(activations)
-        x = b.op(
-            DialectOp("qnt.quantize", attributes),
-            [b.to_floats(x)],
-            value_of(x),
-            Stored(activations),
-        )
+    x = quantize(b, x, activations)
     batch = torch.broadcast_shapes(lhs.shape[:-2], rhs.shape[:-2])
     product = lhs.new_empty((*batch, value_of(x).shape[-2], rhs.shape[-2 if transposed else -1]))
     w = w if (stored := get_stored(w)) and stored.is_quantized else b.to_floats(w)
@@ -94,8 +96,31 @@ def rewrite_addmm(b: Builder, bias: Node, x: Node, w: Node, *rest: Any) -> Node 
     return y
 
 
+def rewrite_routed(
+    b: Builder, x: Node, w: Node, experts: Node, count: int, transposed: bool, lenient: bool
+) -> Node:
+    activations = getattr(w.meta.get("qnt.argument"), "activations", None)
+    stack, stored = (
+        value_of(w).unflatten(0, (count, -1)) if value_of(w).ndim == 2 else None,
+        get_stored(w),
+    )
+    if stack is not None:
+        stored = stored and Stored(stack_scheme(stored.format, tuple(stack.shape)))
+        w = b.op(DialectOp("qnt.reshape"), [w], stack, stored)
+    flags = {"transpose_rhs": transposed, "lenient": lenient}
+    op = DialectOp("qnt.routed_matmul", {name: "unit" for name, is_set in flags.items() if is_set})
+    return b.op(op, [quantize(b, b.to_floats(x), activations), w, experts], value_of(b.anchor))
+
+
+def rewrite_all_reduce(b: Builder, x: Node) -> Node:
+    op = DialectOp("shard.all_reduce", {"grid": f"@{GRID}", "grid_axes": "array<i16: 0>"})
+    return b.op(op, [b.to_floats(x)], value_of(x))
+
+
 REWRITES: Rewrites = {
     aten.linear.default: rewrite_linear,
     aten.addmm.default: rewrite_addmm,
+    torch.ops.qnt.routed_matmul.default: rewrite_routed,
+    torch.ops.qnt.all_reduce.default: rewrite_all_reduce,
     **dict.fromkeys((aten.matmul.default, aten.mm.default, aten.bmm.default), rewrite_matmul),
 }

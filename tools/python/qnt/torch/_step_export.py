@@ -19,6 +19,7 @@ from .._tensor import spell_scheme
 from ._causal import Step
 from ._export import Weights, donate, explaining_failures, flatten, make_stand_in, trace
 from ._importer import to_mlir
+from ._ranks import declare_grid
 from ._weight import QuantizedWeight
 
 ENTRY = "decoder"
@@ -88,6 +89,7 @@ def describe_tools() -> str:
 
 def export_step(model: Any, context: int, batch: int, cache: str) -> tuple[str, Weights]:
     step, weights, format = Step(model, context), Weights(model), spell_cache(cache)
+    grid = declare_grid("module {") if hasattr(model, "qnt_world") else ""
     device = model.device
     ids = torch.zeros((batch, EXAMPLE_TOKENS), dtype=torch.int64, device=device)
     inputs = (ids, *(torch.zeros(batch, dtype=torch.int32, device=device) for _ in range(2)))
@@ -96,7 +98,7 @@ def export_step(model: Any, context: int, batch: int, cache: str) -> tuple[str, 
         with explaining_failures(), FakeTensorMode(allow_non_fake_inputs=True) as fake, digest:
             outputs = step(*map(fake.from_tensor, inputs), ())
         digest.add(outputs)
-        file = find_cache_file(digest.hash.hexdigest(), format, describe_tools())
+        file = find_cache_file(digest.hash.hexdigest(), format, describe_tools() + grid)
         if text := read_text(file):
             return text, weights
         caches = tuple(make_stand_in(old.shape, old.dtype, device) for old in outputs[1:])

@@ -10,6 +10,7 @@ from transformers.quantizers import HfQuantizer, register_quantization_config, r
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from .. import _native
+from ._experts import StackedExperts
 from ._layers import find_holders, install
 from ._state import decode, is_encoded
 from ._transformed import TransformedLinear
@@ -20,10 +21,17 @@ from ._weight import QuantizedWeight
 class QntConfig(QuantizationConfigMixin):
     """Each saved weight names its own scheme."""
 
-    def __init__(self, quant_method: str = "qnt", transforms_inputs: bool = False) -> None:
+    def __init__(
+        self,
+        quant_method: str = "qnt",
+        transforms_inputs: bool = False,
+        stacks_experts: bool = False,
+    ) -> None:
         self.quant_method = quant_method
         if transforms_inputs:
             self.transforms_inputs = True
+        if stacks_experts:
+            self.stacks_experts = True
 
 
 @register_quantizer("qnt")
@@ -52,6 +60,8 @@ class QntQuantizer(HfQuantizer):
             raise _native.Error(
                 "its layers reorder or rescale their inputs; use qnt.torch.from_pretrained"
             )
+        if getattr(self.quantization_config, "stacks_experts", False):
+            raise _native.Error("its experts are quantized; use qnt.torch.from_pretrained")
         self.matrices = {
             name: (parameter.shape, parameter.dtype)
             for name, parameter in model.named_parameters(remove_duplicate=False)
@@ -93,6 +103,9 @@ def mark_as_quantized(model: torch.nn.Module) -> None:
             and is_ours_to_save(module)
             and any(isinstance(weight, QuantizedWeight) for weight in module.parameters())
         ):
+            stacks = any(isinstance(inner, StackedExperts) for inner in module.modules())
             transforms = any(isinstance(inner, TransformedLinear) for inner in module.modules())
-            module.config.quantization_config = QntConfig(transforms_inputs=transforms)
+            module.config.quantization_config = QntConfig(
+                transforms_inputs=transforms, stacks_experts=stacks
+            )
             module.hf_quantizer = QntQuantizer(module.config.quantization_config)

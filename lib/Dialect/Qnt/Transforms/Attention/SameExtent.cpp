@@ -50,6 +50,8 @@ void EqualExtents::addFrom(Operation *op, size_t axis, int depth) {
     if (axis + 1 == rank)
       add(matmul.getRhs(),
           getRank(matmul.getRhs()) - 1 - matmul.getTransposeRhs(), depth);
+    else if (matmul.getExperts())
+      add(matmul.getExperts(), axis, depth);
     else if (axis + 2 == rank)
       add(matmul.getLhs(), getRank(matmul.getLhs()) - 2, depth);
   } else if (auto permute = dyn_cast<PermuteOp>(op)) {
