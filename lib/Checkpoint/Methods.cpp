@@ -358,6 +358,7 @@ static void readMlx(Settings &settings, Choices &) {
 /// The key only keeps `transformers` from opening the model.
 static void readOwn(Settings &settings, Choices &) {
   settings.ignore("transforms_inputs");
+  settings.ignore("stacks_experts");
 }
 
 static void readNothing(Settings &, Choices &) {}

@@ -7,6 +7,7 @@
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/DLTI/DLTI.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MPI/IR/MPI.h"
 #include "mlir/Dialect/Shard/IR/ShardOps.h"
@@ -162,6 +163,15 @@ static LogicalResult lowerAllReduce(shard::AllReduceOp op) {
   return success();
 }
 
+void qnt::nameMpi(ModuleOp module, StringRef implementation) {
+  Builder builder(module);
+  module->setAttr("mpi.dlti",
+                  MapAttr::get(module.getContext(),
+                               {DataLayoutEntryAttr::get(
+                                   builder.getStringAttr("MPI:Implementation"),
+                                   builder.getStringAttr(implementation))}));
+}
+
 static void requireRanks(func::FuncOp function, int64_t ranks) {
   auto builder =
       ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &function.front());
@@ -193,6 +203,9 @@ struct ExpandCollectivesPass
                                "one static axis");
       return signalPassFailure();
     }
+    // Upstream assumes MPICH too, but reports an error first.
+    if (failed(dlti::query(getOperation(), {"MPI:Implementation"})))
+      nameMpi(getOperation(), "MPICH");
     RewritePatternSet patterns(&getContext());
     SymbolTableCollection symbols;
     shard::populateAllOpLoweringPatterns(patterns, symbols);

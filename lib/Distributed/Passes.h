@@ -15,6 +15,9 @@ namespace mlir::qnt {
 /// weights.
 void registerShardingModels(DialectRegistry &registry);
 
+/// Says whose ABI the module is for: `MPICH` or `OpenMPI`.
+void nameMpi(ModuleOp module, StringRef implementation);
+
 } // namespace mlir::qnt
 
 #endif // QNT_LIB_DISTRIBUTED_PASSES_H

@@ -29,7 +29,7 @@ def ShardWeightsPass : Pass<"qnt-shard-weights", "ModuleOp"> {
 
 def ExpandCollectivesPass : Pass<"qnt-expand-collectives", "ModuleOp"> {
   let summary = "Leaves only `all_reduce` and the rank's index of `shard` ops";
-  let dependentDialects = ["QntDialect", "affine::AffineDialect",
+  let dependentDialects = ["QntDialect", "DLTIDialect", "affine::AffineDialect",
                            "cf::ControlFlowDialect", "linalg::LinalgDialect",
                            "tensor::TensorDialect"];
 }

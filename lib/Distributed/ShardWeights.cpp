@@ -433,13 +433,7 @@ LogicalResult ShardWeightsPass::run() {
   SmallVector<func::FuncOp> functions(module.getOps<func::FuncOp>());
   auto grid =
       shard::GridOp::create(builder, "qnt.ranks", ArrayRef(ranks.getValue()));
-  module->setAttr(
-      "mpi.dlti",
-      MapAttr::get(
-          &getContext(),
-          {DataLayoutEntryAttr::get(
-              builder.getStringAttr("MPI:Implementation"),
-              builder.getStringAttr(mpi == "mpich" ? "MPICH" : "OpenMPI"))}));
+  nameMpi(module, mpi == "mpich" ? "MPICH" : "OpenMPI");
   for (func::FuncOp function : functions) {
     if (!function.getBody().hasOneBlock())
       continue;

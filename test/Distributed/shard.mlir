@@ -4,7 +4,7 @@
 // RUN: FileCheck %s --check-prefix=N < %t.n
 // RUN: quant-opt %t.n --qnt-to-llvm | FileCheck %s --check-prefix=LLVM --implicit-check-not=MPI_Comm_split
 // RUN: sed '/^.. -----/,$d' %s | quant-opt --qnt-shard="split=k mpi=openmpi" --qnt-to-llvm | FileCheck %s --check-prefix=OPEN
-// RUN: not quant-opt %t.n --qnt-to-nvvm 2>&1 | FileCheck %s --check-prefix=GPU
+// RUN: quant-opt %t.n --qnt-to-nvvm | FileCheck %s --check-prefix=GPU
 // RUN: not quant-opt %t.n --qnt-shard 2>&1 | FileCheck %s --check-prefix=TWICE
 // RUN: not quant-opt %t.n --qnt-shard=split=m 2>&1 | FileCheck %s --check-prefix=OPTIONS
 
@@ -12,9 +12,9 @@
 // LLVM-DAG: llvm.call @MPI_Allreduce
 // OPEN-DAG: llvm.mlir.addressof @ompi_mpi_op_sum
 // OPEN-DAG: llvm.mlir.addressof @ompi_mpi_op_max
-// GPU: error: can't compile this grid
+// GPU: qnt.host.nccl_all_reduce
 // TWICE: error: this module has a shard.grid already
-// OPTIONS: error: expected ranks of 2 to
+// OPTIONS: error: expected ranks of 1 to
 
 !w = !qnt.tensor<8x64xf32, #qnt.scheme<nvfp4>>
 

@@ -16,7 +16,7 @@ import onnx
 import onnxruntime
 import qnt
 import torch
-import torch_mlir.fx  # noqa: F401, as the guide's command uses it
+import torch_mlir.fx
 import torchao.quantization as ao
 from commands import run_tool
 from onnxruntime import quantization
@@ -71,7 +71,9 @@ for config, kernel in [
     ao.quantize_(model, config)
     check_torch(unwrap_tensor_subclass(model), kernel)
 
-quantizer = x86.X86InductorQuantizer().set_global(x86.get_default_x86_inductor_quantization_config())
+quantizer = x86.X86InductorQuantizer().set_global(
+    x86.get_default_x86_inductor_quantization_config()
+)
 model = torch.export.export(torch.nn.Linear(128, 48).eval(), (x,)).module()
 model = quantize_pt2e.prepare_pt2e(model, quantizer)
 model(x)
@@ -118,7 +120,9 @@ for kind, shape, weights, attributes in [
 ]:
     x = save_onnx(kind, shape, weights, **attributes)
     for per_channel in False, True:
-        quantization.quantize_static("float.onnx", "model.onnx", Samples(x), per_channel=per_channel)
+        quantization.quantize_static(
+            "float.onnx", "model.onnx", Samples(x), per_channel=per_channel
+        )
         check_onnx(x, "int8", has_steps=True)
     if kind == "MatMul":
         quantization.quantize_dynamic("float.onnx", "model.onnx", reduce_range=True)

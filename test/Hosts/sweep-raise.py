@@ -82,7 +82,9 @@ class Speller(Program):
 
     def scale(self, values, grid, make):
         floats = self.map("sitofp", "f32", values)
-        for op in pick(self.rng, [["mulf"], ["mulf"], ["divf"], ["mulf", "addf"], ["subf", "mulf"]]):
+        for op in pick(
+            self.rng, [["mulf"], ["mulf"], ["divf"], ["mulf", "addf"], ["subf", "mulf"]]
+        ):
             floats = self.map(op, "f32", floats, make(np.float32(self.rng.random(grid) + 0.5)))
         return floats
 

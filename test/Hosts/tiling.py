@@ -81,7 +81,9 @@ check(make_matmul(INT4), fusing, "(tensor<5x96xf32>) -> !qnt.tensor<5x96xf32", t
 p = make_matmul(INT4)
 product = p.results.pop()
 out = p.upstream("tensor.empty() : $T", product.shape)
-p.returns(p.upstream(f"linalg.negf ins({product.name} : $T) outs({out.name} : $T) -> $T", out.shape))
+p.returns(
+    p.upstream(f"linalg.negf ins({product.name} : $T) outs({out.name} : $T) -> $T", out.shape)
+)
 fusing = f"""%op = {match("linalg.negf")}
   %tiled, %loops:2 = transform.structured.fuse %op tile_sizes [5, 8]
     : ({ANY}) -> ({ANY}, {ANY}, {ANY})"""

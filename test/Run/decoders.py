@@ -1,9 +1,8 @@
 # REQUIRES: numpy
-# RUN: %python %s %root/tools/scripts %targets
+# RUN: %python %s %targets
 """The benchmark's decoders, at a small size: their results, and the kernels that they take."""
 
 import collections
-import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -12,36 +11,7 @@ import numpy as np
 from cases import run_cases
 from commands import run_tool
 from compare import assert_same_bits
-from programs import Program, Text
-from schemes import DTYPES
-
-sys.path.append(sys.argv.pop(1))
-from decoder_ir import Decoder, Model
-
-MODEL = Model(hidden=128, heads=4, groups=2, ffn=192, layers=2, vocabulary=100)
-CAPACITY = 300
-
-
-def draw_storage(rng, value):
-    floats = rng.standard_normal(value.shape) / (value.shape[-1] ** 0.5 if value.scheme else 1)
-    floats = floats.astype(DTYPES[value.element])
-    if not value.scheme:
-        return [floats]
-    plain = replace(value, scheme="").type
-    text = f"""func.func @main(%x: {plain}) -> {value.type} {{
-      %q = qnt.quantize %x : ({plain}) -> {value.type}
-      return %q : {value.type}
-    }}"""
-    return Text(text, [floats], 2).reference()
-
-
-def draw_step(model, cache, start, count) -> Program:
-    rng, decoder = np.random.default_rng(0), Decoder(model, CAPACITY, cache)
-    values = {value.name: value for value in decoder.weights + decoder.inputs}
-    inputs = [rng.integers(model.vocabulary, size=count, dtype="i4"), np.int32(start)]
-    for argument in decoder.arguments[2:]:
-        inputs += draw_storage(rng, values[argument.split(":")[0]])
-    return Text(decoder.text, inputs, 1 + 2 * model.layers * (1 if cache == "f16" else 2))
+from tiny_decoders import MODEL, draw_step
 
 
 def case_results(flags):

@@ -51,7 +51,12 @@ def draw_cache(rng, program, shape, lengths, dynamic):
     return cache, program.dequantize(cache)
 
 
-def draw_case(rng, widths=(1, 7, 32, 64, 64, 80, 128, 160), may_hide="BHTGSDE", query_types=("f32", "f32", "f16", "bf16")):
+def draw_case(
+    rng,
+    widths=(1, 7, 32, 64, 64, 80, 128, 160),
+    may_hide="BHTGSDE",
+    query_types=("f32", "f32", "f16", "bf16"),
+):
     batches, groups = pick(rng, [1, 1, 2, 3]), pick(rng, [1, 2, 3])
     heads, count = groups * pick(rng, [1, 2, 3, 4, 5, 8]), pick(rng, [0, 1, 1, 1, 2, 7, 50, 131])
     capacity = pick(rng, [0, 1, 5, 48, 70, 256, 300, 600])

@@ -42,7 +42,9 @@ def read(memref, dtype):
     sizes, strides = tuple(memref.sizes), [step * dtype.itemsize for step in memref.strides]
     if 0 in sizes:
         return np.zeros(sizes, dtype)
-    span = dtype.itemsize + sum((size - 1) * step for size, step in zip(sizes, strides, strict=True))
+    span = dtype.itemsize + sum(
+        (size - 1) * step for size, step in zip(sizes, strides, strict=True)
+    )
     data = ctypes.string_at(memref.data + memref.offset * dtype.itemsize, span)
     return np.ndarray(sizes, dtype, data, strides=strides).copy()
 

@@ -40,11 +40,15 @@ CONFIGS = {
     "opt": {"ffn_dim": 96, "word_embed_proj_dim": 64},
     "mixtral": GROUPED | {"num_local_experts": 4},
     # A shared expert, and rows that don't fill a panel.
-    "qwen2_moe": GROUPED | EXPERTS | {"moe_intermediate_size": 40, "shared_expert_intermediate_size": 128},
+    "qwen2_moe": GROUPED
+    | EXPERTS
+    | {"moe_intermediate_size": 40, "shared_expert_intermediate_size": 128},
     "qwen3_moe": GROUPED | EXPERTS | {"moe_intermediate_size": 32, "norm_topk_prob": True},
     "granitemoe": GROUPED | {"num_local_experts": 8, "num_experts_per_tok": 3},
     # Sinks, biases, and gate and up in turns.
-    "gpt_oss": GROUPED | SLIDING | {"head_dim": 32, "num_local_experts": 4, "num_experts_per_tok": 2},
+    "gpt_oss": GROUPED
+    | SLIDING
+    | {"head_dim": 32, "num_local_experts": 4, "num_experts_per_tok": 2},
     # These are refused.
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 4},
     "mamba": {"state_size": 4},

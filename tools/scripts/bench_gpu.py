@@ -16,6 +16,7 @@ import torch
 from gpu_attention import compare_attention
 from gpu_codec import compare_quantizing
 from gpu_decoder import time_decoders
+from gpu_experts import compare_experts
 from gpu_floats import compare_floats
 from gpu_harness import (
     Launch,
@@ -32,7 +33,7 @@ from gpu_matmul import FORMATS, SHAPES, compare_formats, sweep_rows, tune
 
 BITNET_SHAPES = [(2560, 2560), (3840, 2560), (13824, 2560), (2560, 6912), (3200, 3200)]
 BITNET_SHAPES += [(4800, 3200), (3200, 10240), (20480, 3200), (5120, 27648), (55296, 5120)]
-SUITES = ["bitnet", "matmul", "floats", "sweep", "codec", "attention"]
+SUITES = ["bitnet", "matmul", "floats", "sweep", "codec", "attention", "experts"]
 WEIGHT_SCALE = 0.03125
 
 Shape = tuple[int, int]
@@ -164,6 +165,8 @@ def main() -> None:
         compare_quantizing(bandwidth)
     if "attention" in suites:
         compare_attention(bandwidth)
+    if "experts" in suites:
+        compare_experts()
     if "decoder" in (options.suite or ()):
         time_decoders(bandwidth)
 

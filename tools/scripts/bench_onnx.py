@@ -84,10 +84,15 @@ def main() -> None:
             session = onnxruntime.InferenceSession(path, settings)
             function = qnt.compile(qnt.onnx.to_mlir(path, dict.fromkeys(inputs, ids.shape)))
         run = functools.partial(function, *inputs.values())
-        ours, theirs = time_in_turns([run, functools.partial(session.run, None, inputs)], options.rounds)
+        ours, theirs = time_in_turns(
+            [run, functools.partial(session.run, None, inputs)], options.rounds
+        )
         found, expected = run().ravel(), session.run(None, inputs)[0].ravel()
         cosine = found @ expected / np.linalg.norm(found) / np.linalg.norm(expected)
-        print(f"| {form} | {ours:.2f} | {theirs:.2f} | {theirs / ours:.2f}× | {cosine:.4f} |", flush=True)
+        print(
+            f"| {form} | {ours:.2f} | {theirs:.2f} | {theirs / ours:.2f} | {cosine:.4f} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -74,13 +74,15 @@ def compare_memory(decoder: Any, path: Path, llama: Path | None) -> str:
 def race_decoder(path: Path, options: argparse.Namespace) -> None:
     model = qnt.torch.from_pretrained(path, activations="q8_0", progress=False)
     decoder, config = qnt.torch.compile_decoder(model, LONGEST + STEPS), model.config
-    weights = sum(part.nbytes for part in qnt.load(path).values())
+    # A token reads only the experts that it has chosen.
+    used = getattr(config, "num_experts_per_tok", 1) / getattr(config, "num_local_experts", 1)
+    weights = sum(w.nbytes * (used if w.ndim == 3 else 1) for w in qnt.load(path).values())
     per_token = 4 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim
     for length, is_prompt in ((128, False), (LONGEST, False), (512, True)):
         contenders: dict[str, Callable[[], float]] = {}
         contenders["ours"] = functools.partial(measure, decoder, length, is_prompt)
         if not is_prompt:
-            size = weights + per_token * (length + STEPS // 2)
+            size = int(weights) + per_token * (length + STEPS // 2)
             contenders["DRAM"] = functools.partial(decoder_peers.measure_limit, size)
         for name, bench in (("llama.cpp", options.llama), ("ik", options.ik)):
             if bench:

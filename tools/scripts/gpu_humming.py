@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import importlib.util
 from typing import Any
 
@@ -54,3 +55,40 @@ def prepare_humming(
     count = count_copies(layer.weight.nbytes) if rows < 512 else 2
     layers = [copy.deepcopy(layer) for _ in range(count)]
     return lambda index: layers[index](x, outputs=y, input_scale=scales, use_pdl=True), count
+
+
+def prepare_humming_experts(stacks: list[torch.Tensor], routes: list[torch.Tensor]) -> Launch:
+    """Only its two matmuls, with their tables of rows given: no routing, gating or sum."""
+    from humming.layer import HummingLayer
+    from humming.testing.data import generate_moe_tensors
+    from humming.tune import get_heuristics_config
+
+    (tokens, choices), calls = routes[0].shape, []
+    for weights, top_k in zip(stacks, (choices, 1), strict=True):
+        count, n, k = weights.shape
+        padding = {"pad_n_to_multiple": 256, "pad_k_to_multiple": 128}
+        with torch.device("cuda"):
+            layer = HummingLayer(
+                n, k, dict(MXFP4), {}, num_experts=count, torch_dtype=torch.bfloat16, **padding
+            )
+        layer.load_from_unquantized(weights)
+        layer.transform()
+        tuning = get_heuristics_config(layer.humming_config, tokens * choices, gemm_type="indexed")
+        x = weights.new_empty((tokens * choices // top_k, k)).normal_()
+        options = {"outputs": x.new_empty((tokens * choices, n)), "top_k": top_k, "use_pdl": True}
+        options |= {"compute_config": {"gemm_type": "indexed"}, "tuning_config": tuning}
+        names = ("sorted_ids", "expert_ids", "num_tokens_padded")
+        tables = [
+            generate_moe_tensors(route, count, "indexed", tuning["block_shape"][0])[2:]
+            for route in routes
+        ]
+        calls.append(
+            [
+                functools.partial(layer, x, **options, **dict(zip(names, own, strict=True)))
+                for own in tables
+            ]
+        )
+        wanted = x[0] @ weights[routes[0][0, 0]].T
+        if not torch.cosine_similarity(calls[-1][0]()[0], wanted, 0) > 0.9:
+            raise SystemExit("error: Humming is wrong for experts")
+    return lambda number: [own[number]() for own in calls]

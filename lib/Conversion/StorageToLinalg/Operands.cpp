@@ -27,7 +27,10 @@ static AffineExpr findPlace(Value number) {
     return getAffineConstantExpr(*known, number.getContext());
   Operation *op = number.getDefiningOp();
   if (auto index = dyn_cast_if_present<linalg::IndexOp>(op))
-    return getAffineDimExpr(index.getDim(), number.getContext());
+    return op->getParentOfType<linalg::GenericOp>()
+                       .getStaticLoopRanges()[index.getDim()] == 1
+               ? getAffineConstantExpr(0, number.getContext())
+               : getAffineDimExpr(index.getDim(), number.getContext());
   if (!isa_and_present<arith::IndexCastOp, arith::AddIOp, arith::MulIOp,
                        arith::DivUIOp, arith::RemUIOp>(op) ||
       !(number.getType().isIndex() || number.getType().isInteger(64)))
@@ -114,6 +117,18 @@ std::optional<int64_t> LoopSplitter::parse(AffineExpr place, Axis &axis) const {
     return extent > 0 && extent % size == 0 && nests
                ? std::optional(extent / size)
                : std::nullopt;
+  }
+  // Dividing `high * count + low` by a multiple of `count` drops `low`.
+  if (auto sum = dyn_cast<AffineBinaryOpExpr>(both.getLHS());
+      place.getKind() == AffineExprKind::FloorDiv && unit && sum &&
+      sum.getKind() == AffineExprKind::Add) {
+    auto low = dyn_cast<AffineDimExpr>(sum.getRHS());
+    int64_t count = low ? extents[low.getPosition()] : 0;
+    if (count <= 0 || unit.getValue() % count != 0 ||
+        !sum.getLHS().isMultipleOf(count))
+      return std::nullopt;
+    return parse(sum.getLHS().floorDiv(count).floorDiv(unit.getValue() / count),
+                 axis);
   }
   // What is left is `high * count + low`, where `low` takes `count` values.
   auto scaled = dyn_cast<AffineBinaryOpExpr>(both.getLHS());

@@ -34,6 +34,10 @@ SmallVector<KernelAttr> qnt::chooseKernels(MLIRContext *context,
   };
   SmallVector<Choice> choices;
   int64_t known = std::max<int64_t>(problem.rows, 1);
+  // Tensor cores take rows in eights, and fuller groups read weights less
+  // often.
+  if (problem.experts && known > 1)
+    known = int64_t(llvm::alignTo(known, 8));
   for (int64_t rows : problem.rows == dynamicExtent
                           ? ArrayRef(gpu_costs::usualRows)
                           : ArrayRef(known)) {

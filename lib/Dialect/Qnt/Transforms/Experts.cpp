@@ -25,6 +25,9 @@ struct Gathered {
   bool isTransposed = false;
   /// Whether the last two axes are still one matrix's.
   bool keepsMatrices = true;
+  /// If a transpose has put several matrices side by side, as `einsum` does:
+  /// the columns of them all.
+  int64_t width = 0;
 };
 } // namespace
 
@@ -71,12 +74,19 @@ static Value findStack(linalg::GenericOp op) {
   return read.getTensor();
 }
 
-static bool swapsLastAxes(ArrayRef<int64_t> axes) {
-  Shape order = llvm::to_vector(llvm::seq<int64_t>(axes.size()));
-  if (order.size() < 2)
-    return false;
-  std::swap(order.end()[-1], order.end()[-2]);
-  return axes == ArrayRef(order);
+/// If an op only moves the last axis forward, how many axes it passes.
+static size_t countPassedAxes(Operation *op) {
+  ArrayRef<int64_t> axes;
+  if (auto permute = dyn_cast<PermuteOp>(op))
+    axes = permute.getAxes();
+  if (auto transpose = dyn_cast<linalg::TransposeOp>(op))
+    axes = transpose.getPermutation();
+  if (axes.empty())
+    return 0;
+  const int64_t *last = llvm::max_element(axes);
+  Shape others(axes);
+  others.erase(others.begin() + (last - axes.begin()));
+  return llvm::is_sorted(others) ? axes.end() - last - 1 : 0;
 }
 
 static std::optional<Gathered> findGathered(Value tensor) {
@@ -94,10 +104,8 @@ static std::optional<Gathered> findGathered(Value tensor) {
                ? std::optional(Gathered{op, stack})
                : std::nullopt;
 
-  auto permute = dyn_cast<PermuteOp>(op);
-  auto transpose = dyn_cast<linalg::TransposeOp>(op);
-  bool swaps = (permute && swapsLastAxes(permute.getAxes())) ||
-               (transpose && swapsLastAxes(transpose.getPermutation()));
+  size_t passed = countPassedAxes(op);
+  bool swaps = passed > 0;
   if (!swaps && !isa<ReshapeOp, tensor::CollapseShapeOp, tensor::ExpandShapeOp,
                      tensor::CastOp>(op))
     return std::nullopt;
@@ -105,10 +113,15 @@ static std::optional<Gathered> findGathered(Value tensor) {
   if (!found || (swaps && !found->keepsMatrices))
     return std::nullopt;
   found->isTransposed ^= swaps;
+  if (passed > 1)
+    found->width =
+        countElements(getLogicalShape(tensor.getType()).take_back(passed))
+            .value_or(dynamicExtent);
   Shape matrix(getMatrixShape(found->stack));
   if (found->isTransposed)
     std::swap(matrix[0], matrix[1]);
-  found->keepsMatrices = getMatrixShape(tensor) == ArrayRef(matrix);
+  found->keepsMatrices =
+      !found->width && getMatrixShape(tensor) == ArrayRef(matrix);
   return found;
 }
 
@@ -168,8 +181,11 @@ LogicalResult qnt::routeMatmul(MatmulOpInterface op, RewriterBase &rewriter) {
   int64_t columns = matrix[!kIsLast], sizeK = matrix[kIsLast];
   // A row may meet several matrices that a reshape has joined into one.
   int64_t joined = right.take_back(2)[!op.getTransposeRhs()] / columns;
-  bool isJoined = op.getTransposeRhs() && joined > 1 && left.end()[-2] == 1 &&
-                  right.take_back(2) == ArrayRef{joined * columns, sizeK};
+  Shape wide = {joined * columns, sizeK};
+  if (found->width)
+    wide = {sizeK, found->width};
+  bool isJoined = op.getTransposeRhs() == !found->width && joined > 0 &&
+                  left.end()[-2] == 1 && right.take_back(2) == ArrayRef(wide);
   // Or it may be broadcast along the last axis of the batch.
   bool isShared = left.size() > 2 && left.size() == right.size() &&
                   left.take_back(3).drop_back() == ArrayRef<int64_t>{1, 1};

@@ -53,6 +53,81 @@ static bool mayFuse(OpOperand *use) {
   return leavesNothingBehind(use) && staysComputable(use) && staysSmall(use);
 }
 
+/// The loop over a few whole tensors that the op adds up in `f32`, as after a
+/// layer of experts.
+static std::optional<unsigned> findShortSum(linalg::GenericOp op) {
+  constexpr int64_t mostTerms = 16, shortestLine = 16;
+  SmallVector<unsigned> loops;
+  op.getReductionDims(loops);
+  if (loops.size() != 1 || !op.hasPureTensorSemantics() ||
+      op.getNumResults() != 1 || op.hasIndexSemantics() ||
+      !getElementTypeOrSelf(op.getResult(0)).isF32() || !isMemoryEffectFree(op))
+    return std::nullopt;
+  int64_t terms = op.getStaticLoopRanges()[loops[0]];
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  bool hasTerms = llvm::any_of(op.getDpsInputOperands(), [&](OpOperand *input) {
+    AffineMap map = op.getMatchingIndexingMap(input);
+    return map.isPermutation() && maps.back().getNumResults() > 0 &&
+           map.getResults().back() == maps.back().getResults().back() &&
+           op.getShape(input).back() >= shortestLine;
+  });
+  bool suits = hasTerms && terms > 0 && terms <= mostTerms &&
+               terms * estimateSize(op) <= largestBody &&
+               maps.back().getNumResults() + 1 == op.getNumLoops() &&
+               llvm::all_of(maps, [](AffineMap map) {
+                 return map.isProjectedPermutation(/*allowZeroInResults=*/true);
+               });
+  return suits ? std::optional(loops[0]) : std::nullopt;
+}
+
+/// Gives each term operands of its own. The sum is then elementwise, and fuses
+/// with its start, its rounding and a residual.
+static void unroll(linalg::GenericOp op, unsigned loop) {
+  IRRewriter rewriter(op);
+  int64_t terms = op.getStaticLoopRanges()[loop];
+  unsigned loops = op.getNumLoops() - 1;
+  SmallVector<Value> inputs;
+  SmallVector<AffineMap> maps;
+  auto add = [&](OpOperand *operand, int64_t term) {
+    SmallVector<AffineExpr> places(loops);
+    bindDimsList(op.getContext(), MutableArrayRef(places));
+    places.insert(places.begin() + loop, rewriter.getAffineConstantExpr(term));
+    inputs.push_back(operand->get());
+    maps.push_back(op.getMatchingIndexingMap(operand).replaceDimsAndSymbols(
+        places, {}, loops, 0));
+  };
+  add(op.getDpsInitOperand(0), 0);
+  for (int64_t term : llvm::seq(terms))
+    for (OpOperand *input : op.getDpsInputOperands())
+      add(input, term);
+  maps.push_back(maps.front());
+  Value empty = tensor::EmptyOp::create(
+      rewriter, op.getLoc(),
+      tensor::getMixedSizes(rewriter, op.getLoc(), op.getOutputs()[0]),
+      rewriter.getF32Type());
+  auto addTerms = [&](OpBuilder &body, Location loc, ValueRange elements) {
+    Value sum = elements.front();
+    size_t each = op.getNumDpsInputs();
+    for (int64_t term : llvm::seq(terms)) {
+      IRMapping mapping;
+      mapping.map(op.getRegionInputArgs(),
+                  elements.slice(1 + term * each, each));
+      mapping.map(op.getRegionOutputArgs()[0], sum);
+      for (Operation &inner : op.getBody()->without_terminator())
+        body.clone(inner, mapping);
+      sum =
+          mapping.lookupOrDefault(op.getBody()->getTerminator()->getOperand(0));
+    }
+    linalg::YieldOp::create(body, loc, sum);
+  };
+  auto unrolled = linalg::GenericOp::create(
+      rewriter, op.getLoc(), empty.getType(), inputs, empty, maps,
+      SmallVector(loops, utils::IteratorType::parallel), addTerms);
+  rewriter.replaceOp(
+      op, rewriter.createOrFold<tensor::CastOp>(op.getLoc(), op.getType(0),
+                                                unrolled.getResult(0)));
+}
+
 template <typename... Ops>
 static void addCanonicalizations(RewritePatternSet &patterns) {
   (Ops::getCanonicalizationPatterns(patterns, patterns.getContext()), ...);
@@ -74,9 +149,23 @@ struct FuseElementwisePass
     getContext()
         .getLoadedDialect<linalg::LinalgDialect>()
         ->getCanonicalizationPatterns(patterns);
+    FrozenRewritePatternSet frozen(std::move(patterns));
     // Stopping early would leave the IR valid.
-    (void)applyPatternsGreedily(getOperation(), std::move(patterns),
-                                GreedyRewriteConfig().setUseTopDownTraversal());
+    auto fuse = [&] {
+      (void)applyPatternsGreedily(
+          getOperation(), frozen,
+          GreedyRewriteConfig().setUseTopDownTraversal());
+    };
+    fuse();
+    bool hasUnrolled = false;
+    getOperation()->walk([&](linalg::GenericOp op) {
+      if (std::optional<unsigned> loop = findShortSum(op)) {
+        unroll(op, *loop);
+        hasUnrolled = true;
+      }
+    });
+    if (hasUnrolled)
+      fuse();
   }
 };
 } // namespace

@@ -4,6 +4,7 @@
 
 #include "Contraction.h"
 #include "Dialect/Qnt/IR/Layout.h"
+#include "Experts.h"
 #include "Weights.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
@@ -154,6 +155,26 @@ static LogicalResult raiseOp(linalg::GenericOp op, const Raiser &raiser) {
       {MoveKind::Select, extract.getTensor(), op.getInputs()[0], 0});
 }
 
+/// Whether it only weighs a few tensors and adds them, as after a layer of
+/// experts. That streams, where a matmul would transpose them and fill no tile.
+static bool isWeightedSum(const Contraction &sum) {
+  constexpr int64_t mostTerms = 16;
+  auto weighs = [&](Contraction::Side weights, Contraction::Side terms) {
+    linalg::LinalgOp op = sum.op;
+    unsigned last = terms.map.getNumResults() - 1;
+    return !terms.value.getDefiningOp<DequantizeOp>() &&
+           !findWeight(terms.value) && !isGathered(terms.value) &&
+           weights.map.getNumResults() == last &&
+           !op.getShape(op.getDpsInitOperand(0)).empty() &&
+           terms.map.getResult(last) ==
+               op.getIndexingMapsArray().back().getResults().back() &&
+           weights.map == terms.map.dropResult(last);
+  };
+  return isa<linalg::GenericOp>(sum.op) && sum.getSizeK() > 0 &&
+         sum.getSizeK() <= mostTerms &&
+         (weighs(sum.lhs, sum.rhs) || weighs(sum.rhs, sum.lhs));
+}
+
 static LogicalResult raiseOp(linalg::LinalgOp op, const Raiser &raiser) {
   if (std::optional<Convolution> convolution = Convolution::of(op);
       convolution && raiser.takes(op.getDpsInputs())) {
@@ -161,7 +182,7 @@ static LogicalResult raiseOp(linalg::LinalgOp op, const Raiser &raiser) {
     return success();
   }
   std::optional<Contraction> contraction = Contraction::of(op);
-  if (!contraction ||
+  if (!contraction || isWeightedSum(*contraction) ||
       !raiser.takes({contraction->lhs.value, contraction->rhs.value}))
     return failure();
   auto isWeight = [](Value side) {

@@ -44,21 +44,16 @@ Pointer Routes::locate(Expr group, Field field) const {
   return table + (group * int(FieldCount) + (field + 1));
 }
 
-Expr Routes::hasExpert(Expr slot) const {
-  Expr index = (indices + slot).load().to(e.i64);
-  return (index >= 0) & (index < experts);
-}
+Expr Routes::hasExpert(Expr slot) const { return isInRange(loadIndex(slot)); }
 
-void Routes::check(Expr slot, Pointer fault) const {
+void Routes::checkIndex(Expr index, Pointer fault) const {
   if (!isLenient)
-    recordBadIndex(fault, (indices + slot).load().to(e.i64), ~hasExpert(slot),
-                   experts, QNT_RT_INDEX);
+    recordBadIndex(fault, index, ~isInRange(index), experts, QNT_RT_INDEX);
 }
 
-void Routes::withExpert(Expr slot, function_ref<void(Expr)> body) const {
-  e.when(isLenient ? hasExpert(slot) : experts > 0, [&] {
-    body(min(max((indices + slot).load().to(e.i64), 0), experts - 1));
-  });
+void Routes::withExpert(Expr index, function_ref<void(Expr)> body) const {
+  e.when(isLenient ? isInRange(index) : experts > 0,
+         [&] { body(min(max(index, 0), experts - 1)); });
 }
 
 /// An expert's groups are of equal size, so that none is left a few rows.
@@ -73,14 +68,15 @@ void Routes::writeGroups(Expr expert, Expr first, Expr start, Expr rows) const {
   });
 }
 
-// Each member has a stretch of the slots, and a line of `counts` with an entry
-// for each expert. So the order is the same in every run, without atomics.
+// Members take runs of slots in turns, and each has a line of `counts` with an
+// entry for each expert. So the order is the same in every run, without
+// atomics.
 void Routes::sort(const Team &team, Pointer counts,
                   function_ref<void()> barrier, Pointer fault) const {
-  constexpr int64_t fewestEach = 8;
+  // A GPU's thread waits once for so many indices.
+  int64_t lanes = team.size > 1 ? 8 : 1;
   Expr stride = experts | 1, zero = e.index(0);
-  Expr each = max(ceilDiv(slots, team.size), fewestEach),
-       lines = ceilDiv(slots, each);
+  Expr lines = max(min(ceilDiv(slots, lanes), team.size), 1);
   Pointer totals = counts, starts = counts + stride, first = starts + stride,
           own = first + team.member * stride;
   auto load = [&](Pointer place) { return place.load().to(e.i64); };
@@ -89,18 +85,21 @@ void Routes::sort(const Team &team, Pointer counts,
     place.store(before + 1);
     return before.to(e.i64);
   };
-  auto forOwnSlots = [&](function_ref<void(Expr)> body) {
-    e.loop(team.member * each, min((team.member + 1) * each, slots), 1, body);
+  auto forOwnSlots = [&](function_ref<void(Expr slot, Expr index)> body) {
+    e.loop(team.member * lanes, slots, team.size * lanes, [&](Expr slot) {
+      Expr run = (indices + slot).load(lanes, slots - slot).to(e.i64);
+      for (int64_t lane : llvm::seq(lanes))
+        e.when(slot + lane < slots, [&] { body(slot + lane, run.lane(lane)); });
+    });
   };
 
   e.loop(0, experts, 1,
          [&](Expr expert) { (own + expert).store(e.constant(e.i32, 0)); });
-  forOwnSlots([&](Expr slot) {
-    check(slot, fault);
-    withExpert(slot, [&](Expr expert) { increment(own + expert); });
-    (getOrder() + slot).store(e.constant(e.i32, 0));
+  forOwnSlots([&](Expr, Expr index) {
+    checkIndex(index, fault);
+    withExpert(index, [&](Expr expert) { increment(own + expert); });
   });
-  e.loop(team.member, mostGroups * int(FieldCount) + 1, team.size,
+  e.loop(team.member, mostGroups * int(FieldCount) + slots + 1, team.size,
          [&](Expr at) { (table + at).store(e.constant(e.i32, 0)); });
   barrier();
 
@@ -135,8 +134,8 @@ void Routes::sort(const Team &team, Pointer counts,
          });
   barrier();
 
-  forOwnSlots([&](Expr slot) {
-    withExpert(slot, [&](Expr expert) {
+  forOwnSlots([&](Expr slot, Expr index) {
+    withExpert(index, [&](Expr expert) {
       (getOrder() + (load(starts + expert) + increment(own + expert)))
           .store(slot.to(e.i32));
     });

@@ -49,7 +49,9 @@ public:
     return (experts | 1) * (teamSize + 2);
   }
   /// Reports the slot's index if it is bad.
-  void check(Expr slot, Pointer fault) const;
+  void check(Expr slot, Pointer fault) const {
+    checkIndex(loadIndex(slot), fault);
+  }
   Expr hasExpert(Expr slot) const;
 
   Expr countGroups() const;
@@ -72,8 +74,11 @@ private:
   enum Field : uint8_t { Expert, Start, Rows, FieldCount };
   Pointer locate(Expr group, Field field) const;
   Pointer getOrder() const { return locate(mostGroups, Expert); }
+  Expr loadIndex(Expr slot) const { return (indices + slot).load().to(e.i64); }
+  Expr isInRange(Expr index) const { return (index >= 0) & (index < experts); }
+  void checkIndex(Expr index, Pointer fault) const;
   /// A bad index counts as the nearest expert, or if lenient as none.
-  void withExpert(Expr slot, function_ref<void(Expr)> body) const;
+  void withExpert(Expr index, function_ref<void(Expr)> body) const;
   void writeGroups(Expr expert, Expr first, Expr start, Expr rows) const;
 
   Emitter &e;

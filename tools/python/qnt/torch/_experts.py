@@ -14,8 +14,8 @@ from torch import nn
 from . import _routed
 
 PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
-# A buffer of a projection: what each expert's products are multiplied by.
-SCALES = "expert_scales"
+# For each projection, a buffer that its module may have: what each expert's products are scaled by.
+FACTORS = {name: name.replace("_proj", "_factors") for name in PROJECTIONS}
 
 
 def is_joined(module: nn.Module) -> bool:
@@ -72,7 +72,7 @@ class StackedExperts(nn.Module):
     def project(self, name: str, x: torch.Tensor, experts: torch.Tensor) -> torch.Tensor:
         layer, is_share = getattr(self, name), self.count < self.num_experts
         own = experts.clamp(0, self.count - 1) if is_share else experts
-        scales = getattr(layer, SCALES, None)
+        scales = getattr(self, FACTORS[name], None)
         # Without their scales, products may not fit in f16.
         is_wide = scales is not None and x.dtype == torch.float16
         y = _routed.linear(x.float() if is_wide else x, layer.weight, experts, self.count, is_share)

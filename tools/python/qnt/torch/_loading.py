@@ -28,7 +28,7 @@ from .._panels import describe_store
 from .._tensor import QuantizedTensor
 from . import _bitnet
 from ._expert_entries import ExpertEntry, collect_experts, is_expert
-from ._experts import SCALES, is_joined, stack, unstack_floats
+from ._experts import FACTORS, is_joined, stack, unstack_floats
 from ._gguf import DIVISORS, GgufModel
 from ._layers import Holder, choose_layers, find_holders, install
 from ._ranks import World
@@ -155,9 +155,10 @@ class Loader:
         named = {names.get(entry.name, entry.name): entry for entry in self.entries}
         sources: dict[str, Source] = {**collect_experts(self.model, named)}
         for name, entry in named.items():
-            if name.endswith(f".{SCALES}"):
-                layer = self.model.get_submodule(name.rpartition(".")[0])
-                layer.register_buffer(SCALES, state.setdefault(name, torch.empty(entry.shape)))
+            path, _, attribute = name.rpartition(".")
+            if attribute in FACTORS.values() and f"{path}.up_proj.weight" in state:
+                state[name] = torch.empty(entry.shape)
+                self.model.get_submodule(path).register_buffer(attribute, state[name])
             if name in state and len(entry.shape) == 3 and state[name].ndim == 2:
                 sources[name] = ExpertEntry(entry.name, [entry], entry.shape[0], slice(None))
             elif name in state:
@@ -240,11 +241,12 @@ class Loader:
             if module not in (table, head) or not describe_store(scheme).is_ternary
         }
 
-    def read(self, entry: Source, module: nn.Module, share: Share | None) -> Any:
+    def read(self, entry: Source, layer: str, share: Share | None) -> Any:
         if isinstance(entry, ExpertEntry):
             tensor = entry.read(self.home, share)
             if entry.scales is not None:
-                module.register_buffer(SCALES, entry.scales)
+                path, _, name = layer.rpartition(".")
+                self.model.get_submodule(path).register_buffer(FACTORS[name], entry.scales)
             return tensor
         tensor = entry.read(self.home)
         if self.gguf:
@@ -295,7 +297,7 @@ class Loader:
                 and None in list_grains(scheme, share.axis)
             )
         )
-        tensor = self.read(entry, module, None if needs_whole else share)
+        tensor = self.read(entry, holders[0].path, None if needs_whole else share)
         if self.is_trained_ternary(holders[0]):
             tensor = tensor if entry.scheme else _bitnet.quantize_as_trained(tensor)
             activations = _bitnet.ACTIVATIONS

@@ -46,8 +46,8 @@ def take(tensor: Any, share: Share | None) -> Any:
     if not isinstance(tensor, QuantizedTensor):
         return tensor.narrow(axis, begin, end - begin).clone(memory_format=torch.contiguous_format)
 
-    def resize(extent: int) -> list[int]:
-        return [extent if index == axis else old for index, old in enumerate(tensor.shape)]
+    def resize(extent: int) -> tuple[int, ...]:
+        return tuple(extent if index == axis else old for index, old in enumerate(tensor.shape))
 
     starts, ends = (describe_storage(tensor.scheme, resize(extent)) for extent in (begin, end))
     parts = [

@@ -16,7 +16,7 @@ import torch
 from torch import nn
 
 from .. import _native
-from ._experts import PROJECTIONS, SCALES, StackedExperts
+from ._experts import FACTORS, PROJECTIONS, StackedExperts
 from ._ranks import World, all_reduce, join
 from ._shares import Share, find_grain
 
@@ -136,7 +136,7 @@ class Splitter:
         cuts = [(layer, 0, layer.out_features // experts.count) for layer in layers]
         own = self.deal(f"experts of '{path}'", experts.count, cuts)
         experts.first, experts.count = own.start, len(own)
-        self.shares |= {(layer, SCALES): Share(0, own.start, own.stop) for layer in layers}
+        self.shares |= {(experts, name): Share(0, own.start, own.stop) for name in FACTORS.values()}
         for module in shared:
             self.split_feed_forward(path, module)
         block.register_forward_hook(add_over_ranks)
