@@ -126,7 +126,7 @@ static SmallVector<Link> getAlignedLinks(Operation *op) {
       bool isIndex = (layout && value == layout->indices) ||
                      (update && value == update.getStarts());
       bool isCut =
-          own >= 0 && !isIndex && !(isa<ExpandOp>(op) && shape[own] == 1);
+          own >= 0 && !isIndex && (!isa<ExpandOp>(op) || shape[own] != 1);
       suits &= !isCut || shape[own] == extent;
       link.push_back(isCut ? own : uncut);
     }

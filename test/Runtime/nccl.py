@@ -36,7 +36,9 @@ def run_rank():
     native.library.qnt_context_set_stream(native.context, ctypes.c_void_p(STREAM))
 
     def call():
-        status = native.library.q_main(native.context, *(ctypes.c_void_p(row.ctypes.data) for row in buffer))
+        status = native.library.q_main(
+            native.context, *(ctypes.c_void_p(row.ctypes.data) for row in buffer)
+        )
         return native.library.qnt_context_error(native.context).decode() if status else ""
 
     # Only the first rank is refused its id, but all must hear of it.

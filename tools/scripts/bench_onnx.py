@@ -34,8 +34,11 @@ def quantize(form: str, source: str, path: Path, inputs: Inputs) -> None:
     if form == "dynamic":
         quantization.quantize_dynamic(source, path)
     elif form == "qdq":
-        options = {"op_types_to_quantize": ["MatMul"], "per_channel": True}
-        options["extra_options"] = {"MatMulConstBOnly": True}  # type: ignore[assignment]
+        options = {
+            "op_types_to_quantize": ["MatMul"],
+            "per_channel": True,
+            "extra_options": {"MatMulConstBOnly": True},
+        }
         # A scale for each channel needs opset 13.
         model = onnx.version_converter.convert_version(onnx.load(source), 13)
         quantization.quantize_static(model, path, Samples(inputs), **options)

@@ -157,4 +157,4 @@ def compare_experts() -> None:
     for tokens, library in zip(TOKENS, libraries, strict=True):
         own, other, *humming = measure(tokens, library, storage, stacks)
         alone = measure_plain(plain.result(), storage) if tokens == 1 else ""
-        print_row(tokens, own, other, other / own, alone, *(humming or [""]))
+        print_row(tokens, own, other, other / own, alone, humming[0] if humming else "")

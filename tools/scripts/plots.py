@@ -72,8 +72,8 @@ def plot_quality(rows: list[list[str]], path: Path) -> None:
         x, y, _ = zip(*points, strict=True)
         label, fill = tool + " with samples" * has_samples, color if has_samples else "none"
         panel.semilogy(x, y, "o", color=color, markerfacecolor=fill, label=label)
-    for bits, divergence, name in series.get(("quant-mlir", False), []):
-        panel.annotate(name, (bits, divergence), (5, -2), textcoords="offset points", color=BLUE)
+    for point in series.get(("quant-mlir", False), []):
+        panel.annotate(point[2], point[:2], (5, -2), textcoords="offset points", color=BLUE)
     panel.set(xlabel="Bits a weight", ylabel="KL divergence from f32")
     panel.legend(frameon=False)
     save(figure, path)

@@ -27,8 +27,9 @@ static void check(int condition, const char *problem) {
   _Exit(3);
 }
 
-static uint8_t (*getTile(int number))[Bytes] {
-  check(number < 8 && configuration[0] == 1 && configuration[16 + 2 * number] == Bytes &&
+static uint8_t (*getTile(int number)) [Bytes] {
+  check(number < 8 && configuration[0] == 1 &&
+            configuration[16 + 2 * number] == Bytes &&
             configuration[48 + number] == Lines,
         "a tile isn't configured as whole");
   return tiles[number];
@@ -43,7 +44,8 @@ static float widen(const uint8_t *half) {
 }
 
 static void multiply(int sums, int lhs, int rhs, int areFloats) {
-  uint8_t(*c)[Bytes] = getTile(sums), (*a)[Bytes] = getTile(lhs), (*b)[Bytes] = getTile(rhs);
+  uint8_t (*c)[Bytes] = getTile(sums), (*a)[Bytes] = getTile(lhs),
+          (*b)[Bytes] = getTile(rhs);
   hasMultiplied = 1;
   for (int m = 0; m < Lines; ++m) {
     for (int n = 0; n < Bytes; n += 4) {
@@ -65,12 +67,15 @@ static void multiply(int sums, int lhs, int rhs, int areFloats) {
 
 /// They have a VEX prefix of three bytes, an opcode, and then ModRM.
 static void emulate(int number, siginfo_t *info, void *context) {
-  static const int order[] = {REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI,
-                              REG_R8, REG_R9, REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15};
+  static const int order[] = {
+      REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI,
+      REG_R8,  REG_R9,  REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15};
   greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
   const uint8_t *code = info->si_addr;
-  check(number == SIGILL && code[0] == 0xC4 && (code[1] & 31) == 2, "an illegal instruction");
-  int mode = code[4] >> 6, tile = code[4] >> 3 & 7, base = code[4] & 7, length = 5;
+  check(number == SIGILL && code[0] == 0xC4 && (code[1] & 31) == 2,
+        "an illegal instruction");
+  int mode = code[4] >> 6, tile = code[4] >> 3 & 7, base = code[4] & 7,
+      length = 5;
   int64_t stride = 0;
   if (mode != 3 && base == 4) {
     int index = (code[5] >> 3 & 7) | (~code[1] >> 6 & 1) << 3;
@@ -78,7 +83,8 @@ static void emulate(int number, siginfo_t *info, void *context) {
     base = code[length++] & 7;
   }
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  uint8_t *memory = (uint8_t *)registers[order[base | (~code[1] >> 5 & 1) << 3]];
+  uint8_t *memory =
+      (uint8_t *)registers[order[base | (~code[1] >> 5 & 1) << 3]];
   check(mode != 2, "a long displacement");
   if (mode == 1)
     memory += (int8_t)code[length++];
@@ -114,12 +120,16 @@ static void emulate(int number, siginfo_t *info, void *context) {
 }
 
 __attribute__((constructor)) static void start(void) {
-  sigaction(SIGILL, &(struct sigaction){.sa_sigaction = emulate, .sa_flags = SA_SIGINFO}, NULL);
+  sigaction(
+      SIGILL,
+      &(struct sigaction){.sa_sigaction = emulate, .sa_flags = SA_SIGINFO},
+      NULL);
 }
 
 __attribute__((destructor)) static void finish(void) {
   check(hasMultiplied, "no tile was multiplied");
-  check(!memcmp(configuration, foreign, sizeof foreign), "the tiles' configuration wasn't restored");
+  check(!memcmp(configuration, foreign, sizeof foreign),
+        "the tiles' configuration wasn't restored");
 }
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)

@@ -294,7 +294,7 @@ def compile(
     if str(device) != "cpu":
         chip = home_on(device).chip
     text = text.removeprefix("\N{BYTE ORDER MARK}")
-    paths = tuple(map(os.fspath, libraries))
+    paths = tuple(os.fspath(library) for library in libraries)
     return Function(Source(text, entry, cpu, allow_loss, is_users=True, libraries=paths), chip)
 
 

@@ -33,7 +33,8 @@ INT8_ACCURACY = 4
 
 def unpack(packed: np.ndarray, bits: int) -> np.ndarray:
     """A byte for each code of the last axis. The first is in the lowest bits."""
-    codes = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)
+    codes: np.ndarray = packed[..., None] >> shifts & (1 << bits) - 1
     return codes.reshape(*packed.shape[:-1], -1)
 
 

@@ -74,9 +74,11 @@ class ExpertEntry:
                     "its blocks would span two experts; use quant-translate --dequantize"
                 )
             elif self.rows:
-                bounds = (self.rows.start, self.rows.stop)
-                rows = slice(*(bound and bound // grain for bound in bounds), self.rows.step)
-                parts.append(as_bits(planes[0])[own, rows].flatten(0, 1).contiguous().view(dtype))
+                start, stop = (end and end // grain for end in (self.rows.start, self.rows.stop))
+                rows = slice(start, stop, self.rows.step)
+                # A view would keep the other experts in memory.
+                taken = as_bits(planes[0])[own, rows].clone(memory_format=torch.contiguous_format)
+                parts.append(taken.flatten(0, 1).view(dtype))
             else:
                 parts.append(torch.cat(list(map(as_bits, planes))).view(dtype))
         return QuantizedTensor(parts, (height * (own.stop - own.start), self.shape[1]), self.scheme)
@@ -92,7 +94,7 @@ def collect_experts(model: Any, entries: dict[str, Entry]) -> dict[str, ExpertEn
     alone: dict[tuple[str, str], dict[int, Entry]] = {}
     for name, entry in list(entries.items()):
         match = ALONE.fullmatch(name) or JOINED.fullmatch(name)
-        module = modules.get(match[1]) if match else None
+        module: Any = modules.get(match[1]) if match else None
         if (
             not match
             or not hasattr(module, "library_class")

@@ -119,7 +119,8 @@ def stack(module: nn.Module) -> None:
 
 def unstack(module: StackedExperts) -> None:
     gate, up, down = (module._modules.pop(name) for name in PROJECTIONS)
-    module.__class__ = vars(module).pop("library_class")
+    module.__class__ = module.library_class
+    del module.library_class
     for attribute, suffix in (("weight", ""), ("bias", "_bias")):
         for name, layers in (("gate_up_proj", (gate, up)), ("down_proj", (down,))):
             if (first := getattr(layers[0], attribute)) is None:

@@ -88,7 +88,15 @@ def prepack(
                     take_back, weights, Origin(*fields), held.shape, held.scheme, device
                 )
             )
+    values.clear()
+    release_free_memory()
     return weights
+
+
+def release_free_memory() -> None:
+    """glibc would keep the pages of the weights that have just been freed."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def can_take_back(held: Held) -> bool:
