@@ -270,7 +270,7 @@ struct KernelsFlags : FoldingFlags<KernelsFlags> {
 struct ShardFlags : PassPipelineOptions<ShardFlags> {
   Option<int64_t> ranks{*this, "ranks", llvm::cl::desc("The number of ranks"),
                         llvm::cl::init(ShardWeightsPassOptions().ranks)};
-  Option<std::string> split{*this, "split", llvm::cl::desc("n or k"),
+  Option<std::string> split{*this, "split", llvm::cl::desc("layers, n or k"),
                             llvm::cl::init(ShardWeightsPassOptions().split)};
   Option<std::string> mpi{*this, "mpi", llvm::cl::desc("mpich or openmpi"),
                           llvm::cl::init(ShardWeightsPassOptions().mpi)};

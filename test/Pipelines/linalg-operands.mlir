@@ -8,6 +8,7 @@
 // CHECK-LABEL: @layer
 // CHECK: ins({{.*}} : tensor<8x2x4xi32>, tensor<8x2xf16>) outs({{.*}} : tensor<8x2x4x8xf32>)
 // CHECK: arith.extf {{.*}} : f16 to f32
+// CHECK: ins({{.*}} : tensor<?x2x4x8xf32>, tensor<8x2x4x8xf32>) outs({{.*}} : tensor<?x8xf32>)
 func.func @layer(%x: tensor<?x64xbf16>, %w: !int4) -> tensor<?x8xf32> {
   %y = qnt.matmul %x, %w transpose_rhs : (tensor<?x64xbf16>, !int4) -> tensor<?x8xf32>
   return %y : tensor<?x8xf32>

@@ -54,9 +54,9 @@ for kind in "mixtral", "qwen2_moe", "granitemoe", "gpt_oss":
     # With scales this fine, the library's own loop over the experts gives nearly the same.
     check(qnt.torch.quantize_(model, "int8", skip="attn|lm_head"), original, 0.05)
     routers = [
-        w for n, w in model.named_parameters() if n.endswith(("gate.weight", "router.weight"))
+        w for n, w in model.named_parameters() if n.endswith((".gate.weight", "router.weight"))
     ]
-    assert routers and (kind == "qwen2_moe" or all(type(w) is torch.nn.Parameter for w in routers))
+    assert routers and all(type(w) is torch.nn.Parameter for w in routers)
     opened = qnt.torch.from_pretrained(kind, "int8", skip="attn|lm_head|embed")
     check(opened, model)
     opened.save_pretrained("again")

@@ -7,7 +7,8 @@
 //
 //   loops (n, block, word, slot)    codes[n, block, word]    scales[n, block]
 //
-// on tensors whose shapes are expanded to match.
+// on tensors whose shapes are expanded to match. The product that reads those
+// values splits its loops alike, or a host would write them all to memory.
 //
 //===----------------------------------------------------------------------===//
 
@@ -72,9 +73,17 @@ public:
 
   /// False if the read must stay a gather.
   bool add(tensor::ExtractOp read);
+  /// Splits the loops as those that made `input`. False if that changes none.
+  bool follow(OpOperand &input);
   Tensors rebuild(ImplicitLocOpBuilder &builder);
 
 private:
+  bool canSplit(unsigned loop, int64_t unit) const {
+    return extents[loop] > 0 && extents[loop] % unit == 0 &&
+           llvm::all_of(units[loop], [&](int64_t other) {
+             return other % unit == 0 || unit % other == 0;
+           });
+  }
   /// Adds the digits of a place, and gives how many values they take.
   std::optional<int64_t> parse(AffineExpr place, Axis &axis) const;
   /// The new loops of some digits, each with its extent.
@@ -111,12 +120,8 @@ std::optional<int64_t> LoopSplitter::parse(AffineExpr place, Axis &axis) const {
     if (extent > 0 && extent <= size)
       return 1;
     axis.push_back({dim.getPosition(), size});
-    bool nests = llvm::all_of(units[dim.getPosition()], [&](int64_t other) {
-      return other % size == 0 || size % other == 0;
-    });
-    return extent > 0 && extent % size == 0 && nests
-               ? std::optional(extent / size)
-               : std::nullopt;
+    return canSplit(dim.getPosition(), size) ? std::optional(extent / size)
+                                             : std::nullopt;
   }
   // Dividing `high * count + low` by a multiple of `count` drops `low`.
   if (auto sum = dyn_cast<AffineBinaryOpExpr>(both.getLHS());
@@ -161,6 +166,26 @@ bool LoopSplitter::add(tensor::ExtractOp read) {
       units[digits.loop].insert(digits.unit);
   reads.push_back(access);
   return true;
+}
+
+bool LoopSplitter::follow(OpOperand &input) {
+  auto collapse = input.get().getDefiningOp<tensor::CollapseShapeOp>();
+  if (!collapse || !collapse.getSrc().getDefiningOp<linalg::GenericOp>())
+    return false;
+  bool hasChanged = false;
+  AffineMap map = op.getMatchingIndexingMap(&input);
+  for (auto [axis, group] :
+       llvm::enumerate(collapse.getReassociationIndices())) {
+    if (collapse.getType().getDimSize(axis) <= 0)
+      continue;
+    int64_t unit = 1;
+    for (int64_t inner : llvm::reverse(llvm::drop_begin(group))) {
+      unit *= collapse.getSrcType().getDimSize(inner);
+      if (unsigned loop = map.getDimPosition(axis); canSplit(loop, unit))
+        hasChanged |= units[loop].insert(unit).second;
+    }
+  }
+  return hasChanged;
 }
 
 SmallVector<std::pair<unsigned, int64_t>>
@@ -300,6 +325,9 @@ Tensors qnt::readThroughOperands(ImplicitLocOpBuilder &builder,
   bool hasChanged = false;
   for (auto read : op.getBody()->getOps<tensor::ExtractOp>())
     hasChanged |= splitter.add(read);
+  if (op.getNumReductionLoops() != 0)
+    for (OpOperand *input : op.getDpsInputOperands())
+      hasChanged |= splitter.follow(*input);
   if (!hasChanged)
     return op.getResults();
   Tensors results = splitter.rebuild(builder);
