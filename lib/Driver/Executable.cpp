@@ -6,6 +6,7 @@
 #include "Kernel/Target/CpuTarget.h"
 #include "Origins.h"
 #include "PerfMap.h"
+#include "PrepackSteps.h"
 #include "Runtime/Internal.h"
 #include "qnt/Dialect/IR/Types.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
@@ -83,10 +84,18 @@ static orc::SymbolMap getRuntimeSymbols(orc::LLJIT &jit) {
   return symbols;
 }
 
+static SmallVector<GeneratedFunction> listFunctions(const Executable &code) {
+  SmallVector<GeneratedFunction> functions = code.signature.getAll();
+  // The first step has the name of the whole.
+  for (size_t step = 1; step < code.prepackSteps.size(); ++step)
+    functions.push_back(code.prepackSteps[step].get(Signature::Part::Prepack));
+  return functions;
+}
+
 static std::string emitWithWrappers(CompiledModule &compiled,
-                                    const Signature &signature) {
+                                    const Executable &executable) {
   llvm::Module &module = compiled.getModule();
-  for (const GeneratedFunction &generated : signature.getAll())
+  for (const GeneratedFunction &generated : listFunctions(executable))
     if (llvm::Function *function = module.getFunction(generated.name);
         function && !function->isDeclaration())
       addWrapper(*function, wrapperPrefix + generated.name);
@@ -136,7 +145,7 @@ Error Executable::load(StringRef object,
   if (Error error =
           jit->addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(object)))
     return error;
-  for (const GeneratedFunction &generated : signature.getAll()) {
+  for (const GeneratedFunction &generated : listFunctions(*this)) {
     std::string wrapper = (wrapperPrefix + generated.name).str();
     Expected<orc::ExecutorAddr> address = jit->lookup(wrapper);
     if (address)
@@ -215,8 +224,10 @@ findExternalFunctions(func::FuncOp function, ArrayRef<std::string> paths) {
 
 static std::unique_ptr<CompiledModule> compileAlone(func::FuncOp function,
                                                     CompileOptions options,
-                                                    std::string &origins) {
+                                                    std::string &origins,
+                                                    std::string &plan) {
   recordOrigins(options, origins);
+  prepackInSteps(options, plan);
   options.triple.clear();
   options.keepOriginal = false;
   OwningOpRef<ModuleOp> module = function->getParentOfType<ModuleOp>().clone();
@@ -242,19 +253,28 @@ std::unique_ptr<Executable> Executable::compile(func::FuncOp function,
     return refuse(external.takeError());
   std::unique_ptr<Executable> executable(
       new Executable(function, options.onDevice));
-  // A line with the origins, and then the object.
+  // A line with the origins, one with the steps, and then the object.
   std::string bytes = cacheFile.empty() ? "" : readCache(cacheFile);
+  std::unique_ptr<CompiledModule> compiled;
   if (bytes.empty()) {
-    std::unique_ptr<CompiledModule> compiled =
-        compileAlone(function, options, bytes);
+    std::string plan;
+    compiled = compileAlone(function, options, bytes, plan);
     if (!compiled)
       return nullptr;
-    bytes += "\n" + emitWithWrappers(*compiled, executable->signature);
+    bytes += "\n" + plan + "\n";
+  }
+  auto [origins, rest] = StringRef(bytes).split('\n');
+  executable->origins = origins;
+  StringRef plan = rest.split('\n').first;
+  executable->prepackSteps = getPrepackSteps(executable->signature, plan);
+  size_t start = origins.size() + plan.size() + 2;
+  if (compiled) {
+    bytes += emitWithWrappers(*compiled, *executable);
+    compiled.reset();
     if (!cacheFile.empty())
       writeCache(cacheFile, bytes);
   }
-  auto [origins, object] = StringRef(bytes).split('\n');
-  executable->origins = origins;
+  StringRef object = StringRef(bytes).drop_front(start);
   if (Error error = executable->load(object, *external))
     return refuse(std::move(error));
   return executable;

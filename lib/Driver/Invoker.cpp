@@ -18,7 +18,8 @@ Invoker::Invoker(const Executable &executable) {
   Part part = signature.hasWeights() ? Part::Prepacked : Part::Whole;
   compute = find(signature.get(part));
   findExtents = find(signature.get(part, GeneratedFunction::Kind::Extents));
-  repack = find(signature.get(Part::Prepack));
+  for (const Signature &step : executable.prepackSteps)
+    prepackSteps.push_back(find(step.get(Part::Prepack)));
 
   for (Type type : signature.type.getInputs())
     inputBytes.push_back(getInfo(getStorageParts(type)[0].element).bytes);
@@ -62,7 +63,14 @@ Invocation Invoker::bind(const Callee &callee, const Frame &frame,
 }
 
 Error Invoker::prepack(const Frame &frame) const {
-  return check(frame.context, bind(repack, frame)());
+  for (size_t step : llvm::seq(prepackSteps.size()))
+    if (Error error = prepack(frame, step))
+      return error;
+  return Error::success();
+}
+
+Error Invoker::prepack(const Frame &frame, size_t step) const {
+  return check(frame.context, bind(prepackSteps[step], frame)());
 }
 
 Error Invoker::shapeOutputs(Frame &frame) const {

@@ -103,7 +103,10 @@ public:
   std::string getOrigins() const { return executable->origins; }
   /// The arrays must keep their addresses while the result lives.
   BoundArgument bind(size_t index, const nb::object &argument) const;
-  Weights prepack(const nb::list &arguments, const Place &place) const;
+  /// For each step of prepacking, whether it takes each of the weights.
+  nb::list describeSteps() const;
+  void prepack(Weights &weights, size_t step, const nb::list &arguments,
+               const Place &place) const;
   /// For each array of the results, `outputs` has a new one, or a function that
   /// makes one from its extents. A quantized result is its storage and shape.
   nb::list call(const nb::list &arguments, Weights *weights,
@@ -115,7 +118,8 @@ public:
 private:
   void readArgument(size_t index, nb::handle argument, Frame::Operand &input,
                     SmallVectorImpl<Array> &held) const;
-  void read(const nb::list &arguments, bool weights, HoldingFrame &frame) const;
+  void read(const nb::list &arguments, const Signature &signature, bool weights,
+            HoldingFrame &frame) const;
   nb::list allocate(const nb::list &outputs, Frame &frame) const;
 
   /// It owns the signature's types.
@@ -262,12 +266,12 @@ BoundArgument Function::bind(size_t index, const nb::object &argument) const {
   return bound;
 }
 
-void Function::read(const nb::list &arguments, bool weights,
-                    HoldingFrame &frame) const {
+void Function::read(const nb::list &arguments, const Signature &signature,
+                    bool weights, HoldingFrame &frame) const {
   frame.inputs.resize(inputTypes.size());
   size_t next = 0;
   for (auto [index, input] : llvm::enumerate(frame.inputs)) {
-    if (executable->signature.isWeight[index] != weights)
+    if (signature.isWeight[index] != weights)
       continue;
     nb::object argument = arguments[next++];
     if (nb::isinstance<BoundArgument>(argument))
@@ -309,17 +313,27 @@ nb::list Function::allocate(const nb::list &outputs, Frame &frame) const {
   return results;
 }
 
-Weights Function::prepack(const nb::list &arguments, const Place &place) const {
-  if (!executable->signature.hasWeights())
-    throw Failure("the function has no argument with {qnt.weight}");
-  Weights weights;
+nb::list Function::describeSteps() const {
+  nb::list steps;
+  for (const Signature &step : executable->prepackSteps) {
+    nb::list taken;
+    for (auto [isWeight, isOwn] :
+         llvm::zip_equal(executable->signature.isWeight, step.isWeight))
+      if (isWeight)
+        taken.append(isOwn);
+    steps.append(taken);
+  }
+  return steps;
+}
+
+void Function::prepack(Weights &weights, size_t step, const nb::list &arguments,
+                       const Place &place) const {
   HoldingFrame frame{{getContext(place), weights.prepacked.get()}};
-  read(arguments, /*weights=*/true, frame);
+  read(arguments, executable->prepackSteps.at(step), /*weights=*/true, frame);
   ReleasedGil released;
-  orThrow(invoker->prepack(frame));
+  orThrow(invoker->prepack(frame, step));
   // Other streams may read the weights next.
   orThrow(check(frame.context, qnt_check(frame.context)));
-  return weights;
 }
 
 nb::list Function::call(const nb::list &arguments, Weights *weights,
@@ -329,7 +343,7 @@ nb::list Function::call(const nb::list &arguments, Weights *weights,
     throw Failure("expected prepacked weights just where the function has any");
   HoldingFrame frame{
       {getContext(place), weights ? weights->prepacked.get() : nullptr}};
-  read(arguments, /*weights=*/false, frame);
+  read(arguments, executable->signature, /*weights=*/false, frame);
   nb::list results = allocate(outputs, frame);
   ReleasedGil released;
   qnt_status status = QNT_OK;
@@ -368,6 +382,7 @@ static void saveWeights(const Weights &weights, const std::string &path,
 void python::bindFunctions(nb::module_ &module) {
   auto none = nb::arg().none();
   nb::class_<Weights>(module, "Weights")
+      .def(nb::init<>())
       .def_prop_ro("nbytes",
                    [](const Weights &weights) {
                      return qnt_prepacked_bytes(weights.prepacked.get());
@@ -384,7 +399,8 @@ void python::bindFunctions(nb::module_ &module) {
       .def_prop_ro("origins", &Function::getOrigins)
       .def("describe", &Function::describe)
       .def("bind", &Function::bind)
-      .def("prepack", &Function::prepack, nb::arg(), none)
+      .def("describe_steps", &Function::describeSteps)
+      .def("prepack", &Function::prepack, nb::arg(), nb::arg(), nb::arg(), none)
       .def("call", &Function::call, nb::arg(), none, nb::arg(), none,
            nb::arg("team") = nb::none());
   module.def("set_threads", [](int threads) { Contexts::threads = threads; });

@@ -13,7 +13,6 @@ import numpy as np
 import qnt.torch
 import torch
 from bench_published import measure
-from bench_quality import count_bytes
 
 COLUMNS = ("Ranks", "Decoding", "Prompt 512", "MB of weights", "Peak to open", "Peak to compile")
 
@@ -30,14 +29,13 @@ def run_rank(name: str, split: bool) -> list[float]:
     before = read_memory("VmRSS")
     model = qnt.torch.from_pretrained(name, activations="q8_0", split=split, progress=False)
     opened = read_memory("VmHWM") - before
-    weights = sum(map(count_bytes, model.parameters())) / 1e6
     decoder = qnt.torch.compile_decoder(model, context=1024)
     compiled = read_memory("VmHWM") - before
     speeds = [
         float(np.median([measure(decoder, *case) for _ in range(3)]))
         for case in ((128, False), (512, True))
     ]
-    return [*speeds, weights, opened, compiled]
+    return [*speeds, decoder._steps.weights.nbytes / 1e6, opened, compiled]
 
 
 def launch(options: argparse.Namespace, ranks: int) -> list[float]:

@@ -41,6 +41,8 @@ public:
   const bool onDevice;
   /// Internal: JSON that says where named weights are once they are prepacked.
   std::string origins;
+  /// Internal: the steps of prepacking, each with only its own weights.
+  std::vector<Signature> prepackSteps;
 
 private:
   Executable(func::FuncOp function, bool onDevice);

@@ -44,6 +44,8 @@ public:
   /// Fills the frame's weights from those inputs that are weights. The other
   /// methods read only the rest.
   Error prepack(const Frame &frame) const;
+  /// Internal: the same for the weights of one of the executable's steps.
+  Error prepack(const Frame &frame, size_t step) const;
   /// Gives the frame its outputs, which still lack their addresses.
   Error shapeOutputs(Frame &frame) const;
   Invocation bind(const Frame &frame) const { return bind(compute, frame); }
@@ -57,7 +59,8 @@ private:
   Invocation bind(const Callee &callee, const Frame &frame,
                   int64_t *answer = nullptr) const;
 
-  Callee compute, findExtents, repack;
+  Callee compute, findExtents;
+  std::vector<Callee> prepackSteps;
   /// The size of one element of each input.
   SmallVector<unsigned> inputBytes;
   SmallVector<Shape> outputShapes;

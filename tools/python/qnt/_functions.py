@@ -82,8 +82,11 @@ class Kernel:
         self.makers: dict[NumPy, list[Any]] = {}
 
     def prepack(self, home: NumPy, values: Sequence[Any]) -> _native.Weights:
-        arguments = export(home, self.weights, values)
-        weights: _native.Weights = home.launch(self.native.prepack, arguments)
+        if not self.weights:
+            raise _native.Error("the function has no argument with {qnt.weight}")
+        arguments, weights = export(home, self.weights, values), _native.Weights()
+        for step, taken in enumerate(self.native.describe_steps()):
+            home.launch(self.native.prepack, weights, step, list(compress(arguments, taken)))
         return weights
 
     def call(self, home: NumPy, values: Sequence[Any], weights: _native.Weights | None) -> Any:

@@ -6,13 +6,14 @@ import ctypes
 import functools
 import json
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
 
 from .. import _native
 from .._arrays import count_bytes, home_on
-from .._functions import Kernel
+from .._functions import Kernel, export
 from .._panels import describe_panels, describe_store, restore
 from .._tensor import Held, QuantizedTensor, describe_storage
 from ._deferred import Deferred, get_stored
@@ -68,34 +69,38 @@ def take_back(
     return Held(tuple(parts), shape, scheme)
 
 
+def get_value(tensor: torch.Tensor) -> Any:
+    if not isinstance(tensor, QuantizedWeight):
+        return tensor.detach()
+    stored = get_stored(tensor.held)
+    return QuantizedTensor(stored.parts, stored.shape, stored.scheme)
+
+
 def prepack(
     kernel: Kernel, tensors: Mapping[str, torch.Tensor], device: torch.device
 ) -> _native.Weights:
-    """Quantized weights that PyTorch hasn't used yet let go of their own memory."""
-    values: list[Any] = []
-    for tensor in (tensors[slot.name] for slot in kernel.weights):
-        if isinstance(tensor, QuantizedWeight):
-            stored = get_stored(tensor.held)
-            values.append(QuantizedTensor(stored.parts, stored.shape, stored.scheme))
-        else:
-            values.append(tensor.detach())
-    weights = kernel.prepack(home_on(device), values)
-    for name, fields in json.loads(kernel.native.origins).items():
-        held = getattr(tensors[name], "held", None)
-        if isinstance(held, Deferred) and can_take_back(held):
-            held.hand_over(
-                functools.partial(
-                    take_back, weights, Origin(*fields), held.shape, held.scheme, device
+    """After each step, its quantized weights that PyTorch hasn't used let go of their memory."""
+    home, weights, origins = home_on(device), _native.Weights(), json.loads(kernel.native.origins)
+    for step, taken in enumerate(kernel.native.describe_steps()):
+        slots = list(compress(kernel.weights, taken))
+        arguments = export(home, slots, [get_value(tensors[slot.name]) for slot in slots])
+        home.launch(kernel.native.prepack, weights, step, arguments)
+        arguments.clear()
+        for name in (slot.name for slot in slots if slot.name in origins):
+            held, origin = getattr(tensors[name], "held", None), Origin(*origins[name])
+            if isinstance(held, Deferred) and can_take_back(held):
+                held.hand_over(
+                    functools.partial(take_back, weights, origin, held.shape, held.scheme, device)
                 )
-            )
-    values.clear()
-    release_free_memory()
+        release_free_memory(device)
     return weights
 
 
-def release_free_memory() -> None:
-    """glibc would keep the pages of the weights that have just been freed."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+def release_free_memory(device: torch.device) -> None:
+    """PyTorch and glibc would keep the pages of the weights that have just been freed."""
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+    elif trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
 
