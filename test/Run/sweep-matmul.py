@@ -5,7 +5,7 @@
 from dataclasses import replace
 
 import numpy as np
-from cases import draw_targets, sweep
+from cases import draw_targets, multiplies_pairs, sweep
 from compare import assert_within_matmul_bound
 from draw import draw_calibration, draw_rounding, draw_scheme, pick, some_axes, with_super_blocks
 from programs import Program
@@ -136,7 +136,8 @@ def check(rng):
             rounded = x.dtype
         if "--target=cuda" in flags and lhs_scheme and lhs_scheme.value == "e4m3":
             rounded = FLOATS["f8E4M3FN"]
-        if "--aarch64=neoverse-v2" in flags and not lhs_scheme and x.dtype == FLOATS["bf16"]:
+        takes_bf16 = "--aarch64=neoverse-v2" in flags or multiplies_pairs(flags)
+        if takes_bf16 and not lhs_scheme and x.dtype == FLOATS["bf16"]:
             rounded = x.dtype
         context = f"{flags}\n{program}"
         assert_within_matmul_bound(product, activations, weights, context, zeros, rounded)

@@ -1,12 +1,12 @@
 # REQUIRES: numpy
-# RUN: %python %s --cpu=native+emulated-amx --cpu=x86-64+emulated-amx
+# RUN: %python %s --cpu=native+emulated-amx --cpu=x86-64+emulated-amx --cpu=native
 """Random matmuls in each family that stages or zips its operands, against their bounds.
 
 amx.test and aarch64.test run it on other targets.
 """
 
 import numpy as np
-from cases import draw_targets, sweep
+from cases import draw_targets, multiplies_pairs, sweep
 from compare import assert_within_matmul_bound
 from draw import draw_scheme, pick, some_axes
 from programs import Program
@@ -20,6 +20,7 @@ PLANS = {
     "amx-int8": 'family = "amx-int8"',
     "amx-bf16": 'family = "amx-bf16"',
     "bfmmla": 'family = "bfmmla"',
+    "dpbf16": 'family = "dpbf16"',
     "mmla": 'family = "mmla", rows = 16, columns = 4',
     "staged-dot": 'family = "staged-dot", rows = 6, columns = 32',
 }
@@ -43,6 +44,8 @@ def draw_formats(rng, family):
 def check(rng):
     (flags, *_) = draw_targets(rng)
     families = ["mmla", "bfmmla"] if "aarch64" in flags[0] else ["amx-int8", "amx-bf16"] * 2
+    if flags == ["--cpu=native"]:
+        families = ["dpbf16"] * 3 * multiplies_pairs(flags)
     family = pick(rng, families + ["staged-dot"] * ("trap" not in flags[0]))
     lhs_scheme, scheme = draw_formats(rng, family)
     rows, columns = pick(rng, [1, 7, 16, 17, 32, 45, 150]), pick(rng, [5, 16, 32, 47, 130])
@@ -81,4 +84,4 @@ def check(rng):
     assert_within_matmul_bound(product, activations, weights, f"{flags}\n{program}", zeros, rounded)
 
 
-sweep(check, 60)
+sweep(check, 80)

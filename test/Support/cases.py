@@ -4,6 +4,7 @@ import os
 import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 
@@ -22,6 +23,12 @@ def draw_targets(rng):
         for flags in targets()
         if flags == chosen or "--target=cuda" in flags or "QNT_SLOW" in os.environ
     ]
+
+
+def multiplies_pairs(flags):
+    """Whether the target is this CPU, and takes `vdpbf16ps` for many rows of `bf16`."""
+    is_native = all(flag == "--cpu=native" for flag in flags if not flag.startswith("--threads"))
+    return is_native and {"avx512_bf16", "sse4a"} <= set(Path("/proc/cpuinfo").read_text().split())
 
 
 def run_cases(namespace):

@@ -179,8 +179,9 @@ Contender Layer::prepare(const std::shared_ptr<Executable> &executable,
         convert(isCast ? "cast" : "quantize", seen, "", format.activations),
         format.activations, "");
   // A matrix unit may round both sides to `bf16`.
-  bool mayRound =
-      orExit(CpuTarget::create(harness.cpu)).matrixKind != MatrixKind::None;
+  CpuTarget cpu = orExit(CpuTarget::create(harness.cpu));
+  bool mayRound = cpu.hasTiles() || (cpu.matrixKind != MatrixKind::None &&
+                                     format.activations == "bf16");
   checkProduct(format.name,
                getFloats(orExit(calls->back().getOutputs())[0].parts[0]).data(),
                seen.parts[0], dequantized, mayRound ? 1e-3 : 1e-5);

@@ -108,6 +108,8 @@ double Race::countProducts(const Layer &layer, const Case &c,
   // The limit was timed for the first layer.
   if (isBf16 && layers[0].format.activations != "bf16")
     return 0;
+  if (isBf16 && cpu.matrixKind == MatrixKind::Dpbf16)
+    return 2 * amount;
   if (!layer.format.activations.starts_with("<") || !bytes)
     return amount;
   return amount * 8 / cpu.chooseDot(bytes->largest).operandBits;

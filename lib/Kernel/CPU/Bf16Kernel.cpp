@@ -184,21 +184,23 @@ static StringRef findAmxObstacle(const MatmulProblem &problem,
              : otherFormats;
 }
 
-static StringRef findArmObstacle(const MatmulProblem &problem,
-                                 const CpuTarget &cpu) {
-  return cpu.matrixKind == MatrixKind::Bfmmla && takesWeights(problem) &&
-                 hasBf16Lhs(problem)
+template <MatrixKind Kind>
+static StringRef findVectorObstacle(const MatmulProblem &problem,
+                                    const CpuTarget &cpu) {
+  return cpu.matrixKind == Kind && takesWeights(problem) && hasBf16Lhs(problem)
              ? ""
              : otherFormats;
 }
 
-static Tiling estimate(const MatmulProblem &problem, const CpuTarget &,
+static Tiling estimate(const MatmulProblem &problem, const CpuTarget &cpu,
                        int64_t rows) {
   using namespace cpu_costs;
+  int64_t fewest = problem.lhs                            ? floatTilesBeatDot
+                   : cpu.matrixKind == MatrixKind::Dpbf16 ? pairsBeatFma
+                                                          : matricesBeatFma;
   Tiling tiling;
   if (!isAtMost(problem.columns, fewestStagedColumns - 1))
-    tiling.cost = withSetup(
-        rows, problem.lhs ? floatTilesBeatDot : matricesBeatFma, matrixSpeedup);
+    tiling.cost = withSetup(rows, fewest, matrixSpeedup);
   return tiling;
 }
 
@@ -215,4 +217,8 @@ const CpuFamily qnt::amxBf16Family = {{"amx-bf16", "AMX bf16", findAmxObstacle,
                                        estimate, nullptr, quantizesIntegerLhs},
                                       emit};
 const CpuFamily qnt::bfmmlaFamily = {
-    {"bfmmla", "bfmmla", findArmObstacle, estimate}, emit};
+    {"bfmmla", "bfmmla", findVectorObstacle<MatrixKind::Bfmmla>, estimate},
+    emit};
+const CpuFamily qnt::dpbf16Family = {
+    {"dpbf16", "vdpbf16ps", findVectorObstacle<MatrixKind::Dpbf16>, estimate},
+    emit};

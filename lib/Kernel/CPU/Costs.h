@@ -38,6 +38,8 @@ inline constexpr double matrixSpeedup = 8;
 /// that become `bf16`. These three are estimates, from counts of instructions.
 inline constexpr int64_t tilesBeatDot = 12, matricesBeatFma = 6,
                          floatTilesBeatDot = 20;
+/// The fewest rows for which `vdpbf16ps` repays staging the weights as `bf16`.
+inline constexpr int64_t pairsBeatFma = 13;
 /// No threshold lies past this many rows.
 inline constexpr int64_t mostRowsCompared = 128;
 

@@ -8,9 +8,9 @@ using namespace mlir::qnt;
 
 ArrayRef<const CpuFamily *> qnt::getFamilies(const CpuTarget &) {
   static constexpr std::array table = {
-      &fmaFamily,         &dotFamily,     &lookupFamily,    &tableFamily,
-      &cpuDecodingFamily, &stagedFamily,  &stagedDotFamily, &mmlaFamily,
-      &bfmmlaFamily,      &amxInt8Family, &amxBf16Family};
+      &fmaFamily,         &dotFamily,    &lookupFamily,    &tableFamily,
+      &cpuDecodingFamily, &stagedFamily, &stagedDotFamily, &mmlaFamily,
+      &bfmmlaFamily,      &dpbf16Family, &amxInt8Family,   &amxBf16Family};
   return table;
 }
 

@@ -28,9 +28,9 @@ struct CpuFamily : Family<CpuTarget> {
 };
 
 /// Each is defined beside the kernel or the microkernel of its name.
-extern const CpuFamily amxInt8Family, amxBf16Family, bfmmlaFamily, mmlaFamily,
-    dotFamily, stagedDotFamily, lookupFamily, fmaFamily, tableFamily,
-    stagedFamily, cpuDecodingFamily;
+extern const CpuFamily amxInt8Family, amxBf16Family, bfmmlaFamily, dpbf16Family,
+    mmlaFamily, dotFamily, stagedDotFamily, lookupFamily, fmaFamily,
+    tableFamily, stagedFamily, cpuDecodingFamily;
 
 /// For a family's `quantizesLhs`.
 inline bool quantizesIntegerLhs(const MatmulProblem &problem) {

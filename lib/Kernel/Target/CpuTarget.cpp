@@ -141,9 +141,12 @@ Expected<CpuTarget> CpuTarget::create(StringRef cpu, StringRef tripleName) {
   target.hasSsse3 = has("ssse3");
   target.shufflesBytes = !target.isX86 || target.hasSsse3;
   target.convertsToBf16 = has("avx512bf16") || has("bf16");
+  // Only AMD has SSE4a. Intel's `vdpbf16ps` is no faster than two FMAs.
+  bool hasFastPairs = has("avx512bf16") && has("sse4a");
   target.matrixKind = emulatesAmx ? MatrixKind::EmulatedAmx
                       : has("amx-int8") && has("amx-bf16") ? MatrixKind::Amx
                       : has("bf16")                        ? MatrixKind::Bfmmla
+                      : hasFastPairs                       ? MatrixKind::Dpbf16
                                                            : MatrixKind::None;
   // Hypervisors give such CPUs older names.
   std::tie(target.l1Cache, target.l2Cache) =

@@ -30,8 +30,8 @@ struct Dot {
 };
 
 /// What multiplies whole matrices. `EmulatedAmx` has the generic form of each
-/// of AMX's instructions.
-enum class MatrixKind : uint8_t { None, Amx, EmulatedAmx, Bfmmla };
+/// of AMX's instructions. `Dpbf16` is AVX-512's sum of two products of `bf16`.
+enum class MatrixKind : uint8_t { None, Amx, EmulatedAmx, Bfmmla, Dpbf16 };
 
 class CpuTarget : public Target {
 public:

@@ -199,9 +199,40 @@ void MatrixUnit::multiplyVectors(const MatrixBlock &block) const {
   });
 }
 
+/// A word of a row meets a line of each panel, as in an FMA kernel.
+void MatrixUnit::multiplyPairs(const MatrixBlock &block) const {
+  constexpr int64_t height = 8;
+  Type bf16 = e.getBF16Type();
+  e.loop(0, block.rows, height, [&](Expr first) {
+    auto addWord = [&](Expr word, Exprs sums) {
+      Exprs right;
+      for (Pointer panel : block.panels)
+        right.push_back((panel + word * lines).load(lines).bitcast(bf16));
+      for (int64_t row : llvm::seq(height)) {
+        Pointer left = block.lhs + (first + row) * block.lhsStride;
+        Expr pair = (left.as(e.i32) + word).load().splat(lines).bitcast(bf16);
+        for (auto [panel, line] : llvm::enumerate(right)) {
+          Expr &sum = sums[2 * row + panel];
+          sum = e.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512",
+                            sum.get().getType(), {sum, line, pair});
+        }
+      }
+      return sums;
+    };
+    Exprs sums =
+        e.loop(0, e.index(block.steps) * MatrixBlock::wordsPerStep, 1,
+               Exprs(2 * height, e.constant(e.f32, 0, lines)), addWord);
+    for (int64_t row : llvm::seq(height))
+      (block.sums + (first + row) * block.sumsStride)
+          .store(concat(ArrayRef(sums).slice(2 * row, 2)));
+  });
+}
+
 void MatrixUnit::multiply(const MatrixBlock &block) const {
   if (cpu.matrixKind == MatrixKind::Bfmmla)
     return multiplyVectors(block);
+  if (cpu.matrixKind == MatrixKind::Dpbf16)
+    return multiplyPairs(block);
   e.when(
       e.index(block.rows) > lines, [&] { multiplyTiles(block, 2); },
       [&] { multiplyTiles(block, 1); });

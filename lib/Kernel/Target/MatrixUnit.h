@@ -50,6 +50,7 @@ private:
 
   void multiplyTiles(const MatrixBlock &block, int64_t rowTiles) const;
   void multiplyVectors(const MatrixBlock &block) const;
+  void multiplyPairs(const MatrixBlock &block) const;
 
   // AMX's instructions. A tile is 16 lines of 64 bytes.
   void zeroTile(int64_t tile) const;
