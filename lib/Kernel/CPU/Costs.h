@@ -29,7 +29,8 @@ inline constexpr int64_t fewestStagedColumns = 4;
 /// many rows on, for each two vector registers.
 inline constexpr int64_t stagedRowsPerRegisterPair = 3;
 /// The fewest rows for which staging bytes beats decoding them in registers:
-/// in base 3, with split fields or super-blocks, and otherwise with AVX-512.
+/// in base 3 with AVX2; in base 3 with AVX-512, or with split fields or
+/// super-blocks; and otherwise with AVX-512.
 inline constexpr int64_t stagedBase3BeatsDot = 4, stagedBytesBeatDot = 24,
                          stagedNibblesBeatDot = 96;
 /// How much faster than on vectors a row is on a matrix unit, roughly.

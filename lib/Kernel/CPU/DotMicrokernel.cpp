@@ -209,10 +209,11 @@ static Tiling estimateStaged(const MatmulProblem &problem, const CpuTarget &cpu,
   // Ternary words take next to no decoding. Narrow vectors haven't been timed.
   bool gains = cpu.lanes >= 8 &&
                (isBase3 || isCostly || (cpu.lanes > 8 && !problem.isTernary()));
-  tiling.cost = !gains ? INFINITY
-                       : withSetup(rows, isBase3    ? stagedBase3BeatsDot
-                                         : isCostly ? stagedBytesBeatDot
-                                                    : stagedNibblesBeatDot);
+  tiling.cost =
+      !gains ? INFINITY
+             : withSetup(rows, isBase3 && cpu.lanes == 8 ? stagedBase3BeatsDot
+                               : isBase3 || isCostly ? stagedBytesBeatDot
+                                                     : stagedNibblesBeatDot);
   return tiling;
 }
 
