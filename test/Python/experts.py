@@ -3,6 +3,7 @@
 """Mixtures of experts open from each form of checkpoint, and are recognized in graphs."""
 
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +64,20 @@ for kind in "mixtral", "qwen2_moe", "granitemoe", "gpt_oss":
     check(qnt.torch.from_pretrained("again"), opened, 0)
     with raises("use qnt.torch.from_pretrained"):
         hf.AutoModelForCausalLM.from_pretrained("again")
+
+print("samples reach each expert that is chosen", flush=True)
+samples = torch.randint(90, (4, 32))
+errors = []
+for options in {}, {"samples": samples}:
+    model = qnt.torch.quantize_(make("mixtral"), "q3f", skip="attn|lm_head", **options)
+    errors.append((model(samples).logits - make("mixtral")(samples).logits).norm())
+assert errors[1] < 0.7 * errors[0], errors
+with warnings.catch_warnings(record=True) as caught:
+    model = qnt.torch.quantize_(
+        make("mixtral"), "int8", skip="attn|lm_head", samples=samples[:1, :1]
+    )
+assert "no token of the samples chose" in str(caught[-1].message)
+check(model, make("mixtral"), 0.05)
 
 print("floats", flush=True)
 check_decoder(original, original)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,9 +68,13 @@ class StackedExperts(nn.Module):
     num_experts: int
     first: int
     count: int
+    # While samples run: takes the layer, its inputs, their experts and how many there are.
+    observe: Callable[..., None] | None = None
 
     def project(self, name: str, x: torch.Tensor, experts: torch.Tensor) -> torch.Tensor:
         layer, is_share = getattr(self, name), self.count < self.num_experts
+        if self.observe:
+            self.observe(layer, x, experts, self.count)
         own = experts.clamp(0, self.count - 1) if is_share else experts
         scales = getattr(self, FACTORS[name], None)
         # Without their scales, products may not fit in f16.

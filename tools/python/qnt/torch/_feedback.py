@@ -70,8 +70,6 @@ def choose_codes(floats: torch.Tensor, first: Held, moments: torch.Tensor) -> to
     """A byte for each element, under the scales of `first`, which has such codes too."""
     _, value_list, code_list = describe_codes(first.scheme)
     values, codes = floats.new_tensor(value_list, dtype=torch.float32), first.parts[0]
-    order = moments.diagonal().argsort(descending=True, stable=True)
-    shares = find_shares(moments[order][:, order])
     # The least and the greatest code show each element's scale and offset, whatever the scheme.
     ends = [
         Held((torch.full_like(codes, code_list[end]), *first.parts[1:]), first.shape, first.scheme)
@@ -79,26 +77,35 @@ def choose_codes(floats: torch.Tensor, first: Held, moments: torch.Tensor) -> to
     ]
     chosen = torch.empty_like(codes)
     all_rows = torch.arange(len(floats), device=floats.device)
-    for rows in all_rows.split(max(ELEMENTS_AT_ONCE // len(order), 1)):
-        low, high = (dequantize_rows(end, rows, torch.float32).T[order] for end in ends)
-        scales = (high - low) / (values[-1] - values[0])
-        columns = floats[rows].T[order].float()
-        indices = round_columns(
-            columns.contiguous(), scales.contiguous(), low - scales * values[0], values, shares
-        )
-        chosen[rows] = codes.new_tensor(code_list)[indices[order.argsort()]].T
+    for own_rows, own in zip(all_rows.view(len(moments), -1), moments, strict=True):
+        order = own.diagonal().argsort(descending=True, stable=True)
+        shares = find_shares(own[order][:, order])
+        for rows in own_rows.split(max(ELEMENTS_AT_ONCE // len(order), 1)):
+            low, high = (dequantize_rows(end, rows, torch.float32).T[order] for end in ends)
+            scales = (high - low) / (values[-1] - values[0])
+            columns = floats[rows].T[order].float()
+            indices = round_columns(
+                columns.contiguous(), scales.contiguous(), low - scales * values[0], values, shares
+            )
+            chosen[rows] = codes.new_tensor(code_list)[indices[order.argsort()]].T
     return chosen
 
 
 def quantize_for_inputs(
     floats: torch.Tensor, scheme: str, moments: torch.Tensor, options: dict[str, Any]
 ) -> tuple[QuantizedTensor, str]:
-    """As `quantize_and_check`, for a matrix [N, K] whose inputs X have these `moments`, XᵀX."""
+    """As `quantize_and_check`, for a matrix [N, K] whose inputs X have these `moments`, XᵀX.
+
+    They are [E, K, K], for E experts that have N / E rows each. A plain layer is one expert.
+    """
     in_bytes, values, _ = describe_codes(scheme)
     calibration = options.get("calibration", "")
     if "= search" in _native.spell_recipe(scheme, calibration, "", "", True):
-        squares = moments.diagonal()
-        options = {"importance": squares / squares.mean() + DAMPING} | options
+        squares = moments.diagonal(dim1=1, dim2=2)
+        importance = squares / squares.mean(1, keepdim=True) + DAMPING
+        if len(moments) > 1:
+            importance = importance.repeat_interleave(len(floats) // len(moments), 0)
+        options = {"importance": importance} | options
     first, loss = quantize_and_check(floats, in_bytes, **options)
     held = first._held
     if len(values) > 1 and bool(floats.isfinite().all()):

@@ -162,6 +162,9 @@ def quantize_layer(
         raise _native.Error(
             "its inputs aren't finite on the samples; check them, or use a model of bf16 or f32"
         )
+    # An expert that no token chose has equal, unrelated inputs, and so is just rounded.
+    squares = moments.diagonal(dim1=1, dim2=2)
+    squares += ~squares.any(1, keepdim=True)
     return quantize_for_inputs(floats, scheme, moments.to(floats.device), options)
 
 
@@ -183,12 +186,14 @@ def quantize_layers(
     layers = [layer for _, layer, _ in chosen]
     inputs = gather(model, layers, samples, report) if samples else itertools.repeat(None)
     weights: list[QuantizedWeight] = []
-    unreached = []
+    unreached, idle = [], []
     for (path, layer, _), moments in zip(chosen, inputs, strict=False):
         report("Quantizing layers", len(weights), len(chosen))
         name = f"tensor '{f'{path}.weight'.lstrip('.')}'"
-        is_reached = moments is not None and bool(moments.diagonal().any())
+        reached = [False] if moments is None else moments.diagonal(dim1=1, dim2=2).any(1).tolist()
+        is_reached = any(reached)
         unreached += [path] * (not is_reached)
+        idle += [path] * (reached.count(False) * is_reached)
         try:
             scheme = schemes[id(layer.weight)]
             tensor, loss = quantize_layer(layer, scheme, moments if is_reached else None, options)
@@ -203,6 +208,11 @@ def quantize_layers(
         notes.append(
             f"the samples give {len(unreached)} of {len(chosen)} layers no input, such as "
             f"'{unreached[0]}', so those are quantized without data"
+        )
+    if idle:
+        notes.append(
+            f"no token of the samples chose {len(idle)} matrices of experts, such as one in "
+            f"'{idle[0]}', so those are quantized without data"
         )
     for note in notes:
         warnings.warn(note, stacklevel=3)

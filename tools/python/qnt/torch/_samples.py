@@ -12,6 +12,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .. import _native
+from ._experts import StackedExperts
 from ._schemes import is_conv1d, is_linear
 
 # A pass over the samples gathers so many bytes of statistics, or a quarter of the model's size.
@@ -45,7 +46,7 @@ def list_samples(samples: Any) -> list[Any]:
 
 
 class Moments:
-    """Sums XᵀX over the inputs X of some layers."""
+    """Sums XᵀX over the inputs X of some layers. A layer of experts gets a sum for each."""
 
     def __init__(self, wanted: Iterable[int]) -> None:
         # By the id of each layer's weight. None until a row arrives.
@@ -62,15 +63,28 @@ class Moments:
             rows = x[self.mask.to(x.device) != 0] if is_padded else x.reshape(-1, x.shape[-1])
             with torch.autocast(x.device.type, enabled=False):
                 rows = rows.float()
-                self.last = (x, x._version, rows.T @ rows)
+                self.last = (x, x._version, (rows.T @ rows)[None])
         return self.last[2]
 
+    def multiply_routed(self, x: torch.Tensor, experts: torch.Tensor, count: int) -> torch.Tensor:
+        if isinstance(self.mask, torch.Tensor) and self.mask.numel() == len(x):
+            experts = torch.where(self.mask.to(x.device).view(-1, 1) != 0, experts, -1)
+        slots = (x[:, None] if x.ndim == 2 else x).float().expand(*experts.shape, -1)
+        with torch.autocast(x.device.type, enabled=False):
+            return torch.stack([(rows := slots[experts == e]).T @ rows for e in range(count)])
+
     def observe(self, layer: nn.Module, args: Any, kwargs: Any) -> None:
+        self.add(layer, lambda: self.multiply((*args, *kwargs.values())[0]))
+
+    def observe_experts(self, layer: nn.Module, *routed: Any) -> None:
+        self.add(layer, lambda: self.multiply_routed(*routed))
+
+    def add(self, layer: nn.Module, multiply: Callable[[], torch.Tensor]) -> None:
         key = id(layer.weight)
         self.calls[key] += 1
         if key not in self.sums:
             return
-        product, total = self.multiply((*args, *kwargs.values())[0]), self.sums[key]
+        product, total = multiply(), self.sums[key]
         self.sums[key] = product.clone() if total is None else total.add_(product)
         if self.calls_left is not None:
             self.calls_left -= 1
@@ -104,6 +118,9 @@ def observing(model: nn.Module, weights: set[int], moments: Moments) -> Iterator
             if id(module._parameters.get("weight")) in weights and is_linear(module):
                 hook = module.register_forward_pre_hook(moments.observe, with_kwargs=True)
                 undo.callback(hook.remove)
+            if isinstance(module, StackedExperts):
+                module.observe = moments.observe_experts
+                undo.callback(delattr, module, "observe")
         yield
 
 
@@ -111,8 +128,10 @@ def split_into_passes(model: nn.Module, layers: Sequence[nn.Module]) -> list[lis
     budget = max(LEAST_BUDGET, sum(p.numel() * p.itemsize for p in model.parameters()) // 4)
     passes: list[list[nn.Module]] = []
     room = 0
+    stacks = [module for module in model.modules() if isinstance(module, StackedExperts)]
+    counts = {layer: stack.count for stack in stacks for layer in stack.children()}
     for layer in layers:
-        size = 4 * layer.weight.shape[0 if is_conv1d(layer) else 1] ** 2
+        size = 4 * counts.get(layer, 1) * layer.weight.shape[0 if is_conv1d(layer) else 1] ** 2
         if size > room:
             passes.append([])
             room = budget
@@ -127,7 +146,10 @@ def gather(
     samples: list[Any],
     report: Callable[[str, int, int], None],
 ) -> Iterator[torch.Tensor | None]:
-    """Each layer's XᵀX in turn, or None if no sample reaches it. All are of the float model."""
+    """Each layer's XᵀX in turn, as [E, K, K], or None if no sample reaches it.
+
+    All are of the float model.
+    """
     weights = {id(layer.weight) for layer in layers}
     calls: dict[int, Counter[int]] = {}
     for group in split_into_passes(model, layers):
