@@ -28,6 +28,9 @@ inline constexpr int64_t fewestStagedColumns = 4;
 /// Where the FMA kernel decodes weights through `f16`, staging beats it from so
 /// many rows on, for each two vector registers.
 inline constexpr int64_t stagedRowsPerRegisterPair = 3;
+/// With AVX2, decoding for so many tiles of six rows costs less than staging,
+/// unless it takes a table.
+inline constexpr int64_t tallTilesBeatStaging = 3;
 /// The fewest rows for which staging bytes beats decoding them in registers:
 /// in base 3 with AVX2; in base 3 with AVX-512, or with split fields or
 /// super-blocks; and otherwise with AVX-512.

@@ -175,11 +175,16 @@ static Tiling estimate(const MatmulProblem &problem, const CpuTarget &cpu,
     tiling.cost = withSetup(rows, stagingBeatsDecoding);
   // The FMA kernel decodes again for each tile of rows. With wide vectors it
   // has so many sums in registers that this still costs less than staging.
-  if (problem.layout && cpu.lanes <= 8)
-    tiling.cost = withSetup(
-        rows, passesThroughHalves(problem, cpu)
-                  ? stagedRowsPerRegisterPair * (cpu.vectorRegisters / 2)
-                  : fmaFamily.estimate(problem, cpu, rows).rows + 1);
+  if (!problem.layout || cpu.lanes > 8)
+    return tiling;
+  int64_t tileRows = fmaFamily.estimate(problem, cpu, rows).rows,
+          tiles = tileRows == 6 && getValueTable(*problem.rhs).empty()
+                      ? tallTilesBeatStaging
+                      : 1;
+  tiling.cost = withSetup(rows, passesThroughHalves(problem, cpu)
+                                    ? stagedRowsPerRegisterPair *
+                                          (cpu.vectorRegisters / 2)
+                                    : tiles * tileRows + 1);
   return tiling;
 }
 
