@@ -1,5 +1,6 @@
 # REQUIRES: numpy, python-package
-# RUN: rm -rf %t && env QNT_CACHE_DIR=%t %preload %python %s && env QNT_CACHE_DIR=%t %preload %python %s
+# RUN: rm -rf %t && env QNT_CACHE_DIR=%t %preload %python %s
+# RUN: env QNT_CACHE_DIR=%t %preload %python %s
 """Large weights are prepacked a few at a time, also by code from the cache."""
 
 import numpy as np

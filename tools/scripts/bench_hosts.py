@@ -130,7 +130,7 @@ def main() -> None:
         ]
         times = np.array([[route() for route in routes] for _ in range(options.rounds)])
         own, ratios = np.median(times[:, 0]), np.median(times[:, :1] / times[:, 1:], axis=0)
-        print(f"| {rows} | {own:.0f} | {ratios[0]:.2f}× | {ratios[1]:.2f}× |", flush=True)
+        print(f"| {rows} | {own:.0f} | {ratios[0]:.2f} | {ratios[1]:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
