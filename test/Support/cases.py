@@ -27,7 +27,9 @@ def draw_targets(rng):
 
 def multiplies_pairs(flags):
     """Whether the target is this CPU, and takes `vdpbf16ps` for many rows of `bf16`."""
-    is_native = all(flag == "--cpu=native" for flag in flags if not flag.startswith("--threads"))
+    is_native = all(
+        flag == "--cpu=native" for flag in flags if not flag.startswith(("--threads", "--host"))
+    )
     return is_native and {"avx512_bf16", "sse4a"} <= set(Path("/proc/cpuinfo").read_text().split())
 
 
