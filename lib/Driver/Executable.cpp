@@ -84,18 +84,21 @@ static orc::SymbolMap getRuntimeSymbols(orc::LLJIT &jit) {
   return symbols;
 }
 
-static SmallVector<GeneratedFunction> listFunctions(const Executable &code) {
-  SmallVector<GeneratedFunction> functions = code.signature.getAll();
+static SmallVector<GeneratedFunction> listFunctions(const Signature &signature,
+                                                    ArrayRef<Signature> steps) {
+  SmallVector<GeneratedFunction> functions = signature.getAll();
   // The first step has the name of the whole.
-  for (size_t step = 1; step < code.prepackSteps.size(); ++step)
-    functions.push_back(code.prepackSteps[step].get(Signature::Part::Prepack));
+  for (size_t step = 1; step < steps.size(); ++step)
+    functions.push_back(steps[step].get(Signature::Part::Prepack));
   return functions;
 }
 
 static std::string emitWithWrappers(CompiledModule &compiled,
-                                    const Executable &executable) {
+                                    const Signature &signature,
+                                    StringRef plan) {
   llvm::Module &module = compiled.getModule();
-  for (const GeneratedFunction &generated : listFunctions(executable))
+  for (const GeneratedFunction &generated :
+       listFunctions(signature, getPrepackSteps(signature, plan)))
     if (llvm::Function *function = module.getFunction(generated.name);
         function && !function->isDeclaration())
       addWrapper(*function, wrapperPrefix + generated.name);
@@ -145,7 +148,8 @@ Error Executable::load(StringRef object,
   if (Error error =
           jit->addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(object)))
     return error;
-  for (const GeneratedFunction &generated : listFunctions(*this)) {
+  for (const GeneratedFunction &generated :
+       listFunctions(signature, prepackSteps)) {
     std::string wrapper = (wrapperPrefix + generated.name).str();
     Expected<orc::ExecutorAddr> address = jit->lookup(wrapper);
     if (address)
@@ -255,26 +259,21 @@ std::unique_ptr<Executable> Executable::compile(func::FuncOp function,
       new Executable(function, options.onDevice));
   // A line with the origins, one with the steps, and then the object.
   std::string bytes = cacheFile.empty() ? "" : readCache(cacheFile);
-  std::unique_ptr<CompiledModule> compiled;
   if (bytes.empty()) {
     std::string plan;
-    compiled = compileAlone(function, options, bytes, plan);
+    std::unique_ptr<CompiledModule> compiled =
+        compileAlone(function, options, bytes, plan);
     if (!compiled)
       return nullptr;
-    bytes += "\n" + plan + "\n";
-  }
-  auto [origins, rest] = StringRef(bytes).split('\n');
-  executable->origins = origins;
-  StringRef plan = rest.split('\n').first;
-  executable->prepackSteps = getPrepackSteps(executable->signature, plan);
-  size_t start = origins.size() + plan.size() + 2;
-  if (compiled) {
-    bytes += emitWithWrappers(*compiled, *executable);
-    compiled.reset();
+    bytes += "\n" + plan + "\n" +
+             emitWithWrappers(*compiled, executable->signature, plan);
     if (!cacheFile.empty())
       writeCache(cacheFile, bytes);
   }
-  StringRef object = StringRef(bytes).drop_front(start);
+  auto [origins, rest] = StringRef(bytes).split('\n');
+  auto [plan, object] = rest.split('\n');
+  executable->origins = origins;
+  executable->prepackSteps = getPrepackSteps(executable->signature, plan);
   if (Error error = executable->load(object, *external))
     return refuse(std::move(error));
   return executable;

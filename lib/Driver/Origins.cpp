@@ -3,6 +3,7 @@
 #include "Origins.h"
 #include "Dialect/Storage/StorageOps.h"
 #include "Format/Panels.h"
+#include "PrepackSteps.h"
 #include "Weights/NamedWeights.h"
 #include "mlir/Pass/Pass.h"
 #include "llvm/Support/JSON.h"
@@ -86,9 +87,7 @@ struct RecordOrigins : PassWrapper<RecordOrigins, OperationPass<ModuleOp>> {
   void runOnOperation() override {
     llvm::json::Object origins;
     for (auto function : getOperation().getOps<func::FuncOp>())
-      if (auto access = function->getAttrOfType<StringAttr>(
-              QntDialect::prepackedAttrName);
-          access && access == "writes")
+      if (isPrepack(function))
         describe(function, origins);
     *json = llvm::formatv("{0}", llvm::json::Value(std::move(origins)));
     markAllAnalysesPreserved();

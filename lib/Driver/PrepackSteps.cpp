@@ -10,6 +10,12 @@
 using namespace mlir;
 using namespace mlir::qnt;
 
+bool qnt::isPrepack(func::FuncOp function) {
+  auto access =
+      function->getAttrOfType<StringAttr>(QntDialect::prepackedAttrName);
+  return access && access == "writes";
+}
+
 static std::string nameStep(StringRef function, unsigned step) {
   return step ? (function + ".step" + Twine(step)).str() : function.str();
 }
@@ -20,8 +26,7 @@ static double countBytes(Type type) {
   double bytes = 0;
   if (!ShapedType::isDynamicShape(shape))
     for (const StoragePart &part : getStorageParts(type))
-      bytes += double(countElements(part.getSpec(shape).shape).value_or(0)) *
-               getInfo(part.element).bytes;
+      bytes += double(part.getSpec(shape).countBytes());
   return bytes;
 }
 
@@ -122,9 +127,7 @@ struct CutPrepack : PassWrapper<CutPrepack, OperationPass<ModuleOp>> {
 
   void runOnOperation() override {
     for (auto function : getOperation().getOps<func::FuncOp>()) {
-      auto access =
-          function->getAttrOfType<StringAttr>(QntDialect::prepackedAttrName);
-      if (!access || access != "writes" || function.getNumArguments() == 0)
+      if (!isPrepack(function) || function.getNumArguments() == 0)
         continue;
       Steps steps(function);
       llvm::raw_string_ostream text(*plan);

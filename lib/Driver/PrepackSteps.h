@@ -8,6 +8,9 @@
 
 namespace mlir::qnt {
 
+/// Whether `--qnt-hoist-weights` made it, to do the work on weights.
+bool isPrepack(func::FuncOp function);
+
 /// Makes a compilation cut `f_prepack` into steps, so that a host can let go of
 /// some weights before the next are copied. `plan` gets each weight's step, as
 /// in "0 0 1 0 2".

@@ -1,6 +1,7 @@
 //===- WeightsFile.cpp - Prepacking weights ahead of time -----------------===//
 
 #include "WeightsFile.h"
+#include "PrepackSteps.h"
 #include "Runtime/Internal.h"
 #include "mlir/Pass/Pass.h"
 #include "qnt/Dialect/IR/Types.h"
@@ -116,9 +117,7 @@ LogicalResult PrepackHere::evaluate(func::FuncOp function) {
 void PrepackHere::runOnOperation() {
   for (auto function :
        llvm::make_early_inc_range(getOperation().getOps<func::FuncOp>())) {
-    auto access =
-        function->getAttrOfType<StringAttr>(QntDialect::prepackedAttrName);
-    if (access && access == "writes" && failed(evaluate(function)))
+    if (isPrepack(function) && failed(evaluate(function)))
       return signalPassFailure();
   }
 }

@@ -136,7 +136,9 @@ def check(rng):
             rounded = x.dtype
         if "--target=cuda" in flags and lhs_scheme and lhs_scheme.value == "e4m3":
             rounded = FLOATS["f8E4M3FN"]
-        takes_bf16 = "--aarch64=neoverse-v2" in flags or multiplies_pairs(flags)
+        # Under 13 rows, AMD's kernels round nothing.
+        has_many_rows = np.prod(x.shape[:-1]) >= 13
+        takes_bf16 = "--aarch64=neoverse-v2" in flags or (has_many_rows and multiplies_pairs(flags))
         if takes_bf16 and not lhs_scheme and x.dtype == FLOATS["bf16"]:
             rounded = x.dtype
         context = f"{flags}\n{program}"

@@ -90,6 +90,7 @@ func.func @main() {{
   }}
   return
 }}}}"""
+    # `tensor.splat` bufferizes to a `linalg` op, which the guide's program doesn't have.
     lowering = LOWERING.split()
     lowering.insert(2, "--convert-linalg-to-loops")
     return run("mlir-opt", *lowering, text=kernels.rstrip().removesuffix("}") + main)

@@ -162,7 +162,7 @@ def quantize_layer(
         raise _native.Error(
             "its inputs aren't finite on the samples; check them, or use a model of bf16 or f32"
         )
-    # An expert that no token chose has equal, unrelated inputs, and so is just rounded.
+    # An expert that no token chose gets the identity for XᵀX, so that it is just rounded.
     squares = moments.diagonal(dim1=1, dim2=2)
     squares += ~squares.any(1, keepdim=True)
     return quantize_for_inputs(floats, scheme, moments.to(floats.device), options)

@@ -54,37 +54,39 @@ class Moments:
         self.calls: Counter[int] = Counter()
         self.calls_left: int | None = None
         self.mask: Any = None
-        # Layers that follow each other often share an input, such as Q, K and V.
-        self.last: tuple[Any, ...] = (None, None, None)
+        # Layers that follow each other often share an input, such as Q, K and V, or gate and up.
+        self.last: tuple[Any, ...] = (None, None, None, None)
 
-    def multiply(self, x: torch.Tensor) -> torch.Tensor:
-        if x is not self.last[0] or x._version != self.last[1]:
-            is_padded = isinstance(self.mask, torch.Tensor) and self.mask.shape == x.shape[:-1]
-            rows = x[self.mask.to(x.device) != 0] if is_padded else x.reshape(-1, x.shape[-1])
+    def multiply(self, x: torch.Tensor, experts: torch.Tensor | None, count: int) -> torch.Tensor:
+        if x is not self.last[0] or x._version != self.last[1] or experts is not self.last[2]:
+            groups = [self.drop_padding(x)] if experts is None else self.route(x, experts, count)
             with torch.autocast(x.device.type, enabled=False):
-                rows = rows.float()
-                self.last = (x, x._version, (rows.T @ rows)[None])
-        return self.last[2]
+                sums = torch.stack([rows.T @ rows for rows in map(torch.Tensor.float, groups)])
+            self.last = (x, x._version, experts, sums)
+        return self.last[3]
 
-    def multiply_routed(self, x: torch.Tensor, experts: torch.Tensor, count: int) -> torch.Tensor:
+    def drop_padding(self, x: torch.Tensor) -> torch.Tensor:
+        is_padded = isinstance(self.mask, torch.Tensor) and self.mask.shape == x.shape[:-1]
+        return x[self.mask.to(x.device) != 0] if is_padded else x.reshape(-1, x.shape[-1])
+
+    def route(self, x: torch.Tensor, experts: torch.Tensor, count: int) -> list[torch.Tensor]:
+        """The rows that each expert gets, without padding."""
         if isinstance(self.mask, torch.Tensor) and self.mask.numel() == len(x):
             experts = torch.where(self.mask.to(x.device).view(-1, 1) != 0, experts, -1)
-        slots = (x[:, None] if x.ndim == 2 else x).float().expand(*experts.shape, -1)
-        with torch.autocast(x.device.type, enabled=False):
-            return torch.stack([(rows := slots[experts == e]).T @ rows for e in range(count)])
+        slots = (x[:, None] if x.ndim == 2 else x).expand(*experts.shape, -1)
+        return [slots[experts == expert] for expert in range(count)]
 
     def observe(self, layer: nn.Module, args: Any, kwargs: Any) -> None:
-        self.add(layer, lambda: self.multiply((*args, *kwargs.values())[0]))
+        self.add(layer, (*args, *kwargs.values())[0])
 
-    def observe_experts(self, layer: nn.Module, *routed: Any) -> None:
-        self.add(layer, lambda: self.multiply_routed(*routed))
-
-    def add(self, layer: nn.Module, multiply: Callable[[], torch.Tensor]) -> None:
+    def add(
+        self, layer: nn.Module, x: torch.Tensor, experts: torch.Tensor | None = None, count: int = 1
+    ) -> None:
         key = id(layer.weight)
         self.calls[key] += 1
         if key not in self.sums:
             return
-        product, total = multiply(), self.sums[key]
+        product, total = self.multiply(x, experts, count), self.sums[key]
         self.sums[key] = product.clone() if total is None else total.add_(product)
         if self.calls_left is not None:
             self.calls_left -= 1
@@ -119,7 +121,7 @@ def observing(model: nn.Module, weights: set[int], moments: Moments) -> Iterator
                 hook = module.register_forward_pre_hook(moments.observe, with_kwargs=True)
                 undo.callback(hook.remove)
             if isinstance(module, StackedExperts):
-                module.observe = moments.observe_experts
+                module.observe = moments.add
                 undo.callback(delattr, module, "observe")
         yield
 
